@@ -1,0 +1,1 @@
+"""Syntax tree to `Program` (names and shapes, checked), and `Program` with data to `Problem` (grounding)."""

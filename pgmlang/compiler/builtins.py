@@ -1,0 +1,189 @@
+"""Checks calls of the built-in functions. Each has one entry in `_RULES`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pgmlang.compiler import loops, rewrite, text
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.names import Locals
+from pgmlang.compiler.shapes import common_type, describe, need_number, need_value, result_dtype
+from pgmlang.compiler.signatures import bind
+from pgmlang.errors import Error, did_you_mean
+from pgmlang.syntax import ast
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.checker import Checker
+
+Rule = Callable[["Checker", ast.Call, Locals], ty.Node]
+
+
+def not_yet(what: str, node: ast.Node | ast.Statement) -> Error:
+    return Error(f"{what} is part of the language, but this version of pgmlang cannot run it", node.span)
+
+
+def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    name = node.function.name
+    if name in local or checker.names.declared(name):
+        hint = f"index it with square brackets, {name}[...]"
+        hint += f"; it hides the built-in {name}(...), so rename it to use that" if name in NAMES else ""
+        raise Error(f"'{name}' is not a function", node.function.span, hint)
+    if name in _RULES:
+        return _RULES[name](checker, node, local)
+    if name in ("conv", "dropout", "tree", "randn", "glorot"):
+        raise not_yet(f"'{name}'", node)
+    if name in loops.SETS:
+        raise Error(f"'{name}' is a set to loop over, not a value", node.span, f"write: for ... in {node.span.text}")
+    if name == "normal":
+        raise Error("'normal' can only be the whole right side of a 'prob' line", node.span)
+    raise Error(f"no function '{name}'{did_you_mean(name, NAMES)}", node.function.span)
+
+
+def _checked(checker: Checker, node: ast.Call, local: Locals, *parameters: str) -> list[ty.Node]:
+    use = f"'{node.function.name}'"
+    return [need_value(checker.check(arg, local), use) for arg in bind(node, parameters).values()]
+
+
+def _elementwise(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    return checker.shapes.apply(node.function.name, _checked(checker, node, local, "x"), node.span)
+
+
+def _where(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    args = _checked(checker, node, local, "condition", "a", "b")
+    need_number(args[0], "a condition")
+    type = common_type(args[1:], checker.shapes.broadcast(args, node.span), node.span)
+    return ty.Apply(node.span, type, tuple(args), "where")
+
+
+def _axis(checker: Checker, written: ast.Node, array: ty.Node, local: Locals) -> int:
+    axis = checker.whole(written, local, "'axis'")
+    if not (isinstance(axis, ty.Literal) and -array.rank <= axis.value < array.rank):
+        raise Error(f"{describe(array)}, so it has no axis {written.span.text}", written.span, "axes count from 0")
+    return int(axis.value) % array.rank
+
+
+def _reduction(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    op, span = node.function.name, node.span
+    if len(node.arguments) > 1 and op in ("min", "max"):
+        return checker.shapes.apply(op, _checked(checker, node, local, "..."), span)
+    if len(node.arguments) > 1 and op == "all_different":
+        node = ast.Call(span, node.function, (ast.List(span, node.arguments),), node.keywords)
+    looped = bool(node.arguments) and isinstance(node.arguments[0], ast.Comprehension)
+    bound = bind(node, ["x"], [] if looped or op == "all_different" else ["axis"])
+    written, loop = bound["x"], None
+    if isinstance(written, ast.Comprehension):
+        loop, local = loops.check(checker, written.loop, local)
+        written = written.body
+    array = (need_value if op == "all_different" else need_number)(checker.check(written, local), f"'{op}'")
+    dtype = result_dtype(op, [array])
+    if loop is None:
+        axes = (_axis(checker, bound["axis"], array, local),) if "axis" in bound else tuple(range(array.rank))
+        if op != "mean":
+            return rewrite.reduce(op, array, axes, dtype, span)
+        total = rewrite.reduce("sum", array, axes, dtype, span)
+        count = checker.shapes.apply("*", [ty.scalar(1, span), *(array.type.axes[a].size for a in axes)], span)
+        return checker.shapes.apply("/", [total, count], span)
+    if op == "all_different" and array.rank:
+        raise Error(f"'all_different' over a loop needs single values, but {describe(array)}", array.span)
+    total = ty.over("sum" if op == "mean" else op, array, loop, ty.Type(dtype, array.type.axes), span)
+    if op != "mean":
+        return total
+    return checker.shapes.apply("/", [total, ty.over("sum", ty.scalar(1, span), loop, ty.INT, span)], span)
+
+
+def _array(node: ty.Node, use: str) -> ty.Node:
+    if not node.rank:
+        raise Error(f"'{use}' needs an array, but {describe(node)}", node.span)
+    return node
+
+
+def _softmax(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    (scores,) = _checked(checker, node, local, "x")
+    need_number(_array(scores, node.function.name), f"'{node.function.name}'")
+    logs = ty.Function(node.span, ty.Type("real", scores.type.axes), (scores,), "log_softmax")
+    return logs if node.function.name == "log_softmax" else checker.shapes.apply("exp", [logs], node.span)
+
+
+def _transpose(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    (array,) = _checked(checker, node, local, "x")
+    return ty.Function(node.span, replace(array.type, axes=array.type.axes[::-1]), (array,), "transpose")
+
+
+def _reshape(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    first, *written = bind(node, ["x", "..."]).values()
+    array = need_value(checker.check(first, local), "'reshape'")
+    if len(written) == 1 and isinstance(written[0], ast.List | ast.Tuple):
+        written = list(written[0].items)
+    axes = tuple(loops.axis(checker, size, local) for size in written)
+
+    def entries(of: tuple[ty.Axis, ...]) -> ty.Axis:
+        product = checker.shapes.apply("*", [ty.scalar(1, node.span), *(axis.size for axis in of)], node.span)
+        return ty.Axis(" * ".join(axis.label for axis in of), checker.fold(product))
+
+    cause = f"the axes {ty.show_axes(array.type.axes)} cannot be reshaped to {ty.show_axes(axes)}"
+    checker.shapes.agree(entries(array.type.axes), entries(axes), node.span, cause)
+    return ty.Function(node.span, replace(array.type, axes=axes), (array, *(axis.size for axis in axes)), "reshape")
+
+
+def _concat(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    bound = bind(node, ["..."], ["axis"])
+    written_axis, span = bound.pop("axis", None), node.span
+    parts = [need_value(checker.check(part, local), "'concat'") for part in bound.values()]
+    one = (ty.plain_axis(1, span),)
+    parts = [p if p.rank else ty.Function(p.span, replace(p.type, axes=one), (p,), "stack") for p in parts]
+    at = _axis(checker, written_axis, parts[0], local) if written_axis else 0
+    axes = list(parts[0].type.axes)
+    for part in parts[1:]:
+        cause = f"'concat' cannot join the axes {ty.show_axes(axes)} and {ty.show_axes(part.type.axes)}"
+        if part.rank != len(axes):
+            raise Error(cause, span)
+        for axis in set(range(len(axes))) - {at}:
+            checker.shapes.agree(axes[axis], part.type.axes[axis], span, cause)
+    joined = [part.type.axes[at] for part in parts]
+    size = checker.fold(checker.shapes.apply("+", [axis.size for axis in joined], span))
+    axes[at] = ty.Axis(" + ".join(axis.label for axis in joined), size)
+    return ty.Function(span, common_type(parts, tuple(axes), span), (ty.scalar(at, span), *parts), "concat")
+
+
+def _onehot(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    (value,) = _checked(checker, node, local, "x")
+    if value.type.domain is None:
+        raise Error(f"'onehot' needs a variable or an input with a domain, but {describe(value)}", value.span)
+    return ty.Function(node.span, ty.Type("int", (*value.type.axes, value.type.domain.axis)), (value,), "onehot")
+
+
+def _text(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    name = node.function.name
+    function = text.FUNCTIONS[name]
+    subject, *settings = _checked(checker, node, local, "x", *function.settings)
+    if name != "text" and subject.type.dtype != "text":
+        raise Error(f"'{name}' needs text, but {describe(subject)}", subject.span, "text(x) turns a number into text")
+    settings = [checker.fold(setting) for setting in settings]
+    for setting, (parameter, dtype) in zip(settings, function.settings.items(), strict=True):
+        if setting.type != ty.Type(dtype) and (setting.rank or setting.type.dtype != dtype) or setting.random:
+            raise Error(f"'{parameter}' of '{name}' must be {ty.Type(dtype)} that no variable affects", setting.span)
+        if parameter == "pattern" and not isinstance(setting, ty.Literal):
+            raise Error("the pattern of 'matches' must be a constant", setting.span)
+        if parameter == "pattern" and isinstance(setting, ty.Literal):
+            try:
+                re.compile(str(setting.value))
+            except (re.error, RecursionError, OverflowError) as failure:
+                raise Error(f"this is not a regular expression: {failure}", setting.span) from None
+    return ty.Function(node.span, ty.Type(function.gives, subject.type.axes), (subject, *settings), name)
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("abs", "exp", "log", "sqrt", "relu", "hardtanh", "tanh", "sigmoid", "softplus"), _elementwise),
+    **dict.fromkeys(("sum", "prod", "mean", "any", "all", "logsumexp", "min", "max", "all_different"), _reduction),
+    **dict.fromkeys(("softmax", "log_softmax"), _softmax),
+    **dict.fromkeys(text.FUNCTIONS, _text),
+    "where": _where,
+    "transpose": _transpose,
+    "reshape": _reshape,
+    "concat": _concat,
+    "onehot": _onehot,
+}
+NAMES = (*_RULES, *loops.SETS)

@@ -1,0 +1,148 @@
+"""Grounds `prob` lines, and checks that together they form a Bayesian network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.compiler import scopes
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.lower import Lowering
+from pgmlang.compiler.program import Conditional, Program, declared
+from pgmlang.errors import Error, listing
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.problem import NormalDraw, Potential
+from pgmlang.ir.variables import Variables, element_name
+
+
+@dataclass(frozen=True)
+class _Families:
+    """The turns of one line, as node numbers."""
+
+    children: Array  # [turns]
+    parents: Array  # [turns, parents]; -1 for what cannot be a child
+    site: ex.Site
+
+
+class Network:
+    """The children and parents seen so far. Its nodes are the variables, then the entries of the observed inputs."""
+
+    def __init__(self, program: Program, lowering: Lowering, variables: Variables, drawn: frozenset[str]) -> None:
+        self._lowering, self._variables, self._drawn = lowering, variables, drawn
+        self._families: list[_Families] = []
+        self._first_node: dict[str, int] = {}
+        self._nodes = len(variables)
+        for name in program.observed:
+            self._first_node[name] = self._nodes
+            self._nodes += lowering.inputs[name].size
+        self.draws: list[NormalDraw] = []
+
+    def add(self, term: Conditional, frame: Frame) -> Iterator[Potential]:
+        lowering, table = self._lowering, term.distribution
+        site = lowering.site(term.span, frame)
+        family = [self._numbers(member, frame) for member in (term.child, *term.parents)]
+        numbers = scopes.side_by_side(family, frame.rows, lowering.budget, site)
+        self._families.append(_Families(numbers[:, 0], numbers[:, 1:], site))
+        name = declared(term.child).name
+        if isinstance(table, ty.Function) and table.name == "normal":
+            mean, sd = (lowering.lower(arg, frame) for arg in table.args)
+            self._check_reads([mean, sd], term, numbers[:, 1:], site)
+            if name in self._drawn:
+                entries = numbers[:, 0] - self._first_node[name]
+                self.draws.append(NormalDraw(name, lowering.inputs[name].shape, entries, mean, sd, site))
+                return
+            score = lowering.builder(term.span).apply("normal_log_density", lowering.lower(term.child, frame), mean, sd)
+        else:
+            rows = lowering.lower(table, frame)
+            self._check_reads([rows], term, numbers[:, 1:], site)
+            score = self._entry(rows, term, frame)
+        names = name if not term.parents else f"{name} | {listing(declared(parent).name for parent in term.parents)}"
+        yield from scopes.potentials(names, score, frame.rows, site, self._variables, lowering.budget, term.child.random)
+
+    def _entry(self, table: ex.Expr, term: Conditional, frame: Frame) -> ex.Expr:
+        """The log of the table's entry for the family's values. The child is read last, so it ends the scope."""
+        lowering, builder = self._lowering, self._lowering.builder(term.span)
+        checked = builder.node(ex.Distribution(table.shape, (table,), lowering.site(term.distribution.span, frame)))
+        family = (*term.parents, term.child)[-len(table.shape) :]
+        positions = [
+            lowering.position(lowering.lower(member, frame), member.type.domain, frame, member.span)
+            for member in family
+            if member.type.domain
+        ]
+        return builder.gather(builder.apply("log", checked), positions)
+
+    def _numbers(self, reference: ty.Node, frame: Frame) -> Array:
+        """[rows or 1, …]: the nodes that a child or parent refers to."""
+        name = declared(reference).name
+        if reference.random:
+            read = self._lowering.lower(reference, frame)
+            assert isinstance(read, ex.Read)
+            return read.which
+        if name not in self._first_node:
+            return np.full((1, 1), -1)
+        inputs = self._lowering.inputs
+        values, inputs[name] = inputs[name], self._first_node[name] + np.arange(inputs[name].size).reshape(inputs[name].shape)
+        try:
+            return self._lowering.column(reference, frame)
+        finally:
+            inputs[name] = values
+
+    def _check_reads(self, formulas: list[ex.Expr], term: Conditional, parents: Array, site: ex.Site) -> None:
+        leaves = [leaf.which for formula in formulas for leaf in scopes.reads(formula)]
+        if not leaves:
+            return
+        read = scopes.side_by_side(leaves, len(parents), self._lowering.budget, site)
+        row = np.arange(len(read))[:, None] * (self._nodes + 1)
+        stray = (read >= 0) & ~np.isin(row + read, row + parents)
+        if stray.any():
+            turn, at = np.unravel_index(np.argmax(stray), stray.shape)
+            cause = f"this 'prob' reads '{self._name(read[turn, at])}', which is not among its parents"
+            raise site.error(cause, [int(turn)], f"list it after the '|': prob {term.child.span.text} | ...")
+
+    def _name(self, node: int) -> str:
+        if node < len(self._variables):
+            return self._variables.name_of(node)
+        name = [name for name, first in self._first_node.items() if first <= node][-1]
+        return element_name(name, np.unravel_index(node - self._first_node[name], self._lowering.inputs[name].shape))
+
+    def check(self) -> None:
+        """No child twice, and no cycle."""
+        if not self._families:
+            return
+        children = np.concatenate([family.children for family in self._families])
+        defined_at = np.full(self._nodes + 1, -1)  # the last entry is that of -1
+        defined_at[children] = np.arange(len(children))
+        twice = defined_at[children] != np.arange(len(children))
+        if twice.any():
+            child = children[np.argmax(twice)]
+            raise self._error(int(defined_at[child]), f"'{self._name(child)}' is the child of more than one 'prob'")
+        if all((defined_at[f.parents] < defined_at[f.children, None]).all() for f in self._families):
+            return  # each is defined after its parents
+        if cycle := self._cycle():
+            cause = f"the 'prob' lines form a cycle through {listing(map(self._name, cycle), most=6)}"
+            raise self._error(int(defined_at[cycle].max()), cause, "for mutual influence, use a 'factor'")
+
+    def _cycle(self) -> list[int]:
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        parents = np.concatenate([family.parents.ravel() for family in self._families])
+        children = np.concatenate([np.repeat(family.children, family.parents.shape[1]) for family in self._families])
+        if (parents == children).any():
+            return [int(children[np.argmax(parents == children)])]
+        arcs = parents[parents >= 0], children[parents >= 0]
+        _, component = connected_components(coo_array((np.ones(len(arcs[0])), arcs), (self._nodes,) * 2), connection="strong")
+        sizes = np.bincount(component)
+        return [] if sizes.max() == 1 else np.flatnonzero(component == sizes.argmax()).tolist()
+
+    def _error(self, turn: int, cause: str, hint: str | None = None) -> Error:
+        """An error at a turn that is counted through all the lines."""
+        for family in self._families:
+            if turn < len(family.children):
+                break
+            turn -= len(family.children)
+        return family.site.error(cause, [turn], hint)

@@ -1,0 +1,152 @@
+"""Runs loops. A frame holds every turn of the loops around an expression, as arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.compiler import loop_sets
+from pgmlang.compiler import typed as ty
+from pgmlang.errors import Error, Span, TooLarge
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array, ragged_arange
+from pgmlang.tensor import build
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.lower import Lowering
+
+_DEEPEST_LOOPS = 8  # each takes an array axis
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A row per turn of a statement's loop, and an axis for each inner loop such as that of a `sum`."""
+
+    rows: int = 1
+    inner: tuple[int, ...] = ()
+    values: Mapping[ty.LoopValue, Array] = field(default_factory=dict)  # each broadcasts to [rows, *inner]
+    names: Mapping[str, tuple[ty.LoopValue, ...]] = field(default_factory=dict)
+    guards: tuple[ex.Expr, ...] = ()  # where one of these is false, the value is not used
+
+    @property
+    def depth(self) -> int:
+        return len(self.inner)
+
+    def guarded(self, condition: ex.Expr) -> Frame:
+        return replace(self, guards=(*self.guards, condition))
+
+    def active(self) -> Array | None:
+        """Where the guards that read no variable hold, if there are any."""
+        masks = [guard.value != 0 for guard in self.guards if isinstance(guard, ex.Const)]
+        return np.all(np.broadcast_arrays(*masks), axis=0) if masks else None
+
+    def take(self, rows: Array) -> Frame:
+        return replace(self, rows=len(rows), values={column: values[rows] for column, values in self.values.items()})
+
+
+def run(lowering: Lowering, loop: ty.Loop, frame: Frame) -> tuple[Frame, Array]:
+    """The turns of `loop` for each row of a frame that has no inner loops, and the row that each turn came from."""
+    origin = np.arange(frame.rows)
+    for clause in loop:
+        if not isinstance(clause, ty.For):
+            rows = np.flatnonzero(lowering.column(clause, frame)) if frame.rows else origin
+            frame, origin = frame.take(rows), origin[rows]
+            continue
+        if frame.rows:
+            rows, columns = _turns(lowering, clause.source, frame)
+        else:
+            rows, columns = origin, [origin] * len(clause.columns)
+        values = {**frame.take(rows).values, **dict(zip(clause.columns, columns, strict=True))}
+        origin = origin[rows] if frame.rows > 1 else np.broadcast_to(origin, len(rows))
+        frame = Frame(len(rows), (), values, {**frame.names, **clause.names})
+    return frame, origin
+
+
+def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[Frame, Array | None]:
+    """`frame` with one more inner loop, padded to its longest run, and where its turns are real if not everywhere."""
+    if frame.depth >= _DEEPEST_LOOPS:
+        raise TooLarge(f"loops inside an expression may nest at most {_DEEPEST_LOOPS} deep", span)
+    needed = [c for c in frame.values if any(c in operand.free for operand in ty.loop_operands(loop))]
+    active = frame.active() if needed else None
+    shapes = [frame.values[column].shape for column in needed] + ([] if active is None else [active.shape])
+    outer = np.broadcast_shapes((1,) * (frame.depth + 1), *shapes)
+    flat = Frame(
+        math.prod(outer),
+        values={column: np.broadcast_to(frame.values[column], outer).ravel() for column in needed},
+        names={name: columns for name, columns in frame.names.items() if set(columns) <= set(needed)},
+    )
+    live = np.arange(flat.rows) if active is None else np.flatnonzero(np.broadcast_to(active, outer))
+    turns, origin = run(lowering, loop, flat.take(live))
+    counts = np.bincount(live[origin], minlength=flat.rows)
+    width = int(counts.max(initial=0))
+    lowering.reserve(span)(float(flat.rows) * width, len(turns.values))
+    real = np.arange(width) < counts[:, None]
+    values = {column: array[..., None] for column, array in frame.values.items()}
+    for column in turns.values.keys() - frame.values.keys():
+        padded = np.full(real.shape, turns.values[column][0] if width else 0)
+        padded[real] = turns.values[column]
+        values[column] = padded.reshape(*outer, width)
+    guards = tuple(build.insert_axes(guard, frame.depth, 1) for guard in frame.guards)
+    nested = Frame(frame.rows, (*frame.inner, width), values, {**frame.names, **turns.names}, guards)
+    if real.all():
+        return nested, None
+    real = real.reshape(*outer, width)
+    return nested.guarded(build.per_row(real)), real
+
+
+def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array, loop_sets.Columns]:
+    """For every turn: the row of `frame` that it extends, and the set's columns."""
+    reserve = lowering.reserve(source.span)
+    dependent = any(arg.free for arg in source.args.values())
+    if dependent and source.name == "count":
+        sizes = np.maximum(lowering.wholes(source.args["size"], frame), 0)
+        reserve(float(sizes.sum(dtype=float)), len(frame.values) + 2)
+        rows, positions = ragged_arange(sizes)
+        first = lowering.wholes(source.args["first"], frame)[rows] if "first" in source.args else 0
+        return rows, [positions + first]
+    if dependent:
+        rows, *columns = np.nonzero(lowering.column(source.args["array"], frame))
+        return rows, columns
+    once = _columns(lowering, source)
+    count = len(once[0])
+    if frame.rows == 1:
+        return np.broadcast_to(0, count), once
+    reserve(float(frame.rows) * count, len(frame.values) + len(once) + 1)
+    return np.repeat(np.arange(frame.rows), count), [np.tile(column, frame.rows) for column in once]
+
+
+def _columns(lowering: Lowering, source: ty.LoopSet) -> loop_sets.Columns:
+    """The turns of a set that is the same for every row."""
+    reserve, args = lowering.reserve(source.span), source.args
+    arrays = {name: lowering.column(arg, Frame())[0] for name, arg in args.items() if arg.rank}
+    numbers = {name: lowering.whole(arg) for name, arg in args.items() if not arg.rank}
+    sizes = [size for name, size in numbers.items() if name == "size" or name.isdigit()]
+    if source.name in ("cells", "grid") and min(sizes) < 0:
+        raise Error(f"'{source.name}' cannot have the size {min(sizes)}", source.span)
+    sizes = [max(size, 0) for size in sizes]
+    match source.name:
+        case "count":
+            reserve(sizes[0], 1)
+            return [np.arange(sizes[0]) + numbers.get("first", 0)]
+        case "domain":
+            assert source.domain is not None
+            return [lowering.domain_values(source.domain)]
+        case "cells":
+            return loop_sets.cells(sizes, reserve)
+        case "chain":
+            return loop_sets.chain(sizes[0], numbers.get("order", 1), reserve)
+        case "grid":
+            return loop_sets.grid(sizes, bool(numbers.get("diagonal")), bool(numbers.get("wrap")), reserve)
+        case "pairs":
+            return loop_sets.pairs(sizes[0], reserve)
+        case "skip":
+            return loop_sets.skip(arrays["key"], arrays.get("only"), numbers.get("nearest"), source.span)
+        case "edges":
+            return list(arrays["array"].T)
+    return np.nonzero(arrays["array"])
+
+

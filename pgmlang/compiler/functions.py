@@ -1,0 +1,130 @@
+"""Lowers the built-ins that are neither element-wise nor reductions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.compiler import text
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.frames import Frame
+from pgmlang.errors import Error
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import label
+from pgmlang.tensor import build
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.lower import Lowering
+
+
+def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
+    builder, depth = lowering.builder(node.span), frame.depth
+    args = [lowering.lower(arg, frame) for arg in node.args]
+    first = args[0]
+    inner, own = first.shape[:depth], first.shape[depth:]
+    match node.name:
+        case "same":
+            return first
+        case "@":
+            return _matmul(builder, first, args[1], depth, node)
+        case "stack":
+            return _concat(builder, [build.insert_axes(arg, depth, 1) for arg in args], -node.rank, depth, node)
+        case "concat":
+            return _concat(builder, args[1:], lowering.whole(node.args[0]) - node.rank, depth, node)
+        case "transpose":
+            return builder.transpose(first, [*range(-len(first.shape), -node.rank), *range(-1, -node.rank - 1, -1)])
+        case "reshape":
+            shape = [lowering.length(axis, frame, node.span) for axis in node.type.axes]
+            if math.prod(shape) != math.prod(own):
+                raise Error(f"the lengths {list(own)} cannot be reshaped to {shape}", node.span)
+            return build.reshape(first, (*inner, *shape))
+        case "fill":
+            shape = [lowering.length(axis, frame, node.span) for axis in node.type.axes]
+            assert isinstance(first, ex.Const)
+            lowering.budget.require(8.0 * math.prod(shape), "this constant", node.span)
+            return lowering.constant(np.broadcast_to(first.value.flat[0], shape), frame)
+        case "log_softmax":
+            total = build.insert_axes(builder.reduce("logsumexp", first, [-1]), len(first.shape) - 1, 1)
+            return builder.apply("+", first, builder.apply("negative", total))
+        case "onehot" | "is_state":
+            domain = node.args[0].type.domain
+            assert domain is not None
+            values = lowering.domain_values(domain)
+            if node.name == "onehot":
+                every = build.insert_axes(build.const(values), 0, len(first.shape))
+                return builder.apply("==", build.insert_axes(first, len(first.shape), 1), every)
+            state = lowering.bounded(args[1], len(values), f"the axis {domain.label}", frame, node.span)
+            return builder.apply("==", first, builder.gather(build.const(values), [state]))
+        case "within":  # entry args[1] of the slice that starts at args[0] and has the length args[2]
+            inside = builder.apply("where", builder.apply("<", args[1], args[2]), args[1], lowering.constant(np.array(-1), frame))
+            return builder.apply("+", first, lowering.bounded(inside, 2**53, f"the slice {node.span.text}", frame, node.span))
+    return _text(lowering, node, args)
+
+
+def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, node: ty.Node) -> ex.Expr:
+    *rows, shared = left.shape[depth:]
+    other, *columns = right.shape[depth:]
+    if shared != other:
+        raise Error(f"'@' contracts an axis of length {shared} with one of length {other}", node.span)
+    product = builder.matmul(
+        build.reshape(left, (*left.shape[:depth], math.prod(rows), shared)),
+        build.reshape(right, (*right.shape[:depth], shared, math.prod(columns))),
+    )
+    return build.reshape(product, (*product.shape[:depth], *rows, *columns))
+
+
+def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int, node: ty.Node) -> ex.Expr:
+    if len({(part.shape[depth:axis], part.shape[axis:][1:]) for part in parts}) > 1:
+        raise Error(f"the lengths {', '.join(str(list(p.shape[depth:])) for p in parts[:4])} do not match", node.span)
+    return builder.concat(parts, axis)
+
+
+def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr]) -> ex.Expr:
+    function, words = text.FUNCTIONS[node.name], lowering.words
+    kind = {"text": object, "int": np.int64, "bool": bool}[function.gives]
+
+    def plain(arg: ty.Node, value: float) -> object:
+        return words.strings[int(value)] if arg.type.dtype == "text" else bool(value) if arg.type.dtype == "bool" else value
+
+    def each(values: Array, setting: list[object]) -> Array:
+        distinct, inverse = np.unique(values, return_inverse=True)
+        results = [function.run(label(plain(node.args[0], value)), *setting) for value in distinct.tolist()]
+        return words.encode(np.array(results, kind))[inverse].reshape(values.shape)
+
+    if len(args) == 1:
+        return _map_values(args[0], lambda values: each(values, []), node)
+    builder, settings = lowering.builder(node.span), args[1]
+    assert isinstance(settings, ex.Const)
+    settings = build.insert_axes(settings, len(settings.shape), node.rank)
+    result = None
+    for value in np.unique(args[1].value).tolist() or [0]:  # type: ignore[attr-defined]
+        setting = plain(node.args[1], int(value))
+        mapped = _map_values(args[0], lambda values, setting=setting: each(values, [setting]), node)  # type: ignore[misc]
+        chosen = builder.apply("==", settings, build.insert_axes(build.const(value), 0, len(settings.shape)))
+        result = mapped if result is None else builder.apply("where", chosen, mapped, result)
+    assert result is not None
+    return result
+
+
+def _map_values(value: ex.Expr, change: Callable[[Array], Array], node: ty.Node) -> ex.Expr:
+    """Applies `change` to the values that an expression chooses among, so that it runs once for each."""
+    match value:
+        case ex.Const():
+            return build.per_row(change(value.value))
+        case ex.Read():
+            return build.read(value.which, change(value.values))
+        case ex.Gather() | ex.Reshape() | ex.Transpose():
+            choices = range(1)
+        case ex.Concat():
+            choices = range(len(value.args))
+        case ex.Apply(op="where"):
+            choices = range(1, 3)
+        case _:
+            raise Error("'text' can take a variable, but not a formula of variables", node.span)
+    args = [_map_values(arg, change, node) if at in choices else arg for at, arg in enumerate(value.args)]
+    return replace(value, args=tuple(args))

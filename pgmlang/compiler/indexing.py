@@ -1,0 +1,80 @@
+"""Checks subscripts, and turns the values in them into positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pgmlang.compiler import domains, rewrite
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.names import Locals
+from pgmlang.compiler.shapes import describe
+from pgmlang.errors import Error, Span, plural
+from pgmlang.syntax import ast
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.checker import Checker
+
+
+def spread(nodes: Sequence[ty.Node]) -> list[ty.Node]:
+    """`nodes` with each tuple replaced by its items."""
+    return [item for node in nodes for item in (spread(node.args) if isinstance(node, ty.Group) else [node])]
+
+
+def subscript(checker: Checker, base: ty.Node, subscripts: Sequence[ast.Node], local: Locals, span: Span) -> ty.Node:
+    if isinstance(base, ty.Group):
+        at = checker.whole(subscripts[0], local, "a tuple's index")
+        if len(subscripts) > 1 or not isinstance(at, ty.Literal) or not 0 <= at.value < len(base.args):
+            raise Error(f"'{base.span.text}' is a tuple, and takes one fixed index in 0..{len(base.args) - 1}", span)
+        return base.args[int(at.value)]
+    if not base.rank:
+        raise Error(f"{describe(base)}, so it takes no index", span)
+    axes = base.type.axes
+    given: list[ty.Node | ast.Slice] = []
+    for written in subscripts:
+        domain = axes[len(given)].domain if len(given) < len(axes) else None
+        given += [written] if isinstance(written, ast.Slice) else spread([checker.value_of(written, local, domain)])
+    if len(given) > len(axes):
+        count = plural(len(given), "index", "indices")
+        raise Error(f"'{base.span.text}' has axes {ty.show_axes(axes)}, but is given {count}", span)
+    if sum(isinstance(part, ty.Node) and part.rank > 0 for part in given) > 1:
+        raise Error("only one index may be an array", span, "use a loop: sum(table[a[i], b[i]] for i in N)")
+    parts = [
+        _slice(checker, part, axis, local) if isinstance(part, ast.Slice) else _position(checker, part, axis, base)
+        for part, axis in zip(given, axes, strict=False)
+    ]
+    return rewrite.index(base, parts, span)
+
+
+def _slice(checker: Checker, part: ast.Slice, axis: ty.Axis, local: Locals) -> ty.Node | None:
+    if part.start is None and part.stop is None:
+        return None
+    if axis.domain:
+        raise Error(f"the axis {axis.label} is a domain, so it takes one of its values or ':'", part.span)
+    start = checker.whole(part.start, local, "a slice") if part.start else ty.scalar(0, part.span)
+    stop = checker.whole(part.stop, local, "a slice") if part.stop else axis.size
+    if any(isinstance(bound, ty.Literal) and bound.value < 0 for bound in (start, stop)):
+        raise Error("a slice cannot have a negative bound", part.span, f"nothing wraps: write {axis.label} - 1 for -1")
+    length = domains.length_between(checker, start, stop, 0)
+    return ty.Range(part.span, ty.Type("int", (ty.Axis(part.span.text, length),)), (start, length))
+
+
+def _position(checker: Checker, index: ty.Node, axis: ty.Axis, base: ty.Node) -> ty.Node:
+    domain = axis.domain
+    index = domains.conform(index, domain)
+    own, dtype = index.type.domain, index.type.dtype
+    what = f"'{base.span.text}' has axes {ty.show_axes(base.type.axes)}, but is indexed with '{index.span.text}'"
+    if dtype == "real":
+        hint = "divide with // to get a whole number" if "/" in index.span.text else "an index is a whole number"
+        raise Error(f"{what}, which is a real number", index.span, hint)
+    if domain is None and dtype == "text" and own:  # named values index a plain axis by position
+        checker.shapes.agree(axis, own.axis, index.span, f"{what}, which takes the values {own.fixed}")
+        domain = own
+    if (dtype == "text") != (domain is not None and domain.dtype == "text"):
+        hint = f"that axis takes the values {domain.fixed}" if domain and domain.fixed else "that axis takes numbers"
+        raise Error(f"{what}, which is {ty.Type(dtype, (), own)}", index.span, hint)
+    return position(index, domain) if domain else index
+
+
+def position(value: ty.Node, domain: ty.DomainSpec) -> ty.Node:
+    return ty.Position(value.span, ty.Type("int", value.type.axes), (value,), domain)

@@ -1,0 +1,77 @@
+"""The turns of each set, as columns of whole numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import numpy as np
+
+from pgmlang import limits
+from pgmlang.errors import Error, Span, TooLarge
+from pgmlang.ir.arrays import Array, ragged_arange
+
+Reserve = Callable[[float, int], None]  # refuses so many turns of so many columns, if they would not fit
+Columns = Sequence[Array]
+
+
+def cells(sizes: Sequence[int], reserve: Reserve) -> Columns:
+    reserve(math.prod(map(float, sizes)), len(sizes))
+    return list(np.indices(sizes).reshape(len(sizes), math.prod(sizes)))
+
+
+def chain(size: int, order: int, reserve: Reserve) -> Columns:
+    reserve(size, 1)
+    steps = np.arange(size)
+    return [steps[shift : shift + max(size - order, 0)] for shift in range(order + 1)]
+
+
+def pairs(size: int, reserve: Reserve) -> Columns:
+    reserve(size * (size - 1.0) / 2, 3)
+    first, later = ragged_arange(np.arange(size - 1, -1, -1))
+    return first, first + 1 + later
+
+
+def grid(sizes: Sequence[int], diagonal: bool, wrap: bool, reserve: Reserve) -> Columns:
+    """Each neighbouring pair once, one direction after another."""
+    reach = [(-1, 0, 1) if size > 1 else (0,) for size in sizes]
+    directions = math.prod(map(len, reach)) // 2 if diagonal else len(sizes)
+    reserve(math.prod(map(float, sizes)) * directions, 3 * len(sizes))
+    steps = [s for s in product(*reach) if s > (0,) * len(s) and (diagonal or sum(map(abs, s)) == 1)]
+    blocks = [np.empty((2 * len(sizes), 0), np.int64)]
+    for step in steps:
+        # Around an axis of two cells, the neighbour across the border is the neighbour already.
+        starts = [
+            np.arange(size) if wrap and size > 2 else np.arange(max(-by, 0), size - max(by, 0))
+            for size, by in zip(sizes, step, strict=True)
+        ]
+        ends = [(start + by) % max(size, 1) for start, by, size in zip(starts, step, sizes, strict=True)]
+        block = np.empty((2 * len(sizes), *map(len, starts)), np.int64)
+        for column, values in zip(block, (*np.ix_(*starts), *np.ix_(*ends)), strict=True):
+            column[...] = values
+        blocks.append(block.reshape(len(block), block[0].size))
+    columns = np.concatenate(blocks, axis=1)
+    if wrap and columns.size:
+        first, second = np.split(columns, 2)
+        late = np.ravel_multi_index(tuple(first), sizes) > np.ravel_multi_index(tuple(second), sizes)
+        columns[:, late] = np.roll(columns[:, late], len(sizes), axis=0)
+    return list(columns)
+
+
+def skip(key: Array, only: Array | None, nearest: int | None, span: Span) -> Columns:
+    """Pairs `s < t` with equal keys, ordered by `t`."""
+    if nearest is not None and nearest < 1:
+        raise Error(f"'nearest' must be at least 1, not {nearest}", span)
+    chosen = np.arange(len(key)) if only is None else np.flatnonzero(only)
+    order = np.argsort(key[chosen], kind="stable")
+    by_key = chosen[order]
+    place = np.empty(len(order), np.int64)
+    place[order] = np.arange(len(order))
+    earlier = place - np.searchsorted(key[by_key], key[chosen])
+    earlier = earlier if nearest is None else np.minimum(earlier, nearest)
+    if earlier.sum() > limits.SKIP_PAIRS:
+        cause = f"'skip' yields {earlier.sum():,} pairs, and the limit is {limits.SKIP_PAIRS:,} for one example"
+        raise TooLarge(cause, span, "link each item to its nearest equals only (nearest=2), or narrow 'only'")
+    later, nth = ragged_arange(earlier)
+    return by_key[place[later] - earlier[later] + nth], chosen[later]

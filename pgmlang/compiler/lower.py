@@ -1,0 +1,233 @@
+"""Lowers the typed tree to array expressions, once the sizes and inputs are known.
+
+Inside a frame, a node of rank r becomes an expression with `frame.depth + r` axes: the inner loops', then its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang import limits
+from pgmlang.compiler import frames, functions
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.text import Words
+from pgmlang.errors import Error, Span, TooLarge
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import Block, Domain
+from pgmlang.limits import Budget
+from pgmlang.tensor import build
+from pgmlang.tensor.operations import REDUCTIONS
+
+
+def constant_value(node: ty.Node) -> Array:
+    """The value of a node that needs no data."""
+    lowering = Lowering(Budget())
+    if not node.rank and node.type.dtype == "int":
+        value = lowering.column(node, Frame())[0]
+        return np.asarray(int(value) if abs(value) < 2**53 and value == int(value) else value)
+    value = np.asarray(lowering.column(node, Frame())[0])
+    return lowering.words.decode(value) if node.type.dtype == "text" else value
+
+
+class Lowering:
+    """One grounding's data, and the rules that lower nodes against it."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.words = Words()
+        self.sizes: dict[str, int] = {}
+        self.inputs: dict[str, Array] = {}  # with text as codes
+        self.blocks: dict[str, Block] = {}
+
+    # What is known before any variable has a value
+
+    def column(self, node: ty.Node, frame: Frame) -> Array:
+        """[rows, …]: the value in each row of a frame that has no inner loops."""
+        value = self.lower(node, frame)
+        assert isinstance(value, ex.Const)
+        return np.broadcast_to(value.value, (frame.rows, *value.shape))
+
+    def wholes(self, node: ty.Node, frame: Frame) -> Array:
+        return self._whole_numbers(self.column(node, frame), node.span)
+
+    def whole(self, node: ty.Node) -> int:
+        return int(self.wholes(node, Frame())[0])
+
+    def _whole_numbers(self, values: Array, span: Span) -> Array:
+        if values.dtype.kind == "f":
+            wrong = values[~(np.abs(values) < 2**53) | (values != np.floor(values))]
+            if wrong.size:
+                raise Error(f"'{span.text}' is {wrong[0]:g}, and a whole number below 2^53 is needed here", span)
+        return values.astype(np.int64, copy=False)
+
+    def length(self, axis: ty.Axis, frame: Frame, span: Span) -> int:
+        """The length of an axis, which must be the same in every turn."""
+        size = self.lower(axis.size, frame)
+        assert isinstance(size, ex.Const)
+        active = frame.active()
+        sizes = size.value if active is None else np.broadcast_arrays(size.value, active)[0][active & (size.value > -1)]
+        lengths = np.unique(self._whole_numbers(sizes, span))
+        if len(lengths) > 1:
+            cause = f"the length of '{span.text}' changes from turn to turn of the loop"
+            raise Error(cause, span, "write the reduction as a loop: sum(x[k] for k in a..b)")
+        if len(lengths) and lengths[0] < 0:
+            raise Error(f"the axis '{axis.label}' has the length {lengths[0]}", span)
+        return int(lengths[0]) if len(lengths) else 0
+
+    def domain(self, spec: ty.DomainSpec) -> Domain:
+        if spec.fixed:
+            return spec.fixed
+        assert spec.first is not None
+        first, size = self.whole(spec.first), self.whole(spec.size)
+        if size > limits.TABLE_ENTRIES:
+            raise TooLarge(f"the domain {spec.label} has more than {limits.TABLE_ENTRIES:,} values", spec.size.span)
+        return Domain(range(first, first + size))
+
+    def domain_values(self, spec: ty.DomainSpec) -> Array:
+        return self.words.encode(self.domain(spec).array)
+
+    def reserve(self, span: Span) -> Callable[[float, int], None]:
+        def check(turns: float, columns: int) -> None:
+            self.budget.require(8 * turns * (columns + 1), f"a loop of {turns:,.0f} turns", span, "use a smaller set")
+
+        return check
+
+    def builder(self, span: Span) -> build.Builder:
+        return build.Builder(self.budget, span)
+
+    def site(self, span: Span, frame: Frame) -> ex.Site:
+        loop = {name: [frame.values[column] for column in columns] for name, columns in frame.names.items()}
+        textual = frozenset(name for name, columns in frame.names.items() if columns[0].type.dtype == "text")
+        return ex.Site(span, loop, self.words.strings, textual)
+
+    # Expressions
+
+    def lower(self, node: ty.Node, frame: Frame) -> ex.Expr:
+        value = self._lower(node, frame)
+        if isinstance(value, ex.Read) and (active := frame.active()) is not None:
+            active = active.reshape(*active.shape, *[1] * node.rank)
+            return build.read(np.where(active, value.which, -1), value.values)
+        return value
+
+    def _lower(self, node: ty.Node, frame: Frame) -> ex.Expr:
+        match node:
+            case ty.LoopValue():
+                return build.per_row(frame.values[node])
+            case ty.Apply():
+                return self._apply(node, frame)
+            case ty.Index():
+                return self._index(node, frame)
+            case ty.Range():
+                start = build.insert_axes(self.lower(node.args[0], frame), frame.depth, 1)
+                length = self.length(node.type.axes[0], frame, node.span)
+                self.reserve(node.span)(length, 1)
+                return self.builder(node.span).apply("+", start, self.constant(np.arange(length), frame))
+            case ty.Position():
+                return self.position(self.lower(node.args[0], frame), node.domain, frame, node.span)
+            case ty.Reduce():
+                axes = [axis - node.args[0].rank for axis in node.axes]
+                return self.builder(node.span).reduce(node.op, self.lower(node.args[0], frame), axes)
+            case ty.Over():
+                return self._over(node, frame)
+            case ty.Function():
+                return functions.lower(self, node, frame)
+            case ty.Variable():
+                block = self.blocks[node.name]
+                numbers = block.numbers.reshape(*[1] * (frame.depth + 1), *block.shape)
+                return build.read(numbers, self.words.encode(block.domain.array) if len(block.domain) else np.zeros(1, int))
+            case ty.Literal():
+                return self.constant(self.words.encode(node.value), frame)
+            case ty.Size():
+                return self.constant(np.array(self.sizes[node.name]), frame)
+        assert isinstance(node, ty.Input)
+        return self.constant(self.inputs[node.name], frame)
+
+    def constant(self, value: Array, frame: Frame) -> ex.Expr:
+        return build.insert_axes(build.const(value), 0, frame.depth)
+
+    def _apply(self, node: ty.Apply, frame: Frame) -> ex.Expr:
+        """A single condition guards what depends on it, as in Python: `i > 0 and x[i - 1]` never reads x[-1]."""
+        builder = self.builder(node.span)
+        values: list[ex.Expr] = []
+        guarded = frame
+        for at, arg in enumerate(node.args):
+            values.append(self.lower(arg, guarded))
+            if node.op == "where" and at < 2 and not node.args[0].rank:
+                guarded = frame.guarded(builder.apply("not", values[0]) if at else values[0])
+            elif node.op in ("and", "or") and not arg.rank and at + 1 < len(node.args):
+                earlier = guarded.guards[len(frame.guards) :]
+                holds = values[-1] if node.op == "and" else builder.apply("not", values[-1])
+                alike = [guard for guard in earlier if guard.random == holds.random]
+                others = [guard for guard in earlier if guard.random != holds.random]
+                guarded = replace(frame, guards=(*frame.guards, *others, builder.apply("and", *alike, holds)))
+        aligned = [build.insert_axes(v, frame.depth, node.rank - a.rank) for v, a in zip(values, node.args, strict=True)]
+        try:
+            return builder.apply(node.op, *aligned)
+        except ValueError:
+            shapes = " and ".join(str(list(value.shape[frame.depth :])) for value in values)
+            raise Error(f"the lengths {shapes} do not match", node.span) from None
+
+    def _over(self, node: ty.Over, frame: Frame) -> ex.Expr:
+        builder = self.builder(node.span)
+        nested, real = frames.nest(self, node.loop, frame, node.span)
+        body = self.lower(node.args[0], nested)
+        if real is not None or body.shape[frame.depth] != nested.inner[-1]:
+            real = np.ones((*[1] * (frame.depth + 1), nested.inner[-1]), bool) if real is None else real
+            neutral = build.insert_axes(build.const(REDUCTIONS[node.op][1]), 0, len(body.shape))
+            body = builder.apply("where", build.insert_axes(build.per_row(real), nested.depth, node.rank), body, neutral)
+        return builder.reduce(node.op, body, [-node.rank - 1])
+
+    def _index(self, node: ty.Index, frame: Frame) -> ex.Expr:
+        array, depth = node.args[0], frame.depth
+        base = self._lower(array, frame) if isinstance(array, ty.Variable) else self.lower(array, frame)
+        parts = list(node.parts)
+        while parts[-1] is None:
+            parts.pop()
+        rank = sum(part.rank if part else 1 for part in parts)
+        indices, placed = [], 0
+        for at, part in enumerate(parts):
+            size = base.shape[depth + at]
+            index = self.constant(np.arange(size), frame) if part is None else self.lower(part, frame)
+            if part is not None and not isinstance(part, ty.Position):
+                axis = array.type.axes[at].label
+                where = f"'{array.span.text}', whose axis {axis} " + (f"has the indices 0..{size - 1}" if size else "is empty")
+                index = self.bounded(index, size, where, frame, part.span)
+            own = len(index.shape) - depth
+            index = build.insert_axes(index, depth, placed)
+            indices.append(build.insert_axes(index, len(index.shape), rank - placed - own))
+            placed += own
+        return self.gather(base, indices, frame, node.span)
+
+    def gather(self, base: ex.Expr, indices: Sequence[ex.Expr], frame: Frame, span: Span) -> ex.Expr:
+        """Indexes the first of the base's own axes. The axes of the inner loops are matched one to one."""
+        rank = len(indices[0].shape)
+        inner = [(axis, size) for axis, size in enumerate(base.shape[: frame.depth]) if size != 1]
+        base = build.reshape(base, (*(size for _, size in inner), *base.shape[frame.depth :]))
+        loops = [build.const(np.arange(size).reshape(*[1] * axis, size, *[1] * (rank - axis - 1))) for axis, size in inner]
+        return self.builder(span).gather(base, [*loops, *indices])
+
+    def position(self, value: ex.Expr, spec: ty.DomainSpec, frame: Frame, span: Span) -> ex.Expr:
+        keys = self.domain_values(spec)
+        if isinstance(value, ex.Read) and np.array_equal(value.values, keys):
+            return build.read(value.which, np.arange(len(keys)))
+        domain = self.domain(spec)
+        where = f"the domain {domain}" if spec.label == str(domain) else f"the domain {spec.label}, {domain}"
+        return self.bounded(value, len(keys), where, frame, span, keys, spec.dtype == "text")
+
+    def bounded(
+        self, index: ex.Expr, size: int, where: str, frame: Frame, span: Span, keys: Array | None = None, text: bool = False
+    ) -> ex.Expr:
+        builder, args = self.builder(span), [index]
+        guards = [guard for guard in frame.guards if index.random or not guard.random]
+        if guards:
+            args.append(build.insert_axes(builder.apply("and", *guards), frame.depth, len(index.shape) - frame.depth))
+        words = self.words.strings if text else None
+        if 0 in frame.inner:  # an inner loop with no turns reads nothing
+            return build.const(np.zeros(frame.inner + index.shape[frame.depth :], np.int64))
+        site = self.site(span, frame)
+        return builder.node(ex.Bounded(build.broadcast(args), tuple(args), size, keys if size else None, site, where, words))

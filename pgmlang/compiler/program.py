@@ -1,0 +1,76 @@
+"""A compiled model: everything that can be known without data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pgmlang.compiler import typed as ty
+from pgmlang.errors import Span
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A `factor` line: `score` for each turn of `loop`."""
+
+    name: str
+    span: Span
+    score: ty.Node
+    loop: ty.Loop
+
+
+class Requirement(Factor):
+    """A `require` line: `score` is the condition."""
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """A `prob` line. `child` and `parents` are variables or inputs, indexed or whole."""
+
+    span: Span
+    child: ty.Node
+    parents: tuple[ty.Node, ...]
+    distribution: ty.Node  # the whole table, one row, or the function `normal`
+    loop: ty.Loop
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """Two axes that must turn out equally long once the data is known."""
+
+    first: ty.Axis
+    second: ty.Axis
+    span: Span
+    cause: str
+
+
+@dataclass(frozen=True)
+class Default:
+    """An `infer` or `map` line."""
+
+    method: str
+    options: dict[str, object]
+    span: Span
+
+
+@dataclass
+class Program:
+    name: str | None = None
+    sizes: dict[str, ty.Size] = field(default_factory=dict)
+    inputs: dict[str, ty.Input] = field(default_factory=dict)
+    variables: dict[str, ty.Variable] = field(default_factory=dict)
+    terms: list[Factor | Conditional] = field(default_factory=list)
+    agreements: list[Agreement] = field(default_factory=list)
+    defaults: dict[str, Default] = field(default_factory=dict)
+
+    @property
+    def observed(self) -> list[str]:
+        """The inputs that are the child of a `prob`."""
+        children = (declared(term.child).name for term in self.terms if isinstance(term, Conditional))
+        return [name for name in dict.fromkeys(children) if name in self.inputs]
+
+
+def declared(reference: ty.Node) -> ty.Named:
+    """The variable or input that `x` or `x[…]` refers to."""
+    node = reference.args[0] if isinstance(reference, ty.Index) else reference
+    assert isinstance(node, ty.Named)
+    return node

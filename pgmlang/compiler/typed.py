@@ -1,0 +1,228 @@
+"""The checked tree: names are resolved, `let` is expanded, and every node knows its type and axes.
+
+Sizes may still be unknown, since they can come from the data. Indices are positions, counted from 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal as Choice
+
+import numpy as np
+
+from pgmlang import limits
+from pgmlang.errors import Span, TooLarge
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import Domain
+from pgmlang.syntax.ast import too_deep
+
+Dtype = Choice["bool", "int", "real", "text"]
+DTYPE_OF_KIND: dict[str, Dtype] = {"b": "bool", "i": "int", "f": "real", "U": "text"}
+_DEEPEST = 2 * limits.NESTING  # checking adds nodes to what was written
+
+
+@dataclass(frozen=True, eq=False)
+class DomainSpec:
+    """A domain as declared: `fixed`, or the range `first..first + size - 1` with bounds that the data sets."""
+
+    label: str
+    dtype: Dtype
+    size: Node
+    fixed: Domain | None = None
+    first: Node | None = None
+
+    @property
+    def axis(self) -> Axis:
+        return Axis(self.label, self.size, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    label: str
+    size: Node
+    domain: DomainSpec | None = None
+
+    @property
+    def known(self) -> int | None:
+        return int(self.size.value) if isinstance(self.size, Literal) else None
+
+
+def show_axes(axes: Iterable[Axis]) -> str:
+    """`[Tag, N=8]`"""
+    shown = (a.label if a.domain or a.known is None or a.label == str(a.known) else f"{a.label}={a.known}" for a in axes)
+    return "[" + ", ".join(shown) + "]"
+
+
+@dataclass(frozen=True)
+class Type:
+    dtype: Dtype
+    axes: tuple[Axis, ...] = ()
+    domain: DomainSpec | None = None  # the values that it can take, if that is known
+
+    def __str__(self) -> str:
+        if self.axes:
+            return f"an array with axes {show_axes(self.axes)}"
+        if self.dtype == "text" and self.domain:
+            return f"a value of {self.domain.label}"
+        return {"bool": "a truth value", "int": "a whole number", "real": "a real number", "text": "text"}[self.dtype]
+
+
+INT = Type("int")
+
+
+@dataclass(eq=False)
+class Node:
+    span: Span
+    type: Type
+    args: tuple[Node, ...]
+    random: bool = field(init=False)  # reads a variable
+    from_data: bool = field(init=False)  # reads an input or a size
+    free: frozenset[LoopValue] = field(init=False)  # the loop values that it reads and does not itself bind
+    depth: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.random = isinstance(self, Variable) or any(arg.random for arg in self.args)
+        self.from_data = isinstance(self, Input | Size) or any(arg.from_data for arg in self.args)
+        self.free = frozenset().union(*(arg.free for arg in self.args))
+        self.depth = 1 + max((arg.depth for arg in self.args), default=0)
+        if self.depth > _DEEPEST:
+            raise too_deep(self.span)
+        if self.rank > limits.RANK:
+            raise TooLarge(f"an array may have at most {limits.RANK} axes, and this has {self.rank}", self.span)
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.axes)
+
+    @property
+    def static(self) -> bool:
+        """Whether its value is known without data."""
+        return not (self.random or self.from_data or self.free)
+
+
+@dataclass(eq=False)
+class Literal(Node):
+    value: Array
+
+
+def scalar(value: bool | int | float | str, span: Span, domain: DomainSpec | None = None) -> Literal:
+    array = np.array(value)
+    return Literal(span, Type(DTYPE_OF_KIND[array.dtype.kind], (), domain), (), array)
+
+
+def plain_axis(size: int, span: Span) -> Axis:
+    return Axis(str(size), scalar(size, span))
+
+
+@dataclass(eq=False)
+class Named(Node):
+    name: str
+
+
+class Size(Named):
+    """An axis length that the data sets."""
+
+
+class Input(Named):
+    pass
+
+
+class Variable(Named):
+    pass
+
+
+class LoopValue(Node):
+    """One column of a loop's set. It is known by its identity."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.free = frozenset({self})
+
+
+class Group(Node):
+    """A tuple. It spreads when used as an index, and is never evaluated."""
+
+
+@dataclass(eq=False)
+class Apply(Node):
+    """An element-wise operation of `tensor.operations`; the operands broadcast."""
+
+    op: str
+
+
+@dataclass(eq=False)
+class Function(Node):
+    """A built-in that has its own rule for lowering."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class Reduce(Node):
+    op: str
+    axes: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Index(Node):
+    """`args[0]` indexed along its first axes by `parts`. A part puts its own axes in place of the one that it indexes,
+    and None keeps the axis."""
+
+    parts: tuple[Node | None, ...]
+
+
+class Range(Node):
+    """The positions `args[0]`, `args[0] + 1`, … along its one axis."""
+
+
+@dataclass(eq=False)
+class Position(Node):
+    """Where the value `args[0]` stands in a domain."""
+
+    domain: DomainSpec
+
+
+@dataclass(eq=False)
+class LoopSet:
+    """What a `for` runs over: a set of `compiler.loop_sets`, by name."""
+
+    span: Span
+    name: str
+    args: dict[str, Node]
+    domain: DomainSpec | None = None
+
+
+@dataclass(eq=False)
+class For:
+    source: LoopSet
+    columns: tuple[LoopValue, ...]
+    names: dict[str, tuple[LoopValue, ...]]  # as the pattern names them
+
+
+Loop = tuple[For | Node, ...]  # a Node is the condition of an `if`
+
+
+@dataclass(eq=False)
+class Over(Node):
+    """`args[0]` reduced over a loop. The other args are what the loop reads."""
+
+    op: str
+    loop: Loop
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.free -= {column for clause in self.loop if isinstance(clause, For) for column in clause.columns}
+
+
+def over(op: str, body: Node, loop: Loop, type: Type, span: Span) -> Over:
+    return Over(span, type, (body, *loop_operands(loop)), op, loop)
+
+
+def loop_operands(loop: Loop) -> list[Node]:
+    return [node for c in loop for node in (c.source.args.values() if isinstance(c, For) else (c,))]
+
+
+def count_to(axis: Axis, span: Span) -> For:
+    """A loop over the positions of an axis, which the user did not write and so has no name for."""
+    return For(LoopSet(span, "count", {"size": axis.size}), (LoopValue(span, INT, ()),), {})

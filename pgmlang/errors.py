@@ -1,0 +1,99 @@
+"""The exceptions users see, and the source positions that they point at."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+_EXCERPT_WIDTH = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A text with LF line ends, and the name by which messages call it."""
+
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The characters `start:end` of a source."""
+
+    source: Source
+    start: int
+    end: int
+
+    def to(self, last: Span) -> Span:
+        return Span(self.source, self.start, last.end)
+
+    @property
+    def text(self) -> str:
+        """The spanned text on one line, short enough to quote."""
+        return shorten(" ".join(self.source.text[self.start : min(self.end, self.start + 200)].split()))
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    def excerpt(self) -> str:
+        """The first spanned line, with carets under the span."""
+        text = self.source.text
+        line_end = text.find("\n", self.start)
+        first = max(self.start - self.column + 1, self.start - _EXCERPT_WIDTH)
+        last = min(len(text) if line_end < 0 else line_end, self.start + _EXCERPT_WIDTH)
+        shown = "".join(c if c.isprintable() else " " for c in text[first:last])
+        carets = " " * (self.start - first) + "^" * max(1, min(self.end, last) - self.start)
+        gutter = f"{self.line:5d}"
+        return f"{gutter} | {shown.rstrip()}\n{' ' * len(gutter)} | {carets}"
+
+
+class Error(Exception):
+    """Anything wrong with a model, its data or a request. The message gives the place, the cause and a remedy."""
+
+    def __init__(self, cause: str, at: Span | str | None = None, hint: str | None = None) -> None:
+        self.cause, self.at, self.hint = cause, at, hint
+        if isinstance(at, Span):
+            message = f"{at.source.name}:{at.line}:{at.column}: {cause}\n{at.excerpt()}"
+        else:
+            message = f"{at}: {cause}" if at else cause
+        super().__init__(f"{message}\n   hint: {hint}" if hint else message)
+
+
+class Infeasible(Error):
+    """It is proven that no assignment satisfies the evidence and the constraints."""
+
+
+class TooLarge(Error):
+    """The job passes a limit of size, memory or time, so it was not started."""
+
+
+def shorten(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """`a, b, c`, cut off after `most` items."""
+    shown = []
+    for item in items:
+        if len(shown) == most:
+            return ", ".join([*shown, "..."])
+        shown.append(shorten(str(item)))
+    return ", ".join(shown)
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """`; did you mean 'x'?` if one of `known` is close to `word`, else nothing."""
+    import difflib
+
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower()[:100], by_lower_case, n=1, cutoff=0.65)
+    return f"; did you mean '{by_lower_case[close[0]]}'?" if close else ""

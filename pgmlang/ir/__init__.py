@@ -1,0 +1,1 @@
+"""Models as plain data: variables, expressions, grounded problems and factor graphs."""

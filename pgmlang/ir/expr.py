@@ -1,0 +1,149 @@
+"""Array expressions: the form in which potentials stay until they are evaluated.
+
+One expression stands for all the factors of a loop. Its value has the axes `[*states, row, *shape]`: `shape` is the
+node's own, `row` has an entry per factor (or just one, if all agree), and the evaluator adds axes for the states of the
+variables. Operands always have equally long shapes and axes are counted from the right, so the leading ones broadcast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pgmlang.errors import Error, Span
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import label
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Where an expression was written and the loops around it, so that an error can name both."""
+
+    span: Span
+    # Each loop name's columns, shaped [row, *inner loops]. A tuple has several columns.
+    loop: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    words: Sequence[str] = ()  # the text behind the codes of the loop names in `textual`
+    textual: frozenset[str] = frozenset()
+
+    def turn(self, position: Sequence[int]) -> str:
+        """` (at i = 3, p = (0, 1))`, for the loop's turn at `position`."""
+        parts = []
+        for name, columns in self.loop.items():
+            values = [c[tuple(min(at, n - 1) for at, n in zip([*position, *c.shape], c.shape, strict=False))] for c in columns]
+            shown = ", ".join(self.words[v] if name in self.textual else label(v) for v in values)
+            parts.append(f"{name} = {shown}" if len(values) == 1 else f"{name} = ({shown})")
+        return f" (at {', '.join(parts)})" if parts else ""
+
+    def error(self, cause: str, position: Sequence[int], hint: str | None = None) -> Error:
+        return Error(cause + self.turn(position), self.span, hint)
+
+
+@dataclass(eq=False)
+class Expr:
+    shape: tuple[int, ...]
+    args: tuple[Expr, ...]
+    varies: bool = field(init=False)  # from row to row
+    random: bool = field(init=False)  # depends on a variable
+
+    def __post_init__(self) -> None:
+        self.varies = any(arg.varies for arg in self.args)
+        self.random = any(arg.random for arg in self.args)
+
+
+@dataclass(eq=False)
+class Const(Expr):
+    value: Array  # [row, *shape]
+
+    def __post_init__(self) -> None:
+        self.varies, self.random = len(self.value) != 1, False
+
+
+@dataclass(eq=False)
+class Read(Expr):
+    """The values of variables. `which` holds variable numbers, or inside a `Potential`, positions in its scopes."""
+
+    which: Array  # [row, *shape]; -1 where a loop's condition means that nothing is read
+    values: Array  # the value of each state
+
+    def __post_init__(self) -> None:
+        self.varies, self.random = len(self.which) != 1, True
+
+
+@dataclass(eq=False)
+class Apply(Expr):
+    """An element-wise operation."""
+
+    op: str
+
+
+@dataclass(eq=False)
+class Reduce(Expr):
+    op: str
+    axes: tuple[int, ...]  # negative
+
+
+@dataclass(eq=False)
+class Gather(Expr):
+    """`args[0]` with its first axes indexed by the other args, which broadcast together and are in range."""
+
+
+@dataclass(eq=False)
+class Bounded(Expr):
+    """`args[0]` as an index. It is an error for it to leave the axis, except where an `args[1]` is false."""
+
+    size: int
+    keys: Array | None  # if the axis is a domain, its values: the result is then a position among them
+    site: Site
+    axis: str  # the words for the axis in an error
+    words: Sequence[str] | None = None  # the text behind the codes, if the index is text
+
+
+@dataclass(eq=False)
+class Distribution(Expr):
+    """`args[0]`. It is an error for a row along its last axis not to be a probability distribution."""
+
+    site: Site
+
+
+@dataclass(eq=False)
+class MatMul(Expr):
+    """The matrix product over the last two axes."""
+
+
+@dataclass(eq=False)
+class Reshape(Expr):
+    pass
+
+
+@dataclass(eq=False)
+class Transpose(Expr):
+    order: tuple[int, ...]  # negative
+
+
+@dataclass(eq=False)
+class Concat(Expr):
+    axis: int  # negative
+
+
+def walk(root: Expr) -> list[Expr]:
+    """Every node once, operands first and left to right."""
+    order: list[Expr] = []
+    seen: set[Expr] = set()
+    stack = [(root, False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args))
+    return order
+
+
+def map_leaves(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """A copy of `root` with each `Const` and `Read` replaced."""
+    copies: dict[Expr, Expr] = {}
+    for node in walk(root):
+        copies[node] = replace(node, args=tuple(copies[arg] for arg in node.args)) if node.args else change(node)
+    return copies[root]

@@ -1,0 +1,108 @@
+"""The factor graph: groups of factors, held as arrays."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import Variables
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class Kind(StrEnum):
+    TABLE = "table"  # one per factor
+    SHARED = "shared"  # one table for all
+    SCALED = "scaled"  # a weight per factor times one table
+    POTTS = "potts"  # one table, perhaps weighted: c + w·[i = j]
+    TRUNCATED_LINEAR = "truncated-linear"  # one table, perhaps weighted: c − w·min(|i − j|, cap), with w ≥ 0
+
+
+@dataclass(frozen=True, eq=False)
+class FactorGroup:
+    """Factor f scores `weights[f] * tables[f][states of scopes[f]]`, in natural logs."""
+
+    name: str
+    scopes: Array  # int32 [factors, arity]
+    tables: Array  # float64 [factors or 1, *state counts]; finite or −∞
+    weights: Array | None = None  # [factors]; only with a single finite table
+    kind: Kind = Kind.TABLE
+    conditional: bool = False  # each factor is a distribution of the last variable of its scope
+
+    @property
+    def count(self) -> int:
+        return len(self.scopes)
+
+    @property
+    def arity(self) -> int:
+        return self.tables.ndim - 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tables.shape[1:]
+
+    @property
+    def entries(self) -> int:
+        return math.prod(self.shape)
+
+    def dense(self) -> Array:
+        """A table for each factor, as a view if they are all the same."""
+        if self.weights is not None:
+            return self.weights.reshape(-1, *[1] * self.arity) * self.tables
+        return np.broadcast_to(self.tables, (self.count, *self.shape))
+
+    def take(self, rows: Array | slice) -> FactorGroup:
+        return replace(
+            self,
+            scopes=self.scopes[rows],
+            tables=self.tables if len(self.tables) == 1 else self.tables[rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
+
+    def score(self, states: Array) -> float:
+        rows = np.arange(self.count) if len(self.tables) > 1 else np.zeros(self.count, np.intp)
+        scores = self.tables[(rows, *states[self.scopes].T)]
+        return float(np.sum(scores if self.weights is None else scores * self.weights))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FactorGraph:
+    """A model on one example: score(y) = constant + the sum of its factors, no two of which have the same scope."""
+
+    variables: Variables
+    groups: tuple[FactorGroup, ...]
+    constant: float = 0.0
+
+    @property
+    def factor_count(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    def __repr__(self) -> str:
+        return f"<FactorGraph of {len(self.variables):,} variables and {self.factor_count:,} factors>"
+
+    def score(self, states: Array) -> float:
+        """The score of the assignment that gives variable v its state `states[v]`."""
+        return self.constant + sum(group.score(states) for group in self.groups)
+
+    def to_networkx(self) -> networkx.Graph:
+        """The bipartite graph: variables by name (`s[0,1]`), and factors as `(group name, number)`."""
+        import networkx
+
+        graph = networkx.Graph()
+        names = list(self.variables.names())
+        graph.add_nodes_from(names, kind="variable", bipartite=0)
+        used: dict[str, int] = {}
+        for group in self.groups:
+            first = used.get(group.name, 0)
+            used[group.name] = first + group.count
+            factors = [(group.name, first + row) for row in range(group.count)]
+            graph.add_nodes_from(factors, kind="factor", bipartite=1)
+            for column in group.scopes.T.tolist():
+                graph.add_edges_from(zip(factors, map(names.__getitem__, column), strict=True))
+        return graph

@@ -1,0 +1,41 @@
+"""A grounded model: its structure is fixed, and its potentials are still expressions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.expr import Expr, Site
+from pgmlang.ir.variables import Variables
+
+
+@dataclass(frozen=True, eq=False)
+class Potential:
+    """Factors that have one formula and the same state counts."""
+
+    name: str
+    scopes: Array  # int32 [factors, arity]; no variable twice in a row
+    shape: tuple[int, ...]  # the state count at each position of a scope
+    score: Expr | Array  # the log-score: a scalar expression, or tables [factors, *shape] as a file gave them
+    conditional: bool = False  # each is a distribution of the last variable of its scope
+    site: Site | None = None
+    turns: Array | None = None  # each factor's turn of the site's loop, unless they are all the turns in order
+
+
+@dataclass(frozen=True, eq=False)
+class NormalDraw:
+    """Real inputs that `sample` draws once it has the variables. The expressions read variables by number."""
+
+    name: str
+    shape: tuple[int, ...]
+    entries: Array  # flat positions in the input
+    mean: Expr
+    sd: Expr
+    site: Site
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    variables: Variables
+    potentials: tuple[Potential, ...]
+    draws: tuple[NormalDraw, ...] = ()

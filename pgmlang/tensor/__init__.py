@@ -1,0 +1,1 @@
+"""Evaluates expressions, and with them turns a `Problem` into a `FactorGraph`."""

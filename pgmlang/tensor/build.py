@@ -1,0 +1,104 @@
+"""Constructors for expressions. They work out shapes, and compute at once whatever depends on constants alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pgmlang.errors import Span
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.limits import Budget
+from pgmlang.tensor.evaluate import Fault, compute
+
+
+def const(value: ArrayLike) -> ex.Const:
+    """The same value in every row."""
+    return per_row(np.asarray(value)[None])
+
+
+def per_row(value: Array) -> ex.Const:
+    return ex.Const(value.shape[1:], (), value)
+
+
+def read(which: Array, values: Array) -> ex.Read:
+    return ex.Read(which.shape[1:], (), which, values)
+
+
+def reshape(arg: ex.Expr, shape: Sequence[int]) -> ex.Expr:
+    shape = tuple(shape)
+    if shape == arg.shape:
+        return arg
+    if isinstance(arg, ex.Const):
+        return per_row(arg.value.reshape(len(arg.value), *shape))
+    if isinstance(arg, ex.Read):
+        return read(arg.which.reshape(len(arg.which), *shape), arg.values)
+    return ex.Reshape(shape, (arg,))
+
+
+def insert_axes(arg: ex.Expr, at: int, count: int) -> ex.Expr:
+    """`count` new axes of length 1 before axis `at`."""
+    return reshape(arg, (*arg.shape[:at], *[1] * count, *arg.shape[at:]))
+
+
+@dataclass(frozen=True)
+class Builder:
+    """The constructors that may allocate, with the budget that they respect and the place that they blame."""
+
+    budget: Budget
+    span: Span | None = None
+
+    def node(self, node: ex.Expr) -> ex.Expr:
+        """`node`, or its value if its operands are constants."""
+        constants = [arg.value for arg in node.args if isinstance(arg, ex.Const)]
+        if len(constants) < len(node.args):
+            return node
+        rows = max(map(len, constants))
+        self.budget.require(16.0 * rows * math.prod(node.shape), "this expression", self.span)
+        try:
+            return per_row(compute(node, constants))
+        except Fault as fault:
+            raise fault.error() from None
+
+    def apply(self, op: str, *args: ex.Expr) -> ex.Expr:
+        return self.node(ex.Apply(broadcast(args), args, op))
+
+    def reduce(self, op: str, arg: ex.Expr, axes: Sequence[int]) -> ex.Expr:
+        """`axes` are negative."""
+        shape = tuple(size for axis, size in enumerate(arg.shape) if axis - len(arg.shape) not in axes)
+        return self.node(ex.Reduce(shape, (arg,), op, tuple(axes)))
+
+    def gather(self, base: ex.Expr, indices: Sequence[ex.Expr]) -> ex.Expr:
+        if not indices:
+            return base
+        if isinstance(base, ex.Read):  # narrow what is read, so that the scope holds no more than it must
+            which = self.gather(per_row(base.which), indices)
+            if isinstance(which, ex.Const):
+                return read(which.value if base.which.size else which.value - 1, base.values)
+        return self.node(ex.Gather(broadcast(indices) + base.shape[len(indices) :], (base, *indices)))
+
+    def matmul(self, a: ex.Expr, b: ex.Expr) -> ex.Expr:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return self.node(ex.MatMul((*batch, a.shape[-2], b.shape[-1]), (a, b)))
+
+    def transpose(self, arg: ex.Expr, order: Sequence[int]) -> ex.Expr:
+        """`order` lists every axis, as negative numbers."""
+        if isinstance(arg, ex.Read):
+            return read(arg.which.transpose(0, *order), arg.values)
+        return self.node(ex.Transpose(tuple(arg.shape[axis] for axis in order), (arg,), tuple(order)))
+
+    def concat(self, parts: Sequence[ex.Expr], axis: int) -> ex.Expr:
+        """`axis` is negative. The other axes broadcast."""
+        at = len(parts[0].shape) + axis
+        others = np.broadcast_shapes(*{part.shape[:at] + part.shape[at + 1 :] for part in parts})
+        shape = (*others[:at], sum(part.shape[at] for part in parts), *others[at:])
+        return self.node(ex.Concat(shape, tuple(parts), axis))
+
+
+def broadcast(args: Sequence[ex.Expr]) -> tuple[int, ...]:
+    shapes = {arg.shape for arg in args}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)

@@ -1,0 +1,100 @@
+"""Merges factors that have the same variables. Left apart, two of them would form a loop."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.errors import listing
+from pgmlang.ir.arrays import Array, equal_rows, offsets
+from pgmlang.ir.graph import FactorGroup
+from pgmlang.limits import Budget
+
+_MOST_SHARED_TABLES = 16  # past this many different tables, merged factors simply get one each
+
+Piece = tuple[FactorGroup, Array]  # factors with ascending scopes, and the merged factor that each goes into
+
+
+def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGroup], float]:
+    """Groups in which no scope occurs twice, and a constant that their scores leave out."""
+    kept: dict[FactorGroup, FactorGroup] = {group: group for group in groups}
+    pieces: dict[tuple[int, ...], list[Piece]] = defaultdict(list)
+    for arity in sorted({group.arity for group in groups}):
+        alike = [group for group in groups if group.arity == arity]
+        keys = _scope_keys(np.concatenate([group.scopes for group in alike]))
+        ordered = np.sort(keys)
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        if not len(repeated):
+            continue
+        clashes = np.isin(keys, repeated)
+        starts = offsets(np.array([group.count for group in alike]))
+        for group, start in zip(alike, starts, strict=False):
+            clash = clashes[start : start + group.count]
+            if not clash.any():
+                continue
+            kept[group] = group.take(~clash)
+            rows = np.flatnonzero(clash)
+            orders = np.argsort(group.scopes[rows], axis=1)
+            for same in equal_rows(orders):
+                part = _permuted(group.take(rows[same]), orders[same[0]])
+                pieces[part.shape].append((part, keys[start + rows[same]]))
+    merged = [_sum(parts, budget) for parts in pieces.values()]
+    survivors = [group for group in kept.values() if group.count]
+    return survivors + [group for group, _ in merged], sum(constant for _, constant in merged)
+
+
+def _scope_keys(scopes: Array) -> Array:
+    """A number per row, equal for rows with the same variables."""
+    if scopes.shape[1] <= 2:
+        first, last = scopes[:, 0], scopes[:, -1]
+        keys: Array = np.minimum(first, last).astype(np.int64) << 32 | np.maximum(first, last)
+        return keys
+    ordered = np.sort(scopes, axis=1)
+    order = np.lexsort(ordered.T)
+    keys = np.empty(len(scopes), np.int64)
+    keys[order] = offsets((np.diff(ordered[order], axis=0) != 0).any(axis=1))
+    return keys
+
+
+def _permuted(group: FactorGroup, order: Array) -> FactorGroup:
+    return replace(group, scopes=group.scopes[:, order], tables=group.tables.transpose(0, *(order + 1)))
+
+
+def _sum(pieces: list[Piece], budget: Budget) -> tuple[FactorGroup, float]:
+    parts = [part for part, _ in pieces]
+    _, first, target = np.unique(np.concatenate([keys for _, keys in pieces]), return_index=True, return_inverse=True)
+    targets = np.split(target, offsets(np.array([part.count for part in parts]))[1:-1])
+    scopes = np.concatenate([part.scopes for part in parts])[first]
+    name = listing(dict.fromkeys(part.name for part in parts), most=4).replace(", ", " + ")
+    if len(parts) <= _MOST_SHARED_TABLES and all(len(part.tables) == 1 for part in parts):
+        weights = np.array([np.bincount(t, p.weights, len(scopes)) for p, t in zip(parts, targets, strict=True)], float)
+        if compact := _sum_of_shared(np.concatenate([part.tables for part in parts]), weights):
+            return FactorGroup(name, scopes, compact[0][None], compact[1]), compact[2]
+    shape = parts[0].shape
+    budget.require(16.0 * len(scopes) * math.prod(shape), f"merging the factors of {name}, which have the same scopes,")
+    tables = np.zeros((len(scopes), *shape))
+    for part, rows in zip(parts, targets, strict=True):
+        if (np.diff(rows) > 0).all():
+            tables[rows] += part.dense()
+        else:
+            np.add.at(tables, rows, part.dense())
+    return FactorGroup(name, scopes, tables), 0.0
+
+
+def _sum_of_shared(tables: Array, weights: Array) -> tuple[Array, Array | None, float] | None:
+    """Σ_k weights[k, f]·tables[k] as one table, a weight per factor and a constant, if it has that form."""
+    if (weights == weights[:, :1]).all():
+        return sum(w * table for w, table in zip(weights[:, 0], tables, strict=True)), None, 0.0
+    if not np.isfinite(tables).all():
+        return None
+    flat = tables.reshape(len(tables), -1)
+    centred = flat - flat[:, :1]
+    largest = np.unravel_index(np.argmax(np.abs(centred)), centred.shape)
+    scales = centred[:, largest[1]] / (centred[largest] or 1.0)
+    if np.abs(np.outer(scales, centred[largest[0]]) - centred).max() > 1e-12 * abs(centred[largest]):
+        return None
+    return centred[largest[0]].reshape(tables.shape[1:]), scales @ weights, float(flat[:, 0] @ weights.sum(axis=1))

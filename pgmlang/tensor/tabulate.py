@@ -1,0 +1,99 @@
+"""Evaluates a potential over the states of its variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from pgmlang.errors import Error
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.graph import FactorGroup
+from pgmlang.ir.problem import Potential
+from pgmlang.ir.variables import Variables
+from pgmlang.limits import Budget
+from pgmlang.tensor.evaluate import Evaluator, Fault
+from pgmlang.tensor.separate import separate
+
+_CHUNK_ENTRIES = 2**16  # of an intermediate array: it stays in cache
+_STATE_CHUNK_ENTRIES = 2**20  # past this, even one factor is evaluated in parts
+
+
+def tabulate(potential: Potential, variables: Variables, budget: Budget) -> tuple[FactorGroup, float]:
+    """The potential's factors in their most compact form, and a constant that their scores leave out."""
+    make = partial(FactorGroup, potential.name, potential.scopes, conditional=potential.conditional)
+    score = potential.score
+    if not isinstance(score, ex.Expr):
+        return make(score), 0.0
+    count = len(potential.scopes)
+    if score.varies and score.random and (parts := separate(score)):
+        offset, weights = (_tables(part, (), potential, budget) for part in (parts.offset, parts.weight))
+        table = _tables(parts.table, potential.shape, potential, budget)
+        with np.errstate(all="ignore"):
+            finite = np.isfinite(np.abs(weights).max() * np.abs(table).max()) and np.isfinite(offset).all()
+        if finite:
+            return make(table, np.broadcast_to(weights, count).copy()), float(np.broadcast_to(offset, count).sum())
+    tables = _tables(score, potential.shape, potential, budget)
+    if not tables.max() < np.inf:
+        raise _not_a_score(tables, potential, variables)
+    return make(tables), 0.0
+
+
+def _tables(root: ex.Expr, shape: tuple[int, ...], potential: Potential, budget: Budget) -> Array:
+    """[rows or 1, *shape]"""
+    rows = len(potential.scopes) if root.varies else 1
+    at = potential.site.span if potential.site else None
+    remedy = "write the factor as a weight times a formula of the variables alone, which is stored once"
+    budget.require(8.0 * rows * math.prod(shape), f"a table for each of {rows:,} factors", at, remedy)
+    widest = max((math.prod(node.shape) for node in ex.walk(root) if node.random), default=1)
+    fixed = 0  # this many leading variables are stepped through, one state at a time
+    while fixed < len(shape) and widest * math.prod(shape[fixed:]) > _STATE_CHUNK_ENTRIES:
+        fixed += 1
+    free = shape[fixed:]
+    step = max(1, _CHUNK_ENTRIES // max(1, widest * math.prod(free)))
+    grids = np.indices(free, sparse=True)
+    tables = np.empty((rows, *shape))
+    for prefix in np.ndindex(shape[:fixed]):
+        evaluate = Evaluator(root, partial(_read_states, [*map(np.array, prefix), *grids]))
+        for first in range(0, rows, step):
+            chunk = slice(first, first + step)
+            try:
+                values = evaluate(chunk)
+            except Fault as fault:
+                raise fault.error(_turn(potential, first + fault.position[0])) from None
+            np.moveaxis(tables[(chunk, *prefix)], 0, -1)[...] = values
+    return tables
+
+
+def _read_states(states: Sequence[Array], which: Array, values: Array) -> Array:
+    """`states[k]` spans the state axis of position k of the scope."""
+    result = None
+    for position in np.unique(np.maximum(which, 0)).tolist() if states else ():
+        state = np.minimum(states[position], len(values) - 1)  # a switched-off read may land on any variable
+        value = values[state].reshape(*state.shape, *[1] * which.ndim)
+        result = value if result is None else np.where(which == position, value, result)
+    result = np.full(which.shape, values[0]) if result is None else result
+    return np.broadcast_to(result, result.shape[: -which.ndim] + which.shape)
+
+
+def _turn(potential: Potential, row: int) -> int:
+    return row if potential.turns is None else int(potential.turns[row])
+
+
+def _not_a_score(tables: Array, potential: Potential, variables: Variables) -> Error:
+    row, *states = map(int, np.unravel_index(np.argmax(~(tables < np.inf)), tables.shape))
+    assignment = ", ".join(
+        f"{variables.name_of(number)} = {variables.block_of(number).domain.labels[state]}"
+        for number, state in zip(potential.scopes[row].tolist(), states, strict=True)
+    )
+    fault = "not a number" if np.isnan(tables[(row, *states)]) else "+infinity"
+    assert potential.site is not None
+    return potential.site.error(
+        f"the score of '{potential.name}' is {fault}{' when ' + assignment if assignment else ''}",
+        [_turn(potential, row)],
+        "look for a division by zero, the log or root of a negative number, 0 * log(0) or an overflow; "
+        "where(condition, a, b) can step around it",
+    )
