@@ -1,1 +1,8 @@
+"""A small, fast language for probabilistic graphical models. Only the names in `__all__` are public."""
+
+from pgmlang.errors import Error, Infeasible
+from pgmlang.model import Model, compile, load
+from pgmlang.results import Beliefs, Best, Samples
+
+__all__ = ["Beliefs", "Best", "Error", "Infeasible", "Model", "Samples", "compile", "load"]
 __version__ = "0.1.0"

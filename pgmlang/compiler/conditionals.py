@@ -60,8 +60,7 @@ class Network:
             rows = lowering.lower(table, frame)
             self._check_reads([rows], term, numbers[:, 1:], site)
             score = self._entry(rows, term, frame)
-        names = name if not term.parents else f"{name} | {listing(declared(parent).name for parent in term.parents)}"
-        yield from scopes.potentials(names, score, frame.rows, site, self._variables, lowering.budget, term.child.random)
+        yield from scopes.potentials(term.name, score, frame.rows, site, self._variables, lowering.budget, term.child.random)
 
     def _entry(self, table: ex.Expr, term: Conditional, frame: Frame) -> ex.Expr:
         """The log of the table's entry for the family's values. The child is read last, so it ends the scope."""

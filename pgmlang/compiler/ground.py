@@ -9,7 +9,6 @@ import numpy as np
 
 from pgmlang import limits
 from pgmlang.compiler import frames, inputs, scopes
-from pgmlang.compiler import typed as ty
 from pgmlang.compiler.conditionals import Network
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.lower import Lowering
@@ -78,10 +77,3 @@ def _score(term: Factor, lowering: Lowering, frame: Frame) -> ex.Expr:
         turn = lowering.site(term.span, frame).turn([int(np.argmin(value.value != 0))])
         raise Infeasible(f"this condition is false whatever the variables are{turn}", term.score.span)
     return lowering.builder(term.span).apply("where", value, build.const(0.0), build.const(-math.inf))
-
-
-def mentions(node: ty.Node, names: frozenset[str]) -> ty.Input | None:
-    """A use of one of the named inputs."""
-    if isinstance(node, ty.Input) and node.name in names:
-        return node
-    return next((found for arg in node.args if arg.from_data and (found := mentions(arg, names))), None)

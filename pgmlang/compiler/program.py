@@ -26,6 +26,7 @@ class Requirement(Factor):
 class Conditional:
     """A `prob` line. `child` and `parents` are variables or inputs, indexed or whole."""
 
+    name: str
     span: Span
     child: ty.Node
     parents: tuple[ty.Node, ...]

@@ -205,7 +205,8 @@ class _Compiler:
             distribution = need_number(self.checker.check(written, local), "a 'prob'")
             self._check_table(distribution, child, parents, written.span)
         span = statement.span.to(written.span)
-        self.program.terms.append(Conditional(span, child, tuple(parents), replace(distribution, span=written.span), loop))
+        name = " | ".join(filter(None, (child.span.text, listing(parent.span.text for parent in parents))))
+        self.program.terms.append(Conditional(name, span, child, tuple(parents), distribution, loop))
 
     def _reference(self, reference: ast.Reference, local: Locals) -> ty.Node:
         node = self.checker.check(reference.name, local)

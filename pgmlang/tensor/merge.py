@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.errors import listing
 from pgmlang.ir.arrays import Array, equal_rows, offsets
 from pgmlang.ir.graph import FactorGroup
 from pgmlang.limits import Budget
@@ -69,7 +68,8 @@ def _sum(pieces: list[Piece], budget: Budget) -> tuple[FactorGroup, float]:
     _, first, target = np.unique(np.concatenate([keys for _, keys in pieces]), return_index=True, return_inverse=True)
     targets = np.split(target, offsets(np.array([part.count for part in parts]))[1:-1])
     scopes = np.concatenate([part.scopes for part in parts])[first]
-    name = listing(dict.fromkeys(part.name for part in parts), most=4).replace(", ", " + ")
+    names = list(dict.fromkeys(part.name for part in parts))
+    name = " + ".join(names[:4] + ["..."] * (len(names) > 4))
     if len(parts) <= _MOST_SHARED_TABLES and all(len(part.tables) == 1 for part in parts):
         weights = np.array([np.bincount(t, p.weights, len(scopes)) for p, t in zip(parts, targets, strict=True)], float)
         if compact := _sum_of_shared(np.concatenate([part.tables for part in parts]), weights):

@@ -1,0 +1,3 @@
+from pgmlang.cli import main
+
+main()

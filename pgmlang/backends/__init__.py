@@ -1,0 +1,1 @@
+"""Kernels over flat arrays. They know nothing of the language."""

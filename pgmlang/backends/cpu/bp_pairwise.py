@@ -1,0 +1,280 @@
+"""Belief propagation on pairwise graphs whose variables have the same number of states, in float32 vector code.
+
+Messages are plain numbers with mean 1 where their products are known to stay in range, so that a sweep needs no exp or
+log. Otherwise they are logs. The message of edge e, to its variable, starts at `e * width`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu import pair_rules, team
+from pgmlang.backends.cpu.adjacency import Adjacency
+from pgmlang.backends.cpu.bp_general import sum_messages
+from pgmlang.backends.cpu.intrinsics import (
+    floats_between,
+    flush_denormals,
+    fma,
+    if_less,
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    magnitude,
+    splat,
+    store,
+)
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.pair_rules import WIDEST_BAND, Rules, Vector, apply_rule, plus, width_of, zeros
+from pgmlang.backends.cpu.pair_setup import rules_for, table_floats
+from pgmlang.backends.cpu.tables import finite_range
+from pgmlang.backends.cpu.team import Run, finish_task, next_task
+from pgmlang.backends.cpu.vector_math import vector_exp, vector_log
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+from pgmlang.ir.graph import FactorGroup
+
+# Set for each compiled variant, with those of `pair_rules`
+LANES, MAXIMISE, LOGS, SEQUENTIAL = 8, 0, 0, 0
+
+_ONE_VECTOR = 32  # a message up to this long is one value, and its length is fixed at compile time
+
+
+class _State(NamedTuple):
+    scope: Array
+    links: Adjacency
+    rules: Rules
+    unary: Array  # [variables * width], with each variable's highest score taken out
+    beliefs: Array
+    messages: Array
+    state_number: Array  # [width]: 0, 1, 2, … as floats
+    variable_bounds: Array
+    factor_bounds: Array
+    log_z: Array  # [factors] while measuring, else empty
+
+
+def _width(size: int) -> int:
+    lanes = 4 if size <= 4 else 8 if size <= _ONE_VECTOR else 16
+    return -(-size // lanes) * lanes
+
+
+class PairwiseMessages:
+    precision = "single"
+
+    def __init__(
+        self, flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool, logs: bool, sequential: bool
+    ) -> None:
+        self._flat, self._logs = flat, logs
+        width = _width(groups[0].shape[0])
+        rules, self._removed = rules_for(groups, width, maximise)
+        used = np.bincount(rules.rule, minlength=5) > 0
+        dense = used[pair_rules.TABLE] or used[pair_rules.SCALED]
+        self.nanoseconds = len(flat.scope) * (4 + width * (0.3 + 0.05 * rules.size * dense))
+        self._tasks = 1 if sequential else team.task_count(self.nanoseconds / 4)
+        self._kernel = _sweeps.specialised(
+            LANES=width if width <= _ONE_VECTOR else 16,
+            WIDTH=width if width <= _ONE_VECTOR else 0,
+            MAXIMISE=int(maximise),
+            LOGS=int(logs),
+            SEQUENTIAL=int(sequential),
+            **{f"HAS_{name}": int(used[getattr(pair_rules, name)]) for name in ("BAND", "WIDE", "REPEL", "TABLE", "SCALED")},
+        )
+        self._nothing = -np.inf if maximise else 0.0
+        unary = team.aligned(len(flat.sizes) * width, -np.inf if logs else 0.0)
+        _scale_unary(flat, width, logs, unary)
+        self._state = _State(
+            flat.scope,
+            links,
+            rules,
+            unary,
+            team.aligned(len(unary)),
+            team.aligned(len(flat.scope) * width, 0.0 if logs else 1.0),
+            np.arange(width, dtype=np.float32),
+            team.balanced(links.edge_at + np.arange(len(links.edge_at)), self._tasks),
+            np.arange(self._tasks + 1) * len(rules.rule) // self._tasks,
+            np.empty(0),
+        )
+
+    @staticmethod
+    def bytes_needed(flat: Flat, groups: list[FactorGroup], maximise: bool) -> float:
+        width = _width(groups[0].shape[0])
+        tables = sum(table_floats(group, width, maximise) for group in groups)
+        return 4.0 * (width * (len(flat.scope) + 2 * len(flat.sizes)) + 1.5 * tables) + 8.0 * len(flat.unary)
+
+    def _scratch(self) -> Array:
+        """The message being made, then two cavities with margins."""
+        return team.aligned(3 * (self._state.rules.width + 2 * WIDEST_BAND), self._nothing)
+
+    def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
+        return team.together(self._kernel, self._state, team.new_run(first, count, self._tasks, damping, tol), self._scratch)
+
+    def log_messages(self) -> tuple[Array, Array]:
+        messages = self._state.messages
+        return messages if self._logs else np.log(messages), np.arange(0, len(messages) + 1, self._state.rules.width)
+
+    def log_beliefs(self) -> Array:
+        return sum_messages(self._flat, *self.log_messages())
+
+    def marginals(self) -> tuple[Array, float]:
+        """The Bethe log Z is Σ_v log Z_v + Σ_f log Σ ψ_f·Π(b_v / m_fv); the sweep kernel measures the second sum."""
+        marginals = np.empty(len(self._flat.unary))
+        log_z = _marginals(self._flat, self._state, self._logs, marginals)
+        state = self._state._replace(log_z=np.empty(len(self._flat.table_at)))
+        team.together(self._kernel, state, team.new_run(0, 1, self._tasks, 0.0, 0.0), self._scratch)
+        return marginals, log_z + self._removed + float(state.log_z.sum())
+
+
+@kernel
+def _scale_unary(flat: Flat, width: int, logs: bool, unary: Array) -> None:
+    for variable in range(len(flat.sizes)):
+        start, size = flat.state_at[variable], flat.sizes[variable]
+        peak = finite_range(flat.unary, start, start + size)[0]
+        for state in range(size):
+            score = np.float32(flat.unary[start + state] - peak)
+            unary[variable * width + state] = score if logs else np.exp(score)
+
+
+@kernel
+def _marginals(flat: Flat, s: _State, logs: bool, marginals: Array) -> float:
+    """In float64. `s.beliefs` gets them too, or their logs. Returns Σ_v log Z_v."""
+    size, width, log_z = s.rules.size, s.rules.width, 0.0
+    for variable in range(len(flat.sizes)):
+        own = marginals[variable * size : (variable + 1) * size]
+        for state in range(size):
+            own[state] = 0.0 if logs else 1.0
+        for at in range(s.links.edge_at[variable], s.links.edge_at[variable + 1]):
+            message = s.messages[np.int64(s.links.edges[at]) * width :]
+            for state in range(size):
+                own[state] = own[state] + message[state] if logs else own[state] * message[state]
+        unary, peak, total = flat.unary[variable * size :], -np.inf, 0.0
+        for state in range(size):
+            peak = max(peak, unary[state] + own[state] if logs else unary[state])
+        beliefs = s.beliefs[variable * width :]
+        for state in range(size):
+            beliefs[state] = unary[state] + own[state] - peak
+            own[state] = np.exp(unary[state] + own[state] - peak) if logs else np.exp(unary[state] - peak) * own[state]
+            total += own[state]
+        log_total = np.log(total)
+        for state in range(size):
+            own[state] *= 1 / total
+            beliefs[state] = beliefs[state] - log_total if logs else own[state]
+        log_z += peak + log_total
+    return log_z
+
+
+@helper
+def _collect(s: _State, variable: int) -> None:
+    width = width_of(s.rules)
+    for lane in range(0, width, LANES):
+        belief = load(s.unary, variable * width + lane, LANES)
+        for at in range(s.links.edge_at[np.uint64(variable)], s.links.edge_at[np.uint64(variable + 1)]):
+            message = load(s.messages, np.int64(s.links.edges[np.uint64(at)]) * width + lane, LANES)
+            belief = belief + message if LOGS else belief * message
+        store(s.beliefs, variable * width + lane, belief)
+
+
+@helper
+def _cavity(s: _State, edge: int, scratch: Array, at: int) -> float:
+    """The belief of the edge's variable without the edge's message. Returns the log of what it was divided by."""
+    width = width_of(s.rules)
+    belief_at, peaks = np.int64(s.scope[np.uint64(edge)]) * width, splat(-np.inf, LANES)
+    for lane in range(0, width, LANES):
+        belief, message = load(s.beliefs, belief_at + lane, LANES), load(s.messages, edge * width + lane, LANES)
+        cavity = belief - message if LOGS else belief / message
+        peaks = larger(peaks, cavity)
+        store(scratch, at + lane, cavity)
+    if MAXIMISE or not LOGS:
+        return np.float32(0)  # type: ignore[return-value]
+    peak = lane_max(peaks)
+    for lane in range(0, width, LANES):
+        store(scratch, at + lane, vector_exp(load(scratch, at + lane, LANES) - peak))
+    return peak  # type: ignore[no-any-return]
+
+
+@helper
+def _deliver(s: _State, edge: int, fresh: Array, taken: Vector) -> Vector:
+    """Normalises and damps a message, and returns how far each lane moved."""
+    width, size = width_of(s.rules), s.rules.size
+    totals, change = zeros(), splat(0, LANES)
+    for lane in range(0, width, LANES):
+        totals = plus(if_less(load(s.state_number, lane, LANES), size, load(fresh, lane, LANES), zeros()), totals)
+    scale = lane_max(totals) if MAXIMISE else np.float32(size) / lane_sum(totals)
+    for lane in range(0, width, LANES):
+        old = load(s.messages, edge * width + lane, LANES)
+        new = load(fresh, lane, LANES) - scale if MAXIMISE else load(fresh, lane, LANES) * scale
+        if LOGS and not MAXIMISE:
+            new = vector_log(new)
+        new = if_less(load(s.state_number, lane, LANES), size, new, old)
+        new = fma(taken, new - old, old) if LOGS else fma(taken, new, (1 - taken) * old)
+        change = larger(magnitude(new - old if LOGS else floats_between(new, old)), change)
+        store(s.messages, edge * width + lane, new)
+    return change
+
+
+@helper
+def _measure(s: _State, factor: int, scratch: Array) -> None:
+    width = width_of(s.rules)
+    first, second = width + 2 * WIDEST_BAND, 2 * width + 4 * WIDEST_BAND
+    shift = np.float64(_cavity(s, 2 * factor, scratch, first)) + _cavity(s, 2 * factor + 1, scratch, second)
+    apply_rule(s.rules, factor, 0, scratch, first, scratch)
+    total = 0.0
+    for state in range(s.rules.size):
+        total += np.float64(scratch[state]) * scratch[second + state]
+    s.log_z[factor] = shift + np.log(total)
+
+
+@helper
+def _update_factors(s: _State, first: int, stop: int, scratch: Array, taken: Vector) -> Vector:
+    width, change = width_of(s.rules), splat(0, LANES)
+    one, other = width + 2 * WIDEST_BAND, 2 * width + 4 * WIDEST_BAND
+    for factor in range(max(first, 0), stop):
+        _cavity(s, 2 * factor, scratch, one)
+        _cavity(s, 2 * factor + 1, scratch, other)
+        apply_rule(s.rules, factor, 0, scratch, one, scratch)
+        change = larger(_deliver(s, 2 * factor + 1, scratch, taken), change)
+        apply_rule(s.rules, factor, 1, scratch, other, scratch)
+        change = larger(_deliver(s, 2 * factor, scratch, taken), change)
+    return change
+
+
+@helper
+def _update_in_turn(s: _State, backwards: bool, scratch: Array, taken: Vector) -> Vector:
+    """Each variable gathers its messages and sends its own at once, so news crosses the graph in one sweep."""
+    count, change = len(s.links.edge_at) - 1, splat(0, LANES)
+    cavity = width_of(s.rules) + 2 * WIDEST_BAND
+    for step in range(count):
+        variable = count - 1 - step if backwards else step
+        _collect(s, variable)
+        for at in range(s.links.edge_at[variable], s.links.edge_at[variable + 1]):
+            edge = np.int64(s.links.edges[at])
+            _cavity(s, edge, scratch, cavity)
+            apply_rule(s.rules, edge // 2, edge & 1, scratch, cavity, scratch)
+            change = larger(_deliver(s, edge ^ 1, scratch, taken), change)
+    return change
+
+
+@kernel
+def _sweeps(s: _State, run: Run, scratch: Array) -> None:
+    flushed, taken = flush_denormals(True), splat(1 - run.damping, LANES)
+    while True:
+        sweep, phase, task = next_task(run, 2)
+        if sweep < 0:
+            break
+        first, stop = s.factor_bounds[task], s.factor_bounds[task + 1]
+        if len(s.log_z):
+            if not MAXIMISE:
+                for factor in range(first, stop * phase):
+                    _measure(s, factor, scratch)
+        elif phase == 1:
+            if SEQUENTIAL:
+                change = _update_in_turn(s, (run.first + sweep) % 2 == 1, scratch, taken)
+            else:
+                change = _update_factors(s, first, stop, scratch, taken)
+            run.changes[sweep, task] = lane_max(change) * (1.0 if LOGS else 2.0**-23)
+        elif not SEQUENTIAL:
+            for variable in range(s.variable_bounds[task], s.variable_bounds[task + 1]):
+                _collect(s, variable)
+        finish_task(run)
+    flush_denormals(flushed)

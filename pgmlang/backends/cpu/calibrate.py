@@ -1,0 +1,360 @@
+"""Passes messages over a junction tree. On a chain this is forward-backward, or Viterbi.
+
+No clique is ever stored. Its entries are worked out a block at a time, once on the way up and once on the way down, so
+memory is that of the messages. Sums use plain products while their range is known to be safe, and logs otherwise.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu.buckets import Tree
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.tables import SAFE_SPREAD, Plain, finite_range
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+
+PRODUCTS, LOG_SUMS, MAXIMA = range(3)
+
+_BLOCK = 256  # a block grows, one variable at a time, until it has this many entries
+_LARGEST_BLOCK = 4096
+_MAP_ROOM = 2**18
+_CONSTANT, _ADJACENT, _MAPPED = range(3)  # how an input's entries lie across a block
+_SOURCE, _AT, _OWN_STRIDE, _LAYOUT, _STRIDES = range(5)  # the columns of `_Scratch.inputs`
+_MOST_VARIABLES = 40
+_ENTRIES_PER_CALL = 2**27  # between calls, Python sees Ctrl-C
+
+
+class Pass(NamedTuple):
+    flat: Flat
+    tree: Tree
+    mode: int
+    plain: Plain
+    up: Array  # the messages, each scaled so that its largest entry is 1 (or, as logs, 0)
+    scale: Array  # [variables]: the log of what was taken out of each
+    spread: Array  # [variables]: as `Plain.spread`
+    down: Array  # laid out as `up`: the marginal of each separator; then those of the factors asked for
+    down_at: Array  # [factors + variables], into `down`; -1 for a factor that is not asked for
+    marginals: Array
+
+
+class _Scratch(NamedTuple):
+    inputs: Array  # [inputs, columns]
+    maps: Array  # uint32 [inputs * block]: where each entry of a block is in each input
+    unary: Array
+    block: Array
+    totals: Array
+    states: Array
+    place: Array  # [variables]: in the separator at hand
+
+
+def collect(flat: Flat, tree: Tree, mode: int, plain: Plain, cost: float) -> tuple[Pass, float] | None:
+    """The upward pass and log Z (or the best score) without the barren variables. None if products are not safe."""
+    variables, nothing = len(flat.sizes), np.empty(0)
+    state = Pass(
+        flat, tree, mode, plain, np.empty(tree.room), np.zeros(variables), np.zeros(variables), nothing, nothing.astype(np.int64), nothing
+    )  # fmt: skip
+    return (state, float(state.scale.sum())) if _run(state, False, cost) else None
+
+
+def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> tuple[Array, list[Array]]:
+    """The marginals (zeros for barren variables), and those of the `asked` factors, whose tables have `sizes`."""
+    factors, starts = len(state.flat.table_at), state.tree.room + np.cumsum([0, *sizes])
+    down_at = np.concatenate([np.full(factors, -1), state.tree.message_at])
+    down_at[asked] = starts[:-1]
+    state = state._replace(down=np.zeros(starts[-1]), down_at=down_at, marginals=np.zeros(len(state.flat.unary)))
+    _run(state, True, cost)
+    return state.marginals, [state.down[start : start + size].copy() for start, size in zip(starts, sizes, strict=False)]
+
+
+def _run(state: Pass, downward: bool, cost: float) -> bool:
+    tree, flat = state.tree, state.flat
+    block, totals = np.empty((2, _LARGEST_BLOCK))
+    scratch = _Scratch(
+        np.empty((tree.most_inputs, _STRIDES + _MOST_VARIABLES), np.int64),
+        np.empty(max(_MAP_ROOM, tree.most_inputs), np.uint32),
+        np.empty(flat.sizes.max(initial=0)),
+        block,
+        totals,
+        np.zeros(_MOST_VARIABLES, np.int64),
+        np.empty(len(flat.sizes), np.int64),
+    )
+    order = tree.order[tree.barren :]
+    order = order[::-1].copy() if downward else order
+    run = _buckets.sized(8 * cost + 60 * len(order))
+    while len(order):
+        done = run(state, scratch, order, downward)
+        if done < 0:
+            return False
+        order = order[done:]
+    return True
+
+
+@helper
+def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float, float]:
+    """Lays out a bucket. Returns its inputs, its outer variables, the block's size, and the inputs' peak and spread."""
+    flat, tree, factors = s.flat, s.tree, len(s.flat.table_at)
+    separator = tree.scope[tree.scope_at[factors + variable, 0] : tree.scope_at[factors + variable, 1]]
+    start = flat.state_at[variable]
+    peak, spread = finite_range(flat.unary, start, start + flat.sizes[variable])
+    for state in range(flat.sizes[variable]):
+        w.unary[state] = np.exp(flat.unary[start + state] - peak) if s.mode == PRODUCTS else flat.unary[start + state] - peak
+    for at in range(len(separator)):
+        w.place[separator[at]] = _STRIDES + at
+    w.place[variable] = _OWN_STRIDE
+    count, source = 0, tree.first_input[variable]
+    while source >= 0:
+        row, stride = w.inputs[count], 1
+        for at in range(len(separator)):
+            row[_STRIDES + at] = 0
+        for at in range(tree.scope_at[source, 1] - 1, tree.scope_at[source, 0] - 1, -1):
+            row[w.place[tree.scope[at]]] = stride
+            stride *= flat.sizes[tree.scope[at]]
+        row[_SOURCE], row[_AT] = source, 0
+        if source >= factors:
+            spread += s.spread[source - factors]
+        elif s.mode == PRODUCTS:
+            peak, spread = peak + s.plain.peak[source], spread + s.plain.spread[source]
+        count, source = count + 1, tree.next_input[source]
+    outer, size = len(separator), 1
+    while outer > 0 and size < _BLOCK:
+        larger = size * flat.sizes[separator[outer - 1]]
+        if larger > _LARGEST_BLOCK or larger * count > len(w.maps):
+            break
+        outer, size = outer - 1, larger
+    for number in range(count):
+        row, places = w.inputs[number], w.maps[number * size :]
+        places[0], filled, constant, adjacent = 0, 1, True, True
+        for at in range(len(separator) - 1, outer - 1, -1):
+            stride, states = row[_STRIDES + at], flat.sizes[separator[at]]
+            constant, adjacent = constant and stride == 0, adjacent and stride == filled
+            for entry in range(filled, filled * states):
+                places[np.uint64(entry)] = places[np.uint64(entry - filled)] + stride
+            filled *= states
+        row[_LAYOUT] = _CONSTANT if constant else _ADJACENT if adjacent else _MAPPED
+    return count, outer, size, peak, spread
+
+
+@helper
+def _values(s: Pass, row: Array, state: int) -> tuple[Array, float]:
+    """An input's entries from the start of the block on, and their weight."""
+    source, at, factors = row[_SOURCE], row[_AT] + state * row[_OWN_STRIDE], len(s.flat.table_at)
+    if source >= factors:
+        return s.up[s.tree.message_at[source - factors] + at :], 1.0
+    tables = s.plain.tables if s.mode == PRODUCTS else s.flat.tables
+    return tables[s.flat.table_at[source] + at :], s.flat.weight[source]
+
+
+@helper
+def _multiply(s: Pass, w: _Scratch, count: int, size: int, state: int) -> bool:
+    """Fills the block with the product of the inputs. False if it is all zero, and left unfilled."""
+    common, block, products = w.unary[state], w.block, s.mode == PRODUCTS
+    for number in range(count):
+        if w.inputs[number, _LAYOUT] == _CONSTANT:
+            values, weight = _values(s, w.inputs[number], state)
+            common = common * values[0] if products else common + weight * values[0]
+    if common == (0.0 if products else -np.inf):
+        return False
+    for entry in range(size):
+        block[entry] = common
+    for number in range(count):
+        layout = w.inputs[number, _LAYOUT]
+        if layout == _CONSTANT:
+            continue
+        (values, weight), places = _values(s, w.inputs[number], state), w.maps[number * size :]
+        if products and layout == _ADJACENT:
+            for entry in range(size):
+                block[entry] *= values[entry]
+        elif products:
+            for entry in range(size):
+                block[entry] *= values[places[entry]]
+        else:
+            for entry in range(size):
+                block[entry] += weight * values[places[entry]]
+    return True
+
+
+@helper
+def _add_up(mode: int, block: Array, message: Array, totals: Array, size: int) -> None:
+    """Adds one state's block to the message. A log-sum is kept as its peak, and the total relative to that."""
+    if mode == PRODUCTS:
+        for entry in range(size):
+            message[entry] += block[entry]
+    elif mode == MAXIMA:
+        for entry in range(size):
+            message[entry] = max(message[entry], block[entry])
+    else:
+        for entry in range(size):
+            value, peak = block[entry], message[entry]
+            if peak == -np.inf:
+                message[entry], totals[entry] = value, 1.0
+            elif value > peak:
+                message[entry], totals[entry] = value, totals[entry] * np.exp(peak - value) + 1.0
+            else:
+                totals[entry] += np.exp(value - peak)
+
+
+@helper
+def _hand_down(s: Pass, w: _Scratch, count: int, size: int, state: int, message: Array) -> float:
+    """Turns the block into probabilities, adds them to the marginals of the inputs, and returns their sum.
+
+    `w.totals` is the separator's marginal; for products it is already divided by the message.
+    """
+    block, total = w.block, 0.0
+    if s.mode == PRODUCTS:
+        for entry in range(size):
+            block[entry] *= w.totals[entry]
+    else:
+        for entry in range(size):
+            block[entry] = w.totals[entry] * np.exp(block[entry] - message[entry]) if w.totals[entry] > 0.0 else 0.0
+    for entry in range(0, size - 3, 4):
+        total += (block[entry] + block[entry + 1]) + (block[entry + 2] + block[entry + 3])
+    for entry in range(size - size % 4, size):
+        total += block[entry]
+    for number in range(count if total > 0.0 else 0):
+        row = w.inputs[number]
+        if s.down_at[row[_SOURCE]] < 0:
+            continue
+        target, places = s.down[s.down_at[row[_SOURCE]] + row[_AT] + state * row[_OWN_STRIDE] :], w.maps[number * size :]
+        if row[_LAYOUT] == _CONSTANT:
+            target[0] += total
+        elif row[_LAYOUT] == _ADJACENT:
+            for entry in range(size):
+                target[entry] += block[entry]
+        else:
+            for entry in range(size):
+                target[places[entry]] += block[entry]
+    return total
+
+
+@helper
+def _next_block(s: Pass, w: _Scratch, separator: Array, outer: int, count: int) -> None:
+    for at in range(outer - 1, -1, -1):
+        states = s.flat.sizes[separator[at]]
+        step = 1 if w.states[at] + 1 < states else 1 - states
+        w.states[at] += step
+        for number in range(count):
+            w.inputs[number, _AT] += step * w.inputs[number, _STRIDES + at]
+        if step == 1:
+            return
+
+
+@helper
+def _rescale(mode: int, message: Array) -> tuple[float, float]:
+    """Brings the largest entry to 1. Returns the log of the divisor, and the spread."""
+    high, low = -np.inf, np.inf
+    for value in message:
+        high, low = max(high, value), min(low, value if value > 0.0 else np.inf)
+    if mode != PRODUCTS:
+        for entry in range(len(message) if high > -np.inf else 0):
+            message[entry] -= high
+        return high, 0.0
+    for entry in range(len(message) if high > 0.0 else 0):
+        message[entry] *= 1 / high
+    return np.log(high), np.log(high / low) if high > 0.0 else 0.0
+
+
+@kernel
+def _buckets(s: Pass, w: _Scratch, order: Array, downward: bool) -> int:
+    """Does the first buckets of `order` and returns how many; or -1 if products are not safe."""
+    flat, tree, work = s.flat, s.tree, 0
+    for done in range(len(order)):
+        if work > _ENTRIES_PER_CALL:
+            return done
+        variable = order[done]
+        count, outer, size, peak, spread = _prepare(s, w, variable)
+        if s.mode == PRODUCTS and spread > SAFE_SPREAD:
+            return -1
+        own = len(flat.table_at) + variable
+        separator = tree.scope[tree.scope_at[own, 0] : tree.scope_at[own, 1]]
+        start, entries, states = tree.message_at[variable], size, flat.sizes[variable]
+        for at in range(outer):
+            entries *= flat.sizes[separator[at]]
+        work += entries * states
+        divisor = 0.0  # of the message
+        if downward:
+            divisor = np.exp(s.scale[variable] - peak) if s.mode == PRODUCTS else s.scale[variable] - peak
+            if len(separator) == 0:
+                s.down[start] = 1.0
+        for at in range(start, start + entries, size):
+            message = s.up[at : at + size]
+            if not downward:
+                for entry in range(size):
+                    message[entry] = 0.0 if s.mode == PRODUCTS else -np.inf
+            elif s.mode == PRODUCTS:
+                for entry in range(size):
+                    w.totals[entry] = s.down[at + entry] / (message[entry] * divisor) if message[entry] > 0.0 else 0.0
+            else:
+                for entry in range(size):  # the parent has had this message, so it may be changed
+                    w.totals[entry], message[entry] = s.down[at + entry], message[entry] + divisor
+            for state in range(states):
+                if not _multiply(s, w, count, size, state):
+                    continue
+                if downward:
+                    s.marginals[flat.state_at[variable] + state] += _hand_down(s, w, count, size, state, message)
+                else:
+                    _add_up(s.mode, w.block, message, w.totals, size)
+            if s.mode == LOG_SUMS and not downward:
+                for entry in range(size):
+                    message[entry] += np.log(w.totals[entry]) if message[entry] > -np.inf else 0.0
+            _next_block(s, w, separator, outer, count)
+        if not downward:
+            scale, s.spread[variable] = _rescale(s.mode, s.up[start : start + entries])
+            s.scale[variable] = scale + peak
+    return len(order)
+
+
+def assign(state: Pass, uniforms: Array | None) -> Array:
+    """[draws, variables] after the upward pass: the best assignment, or a draw for each row of `uniforms`."""
+    flat = state.flat
+    random = np.empty((1, 0)) if uniforms is None else uniforms
+    chosen = np.empty((len(random), len(flat.sizes)), np.int64)
+    steps = 4 * len(random) * (len(flat.unary) + 4 * len(flat.scope))
+    _assign.sized(steps)(state, random, np.empty(flat.sizes.max(initial=0)), chosen)
+    return chosen
+
+
+@helper
+def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
+    """The variable's log-scores, given all that are eliminated after it."""
+    flat, tree, factors = s.flat, s.tree, len(s.flat.table_at)
+    for state in range(flat.sizes[variable]):
+        scores[state] = flat.unary[flat.state_at[variable] + state]
+    source = tree.first_input[variable]
+    while source >= 0:
+        at, stride, own_stride = 0, 1, 0
+        for place in range(tree.scope_at[source, 1] - 1, tree.scope_at[source, 0] - 1, -1):
+            other = tree.scope[place]
+            if other == variable:
+                own_stride = stride
+            else:
+                at += stride * chosen[other]
+            stride *= flat.sizes[other]
+        for state in range(flat.sizes[variable]):
+            if source < factors:
+                scores[state] += flat.weight[source] * flat.tables[flat.table_at[source] + at + state * own_stride]
+            else:
+                value = s.up[tree.message_at[source - factors] + at + state * own_stride]
+                scores[state] += np.log(value) if s.mode == PRODUCTS else value
+        source = tree.next_input[source]
+
+
+@kernel
+def _assign(s: Pass, uniforms: Array, scores: Array, chosen: Array) -> None:
+    for draw in range(len(chosen)):
+        for step in range(len(s.tree.order) - 1, -1, -1):
+            variable = s.tree.order[step]
+            size, best = s.flat.sizes[variable], 0
+            _conditional(s, variable, chosen[draw], scores)
+            for state in range(size):
+                best = state if scores[state] > scores[best] else best
+            if s.mode != MAXIMA:
+                peak, total = scores[best], 0.0
+                for state in range(size):
+                    total += np.exp(scores[state] - peak)
+                    scores[state] = total
+                for state in range(size - 1, -1, -1):
+                    best = state if scores[state] > uniforms[draw, variable] * total else best
+            chosen[draw, variable] = best

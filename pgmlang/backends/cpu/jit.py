@@ -1,0 +1,158 @@
+"""Runs kernels: as plain Python while the jobs are tiny, and compiled by numba once that pays.
+
+Importing numba and loading a cached kernel takes half a second, so a kernel is a plain function until it is needed
+fast. Its compiled twin is a copy in which each `@helper` that it names is compiled too, and in which module constants
+may be replaced. Kernels allocate nothing and raise nothing: they are given their scratch arrays and return a status.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import FunctionType
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SECONDS_PER_STEP = 1e-6  # of an inner loop in plain Python
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+log = logging.getLogger("pgmlang")
+
+
+class _Process:
+    """What all kernels share."""
+
+    allowance = 0.3  # seconds left for plain Python; nothing is left once numba is loaded anyway
+    lock = threading.RLock()
+    loading = threading.local()
+
+
+def loading_seconds() -> float:
+    """How long this thread has spent loading and compiling kernels."""
+    return getattr(_Process.loading, "seconds", 0.0)
+
+
+def helper(function: F) -> F:
+    """Marks a function that kernels call by its bare name. It is inlined."""
+    function.__dict__["helper"] = True
+    return function
+
+
+def replaced_by(module: str) -> Callable[[F], F]:
+    """Marks a function whose compiled form is the intrinsic of the same name in `module`."""
+
+    def mark(function: F) -> F:
+        function.__dict__["intrinsic"] = module
+        return function
+
+    return mark
+
+
+class Kernel(Generic[P, R]):
+    def __init__(self, function: Callable[P, R], constants: Mapping[str, int] | None = None) -> None:
+        self._function, self._constants = function, dict(constants or {})
+        self._variants: dict[tuple[tuple[str, int], ...], Kernel[P, R]] = {}
+        self._dispatcher: Any = None
+
+    def specialised(self, **constants: int) -> Kernel[P, R]:
+        """The kernel with these values for the constants of its module and its helpers' modules."""
+        return self._variants.setdefault(tuple(constants.items()), Kernel(self._function, constants))
+
+    def interpreted(self, steps: float) -> bool:
+        return not self._constants and steps * _SECONDS_PER_STEP < _Process.allowance
+
+    def sized(self, steps: float) -> Callable[P, R]:
+        """The quicker way to run a job of about `steps` inner steps."""
+        return self._interpret if self.interpreted(steps) else self
+
+    def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        start = time.perf_counter()
+        with np.errstate(all="ignore"):
+            result = self._function(*args, **kwargs)
+        _Process.allowance -= time.perf_counter() - start
+        return result
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        self.load(*args)
+        result: R = self._dispatcher(*args)
+        return result
+
+    def load(self, *args: Any) -> None:
+        """Compiles the kernel for arguments like these, or reads it from the disk cache."""
+        if self._dispatcher is not None:
+            return
+        start = time.perf_counter()
+        with _Process.lock:
+            import numba
+
+            _Process.allowance = 0.0
+            twin = _twin(self._function, self._constants, {})
+            # numba notices edits to the kernel's own file only, and not the constants: put both into the cache's name.
+            variant = "_".join(f"{name}{value}" for name, value in self._constants.items())
+            twin.__qualname__ = f"{twin.__name__}_{variant}_{_source_digest()}"
+            try:
+                dispatcher = numba.njit(twin, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+            except RuntimeError:  # no folder can be written
+                dispatcher = numba.njit(twin, no_cfunc_wrapper=True, **_OPTIONS)
+            with numba.core.event.install_listener("numba:compile", _announcer()):
+                dispatcher.compile(tuple(map(numba.typeof, args)))
+            self._dispatcher = dispatcher
+        _Process.loading.seconds = loading_seconds() + time.perf_counter() - start
+
+
+def kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    return Kernel(function)
+
+
+def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> FunctionType:
+    import numba
+
+    namespace = {**function.__globals__, **constants}
+    for name in function.__code__.co_names:
+        callee = namespace.get(name)
+        marks = callee.__dict__ if isinstance(callee, FunctionType) else {}
+        if "intrinsic" in marks:
+            namespace[name] = getattr(import_module(marks["intrinsic"]), name)
+        elif "helper" in marks:
+            if callee not in done:
+                twin = _twin(callee, constants, done)
+                done[callee] = numba.njit(twin, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+            namespace[name] = done[callee]
+    return FunctionType(function.__code__, namespace, function.__name__)
+
+
+@cache
+def _source_digest() -> str:
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), here.parent.parent / "ir" / "flat.py"]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:10]
+
+
+@cache
+def _announcer() -> Any:
+    """Logs once that real compilation has begun, as opposed to reading the cache."""
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        announced = False
+
+        def on_start(self, _: object) -> None:
+            if not self.announced:
+                self.announced = True
+                log.info("compiling kernels for this machine; they are kept for later runs")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    return Announcer()

@@ -1,0 +1,144 @@
+"""Shrinks a graph before exact inference, by what its evidence and its zeros rule out."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang import limits
+from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.tables import advance, entry_count, entry_counts
+from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.flat import Flat
+
+_MOST_NEW_ENTRIES = 2**24  # narrowing a shared table gives each factor its own, so it is done only up to this size
+_MOST_STEPS = 10**8  # of the search for impossible states, which may stop at any point
+
+
+def possible_states(flat: Flat) -> Array:
+    """For each state, false if the evidence rules it out or some factor gives it only zeros (arc consistency)."""
+    possible: Array = flat.unary > -np.inf
+    if flat.tables.min(initial=0.0) == -np.inf:
+        factors, states = len(flat.table_at), np.zeros(limits.ARITY, np.int64)
+        propagate = _propagate.sized(4 * float(entry_counts(flat).sum()))
+        propagate(flat, adjacency(flat), possible, np.zeros_like(possible), np.arange(factors), np.ones(factors, bool), states)
+    return possible
+
+
+@helper
+def revise(flat: Flat, factor: int, possible: Array, supported: Array, states: Array) -> int:
+    """Marks the states that have a non-zero entry among possible states, and returns the number of entries."""
+    first, last = flat.scope_at[factor], flat.scope_at[factor + 1] - 1
+    size, own, entries = flat.sizes[flat.scope[last]], flat.state_at[flat.scope[last]], entry_count(flat, factor)
+    for row in range(flat.table_at[factor], flat.table_at[factor] + entries, size):
+        open_row, used = True, False
+        for edge in range(first, last):
+            open_row = open_row and possible[flat.state_at[flat.scope[edge]] + states[edge - first]]
+        if open_row:
+            for state in range(size):
+                if possible[own + state] and flat.tables[row + state] > -np.inf:
+                    supported[own + state] = used = True
+        if used:
+            for edge in range(first, last):
+                supported[flat.state_at[flat.scope[edge]] + states[edge - first]] = True
+        advance(flat, first, last - first, states)
+    return entries
+
+
+@kernel
+def _propagate(
+    flat: Flat, links: Adjacency, possible: Array, supported: Array, queue: Array, queued: Array, states: Array
+) -> None:
+    head, tail, steps = 0, len(queue), 0
+    while head < tail and steps < _MOST_STEPS:
+        factor = queue[head % len(queue)]
+        head += 1
+        steps += revise(flat, factor, possible, supported, states)
+        for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
+            variable, narrowed = flat.scope[edge], False
+            for at in range(flat.state_at[variable], flat.state_at[variable + 1]):
+                narrowed = narrowed or possible[at] != supported[at]
+                possible[at], supported[at] = supported[at], False
+            for at in range(links.edge_at[variable], links.edge_at[variable + 1] if narrowed else 0):
+                other = links.factor[links.edges[at]]
+                if not queued[other]:
+                    queued[other], queue[tail % len(queue)] = True, other
+                    tail += 1
+        queued[factor] = False
+
+
+class Restricted(NamedTuple):
+    flat: Flat  # the same variables with fewer states; one that has a single state left is in no factor
+    kept: Array  # for each of its states, the place of that state in the original's `unary`
+    constant: float
+    factors: Array  # for each of its factors, the original's
+
+
+def restrict(flat: Flat, possible: Array, protected: int) -> Restricted:
+    """The graph over the possible states, of which each variable has one at least.
+
+    A factor that is left with one variable or with equal entries is dropped, unless it is among the last `protected`.
+    """
+    if possible.all() and flat.sizes.min(initial=2) > 1:
+        return Restricted(flat, np.arange(len(possible)), 0.0, np.arange(len(flat.table_at)))
+    sizes = np.add.reduceat(possible, flat.state_at[:-1], dtype=np.int64)
+    before, after = entry_counts(flat), entry_counts(flat, sizes)
+    if after[after != before].sum() > max(_MOST_NEW_ENTRIES, len(flat.tables)):
+        possible = possible | np.repeat(sizes > 1, flat.sizes)
+        sizes = np.where(sizes > 1, flat.sizes, 1)
+        after = entry_counts(flat, sizes)
+    kept = np.flatnonzero(possible)
+    factors, room = len(flat.table_at), int(after[after != before].sum())
+    new = Flat(
+        sizes,
+        offsets(sizes),
+        flat.unary[kept],
+        np.zeros(factors + 1, np.int64),
+        np.empty_like(flat.scope),
+        np.empty(factors, np.int64),
+        np.ones(factors),
+        np.concatenate([flat.tables, np.zeros(room)]),
+    )
+    origin = np.empty(factors, np.int64)
+    copy = _copy_factors.sized(4 * (room + len(flat.scope)))
+    count, constant = copy(flat, new, kept, factors - protected, origin, np.zeros(limits.ARITY, np.int64))
+    scope_at = new.scope_at[: count + 1]
+    new = new._replace(scope_at=scope_at, scope=new.scope[: scope_at[-1]], table_at=new.table_at[:count], weight=new.weight[:count])
+    return Restricted(new, kept, constant, origin[:count])
+
+
+@kernel
+def _copy_factors(old: Flat, new: Flat, kept: Array, unprotected: int, origin: Array, states: Array) -> tuple[int, float]:
+    view = Flat(new.sizes, new.state_at, new.unary, old.scope_at, old.scope, old.table_at, old.weight, old.tables)
+    count, free, constant = 0, len(old.tables), 0.0
+    for factor in range(len(old.table_at)):
+        first, stop = old.scope_at[factor], old.scope_at[factor + 1]
+        end = new.scope_at[count]
+        for edge in range(first, stop):
+            if new.sizes[old.scope[edge]] > 1:
+                new.scope[end] = old.scope[edge]
+                end += 1
+        entries, start, weight = entry_count(view, factor), old.table_at[factor], old.weight[factor]
+        varied = True
+        if entries != entry_count(old, factor):
+            for entry in range(entries):
+                at = 0
+                for edge in range(first, stop):
+                    variable = old.scope[edge]
+                    state = kept[new.state_at[variable] + states[edge - first]] - old.state_at[variable]
+                    at = at * old.sizes[variable] + state
+                new.tables[free + entry] = weight * old.tables[start + at]
+                varied = (entry > 0 and varied) or new.tables[free + entry] != new.tables[free]
+                advance(view, first, stop - first, states)
+            start, weight, free = free, 1.0, free + entries
+        if factor < unprotected and (entries == 1 or not varied):
+            constant += weight * new.tables[start]
+        elif factor < unprotected and end - new.scope_at[count] == 1:
+            for state in range(entries):
+                new.unary[new.state_at[new.scope[end - 1]] + state] += weight * new.tables[start + state]
+        elif entries > 1:
+            new.table_at[count], new.weight[count], new.scope_at[count + 1], origin[count] = start, weight, end, factor
+            count += 1
+    return count, constant

@@ -1,0 +1,130 @@
+"""Threads for kernels that run many sweeps without returning to Python.
+
+The work is a numbered list of tasks. Each thread takes the next ticket, waits until the tasks of earlier phases are
+done, and does its own. So any number of threads gives the same result, a thread that starts late delays nobody, and
+nothing is shared between calls: unlike numba's own thread pools, this is safe under `fork` and Python threads.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu.jit import Kernel, helper, replaced_by
+from pgmlang.ir.arrays import Array
+
+_TICKETS, _DONE = 0, 16  # counters, a cache line apart
+_SPINS = 2000  # before a waiting thread offers its core to others
+_NANOSECONDS_PER_TASK = 5_000  # less than this is not worth handing to another core
+_TASKS_PER_THREAD = 1
+
+
+class Run(NamedTuple):
+    """A batch of sweeps."""
+
+    counters: Array
+    changes: Array  # [sweeps, tasks]: the largest change of a message; zero for the sweeps not run
+    damping: float
+    tol: float
+    first: int  # how many sweeps came before this batch
+
+
+@replaced_by("pgmlang.backends.cpu.intrinsics")
+def fetch_add(counters: Array, at: int) -> int:
+    counters[at] += 1
+    return int(counters[at] - 1)
+
+
+@replaced_by("pgmlang.backends.cpu.intrinsics")
+def fetch(counters: Array, at: int) -> int:
+    return int(counters[at])
+
+
+@replaced_by("pgmlang.backends.cpu.intrinsics")
+def yield_core() -> None:
+    """Plain Python runs kernels on one thread, which never waits."""
+
+
+@helper
+def next_task(run: Run, phases: int) -> tuple[int, int, int]:
+    """The sweep, phase and task to do now. The sweep is -1 when the batch is over or has converged."""
+    sweeps, tasks = run.changes.shape
+    ticket = fetch_add(run.counters, _TICKETS)
+    step, task = ticket // tasks, ticket % tasks
+    sweep = step // phases
+    if sweep >= sweeps:
+        return -1, 0, 0
+    spins = 0
+    while fetch(run.counters, _DONE) < step * tasks:
+        spins += 1
+        if spins > _SPINS:
+            yield_core()
+    converged = sweep > 0
+    for other in range(tasks):
+        converged = converged and run.changes[sweep - 1, other] < run.tol
+    if converged:
+        finish_task(run)
+        return -1, 0, 0
+    return sweep, step % phases, task
+
+
+@helper
+def finish_task(run: Run) -> None:
+    fetch_add(run.counters, _DONE)
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `NUMBA_NUM_THREADS`."""
+    chosen = os.environ.get("NUMBA_NUM_THREADS", "")
+    if chosen.isdigit() and int(chosen):
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def task_count(nanoseconds: float) -> int:
+    """Into how many tasks to cut a phase that takes this long on one core."""
+    return max(1, min(thread_count() * _TASKS_PER_THREAD, int(nanoseconds / _NANOSECONDS_PER_TASK)))
+
+
+def balanced(ends: Array, tasks: int) -> Array:
+    """Bounds that cut items into tasks of equal work. `ends` is the running total of their work, from 0."""
+    bounds = np.searchsorted(ends, np.arange(tasks + 1) * (ends[-1] / tasks))
+    bounds[-1] = len(ends) - 1
+    return bounds.astype(np.int64)
+
+
+def aligned(count: int, fill: float = 0.0) -> Array:
+    """float32 that starts on a cache line, so that no vector straddles two."""
+    room = np.full(count + 16, fill, np.float32) if fill else np.zeros(count + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:count]
+
+
+def new_run(first: int, sweeps: int, tasks: int, damping: float, tol: float) -> Run:
+    return Run(np.zeros(2 * _DONE, np.int64), np.zeros((sweeps, tasks)), float(damping), float(tol), first)
+
+
+def changes_of(run: Run) -> Array:
+    """The largest change in each sweep that was run."""
+    changes: Array = run.changes.max(axis=1)
+    below = np.flatnonzero(changes < run.tol)
+    return changes[: below[0] + 1] if len(below) else changes
+
+
+def together(kernel: Kernel[..., None], state: Any, run: Run, scratch: Callable[[], Any], steps: float = np.inf) -> Array:
+    """Runs `kernel(state, run, scratch())` on as many threads as there are tasks, and returns each sweep's change."""
+    own = scratch()
+    threads = []
+    if not kernel.interpreted(steps):
+        kernel.load(state, run, own)
+        others = min(thread_count(), run.changes.shape[1]) - 1
+        threads = [threading.Thread(target=kernel, args=(state, run, scratch()), daemon=True) for _ in range(others)]
+    for thread in threads:
+        thread.start()
+    kernel.sized(steps)(state, run, own)
+    for thread in threads:
+        thread.join()
+    return changes_of(run)

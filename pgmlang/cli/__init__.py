@@ -1,0 +1,37 @@
+"""The `pgmlang` command."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from pgmlang.cli.commands import app
+from pgmlang.errors import Error
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0, with 2 for a faulty command line, or with 1 for any other failure."""
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")  # a name may have letters that the terminal lacks
+    log, notes = logging.getLogger("pgmlang"), logging.StreamHandler()
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="pgmlang")
+    except Error as failure:
+        sys.exit(_fail(str(failure)))
+    except MemoryError:
+        sys.exit(_fail("out of memory\n   hint: make the model smaller, or refuse early with -O memory=SIZE"))
+    except OSError as failure:  # the output is closed or full
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_fail(f"cannot write the output: {failure.strerror}"))
+    finally:
+        log.removeHandler(notes)
+
+
+def _fail(message: str) -> int:
+    print(message, file=sys.stderr)
+    return 1

@@ -1,0 +1,125 @@
+"""The flags that commands share, and what their text means."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pgmlang.errors import Error
+from pgmlang.formats import inputs as input_files
+from pgmlang.formats.delimited import Wanted
+from pgmlang.model import Model, load
+
+
+class Backend(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def _repeated(flag: str, form: str, help: str) -> Any:
+    return typer.Option(flag, metavar=form, help=help, show_default=False)
+
+
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or the name of a bundled model.")]
+Constants = Annotated[list[str] | None, _repeated("--set", "NAME=VALUE", "Override a constant, or set a size.")]
+Inputs = Annotated[list[str] | None, _repeated("--input", "NAME=FILE", "An input from .npy, .csv, text or an image.")]
+Given = Annotated[list[str] | None, _repeated("--given", "VAR=VALUE", "Evidence; soft as VAR='{\"a\": 0.9, \"b\": 0.1}'.")]
+Joint = Annotated[list[str] | None, _repeated("--joint", "A,B", "Also give this joint marginal.")]
+Options = Annotated[list[str] | None, _repeated("-O", "KEY=VALUE", "An option of the method.")]
+EvidenceFile = Annotated[Path | None, typer.Option("--evidence", metavar="FILE", help="Evidence in UAI's format.")]
+Case = Annotated[int | None, typer.Option(min=1, metavar="K", help="Which case of an evidence file that has several.")]
+Method = Annotated[str | None, typer.Option(metavar="NAME", help="auto, exact, bp or enumerate.")]
+BackendName = Annotated[Backend, typer.Option("--backend", help="Where the kernels run.")]
+Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write .json, .npz, .csv, .png or a UAI result.")]
+
+_NOT_OPTIONS = ("self", "inputs", "given", "joint", "method", "backend", "seed", "n")
+
+
+def pairs(texts: list[str] | None, flag: str) -> list[tuple[str, str]]:
+    found = []
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals and value.strip()):
+            raise typer.BadParameter(f"expected NAME=VALUE, but got {text!r}", param_hint=flag)
+        found.append((name.strip(), value.strip()))
+    return found
+
+
+def literal(text: str) -> Any:
+    """A number, a truth value or a JSON list if the text is one; otherwise the text."""
+    for convert in (int, float, lambda text: json.loads(text.lower() if text.isalpha() else text)):
+        try:
+            return convert(text)
+        except (ValueError, RecursionError):
+            continue
+    return text
+
+
+def options(texts: list[str] | None) -> dict[str, Any]:
+    found = {name: literal(value) for name, value in pairs(texts, "-O")}
+    for name in found.keys() & _NOT_OPTIONS:
+        raise typer.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
+    return found
+
+
+def joint_names(texts: list[str] | None) -> list[list[str]]:
+    """Commas inside brackets, as in `s[0,1]`, do not separate names."""
+    return [[name.strip() for name in re.split(r",(?![^\[]*\])", text)] for text in texts or ()]
+
+
+@dataclass
+class Subject:
+    """A model, with the data that the command line gives it."""
+
+    model: Model
+    inputs: dict[str, Any]
+
+    @classmethod
+    def open(cls, name: str, constants: list[str] | None, inputs: list[str] | None) -> Subject:
+        const, files = {key: literal(value) for key, value in pairs(constants, "--set")}, pairs(inputs, "--input")
+        model = load(name, const)
+        return cls(model, {key: _read_input(model, key, value) for key, value in files})
+
+    def cases(self, given: list[str] | None, file: Path | None) -> list[dict[str, Any]]:
+        """The cases of the evidence file, each with the `--given` values added."""
+        stated = [(name, _evidence_value(value)) for name, value in pairs(given, "--given")]
+        cases: list[dict[str, Any]] = [*self.model.read_evidence(file, self.inputs)] if file else [{}]
+        for case in cases:
+            for name, value in stated:
+                while name in case:  # the same variable again: keep both, so that a contradiction is reported
+                    name += " "
+                case[name] = value
+        return cases
+
+    def given(self, given: list[str] | None, file: Path | None, case: int | None) -> dict[str, Any]:
+        cases = self.cases(given, file)
+        if (case or 1) > len(cases) or (case is None and len(cases) > 1):
+            hint = f"choose one with --case 1 to --case {len(cases)}" if len(cases) > 1 else "leave out --case"
+            raise Error(f"the evidence has {len(cases)} case{'s' * (len(cases) > 1)}", str(file) if file else None, hint)
+        return cases[(case or 1) - 1]
+
+
+def _evidence_value(text: str) -> Any:
+    return literal(text) if text[0] in "[{" else text
+
+
+def _read_input(model: Model, name: str, text: str) -> Any:
+    node = model._compiled.program.inputs.get(name) if model._compiled else None
+    if node is None:
+        return text  # grounding will say that there is no such input
+    if text[0] == "[" and isinstance(literal(text), list):
+        return literal(text)
+    spec = node.type.domain
+    wanted = Wanted(name, tuple(axis.known for axis in node.type.axes), node.type.dtype == "text", spec and spec.fixed)
+    if not node.rank and not re.search(r"\.[a-zA-Z]{2,4}\Z|/", text):  # a single value needs no file
+        return text if wanted.text else literal(text)
+    return input_files.read(Path(text), wanted)

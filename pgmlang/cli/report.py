@@ -1,0 +1,73 @@
+"""Results as text for a terminal. Long ones are cut, since `--json` and `-o` give them whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import islice, zip_longest
+
+import numpy as np
+
+from pgmlang.errors import plural
+from pgmlang.results import Beliefs, Best, Samples
+
+_MOST_LINES = 1000
+_MOST_COLUMNS = 100
+_REST = "use --json or -o FILE for all"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)[1:-1]
+
+
+def columns(rows: Iterable[Sequence[str]]) -> list[str]:
+    rows = [list(map(_printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def headline(result: Beliefs | Best | Samples) -> str:
+    if isinstance(result, Samples):
+        return f"{plural(len(result._states), 'draw')} ({result._status()})"
+    name, value = ("log Z", result.log_z) if isinstance(result, Beliefs) else ("score", result.score)
+    return f"{name} = {round(value, 6) + 0.0:.10g} ({result._status()})"
+
+
+def text(result: Beliefs | Best | Samples) -> str:
+    body = _beliefs(result) if isinstance(result, Beliefs) else _best(result) if isinstance(result, Best) else _samples(result)
+    return "\n".join([*body, headline(result)])
+
+
+def _probability(p: float) -> str:
+    return f"{p:.4f}" if p == 0 or p >= 5e-5 else f"{p:.0e}"
+
+
+def _beliefs(beliefs: Beliefs) -> list[str]:
+    count = len(beliefs._variables)
+    shown = count if count <= _MOST_LINES else 20
+    rows = islice(beliefs._rows(), shown)
+    lines = columns([name, *(f"{v} {_probability(p)}" for v, p in islice(own.items(), _MOST_COLUMNS))] for name, own in rows)
+    if shown < count or beliefs._variables.sizes.max(initial=0) > _MOST_COLUMNS:
+        lines.append(f"... of {plural(count, 'variable')} with up to {beliefs._variables.sizes.max():,} values; {_REST}")
+    for name, own in beliefs._joint_rows().items():
+        table = columns([values, _probability(p)] for values, p in islice(own.items(), _MOST_LINES))
+        lines += [f"joint {_printable(name)}", *("  " + line for line in table)] + [f"  ...; {_REST}"] * (len(own) > _MOST_LINES)
+    return lines
+
+
+def _best(best: Best) -> list[str]:
+    lines = []
+    for block in best._variables.blocks.values():
+        name, states = _printable(block.name), best._states[0, block.numbers]
+        if not block.shape:
+            lines.append(f"{name} = {_printable(block.domain.labels[states])}")
+        elif len(block.shape) <= 2 and block.count <= _MOST_LINES * len(block.shape) ** 2 and max(block.shape) <= _MOST_LINES:
+            table = columns(np.array(block.domain.labels, object)[np.atleast_2d(states)].tolist())
+            lines += [f"{name} = {' '.join(table[0].split())}"] if len(block.shape) == 1 else [f"{name} =", *("  " + row for row in table)]
+        else:
+            lines.append(f"{name}: {' x '.join(map(str, block.shape))} values; {_REST}")
+    return lines
+
+
+def _samples(samples: Samples) -> list[str]:
+    names, rows = samples._table()
+    return columns([names, *([cell if isinstance(cell, str) else f"{cell:.6g}" for cell in row] for row in rows)])

@@ -1,0 +1,188 @@
+"""An input from CSV or plain text, as people and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.errors import Error, Source, plural
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import Domain
+
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)", re.I | re.A)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand or about one
+_MISSING = ("", "?", "na", "n/a", "nan", "null", "none", "#n/a", "-")
+_TRUTHS = {"true": "1", "false": "0"}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The declaration of the input that a file is read for."""
+
+    name: str
+    shape: tuple[int | None, ...]  # None for a length that the data sets
+    text: bool = False
+    domain: Domain | None = None
+
+
+@dataclass
+class _Row:
+    line: int
+    cells: list[str]
+
+
+def read(source: Source, wanted: Wanted, prose: bool) -> Array:
+    """With `prose` (a .txt file), text is split at white space and nothing else."""
+    rank = len(wanted.shape)
+    if rank > 2:
+        raise Error(f"a text file holds one or two axes, and '{wanted.name}' has {rank}", source.name, "use a .npy file")
+    free_text = wanted.text and wanted.domain is None
+    if free_text and prose and rank < 2:
+        return np.array(re.findall(r"[^ \t\n]+", source.text) if rank else source.text.strip(), object)
+    is_value = _test_for_values(wanted)
+    rows = _rows(source, None if free_text else is_value, " " if free_text and prose else None)
+    rows = _without_headings(rows, wanted, None if free_text else is_value, source.name)
+    if not rows:
+        raise Error("the file holds no values", source.name)
+    run_on = prose and rank == 1 and not any(mark in source.text for mark in ",;\t")  # values wrapped over lines
+    width = len(rows[0].cells)
+    for row in [] if run_on else rows:
+        if len(row.cells) != width:
+            cause = f"this row has {plural(len(row.cells), 'value')}, and the one on line {rows[0].line} has {width}"
+            raise Error(cause, f"{source.name}:{row.line}")
+    if rank < 2 and not run_on and (min(len(rows), width) > 1 or (rank == 0 and len(rows) * width > 1)):
+        need = "one row or one column" if rank else "one value"
+        hint = f"name its column '{wanted.name}' in a header line; with decimal commas, use points instead"
+        raise Error(f"'{wanted.name}' needs {need}, and the file has {len(rows)} rows of {width}", source.name, hint)
+    values = _values(rows, wanted, source.name)
+    return values.reshape((len(rows), width) if rank == 2 else (-1,) * rank)
+
+
+def _plain(cell: str) -> str:
+    return _TRUTHS.get(cell.lower(), cell).replace("\u2212", "-")
+
+
+def _state(cell: str, domain: Domain) -> int:
+    """A value of a domain may be written in another letter case, if that leaves no doubt."""
+    state = domain.state(cell)
+    if state < 0 and domain.array.dtype.kind != "U":
+        return domain.state(re.sub(r"[.,]0*\Z", "", _plain(cell)))
+    matches = [at for at, text in enumerate(domain.labels) if text.lower() == cell.lower()] if state < 0 else []
+    return matches[0] if len(matches) == 1 else state
+
+
+def _test_for_values(wanted: Wanted) -> Callable[[str], bool]:
+    domain = wanted.domain
+    return lambda cell: bool(_NUMBER.fullmatch(_plain(cell))) or (domain is not None and _state(cell, domain) >= 0)
+
+
+def _split(source: Source, text: str, separator: str, first_line: int) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=separator != " ")
+    try:
+        rows = [_Row(first_line + reader.line_num - 1, list(map(str.strip, cells))) for cells in reader]
+    except csv.Error as failure:
+        raise Error(f"cannot read this row: {failure}", f"{source.name}:{first_line + reader.line_num - 1}") from None
+    return [row for row in rows if any(row.cells)]
+
+
+def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str | None) -> list[_Row]:
+    """The rows that are not blank, without the columns at either side that are blank in all of them."""
+    text, first_line = source.text, 1
+    if stated := re.match(r'(?i)"?sep=(.)"?\n', text):
+        text, first_line, separator = text[stated.end() :], 2, stated[1]
+    if is_value:
+        text = re.sub(r"(?m)^[ \t]*#(?!N/A).*", "", text)
+    separator = separator or _separator(text, is_value)
+    if separator == " ":
+        text = re.sub(r"(?m) +$", "", text.replace("\t", " "))
+    rows = _split(source, re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M), separator, first_line)
+    width = max((len(row.cells) for row in rows), default=0)
+    while width and not any(len(row.cells) >= width and row.cells[width - 1] for row in rows):
+        width -= 1
+    start = next((at for at in range(width) if any(len(row.cells) > at and row.cells[at] for row in rows)), 0)
+    return [_Row(row.line, row.cells[start:width]) for row in rows]
+
+
+def _separator(text: str, is_value: Callable[[str], bool] | None) -> str:
+    """Judged by the last lines, since titles come first. A comma yields to the others: it may be a decimal mark."""
+    lines = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in text.rstrip()[-100_000:].split("\n")[-20:]]
+    lines = [line for line in lines if line.strip()]
+    if is_value:
+        lines = [line for line in lines if any(map(is_value, re.split(r"[\s,;|]+", line)))] or lines
+    for separator in "\t;|":
+        if lines and all(separator in line.strip() for line in lines):
+            return separator
+    if is_value and lines and all(" " in line and all(map(is_value, line.split())) for line in lines):
+        return " "
+    found = next((separator for separator in ",;\t" if any(separator in line for line in lines)), None)
+    return found or (" " if is_value and any(" " in line and not is_value(line) for line in lines) else ",")
+
+
+def _without_headings(rows: list[_Row], wanted: Wanted, is_value: Callable[[str], bool] | None, file: str) -> list[_Row]:
+    """Drops titles and the header. The header may name the input's own column, or leave that of row labels blank."""
+    named = next((at for at, row in enumerate(rows[:20]) if wanted.name.lower() in map(str.lower, row.cells)), None)
+    if named is not None and (is_value is None or not any(map(is_value, rows[named].cells[:0] or [wanted.name]))):
+        start = named + 1
+    elif is_value is None:
+        start = 0
+    else:
+        start = next((at for at, row in enumerate(rows) if _holds_values(row, rows[-1], is_value)), 0)
+        pandas = len(rows) > start + 1 and rows[start].cells == ["", *map(str, range(len(rows[start].cells) - 1))]
+        start += pandas and len(rows[start].cells) > 1
+        if start and len(rows[-1].cells) == 1 and _may_be_a_value(rows[start - 1].cells[0], wanted):
+            hint = f"correct it, or if it is a header, change it to '{wanted.name}'"
+            raise Error(f"'{rows[start - 1].cells[0]}' is not a value of '{wanted.name}'", f"{file}:{rows[start - 1].line}", hint)
+    if not start:
+        return rows
+    header, rows = [cell.lower() for cell in rows[start - 1].cells], rows[start:]
+    for row in rows:
+        if len(header) > 1 and wanted.name.lower() in header and len(row.cells) != len(header):
+            raise Error(f"this row has {plural(len(row.cells), 'value')}, and the header {len(header)}", f"{file}:{row.line}")
+    if len(wanted.shape) < 2 and header.count(wanted.name.lower()) == 1 and len(header) > 1:
+        return [_Row(row.line, [row.cells[header.index(wanted.name.lower())]]) for row in rows]
+    return [_Row(row.line, row.cells[1:]) for row in rows] if header[0] == "" and all(header[1:]) else rows
+
+
+def _holds_values(row: _Row, last: _Row, is_value: Callable[[str], bool]) -> bool:
+    """False for a title or a header. A row that is as wide as the data and has any value in it is data, if faulty."""
+    filled = [cell for cell in row.cells if cell]
+    if all(is_value(cell) or cell.lower() in _MISSING for cell in filled):
+        return True
+    return len(filled) == len(last.cells) and is_value(filled[0] if len(filled) <= 2 else filled[1]) and not filled[0].endswith(":")
+
+
+def _may_be_a_value(cell: str, wanted: Wanted) -> bool:
+    """In a single column, a mistyped first value would pass for a header."""
+    if wanted.domain is not None and wanted.text:
+        return " " not in cell
+    return bool(re.match(r"[-+.]?\d\S*\Z", cell))
+
+
+def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
+    cells = [cell for row in rows for cell in row.cells]
+
+    def refuse(cell: str, cause: str, hint: str | None = None) -> Error:
+        row = next(row for row in rows if cell in row.cells)
+        what = f"a value is missing ('{cell}')" if cell.lower() in _MISSING else cause
+        return Error(f"in column {row.cells.index(cell) + 1}, {what}", f"{file}:{row.line}", hint)
+
+    if wanted.domain is not None:
+        states = {cell: _state(cell, wanted.domain) for cell in dict.fromkeys(cells)}
+        if (wrong := next((cell for cell, state in states.items() if state < 0), None)) is not None:
+            raise refuse(wrong, wanted.domain.no_such_value(wrong, f"'{wanted.name}'"))
+        return np.asarray(wanted.domain.array[[states[cell] for cell in cells]])
+    if wanted.text:
+        return np.array(cells, object)
+    plain = {cell: _plain(cell) for cell in dict.fromkeys(cells)}
+    if (wrong := next((cell for cell, text in plain.items() if not _NUMBER.fullmatch(text)), None)) is not None:
+        raise refuse(wrong, f"'{wrong[:40]}' is not a number")
+    commas = [cell for cell in plain if "," in cell]
+    if commas and (all(map(_GROUPED.fullmatch, commas)) or any("." in cell for cell in plain)):
+        raise refuse(commas[0], f"the comma in '{commas[0]}' may mark decimals or thousands", "use decimal points only")
+    numbers = {cell: float(text.replace(",", ".")) for cell, text in plain.items()}
+    return np.fromiter(map(numbers.__getitem__, cells), np.float64, len(cells))

@@ -1,0 +1,38 @@
+"""Results as CSV and `.npz`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array
+
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*\Z)")
+
+
+def as_text(cell: str) -> str:
+    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return "'" + cell if _FORMULA.match(cell) else cell
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(as_text, header))
+    writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue()
+
+
+def npz(arrays: Mapping[str, Array]) -> bytes:
+    """`np.savez` takes names as keywords, so it could not save a variable called `file`."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+    return content.getvalue()

@@ -1,0 +1,64 @@
+"""UAI evidence. A *plain* file is one case: `count variable state …`. A *counted* file has the number of cases first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgmlang.errors import Error, Source
+from pgmlang.formats.numbers import Numbers, without_comments
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.evidence import Evidence
+
+
+def read(source: Source, sizes: Array) -> list[Evidence]:
+    """The cases in the file, for a model whose variables have these numbers of states."""
+    numbers = Numbers(without_comments(source))
+    total = len(numbers.values)
+    if total == 0:
+        return [Evidence()]
+    first = numbers.whole("the first number")
+    if total == 1 and first == 0:
+        return [Evidence()]
+    lines = [words for line in numbers.source.text.split("\n") if (words := line.split())]
+    looks_counted = len(lines[0]) == 1 and all(len(words) == 1 + 2 * float(words[0]) for words in lines[1:])
+    layouts = [(1, first), (0, 1)] if looks_counted or total != 1 + 2 * first else [(0, 1), (1, first)]
+    failures = []
+    for start, cases in layouts:  # both can fit, as in `2 0 1 2 1`; the line breaks then decide
+        try:
+            numbers.at = start
+            found = [_case(numbers, sizes) for _ in range(cases)]
+            if numbers.at < total:
+                raise numbers.error(numbers.at, "there is more after the last observation", "check the counts before it")
+            return found
+        except Error as failure:
+            failures.append(failure)
+        if len(lines) > 1 and (looks_counted or all(len(words) == 2 for words in lines[1:])):
+            break  # the lines show which layout was meant, so the other would be a misreading
+    raise failures[0 if looks_counted or total == 1 + 2 * first else -1]
+
+
+def _case(numbers: Numbers, sizes: Array) -> Evidence:
+    count = numbers.whole("the number of observations")
+    start = numbers.at
+    variables, states = numbers.wholes(2 * count, "a variable and its state").reshape(-1, 2).T
+    if (variables >= len(sizes)).any():
+        cause = f"there is no such variable: the model's are numbered 0..{len(sizes) - 1}"
+        raise numbers.error(start + 2 * np.argmax(variables >= len(sizes)), cause)
+    if (states >= sizes[variables]).any():
+        at = np.argmax(states >= sizes[variables])
+        raise numbers.error(start + 2 * at + 1, f"variable {variables[at]} has the states 0..{sizes[variables[at]] - 1}")
+    distinct, first, same = np.unique(variables, return_index=True, return_inverse=True)
+    if (states != states[first][same]).any():
+        at = np.argmax(states != states[first][same])
+        raise numbers.error(start + 2 * at, f"variable {variables[at]} is given two different states")
+    return Evidence(distinct, states[first])
+
+
+def write(cases: Sequence[Evidence]) -> str:
+    """Plain for one case, and counted for several."""
+    if any(case.soft for case in cases):
+        raise Error("a UAI evidence file cannot hold soft evidence")
+    records = [[len(c.variables), *np.column_stack([c.variables, c.states]).ravel().tolist()] for c in cases]
+    return "".join(" ".join(map(str, line)) + "\n" for line in (records if len(cases) == 1 else [[len(cases)], *records]))

@@ -1,0 +1,128 @@
+"""`bp`: loopy belief propagation (Pearl 1988), sum-product for marginals and max-product for the best assignment.
+
+Exact on forests once it converges. A sweep costs the total size of the tables, or K per message for Potts and
+truncated-linear factors. log Z is the Bethe estimate (Yedidia, Freeman and Weiss 2005).
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.backends.cpu import jit
+from pgmlang.backends.cpu.decode import decode
+from pgmlang.backends.cpu.messages import Messages, uniform_messages
+from pgmlang.errors import Error, Infeasible, TooLarge
+from pgmlang.inference.options import BpOptions
+from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import joining
+from pgmlang.tensor.operations import logsumexp
+
+_DEFAULT_TOL = {"single": 1e-5, "double": 1e-7}
+_BATCH_NANOSECONDS = 1e8  # between batches of sweeps, Python sees Ctrl-C and the clock
+_MOST_CLAMPED_RUNS = 256
+
+
+def check(query: Query) -> None:
+    """Every graph fits, unless memory is short."""
+
+
+def _propagate(query: Query, options: BpOptions, maximise: bool) -> tuple[Messages, bool, int]:
+    """The messages, whether they converged, and after how many sweeps."""
+    if query.graph.constant == -math.inf:
+        raise query.infeasible()
+    _require_a_state(query, query.flat.unary)
+    groups = joining(query.graph)
+    messages = uniform_messages(query.flat, query.links, groups, maximise, options.schedule, options.precision, query.budget)
+    tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
+    longest = max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
+    batch = longest if messages.precision == "single" else min(longest, 16)  # a small job may end before numba is needed
+    deadline = time.perf_counter() - jit.loading_seconds() + options.seconds
+    done, converged = 0, False
+    while not converged and done < options.iterations:
+        changes = messages.sweep(done, min(batch, options.iterations - done), options.damping, tol)
+        done, converged, batch = done + len(changes), bool(changes[-1] < tol), min(2 * batch, longest)
+        if time.perf_counter() - jit.loading_seconds() > deadline:
+            break
+    return messages, converged or bool(tol == 0 and changes[-1] < _DEFAULT_TOL[messages.precision]), done
+
+
+def _require_a_state(query: Query, scores: Array) -> None:
+    """A zero in a message is a proof, so a variable with no belief left shows that nothing is possible."""
+    if scores.min(initial=0.0) == -np.inf:
+        left = np.maximum.reduceat(scores, query.flat.state_at[:-1]) > -np.inf
+        if not left.all():
+            raise query.infeasible(int(np.argmin(left)))
+
+
+def marginals(query: Query, options: BpOptions) -> Marginals:
+    messages, converged, iterations = _propagate(query, options, maximise=False)
+    probabilities, log_z = messages.marginals()
+    if log_z == -math.inf:
+        _require_a_state(query, messages.log_beliefs())
+        raise query.infeasible()
+    joints = []
+    for variables in query.joints:
+        joint = _factor_belief(query, messages, variables)
+        if joint is None:
+            joint, settled = _by_clamping(query, options, probabilities, variables)
+            converged &= settled
+        joints.append(joint)
+    log_z += query.graph.constant
+    return Marginals(probabilities, log_z, joints, method="bp", exact=False, converged=converged, iterations=iterations)
+
+
+def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...]) -> Array | None:
+    """The joint marginal from the belief of a factor that holds all the variables, if there is one."""
+    flat, links = query.flat, query.links
+    factors_at = [set(links.factor[links.edges[links.edge_at[v] : links.edge_at[v + 1]]].tolist()) for v in variables]
+    if not (common := set.intersection(*factors_at)):
+        return None
+    factor = min(common)
+    first, stop = flat.scope_at[factor : factor + 2]
+    scope = flat.scope[first:stop].tolist()
+    shape = flat.sizes[scope].tolist()
+    scores = flat.weight[factor] * flat.tables[flat.table_at[factor] :][: math.prod(shape)].reshape(shape)
+    beliefs, (sent, message_at) = messages.log_beliefs(), messages.log_messages()
+    for edge, variable, states in zip(range(first, stop), scope, np.indices(shape, sparse=True), strict=True):
+        belief = beliefs[flat.state_at[variable] + states]
+        scores = scores + belief - np.where(belief > -np.inf, sent[message_at[edge] + states], 0.0)
+    return np.asarray(np.einsum(np.exp(scores - logsumexp(scores)), range(len(scope)), [scope.index(v) for v in variables]))
+
+
+def _by_clamping(query: Query, options: BpOptions, probabilities: Array, variables: tuple[int, ...]) -> tuple[Array, bool]:
+    """P(a, rest) = P(a)·P(rest | a), with one more run for each state of a."""
+    flat, (first, *rest) = query.flat, variables
+    if math.prod(flat.sizes[list(variables[:-1])].tolist()) > _MOST_CLAMPED_RUNS:
+        raise TooLarge(f"'bp' would need more than {_MOST_CLAMPED_RUNS} runs for a joint marginal that no factor holds")
+    joint, converged = np.zeros(flat.sizes[list(variables)]), True
+    own = probabilities[flat.state_at[first] : flat.state_at[first + 1]]
+    for state in np.flatnonzero(own):
+        evidence = query.evidence.plus(np.array([first]), np.array([state]))
+        try:
+            given = marginals(replace(query, evidence=evidence, joints=(tuple(rest),) if rest[1:] else ()), options)
+        except Infeasible:
+            continue
+        converged &= given.converged
+        single = given.probabilities[flat.state_at[rest[0]] : flat.state_at[rest[0] + 1]]
+        joint[state] = own[state] * (given.joints[0] if rest[1:] else single)
+    if not joint.any():
+        raise query.infeasible(first)
+    return joint / joint.sum(), converged
+
+
+def best(query: Query, options: BpOptions) -> Assignments:
+    messages, converged, iterations = _propagate(query, options, maximise=True)
+    beliefs = messages.log_beliefs()
+    _require_a_state(query, beliefs)
+    states = decode(query.flat, query.links, beliefs, *messages.log_messages())
+    if query.graph.score(states) == -math.inf or (query.flat.unary[query.flat.state_at[:-1] + states] == -np.inf).any():
+        raise Error(
+            "'bp' found no assignment that meets all the constraints, though there may be one",
+            hint="try -O schedule=sequential or more iterations, or --method exact if the model is small enough",
+        )
+    return Assignments(states[None], method="bp", exact=False, converged=converged, iterations=iterations)

@@ -1,0 +1,82 @@
+"""`enumerate`: scores every assignment. The slow, plain truth that the other engines are tested against."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pgmlang import limits
+from pgmlang.errors import TooLarge
+from pgmlang.inference.options import NoOptions
+from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import joining, unary_scores
+from pgmlang.tensor.operations import logsumexp
+
+_MOST_ASSIGNMENTS = 2**25
+
+
+def _free(query: Query) -> tuple[Array, Array]:
+    """The variables that have a choice, and each variable's state if it has none."""
+    sizes, evidence = query.graph.variables.sizes, query.evidence
+    states, free = np.zeros(len(sizes), np.int64), sizes > 1
+    states[evidence.variables], free[evidence.variables] = evidence.states, False
+    log2_count = float(np.log2(sizes[free], dtype=float).sum())
+    if log2_count > math.log2(_MOST_ASSIGNMENTS) + 1e-9:
+        count = limits.show_count(log2_count)
+        raise TooLarge(f"'enumerate' would score {count} assignments, and its limit is {_MOST_ASSIGNMENTS:,}")
+    query.budget.require(24 * 2**log2_count, "'enumerate'")
+    return np.flatnonzero(free), states
+
+
+def check(query: Query) -> None:
+    _free(query)
+
+
+def _scores(query: Query) -> tuple[Array, Array, list[Array]]:
+    """The score of every assignment, with an axis for each free variable; those; and every variable's states."""
+    graph, (free, fixed) = query.graph, _free(query)
+    shape = graph.variables.sizes[free].tolist()
+    states = list(fixed)
+    for variable, grid in zip(free, np.indices(shape, sparse=True), strict=True):
+        states[variable] = grid
+    unary, scores = unary_scores(graph, query.evidence), np.full(shape, graph.constant)
+    scores += np.delete(unary[graph.variables.state_at[:-1] + fixed], free).sum()
+    for variable in free:
+        scores += unary[graph.variables.state_at[variable] + states[variable]]
+    for group in joining(graph):
+        touched = np.isin(group.scopes, free).any(axis=1)
+        scores += group.take(~touched).score(fixed)
+        for scope, table in zip(group.scopes[touched], group.take(touched).dense(), strict=True):
+            scores += table[tuple(states[variable] for variable in scope)]
+    if scores.max() == -np.inf:
+        raise query.infeasible()
+    return scores, free, states
+
+
+def marginals(query: Query, _: NoOptions) -> Marginals:
+    scores, free, states = _scores(query)
+    variables, log_z = query.graph.variables, float(logsumexp(scores))
+    weights = np.exp(scores - scores.max())
+    weights /= weights.sum()
+
+    def joint(chosen: tuple[int, ...]) -> Array:
+        others = tuple(axis for axis, variable in enumerate(free) if variable not in chosen)
+        table = np.zeros(variables.sizes[list(chosen)])
+        summed = np.sum(weights, axis=others, keepdims=True)
+        table[tuple(np.broadcast_to(states[variable], summed.shape) for variable in chosen)] = summed
+        return table
+
+    probabilities = np.zeros(variables.state_at[-1])
+    probabilities[variables.state_at[:-1] + _free(query)[1]] = 1.0
+    for variable in free:
+        probabilities[variables.state_at[variable] : variables.state_at[variable + 1]] = joint((variable,))
+    return Marginals(probabilities, log_z, [joint(chosen) for chosen in query.joints], method="enumerate")
+
+
+def best(query: Query, _: NoOptions) -> Assignments:
+    scores, free, _states = _scores(query)
+    states = _free(query)[1]
+    states[free] = np.unravel_index(np.argmax(scores), scores.shape)
+    return Assignments(states[None], method="enumerate")

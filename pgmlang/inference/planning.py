@@ -1,0 +1,131 @@
+"""Plans exact inference: which junction trees to build, and in which order to eliminate their variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from pgmlang.backends.cpu.adjacency import Adjacency, breadth_first
+from pgmlang.backends.cpu.min_fill import Elimination, Heuristic, eliminate
+from pgmlang.backends.cpu.peel import peel
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+
+# Work is counted in clique entries, each a few nanoseconds of inference.
+_SEARCH_SHARE = 0.15  # of the best cost found, to spend on looking for a better order
+_MOST_SEARCH = 1e8  # for one order; and as much again for ways to split the question
+_HOPELESS = 1e4  # an order this many times too costly is not improved into an affordable one
+_SAMPLE = 3000  # a core larger than twice this is judged first by a connected piece of this size
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """One junction tree. If `order` is None, none was found within the limit and `cost` is a lower bound."""
+
+    order: Array | None
+    barren: int  # so many variables at the start of the order are left out
+    live: Array  # [factors]: false for those that are left out with them
+    cost: float  # entries of all cliques
+    room: float  # entries of all messages
+
+
+class Planner:
+    """`totals` are those of `peel.row_totals`. Plans that cost more than `most` are given up."""
+
+    def __init__(self, flat: Flat, links: Adjacency, totals: Array, most: float) -> None:
+        self._flat, self._links, self._totals, self._most = flat, links, totals, most
+        self._spent = 0.0
+        self._overhead = 5e4 + 40.0 * (len(flat.scope) + len(flat.sizes))  # of planning and running one more tree
+
+    def plan(self, wanted: Array | bool, thorough: bool = True) -> Plan:
+        """A tree that holds the `wanted` variables, and leaves out those that are barren for them."""
+        flat = self._flat
+        peeled = peel(flat, self._links, self._totals, np.full(len(flat.sizes), wanted))
+        self._spent += self._overhead
+        if len(peeled.order) == len(flat.sizes):
+            order = peeled.order if peeled.cost <= self._most else None
+            return Plan(order, peeled.barren, peeled.live, peeled.cost, peeled.room)
+        outside = np.zeros(len(flat.sizes), bool)
+        outside[peeled.order] = True
+        core, best = np.flatnonzero(~outside), None
+        if len(core) > 2 * _SAMPLE:
+            piece = np.sort(breadth_first(flat, self._links, core[:1], outside, _SAMPLE)[:_SAMPLE])
+            best = self._search(peeled.live, piece, thorough=False)
+        if best is None or best.order is not None:
+            best = self._search(peeled.live, core, thorough)
+        order = None if best.order is None else np.concatenate([peeled.order, best.order])
+        return Plan(order, peeled.barren, peeled.live, peeled.cost + best.cost, peeled.room + best.room)
+
+    def _search(self, live: Array, core: Array, thorough: bool) -> Elimination:
+        """Tries one heuristic after another for as long as a better order could repay the search."""
+        best, spent = Elimination(None, math.inf, math.inf, 0), 0.0
+        for number, heuristic in enumerate(self._heuristics(core)):
+            found = eliminate(self._flat, live, core, heuristic, min(best.cost, self._most * _HOPELESS))
+            spent += 2 * found.steps + self._overhead / 2
+            if found.order is not None or best.cost == math.inf:
+                best = found if found.order is not None else found._replace(cost=max(found.cost, self._most * _HOPELESS))
+                lower_bound = found.cost
+            promising = thorough and best.order is not None
+            if spent > _SEARCH_SHARE * best.cost or (number >= 1 and (spent > _MOST_SEARCH or not promising)):
+                break
+        self._spent += spent
+        return best if best.cost <= self._most else best._replace(order=None, cost=lower_bound)
+
+    def _heuristics(self, core: Array) -> Iterator[Heuristic]:
+        flat, sizes, ones = self._flat, self._flat.sizes[core].astype(float), np.ones(len(core))
+        yield Heuristic(sizes, ones, 0.01)
+        # A sweep from one end: on a grid it has the width of the grid, where min-fill has half as much again.
+        outside = np.ones(len(flat.sizes), bool)
+        outside[core] = False
+        far_end = breadth_first(flat, self._links, core, outside)[::-1].copy()
+        rank = np.empty(len(outside))
+        rank[breadth_first(flat, self._links, far_end, outside)] = np.arange(len(core))
+        yield Heuristic(ones, rank[core], -1.0)
+        random = np.random.default_rng(0)
+        for number in count():
+            jitter = 1 + random.random(len(core)) * (0.05, 0.5, 0.2)[number % 3]
+            yield Heuristic((ones, sizes, np.log2(sizes))[number // 2 % 3], jitter, (0.01, 1.0)[number % 2])
+
+    def cover(self) -> list[Plan]:
+        """Trees that together hold every variable.
+
+        One tree for a whole Bayesian network can cost far more than a few, each for some of its sinks and their ancestors.
+        """
+        whole = self.plan(True, thorough=False)
+        if whole.cost > 20 * self._overhead and not np.isnan(self._totals).all():
+            flat, links = self._flat, self._links
+            children = flat.scope[flat.scope_at[1:] - 1][~np.isnan(self._totals)]
+            sinks = children[np.diff(links.edge_at)[children] == 1]
+            shared = self.plan(False, thorough=False) if len(sinks) > 1 else whole
+            if shared.order is not None and 4 * shared.cost < whole.cost:
+                parts = self._split(self._neighbourly(sinks), whole, shared.cost)
+                if len(parts) > 1:
+                    return [self._polished(wanted, part) for wanted, part in parts]
+        return [self._polished(True, whole)]
+
+    def _neighbourly(self, sinks: Array) -> Array:
+        """The sinks in an order that keeps together those with many ancestors in common."""
+        return np.sort(sinks)
+
+    def _polished(self, wanted: Array | bool, quick: Plan) -> Plan:
+        worthwhile = _SEARCH_SHARE * quick.cost > 4 * self._overhead and quick.cost <= self._most * _HOPELESS
+        return self.plan(wanted) if worthwhile else quick
+
+    def _mask(self, variables: Array) -> Array:
+        wanted = np.zeros(len(self._flat.sizes), bool)
+        wanted[variables] = True
+        return wanted
+
+    def _split(self, sinks: Array, plan: Plan, shared_cost: float) -> list[tuple[Array, Plan]]:
+        """`plan`, which serves `sinks`, or plans for parts of them that cost less together."""
+        own = [(self._mask(sinks), plan)]
+        if len(sinks) == 1 or plan.cost < 4 * (shared_cost + 2 * self._overhead) or self._spent > _MOST_SEARCH:
+            return own
+        parts = []
+        for half in np.array_split(sinks, 2):
+            parts += self._split(half, self.plan(self._mask(half), thorough=False), shared_cost)
+        return parts if sum(part.cost + self._overhead for _, part in parts) < plan.cost else own

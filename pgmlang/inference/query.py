@@ -1,0 +1,61 @@
+"""What an engine is asked, and what it answers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
+from pgmlang.errors import Infeasible
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.flat import Flat, flatten
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.limits import Budget
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    graph: FactorGraph
+    evidence: Evidence = field(default_factory=Evidence)
+    budget: Budget = field(default_factory=Budget)
+    joints: tuple[tuple[int, ...], ...] = ()  # for `infer`: sets of two or more distinct variables
+    draws: int = 1  # for `sample`
+    seed: int | None = None
+
+    @cached_property
+    def flat(self) -> Flat:
+        """Kept, so that `auto` can try one engine after another."""
+        self.budget.require(16.0 * self.graph.variables.state_at[-1], "a score for every state of every variable")
+        return flatten(self.graph, self.evidence)
+
+    @cached_property
+    def links(self) -> Adjacency:
+        return adjacency(self.flat)
+
+    def infeasible(self, variable: int | None = None) -> Infeasible:
+        """The error for a model with no possible assignment; `variable` is one that has no value left."""
+        left = "" if variable is None else f" (no value is left for '{self.graph.variables.name_of(variable)}')"
+        if self.evidence:
+            return Infeasible(f"the evidence is impossible: the model gives it probability zero{left}", hint="give less of it, or replace the zeros that rule it out by small numbers")
+        return Infeasible(f"the model is impossible: every assignment breaks a constraint or has probability zero{left}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Answer:
+    method: str
+    exact: bool = True
+    converged: bool = True
+    iterations: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals(Answer):
+    probabilities: Array  # laid out as `Variables.state_at`
+    log_z: float
+    joints: list[Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Assignments(Answer):
+    states: Array  # [draws, variables]; one row for `map`

@@ -1,0 +1,83 @@
+"""A factor graph with its evidence as a few flat arrays: the form that kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array, offsets, ragged_arange
+from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.graph import FactorGraph, FactorGroup
+
+_EXPANDED_ENTRIES = 2**20  # a weighted group up to this size gets a table per factor, which needs no exp() per use
+
+
+class Flat(NamedTuple):
+    """Factors on one variable are summed into `unary`. An *edge* is a position in `scope`."""
+
+    sizes: Array  # [variables]
+    state_at: Array  # [variables + 1], into `unary`
+    unary: Array  # log-scores; may be the graph's own memory, so never written
+    scope_at: Array  # [factors + 1], into `scope`
+    scope: Array  # int32 [edges]
+    table_at: Array  # [factors], into `tables`; factors that share a table are adjacent
+    weight: Array  # [factors], which multiplies the table
+    tables: Array  # log-scores in C order
+
+
+def joining(graph: FactorGraph) -> list[FactorGroup]:
+    """The groups on two or more variables, in the order of their factors in the `Flat`."""
+    return [group for group in graph.groups if group.arity > 1]
+
+
+def flatten(graph: FactorGraph, evidence: Evidence, extra: Sequence[FactorGroup] = ()) -> Flat:
+    """The factors of `extra` come last."""
+    groups = [*joining(graph), *extra]
+    counts = np.array([group.count for group in groups], np.int64)
+    expanded = [g.weights is not None and g.count * g.entries <= _EXPANDED_ENTRIES for g in groups]
+    tables = [group.dense() if expand else group.tables for group, expand in zip(groups, expanded, strict=True)]
+    table_starts = offsets(np.array([table.size for table in tables], np.int64))
+    table_at, weight = np.repeat(table_starts[:-1], counts), np.ones(counts.sum())
+    for group, table, expand, first in zip(groups, tables, expanded, offsets(counts).tolist(), strict=False):
+        if len(table) > 1:
+            table_at[first : first + group.count] += np.arange(0, table.size, group.entries)
+        elif group.weights is not None and not expand:
+            weight[first : first + group.count] = group.weights
+    return Flat(
+        graph.variables.sizes.astype(np.int64),
+        graph.variables.state_at,
+        unary_scores(graph, evidence),
+        offsets(np.repeat(np.array([group.arity for group in groups], np.int64), counts)),
+        _joined([group.scopes for group in groups], np.int32),
+        table_at,
+        weight,
+        _joined(tables, np.float64),
+    )
+
+
+def _joined(arrays: list[Array], dtype: type) -> Array:
+    if len(arrays) == 1:
+        return np.require(arrays[0], dtype, "CW").ravel()
+    return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype)
+
+
+def unary_scores(graph: FactorGraph, evidence: Evidence) -> Array:
+    """For every state of every variable: the score of its own factors and of the evidence."""
+    sizes, state_at = graph.variables.sizes, graph.variables.state_at
+    groups = [group for group in graph.groups if group.arity == 1]
+    unary = np.zeros(state_at[-1])
+    for group in groups:  # no variable is in two of them: factors with one scope are merged
+        variables = group.scopes[:, 0]
+        if (np.diff(variables) != 1).any():
+            unary[state_at[variables][:, None] + np.arange(group.entries)] = group.dense()
+        elif group.count == len(sizes) and not evidence:
+            return _joined([group.dense()], np.float64)
+        else:
+            unary[state_at[variables[0]] : state_at[variables[-1] + 1]].reshape(group.count, -1)[:] = group.dense()
+    for variable, logs in evidence.soft:
+        unary[state_at[variable] : state_at[variable + 1]] += logs
+    given, state = ragged_arange(sizes[evidence.variables])
+    unary[(state_at[evidence.variables[given]] + state)[state != evidence.states[given]]] = -np.inf
+    return unary

@@ -1,0 +1,256 @@
+"""The public `Model`, and the two ways to get one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgmlang import evidence, resources
+from pgmlang.errors import Error, Source, did_you_mean, listing
+from pgmlang.formats import files, models, uai_evidence
+from pgmlang.inference import registry
+from pgmlang.inference.query import Query
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.ir.problem import Problem
+from pgmlang.ir.variables import Value
+from pgmlang.limits import Budget
+from pgmlang.results import Beliefs, Best, Samples
+from pgmlang.tensor.draws import draw_normals
+from pgmlang.tensor.potentials import factor_graph
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.compiled import Compiled
+
+Named = Mapping[str, Any]
+PathLike = str | os.PathLike[str]
+Memory = float | str | None
+
+
+def compile(source: str, const: Named | None = None) -> Model:
+    """Compiles `.pgm` text. `const` overrides constants and sets sizes."""
+    if not isinstance(source, str):
+        raise Error(f"compile takes the text of a model, not {type(source).__name__}", hint="for a file, use load")
+    return _compiled(Source("<model>", source), const, "model")
+
+
+def load(path: PathLike, const: Named | None = None) -> Model:
+    """Reads a `.pgm`, `.uai`, `.LG`, `.bif` or `.xmlbif` file, gzipped or not, or the bundled model of this name."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"load takes a path, not {type(path).__name__}")
+    file = Path(path)
+    if not os.path.exists(file) or os.path.isdir(file):
+        bundled = resources.bundled_models()
+        if str(path) not in bundled and len(file.parts) == 1:
+            hint = "for a model's text, use compile" if "\n" in str(path) else f"the bundled models are {', '.join(bundled)}"
+            raise Error(f"there is no file or bundled model {str(path)[:80]!r}{did_you_mean(file.stem, bundled)}", hint=hint)
+        file = bundled.get(str(path), file)
+    content, title = models.read(file), file.name.partition(".")[0] or "model"
+    if isinstance(content, Source):
+        return _compiled(content, const, title)
+    if const:
+        raise Error(f"the model has no constant or size '{next(iter(const))}': it is a file of tables", str(path))
+    return Model(title, None, content)
+
+
+def _compiled(source: Source, const: Named | None, title: str) -> Model:
+    from pgmlang.compiler.compiled import Compiled  # a file of tables need not wait for the parser
+
+    compiled = Compiled(source, _named(const, "const"))
+    for job, default in compiled.program.defaults.items():
+        try:
+            registry.parse_options(job, default.method, {k: v for k, v in default.options.items() if k != "memory"})
+        except Error as failure:
+            raise Error(failure.cause, default.span, failure.hint) from None
+    return Model(compiled.program.name or title, compiled, None)
+
+
+def _named(values: Named | None, what: str) -> Named:
+    if values is not None and not hasattr(values, "keys"):
+        raise Error(f"{what} must be a dict of names to values, not {type(values).__name__}")
+    return {} if values is None else {name: values[name] for name in values.keys()}  # noqa: SIM118 (.npz, DataFrame)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A call's method and options, with the file's defaults filled in."""
+
+    method: str
+    options: object
+    budget: Budget
+
+
+class Model:
+    """A compiled model. Get one from `load` or `compile`. It does not change, and threads may share it.
+
+    `inputs` maps the names of inputs to lists, arrays or sparse matrices. `given` maps variables (`"rain"`,
+    `"s[0,1]"`, or a whole array with None for unknown) to values, or to dicts of values to likelihoods.
+    """
+
+    def __init__(self, name: str, compiled: Compiled | None, problem: Problem | None) -> None:
+        self.name, self._compiled, self._problem = name, compiled, problem
+        self._graph: FactorGraph | None = None  # kept if the model takes no inputs
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}>"
+
+    def ground(self, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None) -> FactorGraph:
+        """The factor graph for one example."""
+        _check_backend(backend)
+        return self._ground(inputs, Budget.parse(memory))
+
+    def _ground(self, inputs: Named | None, budget: Budget) -> FactorGraph:
+        inputs = _named(inputs, "inputs")
+        if self._graph is not None and not inputs:
+            return self._graph
+        if self._compiled is None and inputs:
+            raise Error(f"the model has no input '{next(iter(inputs))}'", hint="evidence is passed as given= (--given)")
+        problem = self._compiled.ground(inputs, budget) if self._compiled else self._problem
+        assert problem is not None
+        graph = factor_graph(problem, budget)
+        if not inputs:
+            self._graph = graph
+        return graph
+
+    def _ground_to_draw(self, inputs: Named | None, budget: Budget) -> tuple[FactorGraph, Problem | None, dict[str, Array]]:
+        if not (self._compiled and self._compiled.program.observed):
+            return self._ground(inputs, budget), None, {}
+        problem, observed = self._compiled.ground_to_draw(_named(inputs, "inputs"), budget)
+        return factor_graph(problem, budget), problem, observed
+
+    def domain(self, name: str, inputs: Named | None = None) -> list[Value]:
+        """The values of a variable or an input, in the order of its states. `inputs` is needed only if they set it."""
+        if self._compiled is None:
+            assert self._problem is not None
+            block, numbers = self._problem.variables.find(name)
+            return list(block.domain.values[: self._problem.variables.sizes[numbers].max(initial=0)])
+        domain = self._compiled.domain(str(name).partition("[")[0], _named(inputs, "inputs"))
+        if domain is None:
+            known = self._compiled.program.variables
+            raise Error(f"no variable '{name}'{did_you_mean(str(name), known)}", hint=f"the variables are {listing(known)}")
+        return list(domain.values)
+
+    def _request(self, job: str, method: str | None, backend: str, seed: int | None, options: Named) -> _Request:
+        _check_backend(backend)
+        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+            raise Error(f"the seed must be a whole number that is 0 or more, not {seed!r}")
+        default = self._compiled.program.defaults.get(job) if self._compiled else None
+        if default and method in (None, default.method):
+            method, options = default.method, {**default.options, **options}
+        options, method = dict(options), "auto" if method is None else method
+        budget = Budget.parse(options.pop("memory", None))
+        return _Request(method, registry.parse_options(job, method, options), budget)
+
+    def infer(
+        self,
+        inputs: Named | None = None,
+        given: Named | None = None,
+        *,
+        joint: Iterable[Iterable[str]] | None = None,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> Beliefs:
+        """The marginal of every variable, log Z, and the joint marginal of each tuple of names in `joint`."""
+        request = self._request("infer", method, backend, seed, options)
+        graph = self._ground(inputs, request.budget)
+        asked = [evidence.joint_variables(names, graph.variables) for names in joint or ()]
+        joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
+        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
+        answer, seconds = registry.run("infer", request.method, query, request.options)
+        return Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
+
+    def map(
+        self,
+        inputs: Named | None = None,
+        given: Named | None = None,
+        *,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> Best:
+        """The assignment with the highest score."""
+        request = self._request("map", method, backend, seed, options)
+        graph = self._ground(inputs, request.budget)
+        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed)
+        answer, seconds = registry.run("map", request.method, query, request.options)
+        return Best(graph.variables, answer, seconds, graph.score(answer.states[0]) + query.evidence.score(answer.states[0]))
+
+    def sample(
+        self,
+        inputs: Named | None = None,
+        n: int = 1,
+        *,
+        given: Named | None = None,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> Samples:
+        """`n` independent draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
+        if not (isinstance(n, Integral) and n >= 1):
+            raise Error(f"the number of draws must be a whole number that is 1 or more, not {n!r}")
+        request = self._request("sample", method, backend, seed, options)
+        graph, problem, observed = self._ground_to_draw(inputs, request.budget)
+        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(n), seed=seed)
+        answer, seconds = registry.run("sample", request.method, query, request.options)
+        others = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
+        others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
+        return Samples(graph.variables, answer, seconds, others)
+
+    def score(self, assignment: Named, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None) -> float:
+        """The log-score of a value for every variable: −∞ if it is impossible."""
+        graph = self.ground(inputs, backend=backend, memory=memory)
+        return graph.score(evidence.parse_assignment(assignment, graph.variables))
+
+    def read_evidence(self, path: PathLike, inputs: Named | None = None) -> list[dict[str, Value]]:
+        """The cases in a UAI evidence file, each ready to pass as `given`."""
+        variables = self.ground(inputs).variables
+        return [
+            {
+                variables.name_of(number): variables.block_of(number).domain.values[state]
+                for number, state in zip(case.variables.tolist(), case.states.tolist(), strict=True)
+            }
+            for case in uai_evidence.read(files.read_text(Path(path)), variables.sizes)
+        ]
+
+    def export(self, path: PathLike, inputs: Named | None = None, given: Named | Iterable[Named] | None = None) -> None:
+        """Writes the model as `.pgm`, `.uai`, `.LG`, `.bif` or `.xmlbif`.
+
+        Beside a UAI file, `given` (one case, or a list of them) is written to the same name with `.evid` added.
+        """
+        path = Path(path)
+        format = models.target_format(path)
+        if given and format not in ("uai", "lg"):
+            raise Error("only a UAI model has a file for evidence", str(path))
+        if format == "pgm" and self._compiled:
+            if inputs or self._compiled.constants:
+                raise Error("a .pgm file is copied as it is, without inputs or new constants", str(path), "write .uai")
+            files.write(path, self._compiled.source.text)
+            return
+        graph, problem, _ = self._ground_to_draw(inputs, Budget())
+        if problem and problem.draws:
+            raise Error(f"this format cannot hold the real input '{problem.draws[0].name}'", str(path), "give its values")
+        cases: list[Evidence] = [
+            evidence.parse_given(case, graph.variables) for case in ([given] if isinstance(given, Mapping) else given or ())
+        ]
+        text, observations = models.text_of(graph, format, self.name), uai_evidence.write(cases)
+        files.write(path, text)
+        if given:
+            files.write(path.with_name(path.name.removesuffix(".gz") + ".evid"), observations)
+
+
+def _check_backend(backend: str) -> None:
+    if backend == "cuda":
+        raise Error("this version of pgmlang has no CUDA back end", hint="use the back end 'cpu' or 'auto'")
+    if backend not in ("auto", "cpu"):
+        raise Error(f"the back end must be auto, cpu or cuda, not {backend!r}")
