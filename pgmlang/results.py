@@ -73,7 +73,7 @@ class Result(Mapping[Any, Any]):
         return dict(self)
 
     @classmethod
-    def check_path(cls, path: Path) -> str:
+    def _check_path(cls, path: Path) -> str:
         """The extension, if such a file can be written."""
         extension = files.extension(path)
         if extension not in map(str.lower, cls.extensions):
@@ -84,7 +84,7 @@ class Result(Mapping[Any, Any]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the result, in the format that the extension names."""
-        match extension := self.check_path(Path(path)):
+        match extension := self._check_path(Path(path)):
             case ".json":
                 content: str | bytes = json.dumps(self.to_dict(), allow_nan=False) + "\n"
             case ".npz":

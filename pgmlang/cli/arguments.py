@@ -1,15 +1,15 @@
-"""The flags that commands share, and what their text means."""
+"""What the text of the flags means."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from pgmlang.errors import Error
 from pgmlang.formats import inputs as input_files
@@ -17,39 +17,15 @@ from pgmlang.formats.delimited import Wanted
 from pgmlang.model import Model, load
 
 
-class Backend(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-
-
-def _repeated(flag: str, form: str, help: str) -> Any:
-    return typer.Option(flag, metavar=form, help=help, show_default=False)
-
-
-ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or the name of a bundled model.")]
-Constants = Annotated[list[str] | None, _repeated("--set", "NAME=VALUE", "Override a constant, or set a size.")]
-Inputs = Annotated[list[str] | None, _repeated("--input", "NAME=FILE", "An input from .npy, .csv, text or an image.")]
-Given = Annotated[list[str] | None, _repeated("--given", "VAR=VALUE", "Evidence; soft as VAR='{\"a\": 0.9, \"b\": 0.1}'.")]
-Joint = Annotated[list[str] | None, _repeated("--joint", "A,B", "Also give this joint marginal.")]
-Options = Annotated[list[str] | None, _repeated("-O", "KEY=VALUE", "An option of the method.")]
-EvidenceFile = Annotated[Path | None, typer.Option("--evidence", metavar="FILE", help="Evidence in UAI's format.")]
-Case = Annotated[int | None, typer.Option(min=1, metavar="K", help="Which case of an evidence file that has several.")]
-Method = Annotated[str | None, typer.Option(metavar="NAME", help="auto, exact, bp or enumerate.")]
-BackendName = Annotated[Backend, typer.Option("--backend", help="Where the kernels run.")]
-Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
-Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write .json, .npz, .csv, .png or a UAI result.")]
-
 _NOT_OPTIONS = ("self", "inputs", "given", "joint", "method", "backend", "seed", "n")
 
 
-def pairs(texts: list[str] | None, flag: str) -> list[tuple[str, str]]:
+def pairs(texts: Sequence[str], flag: str) -> list[tuple[str, str]]:
     found = []
-    for text in texts or ():
+    for text in texts:
         name, equals, value = text.partition("=")
         if not (name.strip() and equals and value.strip()):
-            raise typer.BadParameter(f"expected NAME=VALUE, but got {text!r}", param_hint=flag)
+            raise click.BadParameter(f"expected NAME=VALUE, but got {text!r}", param_hint=flag)
         found.append((name.strip(), value.strip()))
     return found
 
@@ -64,16 +40,16 @@ def literal(text: str) -> Any:
     return text
 
 
-def options(texts: list[str] | None) -> dict[str, Any]:
+def options(texts: Sequence[str]) -> dict[str, Any]:
     found = {name: literal(value) for name, value in pairs(texts, "-O")}
     for name in found.keys() & _NOT_OPTIONS:
-        raise typer.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
+        raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
     return found
 
 
-def joint_names(texts: list[str] | None) -> list[list[str]]:
+def joint_names(texts: Sequence[str]) -> list[list[str]]:
     """Commas inside brackets, as in `s[0,1]`, do not separate names."""
-    return [[name.strip() for name in re.split(r",(?![^\[]*\])", text)] for text in texts or ()]
+    return [[name.strip() for name in re.split(r",(?![^\[]*\])", text)] for text in texts]
 
 
 @dataclass
@@ -84,12 +60,12 @@ class Subject:
     inputs: dict[str, Any]
 
     @classmethod
-    def open(cls, name: str, constants: list[str] | None, inputs: list[str] | None) -> Subject:
+    def open(cls, name: str, constants: Sequence[str], inputs: Sequence[str]) -> Subject:
         const, files = {key: literal(value) for key, value in pairs(constants, "--set")}, pairs(inputs, "--input")
         model = load(name, const)
         return cls(model, {key: _read_input(model, key, value) for key, value in files})
 
-    def cases(self, given: list[str] | None, file: Path | None) -> list[dict[str, Any]]:
+    def cases(self, given: Sequence[str], file: Path | None) -> list[dict[str, Any]]:
         """The cases of the evidence file, each with the `--given` values added."""
         stated = [(name, _evidence_value(value)) for name, value in pairs(given, "--given")]
         cases: list[dict[str, Any]] = [*self.model.read_evidence(file, self.inputs)] if file else [{}]
@@ -100,7 +76,7 @@ class Subject:
                 case[name] = value
         return cases
 
-    def given(self, given: list[str] | None, file: Path | None, case: int | None) -> dict[str, Any]:
+    def given(self, given: Sequence[str], file: Path | None, case: int | None) -> dict[str, Any]:
         cases = self.cases(given, file)
         if (case or 1) > len(cases) or (case is None and len(cases) > 1):
             hint = f"choose one with --case 1 to --case {len(cases)}" if len(cases) > 1 else "leave out --case"

@@ -1,157 +1,129 @@
-"""The commands."""
+"""The commands and their flags."""
+
+from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import pgmlang
 from pgmlang import resources
-from pgmlang.cli import arguments as arg
+from pgmlang.cli import arguments, report
 from pgmlang.cli import check as checking
-from pgmlang.cli import report
-from pgmlang.cli.arguments import Backend, Subject
-from pgmlang.results import Beliefs, Best, Result, Samples
+from pgmlang.cli.arguments import Subject
+from pgmlang.results import Beliefs, Best, Samples
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=f"Bundled models: {', '.join(resources.bundled_models())}.",
+Command = Callable[..., None]
+
+
+def _flags(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _repeated(flag: str, name: str, form: str, help: str) -> Callable[[Command], Command]:
+    return click.option(flag, name, metavar=form, multiple=True, help=help)
+
+
+_MODEL = _flags(
+    click.argument("model"),
+    _repeated("--set", "constants", "NAME=VALUE", "Override a constant, or set a size."),
+    _repeated("--input", "inputs", "NAME=FILE", "An input from .npy, .csv, text or an image."),
+)
+_EVIDENCE = _flags(
+    _repeated("--given", "given", "VAR=VALUE", """Evidence. Soft evidence is VAR='{"a": 0.9, "b": 0.1}'."""),
+    click.option("--evidence", metavar="FILE", type=Path, help="Evidence in UAI's format."),
+)
+_RUN = _flags(
+    _repeated("-O", "options", "KEY=VALUE", "An option of the method."),
+    click.option("--backend", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where kernels run."),
+    click.option("--seed", metavar="N", type=click.IntRange(0), help="The same seed gives the same result."),
+    click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON."),
+)
+_QUERY = _flags(
+    _MODEL,
+    _EVIDENCE,
+    click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several."),
+    click.option("--method", metavar="NAME", help="auto or exact; for infer and map also bp or enumerate."),
+    _RUN,
+    click.option("-o", "--output", metavar="FILE", type=Path, help="Write .json, .npz, .csv, .png or a UAI result."),
 )
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"pgmlang {pgmlang.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
-) -> None:
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=f"MODEL is a file, or a bundled model: {', '.join(resources.bundled_models())}.",
+)
+@click.version_option(pgmlang.__version__, message="pgmlang %(version)s")
+def app() -> None:
     """Inference in probabilistic graphical models, written in a small language or as UAI, BIF or XMLBIF files."""
 
 
-def _deliver(result: Beliefs | Best | Samples, as_json: bool, output: Path | None) -> None:
+def _answer(job: str, kind: type[Beliefs | Best | Samples], flags: dict[str, Any], **own: Any) -> None:
+    output, options = flags["output"], arguments.options(flags["options"])
+    if output:
+        kind._check_path(output)  # before the work, not after
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    given = subject.given(flags["given"], flags["evidence"], flags["case"])
+    shared = {name: flags[name] for name in ("method", "backend", "seed")}
+    result = getattr(subject.model, job)(subject.inputs, given=given, **shared, **own, **options)
     if output:
         result.save(output)
-    if as_json:
-        print(json.dumps(result.to_dict(), allow_nan=False))
-    else:
-        print(report.headline(result) if output else report.text(result))
-    if not result.converged:
-        advice = "try more iterations (-O iterations=1000), more damping (-O damping=0.8) or -O schedule=sequential"
-        print(f"warning: '{result.method}' did not converge, so the answer may be poor; {advice}", file=sys.stderr)
-    if output:
         print(f"wrote {output}", file=sys.stderr)
-
-
-def _check_output(kind: type[Result], output: Path | None) -> None:
-    """Before the work, not after."""
-    if output:
-        kind.check_path(output)
-
-
-@app.command()
-def check(
-    model: arg.ModelName,
-    constants: arg.Constants = None,
-    inputs: arg.Inputs = None,
-    options: arg.Options = None,
-    backend: arg.BackendName = Backend.auto,
-    as_json: arg.AsJson = False,
-) -> None:
-    """Compile a model; report its variables, its factors and the methods that fit."""
-    summary = checking.summarise(Subject.open(model, constants, inputs), backend, arg.options(options))
-    print(json.dumps(summary) if as_json else checking.text(summary))
+    if flags["as_json"]:
+        print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
+    else:
+        print(report.headline(result) if output else report.text(result), flush=True)
+    if not result.converged:
+        advice = "try -O iterations=1000, -O damping=0.8 or -O schedule=sequential"
+        print(f"warning: '{result.method}' did not converge; {advice}", file=sys.stderr)
 
 
 @app.command()
-def infer(
-    model: arg.ModelName,
-    constants: arg.Constants = None,
-    inputs: arg.Inputs = None,
-    given: arg.Given = None,
-    evidence: arg.EvidenceFile = None,
-    case: arg.Case = None,
-    joint: arg.Joint = None,
-    method: arg.Method = None,
-    options: arg.Options = None,
-    backend: arg.BackendName = Backend.auto,
-    seed: arg.Seed = None,
-    as_json: arg.AsJson = False,
-    output: arg.Output = None,
-) -> None:
+@_flags(_MODEL, _RUN)
+def check(**flags: Any) -> None:
+    """Compile a model, and report its factors and the methods that fit."""
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    summary = checking.summarise(subject, flags["backend"], arguments.options(flags["options"]))
+    print(json.dumps(summary) if flags["as_json"] else checking.text(summary))
+
+
+@app.command()
+@_flags(_QUERY, _repeated("--joint", "joint", "A,B", "Also give this joint marginal."))
+def infer(joint: tuple[str, ...], **flags: Any) -> None:
     """The marginal of every variable, and log Z."""
-    _check_output(Beliefs, output)
-    settings, subject = arg.options(options), Subject.open(model, constants, inputs)
-    known, joints = subject.given(given, evidence, case), arg.joint_names(joint)
-    beliefs = subject.model.infer(subject.inputs, known, joint=joints, method=method, backend=backend, seed=seed, **settings)
-    _deliver(beliefs, as_json, output)
+    _answer("infer", Beliefs, flags, joint=arguments.joint_names(joint))
 
 
 @app.command("map")
-def best(
-    model: arg.ModelName,
-    constants: arg.Constants = None,
-    inputs: arg.Inputs = None,
-    given: arg.Given = None,
-    evidence: arg.EvidenceFile = None,
-    case: arg.Case = None,
-    method: arg.Method = None,
-    options: arg.Options = None,
-    backend: arg.BackendName = Backend.auto,
-    seed: arg.Seed = None,
-    as_json: arg.AsJson = False,
-    output: arg.Output = None,
-) -> None:
+@_QUERY
+def best(**flags: Any) -> None:
     """The assignment with the highest score."""
-    _check_output(Best, output)
-    settings, subject = arg.options(options), Subject.open(model, constants, inputs)
-    known = subject.given(given, evidence, case)
-    _deliver(subject.model.map(subject.inputs, known, method=method, backend=backend, seed=seed, **settings), as_json, output)
+    _answer("map", Best, flags)
 
 
 @app.command()
-def sample(
-    model: arg.ModelName,
-    n: Annotated[int, typer.Option("-n", min=1, metavar="N", help="How many draws.")] = 1,
-    constants: arg.Constants = None,
-    inputs: arg.Inputs = None,
-    given: arg.Given = None,
-    evidence: arg.EvidenceFile = None,
-    case: arg.Case = None,
-    method: arg.Method = None,
-    options: arg.Options = None,
-    backend: arg.BackendName = Backend.auto,
-    seed: arg.Seed = None,
-    as_json: arg.AsJson = False,
-    output: arg.Output = None,
-) -> None:
+@_flags(click.option("-n", metavar="N", type=click.IntRange(1), default=1, help="How many draws."), _QUERY)
+def sample(n: int, **flags: Any) -> None:
     """Independent draws of all the variables."""
-    _check_output(Samples, output)
-    settings, subject = arg.options(options), Subject.open(model, constants, inputs)
-    known = subject.given(given, evidence, case)
-    draws = subject.model.sample(subject.inputs, n, given=known, method=method, backend=backend, seed=seed, **settings)
-    _deliver(draws, as_json, output)
+    _answer("sample", Samples, flags, n=n)
 
 
 @app.command()
-def convert(
-    model: arg.ModelName,
-    target: Annotated[Path, typer.Argument(metavar="OUT", help="A .pgm, .uai, .LG, .bif or .xmlbif file.")],
-    constants: arg.Constants = None,
-    inputs: arg.Inputs = None,
-    given: arg.Given = None,
-    evidence: arg.EvidenceFile = None,
-) -> None:
-    """Write a model in another format. Evidence goes into OUT.evid, beside a UAI file."""
-    subject = Subject.open(model, constants, inputs)
-    subject.model.export(target, subject.inputs, subject.cases(given, evidence) if given or evidence else None)
-    print(f"wrote {target}", file=sys.stderr)
+@_flags(_MODEL, click.argument("out", type=Path), _EVIDENCE)
+def convert(out: Path, given: tuple[str, ...], evidence: Path | None, **flags: Any) -> None:
+    """Write a model as .pgm, .uai, .LG, .bif or .xmlbif.
+
+    Evidence goes into OUT.evid, beside a UAI file.
+    """
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    subject.model.export(out, subject.inputs, subject.cases(given, evidence) if given or evidence else None)
+    print(f"wrote {out}", file=sys.stderr)

@@ -152,7 +152,8 @@ def _eliminate(
         for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1] if live[factor] else 0):
             for other in range(flat.scope_at[factor], edge):
                 a, b = number[flat.scope[edge]], number[flat.scope[other]]
-                if a >= 0 and b >= 0 and (slot := _slot(g, a, b)) < 0:
+                slot = _slot(g, a, b) if a >= 0 and b >= 0 else 0
+                if slot < 0:
                     if g.counters[0] == len(g.link):
                         return _FULL, 0.0, 0.0
                     _join(g, a, b, slot)
@@ -177,7 +178,8 @@ def _eliminate(
             set_key(heap, g.near[0, i], _NEVER)  # it is scored afresh below
         for i in range(count):
             for j in range(i):
-                if (slot := _slot(g, g.near[0, i], g.near[0, j])) < 0:
+                slot = _slot(g, g.near[0, i], g.near[0, j])
+                if slot < 0:
                     if g.counters[0] == len(g.link):
                         return _FULL, 0.0, 0.0
                     if h.bulk >= 0:
