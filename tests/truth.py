@@ -41,13 +41,6 @@ def marginal(scores, variables):
     return np.einsum(weights, range(scores.ndim), list(variables))
 
 
-def all_scores(model, inputs=None):
-    """The names of a model's variables, and a dict from each tuple of their values to the model's score for it."""
-    names = list(model.ground(inputs).variables.names())
-    domains = [model.domain(name, inputs) for name in names]
-    return names, {values: model.score(dict(zip(names, values, strict=True)), inputs) for values in itertools.product(*domains)}
-
-
 def loopy_bp(unary, edges, tables, sweeps, maximise=False):
     """Undamped parallel BP in float64 logs on a pairwise graph. Returns normalised log-beliefs and the Bethe log Z."""
     reduce = np.max if maximise else logsumexp

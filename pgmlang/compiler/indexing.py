@@ -37,6 +37,10 @@ def subscript(checker: Checker, base: ty.Node, subscripts: Sequence[ast.Node], l
     if len(given) > len(axes):
         count = plural(len(given), "index", "indices")
         raise Error(f"'{base.span.text}' has axes {ty.show_axes(axes)}, but is given {count}", span)
+    for part in given:
+        if isinstance(base, ty.Variable) and isinstance(part, ty.Node) and part.random:
+            hint = f"choose with a condition: sum({base.name}[i] * ({part.span.text} == i) for i in ...)"
+            raise Error(f"inputs may index the variable '{base.name}', but variables may not", part.span, hint)
     if sum(isinstance(part, ty.Node) and part.rank > 0 for part in given) > 1:
         raise Error("only one index may be an array", span, "use a loop: sum(table[a[i], b[i]] for i in N)")
     parts = [

@@ -60,6 +60,9 @@ class Names:
             return ty.scalar(name.name, name.span, owners[0] if len(owners) == 1 else None)
         return None
 
+    def domains(self) -> list[str]:
+        return [name for name, (_, _, meaning) in self._declared.items() if isinstance(meaning, ty.DomainSpec)]
+
     def _all(self, local: Locals) -> Iterator[str]:
         yield from (*self._values, *self._declared, *local)
 

@@ -102,9 +102,8 @@ class _Compiler:
             if word.name in ("auto", "features") or (word.name == "real" and word is not written):
                 raise builtins.not_yet(f"'{written.span.text}'", written)
             if word.name not in _PLAIN_TYPES:
-                unknown = self.names.unknown(word, {}, ())
-                close = did_you_mean(word.name, ["bool", *_PLAIN_TYPES])
-                raise Error(f"no domain '{word.name}'{close}" if close else unknown.cause, word.span, hint)
+                close = did_you_mean(word.name, ["bool", *_PLAIN_TYPES, *self.names.domains()])
+                raise Error(f"no domain '{word.name}' is declared above{close}", word.span, hint)
         raise Error(f"'{written.span.text}' is not a domain", written.span, hint)
 
     def _axes(self, target: ast.Reference) -> tuple[ty.Axis, ...]:

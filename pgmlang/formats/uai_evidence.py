@@ -19,24 +19,19 @@ def read(source: Source, sizes: Array) -> list[Evidence]:
     if total == 0:
         return [Evidence()]
     first = numbers.whole("the first number")
-    if total == 1 and first == 0:
-        return [Evidence()]
     lines = [words for line in numbers.source.text.split("\n") if (words := line.split())]
-    looks_counted = len(lines[0]) == 1 and all(len(words) == 1 + 2 * float(words[0]) for words in lines[1:])
-    layouts = [(1, first), (0, 1)] if looks_counted or total != 1 + 2 * first else [(0, 1), (1, first)]
-    failures = []
-    for start, cases in layouts:  # both can fit, as in `2 0 1 2 1`; the line breaks then decide
-        try:
-            numbers.at = start
-            found = [_case(numbers, sizes) for _ in range(cases)]
-            if numbers.at < total:
-                raise numbers.error(numbers.at, "there is more after the last observation", "check the counts before it")
-            return found
-        except Error as failure:
-            failures.append(failure)
-        if len(lines) > 1 and (looks_counted or all(len(words) == 2 for words in lines[1:])):
-            break  # the lines show which layout was meant, so the other would be a misreading
-    raise failures[0 if looks_counted or total == 1 + 2 * first else -1]
+    # Both layouts can fit the same numbers, as in `2 0 1 2 1`, so the line breaks decide wherever they show one.
+    counted = first > 0 and total != 1 + 2 * first and (total % 2 == 0 or len(lines) > 1)
+    if first > 0 and len(lines[0]) == 1 and len(lines) > 1:
+        if all(len(words) == 2 for words in lines[1:]):
+            counted = False
+        elif all(len(words) == 1 + 2 * float(words[0]) for words in lines[1:]):
+            counted = True
+    numbers.at = int(counted)
+    cases = [_case(numbers, sizes) for _ in range(first if counted else 1)]
+    if numbers.at < total:
+        raise numbers.error(numbers.at, "there is more after the last observation", "check the counts before it")
+    return cases
 
 
 def _case(numbers: Numbers, sizes: Array) -> Evidence:

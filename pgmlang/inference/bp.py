@@ -12,7 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import jit
+from pgmlang.backends.cpu import constraints, jit
+from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.backends.cpu.decode import decode
 from pgmlang.backends.cpu.messages import Messages, uniform_messages
 from pgmlang.errors import Error, Infeasible, TooLarge
@@ -119,10 +120,16 @@ def best(query: Query, options: BpOptions) -> Assignments:
     messages, converged, iterations = _propagate(query, options, maximise=True)
     beliefs = messages.log_beliefs()
     _require_a_state(query, beliefs)
-    states = decode(query.flat, query.links, beliefs, *messages.log_messages())
-    if query.graph.score(states) == -math.inf or (query.flat.unary[query.flat.state_at[:-1] + states] == -np.inf).any():
-        raise Error(
-            "'bp' found no assignment that meets all the constraints, though there may be one",
-            hint="try -O schedule=sequential or more iterations, or --method exact if the model is small enough",
-        )
+    flat, links = query.flat, query.links
+    order = breadth_first(flat, links, np.arange(len(flat.sizes)))
+    states = decode(flat, links, order, beliefs, *messages.log_messages())
+    if query.graph.score(states) == -math.inf or (flat.unary[flat.state_at[:-1] + states] == -np.inf).any():
+        outcome = constraints.search(flat, links, order, beliefs, states)
+        if outcome == constraints.IMPOSSIBLE:
+            raise query.infeasible()
+        if outcome == constraints.GAVE_UP:
+            raise Error(
+                "'bp' found no assignment that meets all the constraints, though there may be one",
+                hint="try -O schedule=sequential or more iterations, or --method exact if the model is small enough",
+            )
     return Assignments(states[None], method="bp", exact=False, converged=converged, iterations=iterations)

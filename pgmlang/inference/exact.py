@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.backends.cpu import calibrate, simplify
+from pgmlang.backends.cpu import calibrate, constraints, simplify
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.backends.cpu.buckets import build_tree
 from pgmlang.backends.cpu.peel import row_totals
@@ -37,7 +37,7 @@ class _Solver:
         # A joint marginal is that of a factor of zeros, which brings its variables into one clique.
         asked = [FactorGroup("", np.array([j], np.int32), np.zeros((1, *sizes[list(j)]))) for j in query.joints]
         self.whole = flatten(query.graph, query.evidence, asked) if asked else query.flat
-        possible = simplify.possible_states(self.whole)
+        possible = constraints.possible_states(self.whole)
         if not possible.all() and not (left := np.logical_or.reduceat(possible, self.whole.state_at[:-1])).all():
             raise query.infeasible(int(np.argmin(left)))
         self.flat, self.kept, constant, self.origin = simplify.restrict(self.whole, possible, len(asked))

@@ -19,6 +19,7 @@ from pgmlang.ir.flat import Flat
 _SEARCH_SHARE = 0.15  # of the best cost found, to spend on looking for a better order
 _MOST_SEARCH = 1e8  # for one order; and as much again for ways to split the question
 _HOPELESS = 1e4  # an order this many times too costly is not improved into an affordable one
+_FIXED_HEURISTICS = 4  # a quick search tries these; a thorough one goes on with random ones
 _SAMPLE = 3000  # a core larger than twice this is judged first by a connected piece of this size
 
 
@@ -62,22 +63,22 @@ class Planner:
 
     def _search(self, live: Array, core: Array, thorough: bool) -> Elimination:
         """Tries one heuristic after another for as long as a better order could repay the search."""
-        best, spent = Elimination(None, math.inf, math.inf, 0), 0.0
-        for number, heuristic in enumerate(self._heuristics(core)):
-            found = eliminate(self._flat, live, core, heuristic, min(best.cost, self._most * _HOPELESS))
-            spent += 2 * found.steps + self._overhead / 2
-            if found.order is not None or best.cost == math.inf:
-                best = found if found.order is not None else found._replace(cost=max(found.cost, self._most * _HOPELESS))
-                lower_bound = found.cost
-            promising = thorough and best.order is not None
-            if spent > _SEARCH_SHARE * best.cost or (number >= 1 and (spent > _MOST_SEARCH or not promising)):
+        best, spent, least = None, 0.0, math.inf
+        for tried, heuristic in enumerate(self._heuristics(core), 1):
+            found = eliminate(self._flat, live, core, heuristic, best.cost if best else self._most * _HOPELESS)
+            spent, least = spent + 2 * found.steps + self._overhead / 2, min(least, found.cost)
+            best = found if found.order is not None else best
+            if best is None and tried >= _FIXED_HEURISTICS - 1:
+                break
+            if best and (spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH) or (not thorough and tried >= _FIXED_HEURISTICS)):
                 break
         self._spent += spent
-        return best if best.cost <= self._most else best._replace(order=None, cost=lower_bound)
+        return best if best and best.cost <= self._most else Elimination(None, least, math.inf, 0)
 
     def _heuristics(self, core: Array) -> Iterator[Heuristic]:
         flat, sizes, ones = self._flat, self._flat.sizes[core].astype(float), np.ones(len(core))
-        yield Heuristic(sizes, ones, 0.01)
+        yield Heuristic(sizes, ones, 0.01)  # weighted min-fill
+        yield Heuristic(ones, ones, 1.0)  # min-fill, leaning to small cliques
         # A sweep from one end: on a grid it has the width of the grid, where min-fill has half as much again.
         outside = np.ones(len(flat.sizes), bool)
         outside[core] = False
@@ -85,6 +86,7 @@ class Planner:
         rank = np.empty(len(outside))
         rank[breadth_first(flat, self._links, far_end, outside)] = np.arange(len(core))
         yield Heuristic(ones, rank[core], -1.0)
+        yield Heuristic(np.sqrt(sizes), ones, 0.5)
         random = np.random.default_rng(0)
         for number in count():
             jitter = 1 + random.random(len(core)) * (0.05, 0.5, 0.2)[number % 3]
@@ -101,15 +103,11 @@ class Planner:
             children = flat.scope[flat.scope_at[1:] - 1][~np.isnan(self._totals)]
             sinks = children[np.diff(links.edge_at)[children] == 1]
             shared = self.plan(False, thorough=False) if len(sinks) > 1 else whole
-            if shared.order is not None and 4 * shared.cost < whole.cost:
-                parts = self._split(self._neighbourly(sinks), whole, shared.cost)
+            if shared.order is not None and 2 * shared.cost < whole.cost:
+                parts = self._split(np.sort(sinks), whole, shared.cost)
                 if len(parts) > 1:
                     return [self._polished(wanted, part) for wanted, part in parts]
         return [self._polished(True, whole)]
-
-    def _neighbourly(self, sinks: Array) -> Array:
-        """The sinks in an order that keeps together those with many ancestors in common."""
-        return np.sort(sinks)
 
     def _polished(self, wanted: Array | bool, quick: Plan) -> Plan:
         worthwhile = _SEARCH_SHARE * quick.cost > 4 * self._overhead and quick.cost <= self._most * _HOPELESS

@@ -104,6 +104,18 @@ def test_bp_on_loops_gives_distributions_and_never_a_false_proof(schedule, case)
         assert beliefs[f"v{v}"].sum() == pytest.approx(1)
 
 
+@settings(max_examples=200)
+@given(cases())
+def test_max_product_finds_an_assignment_exactly_when_there_is_one(case):
+    graph, evidence, scores, _ = case
+    try:
+        best = graph.model().map(given=evidence, method="bp", iterations=1)
+    except pgmlang.Infeasible:
+        assert scores.max() == -np.inf
+    else:
+        assert -np.inf < scores[tuple(best.values())] == pytest.approx(best.score)
+
+
 @settings(max_examples=40)
 @given(cases())
 def test_samples_follow_the_joint_distribution(case):

@@ -9,15 +9,14 @@ from __future__ import annotations
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.backends.cpu.adjacency import Adjacency, breadth_first
+from pgmlang.backends.cpu.adjacency import Adjacency
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.backends.cpu.tables import advance, entry_count
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
 
-def decode(flat: Flat, links: Adjacency, beliefs: Array, messages: Array, message_at: Array) -> Array:
-    order = breadth_first(flat, links, np.arange(len(flat.sizes)))
+def decode(flat: Flat, links: Adjacency, order: Array, beliefs: Array, messages: Array, message_at: Array) -> Array:
     chosen = np.full(len(order), -1)
     scores, given = np.empty((2, flat.sizes.max(initial=0)))
     steps = len(messages) + len(beliefs) + 8 * len(flat.tables)

@@ -1,4 +1,4 @@
-"""Shrinks a graph before exact inference, by what its evidence and its zeros rule out."""
+"""Shrinks a graph before exact inference, to the states that are possible."""
 
 from __future__ import annotations
 
@@ -7,66 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
-from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.jit import kernel
 from pgmlang.backends.cpu.tables import advance, entry_count, entry_counts
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.flat import Flat
 
 _MOST_NEW_ENTRIES = 2**24  # narrowing a shared table gives each factor its own, so it is done only up to this size
-_MOST_STEPS = 10**8  # of the search for impossible states, which may stop at any point
-
-
-def possible_states(flat: Flat) -> Array:
-    """For each state, false if the evidence rules it out or some factor gives it only zeros (arc consistency)."""
-    possible: Array = flat.unary > -np.inf
-    if flat.tables.min(initial=0.0) == -np.inf:
-        factors, states = len(flat.table_at), np.zeros(limits.ARITY, np.int64)
-        propagate = _propagate.sized(4 * float(entry_counts(flat).sum()))
-        propagate(flat, adjacency(flat), possible, np.zeros_like(possible), np.arange(factors), np.ones(factors, bool), states)
-    return possible
-
-
-@helper
-def revise(flat: Flat, factor: int, possible: Array, supported: Array, states: Array) -> int:
-    """Marks the states that have a non-zero entry among possible states, and returns the number of entries."""
-    first, last = flat.scope_at[factor], flat.scope_at[factor + 1] - 1
-    size, own, entries = flat.sizes[flat.scope[last]], flat.state_at[flat.scope[last]], entry_count(flat, factor)
-    for row in range(flat.table_at[factor], flat.table_at[factor] + entries, size):
-        open_row, used = True, False
-        for edge in range(first, last):
-            open_row = open_row and possible[flat.state_at[flat.scope[edge]] + states[edge - first]]
-        if open_row:
-            for state in range(size):
-                if possible[own + state] and flat.tables[row + state] > -np.inf:
-                    supported[own + state] = used = True
-        if used:
-            for edge in range(first, last):
-                supported[flat.state_at[flat.scope[edge]] + states[edge - first]] = True
-        advance(flat, first, last - first, states)
-    return entries
-
-
-@kernel
-def _propagate(
-    flat: Flat, links: Adjacency, possible: Array, supported: Array, queue: Array, queued: Array, states: Array
-) -> None:
-    head, tail, steps = 0, len(queue), 0
-    while head < tail and steps < _MOST_STEPS:
-        factor = queue[head % len(queue)]
-        head += 1
-        steps += revise(flat, factor, possible, supported, states)
-        for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
-            variable, narrowed = flat.scope[edge], False
-            for at in range(flat.state_at[variable], flat.state_at[variable + 1]):
-                narrowed = narrowed or possible[at] != supported[at]
-                possible[at], supported[at] = supported[at], False
-            for at in range(links.edge_at[variable], links.edge_at[variable + 1] if narrowed else 0):
-                other = links.factor[links.edges[at]]
-                if not queued[other]:
-                    queued[other], queue[tail % len(queue)] = True, other
-                    tail += 1
-        queued[factor] = False
 
 
 class Restricted(NamedTuple):

@@ -1,0 +1,186 @@
+"""BIF, XMLBIF and UAI against fixed numbers with unequal sizes, since a round trip cannot show a wrong order."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+import pgmlang
+
+P_C0 = np.array([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])  # P(C = c0 | A, B)
+BIF_HEAD = """network test {}
+variable A { type discrete [ 2 ] { a0, a1 }; }
+variable B { type discrete [ 3 ] { b0, b1, b2 }; }
+variable C { type discrete [ 2 ] { c0, c1 }; }
+probability ( A ) { table 0.5, 0.5; }
+probability ( B ) { table 0.2, 0.3, 0.5; }
+"""
+ROWS = [f"(a{a}, b{b}) {P_C0[a, b]}, {1 - P_C0[a, b]:.1f};" for a in range(2) for b in range(3)]
+XML = """<?xml version="1.0"?>
+<!DOCTYPE BIF [ <!ELEMENT BIF ( NETWORK )*> ]>
+<BIF VERSION="0.3"><NETWORK><NAME>test</NAME>
+<VARIABLE TYPE="nature"><NAME>A</NAME><OUTCOME>a0</OUTCOME><OUTCOME>a1</OUTCOME></VARIABLE>
+<VARIABLE><NAME>B</NAME><OUTCOME>b0</OUTCOME><OUTCOME>b1</OUTCOME><OUTCOME>b2</OUTCOME></VARIABLE>
+<VARIABLE><NAME>C</NAME><OUTCOME>c0</OUTCOME><OUTCOME>c1</OUTCOME></VARIABLE>
+<DEFINITION><FOR>A</FOR><TABLE>0.5 0.5</TABLE></DEFINITION>
+<DEFINITION><FOR>B</FOR><TABLE>0.2 0.3 0.5</TABLE></DEFINITION>
+<DEFINITION><FOR>C</FOR><GIVEN>A</GIVEN><GIVEN>B</GIVEN>
+<TABLE>.1 .9 .2 .8 .3 .7<!-- a1 -->.4 .6 .5 .5 .6 .4</TABLE></DEFINITION>
+</NETWORK></BIF>
+"""
+UAI = "BAYES\n3\n2 3 2\n3\n1 0\n1 1\n3 0 1 2\n\n2\n.5 .5\n\n3\n.2 .3 .5\n\n12\n.1 .9 .2 .8 .3 .7 .4 .6 .5 .5 .6 .4\n"
+
+
+def bif(entries, header="C | A, B"):
+    return BIF_HEAD + f"probability ( {header} ) {{\n" + "\n".join(entries) + "\n}\n"
+
+
+BIF = bif(ROWS)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return pgmlang.load(tmp_path / name)
+
+    return write_and_load
+
+
+def assert_is_the_test_network(model):
+    names = tuple(model.ground().variables.names())
+    expected = np.stack([P_C0, 1 - P_C0], axis=-1) * 0.5 * np.array([0.2, 0.3, 0.5])[:, None]
+    beliefs = model.infer(joint=[names])
+    np.testing.assert_allclose(beliefs[names], expected, atol=1e-14)
+    assert beliefs.log_z == pytest.approx(0, abs=1e-12)
+
+
+FORMS = {
+    "rows.bif": BIF,
+    "reversed.bif": bif(ROWS[::-1]),
+    "table.bif": bif(["table .1 .2 .3 .4 .5 .6 .9 .8 .7 .6 .5 .4;"], "C A B"),
+    "default.bif": bif(["default 0.1 0.9;", *ROWS[1:]]),
+    "commented.bif": bif(['property url = "http://a;b" (c) {', "; /* (a0) */", *ROWS, "// end }"]).replace("test", '"a b"'),
+    "titled.bif": "A network, saved for a variable audience\n" + BIF.replace("variable", "VARIABLE").replace("[ ", "["),
+    "model.xmlbif": XML,
+    "xml.bif": "\n\n" + XML.replace("DEFINITION", "PROBABILITY").replace("OUTCOME", "VALUE"),
+    "old.xml": XML.replace('"0.3"', '"0.2"').replace(".1 .9 .2 .8 .3 .7", ".1 .2 .3 .4 .5 .6").replace(".4 .6 .5 .5 .6 .4", ".9 .8 .7 .6 .5 .4"),
+    "model.uai": UAI,
+    "line.uai": "# a comment\n" + UAI.lower().replace("\n", " \t"),
+    "bif.txt": BIF,
+    "uai.txt": UAI,
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_is_the_same_network(load, name):
+    text = FORMS[name]
+    for content in (text, "\ufeff" + text.replace("\n", "\r\n"), text.encode("utf-16"), gzip.compress(text.encode())):
+        assert_is_the_test_network(load(name, content))
+
+
+@pytest.mark.parametrize("target", ["out.bif", "out.xmlbif", "out.uai", "out.LG", "out.pgm", "out.uai.gz", "out.lg.gz"])
+@pytest.mark.parametrize("name", ["rows.bif", "model.xmlbif", "model.uai"])
+def test_conversions(load, tmp_path, name, target):
+    load(name, FORMS[name]).export(tmp_path / target)
+    assert_is_the_test_network(pgmlang.load(tmp_path / target))
+
+
+def test_written_tables_have_the_formats_own_order(load, tmp_path):
+    for target in ("out.uai", "out.xml"):
+        load("in.bif", BIF).export(tmp_path / target)
+        assert "0.1 0.9 0.2 0.8 0.3 0.7 0.4 0.6 0.5 0.5 0.6 0.4" in (tmp_path / target).read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "BAYES\n3\n2 3 4\n3\n1 0\n1 1\n3 1 0 2\n\n2\n0.5 0.5\n\n3\n1 2 0\n\n24\n" + " ".join(map(str, range(1, 25))) + "\n",
+        "MARKOV\n12\n" + "2 " * 11 + "3\n1\n2 10 11\n\n6\n1 2 3 4 5 1e-30\n",
+    ],
+)
+def test_uai_is_written_as_it_was_read(load, tmp_path, text):
+    load("in.uai", text).export(tmp_path / "out.uai")
+    written, read = (t.split() for t in ((tmp_path / "out.uai").read_text(), text))
+    assert written[0] == read[0]
+    np.testing.assert_allclose(np.array(written[1:], float), np.array(read[1:], float), rtol=1e-13)
+
+
+def test_uai_oddities(load, tmp_path):
+    """A constant, a one-state variable, a repeated scope, a lone variable, and rows that are not normalised."""
+    model = load("m.uai", "BAYES 3 2 1 3  4  0  1 0  1 0  2 1 0  1 5  2 1 2  2 1 2  2 1 1")
+    for target in ("m.uai", "out.uai", "out.pgm"):
+        model.export(tmp_path / target)
+        assert pgmlang.load(tmp_path / target).infer().log_z == pytest.approx(np.log(5 * 5 * 3))
+    np.testing.assert_allclose(model.infer()["x"], [[0.2, 0.8, 0], [1, 0, 0], [1 / 3] * 3])
+    assert model.domain("x[1]") == [0]
+    with pytest.raises(pgmlang.Error, match="not a value"):
+        model.infer(given={"x[0]": 2})
+
+
+def test_lg_holds_natural_logs(load):
+    assert load("m.LG", "MARKOV 1 3 1 1 0 3 -1 -3 -inf").infer().log_z == pytest.approx(np.logaddexp(-1, -3))
+
+
+@pytest.mark.parametrize("target", ["out.bif", "out.xmlbif", "out.pgm"])
+def test_odd_names_stay_text(load, tmp_path, target):
+    text = BIF.replace("b0", "<7.5").replace("b1", '"a, b"').replace("b2", "Asy/Patch").replace("a0", "table").replace("a1", "0")
+    load("in.bif", text.replace("c0", '"</x>&\\é"')).export(tmp_path / target)
+    model = pgmlang.load(tmp_path / target)
+    assert [model.domain(name) for name in "ABC"] == [["table", "0"], ["<7.5", "a, b", "Asy/Patch"], ["</x>&\\é", "c1"]]
+    assert model.infer(given={"A": 0, "B": "<7.5"})["C"][0] == pytest.approx(0.4)
+
+
+def test_models_that_the_target_cannot_hold(tmp_path):
+    (tmp_path / "out.bif").write_text("kept")
+    with pytest.raises(pgmlang.Error, match="not a Bayesian network"):
+        pgmlang.load("ising").export(tmp_path / "out.bif")
+    assert (tmp_path / "out.bif").read_text() == "kept"
+    with pytest.raises(pgmlang.Error, match=r"\.LG"):
+        pgmlang.load("ising", {"J": 1000}).export(tmp_path / "out.uai")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "line", "words"),
+    [
+        ("m.bif", bif(ROWS[:4] + ROWS[5:]), 7, "A = a1, B = b1 is missing"),
+        ("m.bif", bif([*ROWS, ROWS[2]]), 14, "A = a0, B = b2 is listed twice"),
+        ("m.bif", BIF.replace("0.3, 0.7", "0.3"), 10, "needs 2 numbers"),
+        ("m.bif", BIF.replace("0.3, 0.7", "0.3, 0.3"), 7, "A = a0, B = b2 sums to 0.6"),
+        ("m.bif", BIF.replace("0.3, 0.7;", "0.3, 0.7"), 11, "expected ';'"),
+        ("m.bif", BIF.replace("(a1, b0)", "(a1, bb0)"), 11, "did you mean 'b0'"),
+        ("m.bif", BIF.replace("[ 3 ]", "[ 4 ]"), 3, "lists 3"),
+        ("m.bif", BIF.replace("probability ( B", "probabilty ( B"), 6, "no block"),
+        ("m.bif", BIF_HEAD, 4, "no table"),
+        ("m.bif", BIF[:-20], 13, "cut short"),
+        ("m.bif", BIF.replace("( A ) { table", "( A | C ) { default"), 5, "cycle"),
+        ("m.xml", XML.replace(".6 .4<", ".6<"), 10, "needs 12 numbers"),
+        ("m.xml", XML.replace("0.3 0.5", "0,3 0,5"), 8, "not a number"),
+        ("m.xml", XML.replace("nature", "decision"), 4, "decision"),
+        ("m.xml", XML.replace("</FOR>", "</FRO>"), 7, "well-formed"),
+        ("m.xml", XML.replace("<!ELEMENT BIF ( NETWORK )*>", '<!ENTITY a "b">'), 2, "entity"),
+        ("m.uai", UAI.replace("BAYES", ""), 2, "MARKOV or BAYES"),
+        ("m.uai", UAI.replace("3 0 1 2", "3 0 1 3"), 7, "no such variable"),
+        ("m.uai", UAI.replace("3 0 1 2", "3 0 1 1"), 7, "twice"),
+        ("m.uai", UAI.replace("\n12\n", "\n11\n"), 15, "number of entries, 12"),
+        ("m.uai", UAI.replace(".7", "-.7"), 16, "not negative"),
+        ("m.uai", UAI.replace(".7", "0,7"), 16, "not a number"),
+        ("m.uai", UAI[:-7], 16, "cut short"),
+        ("m.uai", UAI + "7", 17, "more after"),
+        ("m.uai", "MARKOV 2000000000 2", 1, "cut short"),
+    ],
+)
+def test_broken_files_name_the_line(load, name, text, line, words):
+    with pytest.raises(pgmlang.Error) as failure:
+        load(name, text)
+    assert f"{name}:{line}:" in str(failure.value)
+    assert words in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(b"P5\n2 1\n255\n\0\xff", "P5 image"), (b"P2 # c\n1 1 9 3", "P2 image"), (b"", "empty"), (b"\x01\x02\0", "not text"), (gzip.compress(b"var x : bool")[:-9], "damaged")],
+)  # fmt: skip
+def test_files_that_are_no_model(load, content, words):
+    with pytest.raises(pgmlang.Error, match=words):
+        load("m.pgm", content)
