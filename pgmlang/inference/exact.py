@@ -43,8 +43,10 @@ class _Solver:
         self.flat, self.kept, constant, self.origin = simplify.restrict(self.whole, possible, len(asked))
         self.constant = constant + query.graph.constant
         self.first_asked = len(self.whole.table_at) - len(asked)
-        self.totals = row_totals(self.flat, int(np.searchsorted(self.origin, self.first_asked)) if summing else 0)
-        self.planner = Planner(self.flat, query.links if self.flat is query.flat else adjacency(self.flat), self.totals, most)
+        links = query.links if self.flat is query.flat else adjacency(self.flat)
+        has_sinks = summing and (np.diff(links.edge_at) == 1).any()  # without one, nothing can be barren
+        self.totals = row_totals(self.flat, int(np.searchsorted(self.origin, self.first_asked)) if has_sinks else 0)
+        self.planner = Planner(self.flat, links, self.totals, most)
 
     def afford(self, plans: list[Plan], bytes_per_entry: int) -> None:
         cost = sum(plan.cost for plan in plans)

@@ -25,7 +25,7 @@ _SAMPLE = 3000  # a core larger than twice this is judged first by a connected p
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """One junction tree. If `order` is None, none was found within the limit and `cost` is a lower bound."""
+    """One junction tree. If `order` is None, none was found within the limit; `room` is then infinite if none was found at all."""
 
     order: Array | None
     barren: int  # so many variables at the start of the order are left out
@@ -55,25 +55,27 @@ class Planner:
         core, best = np.flatnonzero(~outside), None
         if len(core) > 2 * _SAMPLE:
             piece = np.sort(breadth_first(flat, self._links, core[:1], outside, _SAMPLE)[:_SAMPLE])
-            best = self._search(peeled.live, piece, thorough=False)
+            best = self._search(peeled.live, piece, False, self._most)
         if best is None or best.order is not None:
-            best = self._search(peeled.live, core, thorough)
+            best = self._search(peeled.live, core, thorough, self._most * _HOPELESS)
         order = None if best.order is None else np.concatenate([peeled.order, best.order])
         return Plan(order, peeled.barren, peeled.live, peeled.cost + best.cost, peeled.room + best.room)
 
-    def _search(self, live: Array, core: Array, thorough: bool) -> Elimination:
+    def _search(self, live: Array, core: Array, thorough: bool, most: float) -> Elimination:
         """Tries one heuristic after another for as long as a better order could repay the search."""
         best, spent, least = None, 0.0, math.inf
         for tried, heuristic in enumerate(self._heuristics(core), 1):
-            found = eliminate(self._flat, live, core, heuristic, best.cost if best else self._most * _HOPELESS)
+            found = eliminate(self._flat, live, core, heuristic, best.cost if best else most)
             spent, least = spent + 2 * found.steps + self._overhead / 2, min(least, found.cost)
             best = found if found.order is not None else best
-            if best is None and tried >= _FIXED_HEURISTICS - 1:
+            if best is None and (tried >= _FIXED_HEURISTICS - 1 or spent > 10 * _MOST_SEARCH):
                 break
             if best and (spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH) or (not thorough and tried >= _FIXED_HEURISTICS)):
                 break
         self._spent += spent
-        return best if best and best.cost <= self._most else Elimination(None, least, math.inf, 0)
+        if best is None:
+            return Elimination(None, max(least, self._most), math.inf, 0)
+        return best if best.cost <= self._most else best._replace(order=None)
 
     def _heuristics(self, core: Array) -> Iterator[Heuristic]:
         flat, sizes, ones = self._flat, self._flat.sizes[core].astype(float), np.ones(len(core))
@@ -110,7 +112,7 @@ class Planner:
         return [self._polished(True, whole)]
 
     def _polished(self, wanted: Array | bool, quick: Plan) -> Plan:
-        worthwhile = _SEARCH_SHARE * quick.cost > 4 * self._overhead and quick.cost <= self._most * _HOPELESS
+        worthwhile = _SEARCH_SHARE * quick.cost > 4 * self._overhead and quick.room < math.inf
         return self.plan(wanted) if worthwhile else quick
 
     def _mask(self, variables: Array) -> Array:

@@ -1,7 +1,8 @@
 """Belief propagation on pairwise graphs whose variables have the same number of states, in float32 vector code.
 
-Messages are plain numbers with mean 1 where their products are known to stay in range, so that a sweep needs no exp or
-log. Otherwise they are logs. The message of edge e, to its variable, starts at `e * width`.
+Messages are plain numbers where their products are known to stay in range, so that a sweep needs no exp or log.
+Otherwise they are logs. A message is a normalised cavity times a table, so it lies between the table's least entry and
+1 and needs no normalising itself. The message of edge e, to its variable, starts at `e * width`.
 """
 
 from __future__ import annotations
@@ -17,9 +18,7 @@ from pgmlang.backends.cpu.intrinsics import (
     floats_between,
     flush_denormals,
     fma,
-    if_less,
     lane_max,
-    lane_sum,
     larger,
     load,
     magnitude,
@@ -27,7 +26,7 @@ from pgmlang.backends.cpu.intrinsics import (
     store,
 )
 from pgmlang.backends.cpu.jit import helper, kernel
-from pgmlang.backends.cpu.pair_rules import WIDEST_BAND, Rules, Vector, apply_rule, plus, width_of, zeros
+from pgmlang.backends.cpu.pair_rules import WIDEST_BAND, Rules, Vector, apply_rule, largest_of, sum_of, width_of
 from pgmlang.backends.cpu.pair_setup import rules_for, table_floats
 from pgmlang.backends.cpu.tables import finite_range
 from pgmlang.backends.cpu.team import Run, finish_task, next_task
@@ -39,7 +38,8 @@ from pgmlang.ir.graph import FactorGroup
 # Set for each compiled variant, with those of `pair_rules`
 LANES, MAXIMISE, LOGS, SEQUENTIAL = 8, 0, 0, 0
 
-_ONE_VECTOR = 32  # a message up to this long is one value, and its length is fixed at compile time
+_FIXED_WIDTH = 32  # the length of a message up to this long is fixed at compile time, so that its loops unroll
+_BATCH = 16  # even, so that both cavities of a factor are taken before either of its messages changes
 
 
 class _State(NamedTuple):
@@ -49,14 +49,13 @@ class _State(NamedTuple):
     unary: Array  # [variables * width], with each variable's highest score taken out
     beliefs: Array
     messages: Array
-    state_number: Array  # [width]: 0, 1, 2, … as floats
     variable_bounds: Array
     factor_bounds: Array
     log_z: Array  # [factors] while measuring, else empty
 
 
 def _width(size: int) -> int:
-    lanes = 4 if size <= 4 else 8 if size <= _ONE_VECTOR else 16
+    lanes = 4 if size <= 4 else 8 if size <= _FIXED_WIDTH else 16
     return -(-size // lanes) * lanes
 
 
@@ -74,8 +73,8 @@ class PairwiseMessages:
         self.nanoseconds = len(flat.scope) * (4 + width * (0.3 + 0.05 * rules.size * dense))
         self._tasks = 1 if sequential else team.task_count(self.nanoseconds / 4)
         self._kernel = _sweeps.specialised(
-            LANES=width if width <= _ONE_VECTOR else 16,
-            WIDTH=width if width <= _ONE_VECTOR else 0,
+            LANES=8 if width == 24 else width if width <= _FIXED_WIDTH else 16,
+            WIDTH=width if width <= _FIXED_WIDTH else 0,
             MAXIMISE=int(maximise),
             LOGS=int(logs),
             SEQUENTIAL=int(sequential),
@@ -91,7 +90,6 @@ class PairwiseMessages:
             unary,
             team.aligned(len(unary)),
             team.aligned(len(flat.scope) * width, 0.0 if logs else 1.0),
-            np.arange(width, dtype=np.float32),
             team.balanced(links.edge_at + np.arange(len(links.edge_at)), self._tasks),
             np.arange(self._tasks + 1) * len(rules.rule) // self._tasks,
             np.empty(0),
@@ -104,8 +102,8 @@ class PairwiseMessages:
         return 4.0 * (width * (len(flat.scope) + 2 * len(flat.sizes)) + 1.5 * tables) + 8.0 * len(flat.unary)
 
     def _scratch(self) -> Array:
-        """The message being made, then two cavities with margins."""
-        return team.aligned(3 * (self._state.rules.width + 2 * WIDEST_BAND), self._nothing)
+        """A batch of cavities with margins between them, and of the messages made from them."""
+        return team.aligned((2 * _BATCH + 1) * (self._state.rules.width + WIDEST_BAND), self._nothing)
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
         return team.together(self._kernel, self._state, team.new_run(first, count, self._tasks, damping, tol), self._scratch)
@@ -176,82 +174,82 @@ def _collect(s: _State, variable: int) -> None:
 
 
 @helper
-def _cavity(s: _State, edge: int, scratch: Array, at: int) -> float:
-    """The belief of the edge's variable without the edge's message. Returns the log of what it was divided by."""
+def _cavity(s: _State, edge: int, scratch: Array, at: int) -> tuple[float, float]:
+    """The belief of the edge's variable without the edge's message, normalised. It was divided by e^peak·total."""
     width = width_of(s.rules)
-    belief_at, peaks = np.int64(s.scope[np.uint64(edge)]) * width, splat(-np.inf, LANES)
+    belief_at, peak, total = np.int64(s.scope[np.uint64(edge)]) * width, np.float32(0), np.float32(1)
     for lane in range(0, width, LANES):
         belief, message = load(s.beliefs, belief_at + lane, LANES), load(s.messages, edge * width + lane, LANES)
-        cavity = belief - message if LOGS else belief / message
-        peaks = larger(peaks, cavity)
-        store(scratch, at + lane, cavity)
-    if MAXIMISE or not LOGS:
-        return np.float32(0)  # type: ignore[return-value]
-    peak = lane_max(peaks)
-    for lane in range(0, width, LANES):
-        store(scratch, at + lane, vector_exp(load(scratch, at + lane, LANES) - peak))
-    return peak  # type: ignore[no-any-return]
+        store(scratch, at + lane, belief - message if LOGS else belief / message)
+    if LOGS:
+        peak = largest_of(scratch, at, width)
+        for lane in range(0, width, LANES):
+            shifted = load(scratch, at + lane, LANES) - peak
+            store(scratch, at + lane, shifted if MAXIMISE else vector_exp(shifted))
+    if not MAXIMISE:
+        total = sum_of(scratch, at, width)
+        for lane in range(0, width, LANES):
+            store(scratch, at + lane, load(scratch, at + lane, LANES) * (np.float32(1) / total))
+    return peak, total  # type: ignore[return-value]
 
 
 @helper
-def _deliver(s: _State, edge: int, fresh: Array, taken: Vector) -> Vector:
-    """Normalises and damps a message, and returns how far each lane moved."""
-    width, size = width_of(s.rules), s.rules.size
-    totals, change = zeros(), splat(0, LANES)
+def _deliver(s: _State, edge: int, scratch: Array, at: int, taken: Vector, change: Vector) -> Vector:
+    """Damps and stores a message, and adds to `change` how far each lane moved."""
+    width = width_of(s.rules)
     for lane in range(0, width, LANES):
-        totals = plus(if_less(load(s.state_number, lane, LANES), size, load(fresh, lane, LANES), zeros()), totals)
-    scale = lane_max(totals) if MAXIMISE else np.float32(size) / lane_sum(totals)
-    for lane in range(0, width, LANES):
-        old = load(s.messages, edge * width + lane, LANES)
-        new = load(fresh, lane, LANES) - scale if MAXIMISE else load(fresh, lane, LANES) * scale
-        if LOGS and not MAXIMISE:
-            new = vector_log(new)
-        new = if_less(load(s.state_number, lane, LANES), size, new, old)
-        new = fma(taken, new - old, old) if LOGS else fma(taken, new, (1 - taken) * old)
-        change = larger(magnitude(new - old if LOGS else floats_between(new, old)), change)
+        old, new = load(s.messages, edge * width + lane, LANES), load(scratch, at + lane, LANES)
+        if LOGS:
+            step = taken * ((new if MAXIMISE else vector_log(new)) - old)
+            new = old + step
+        else:
+            new = fma(taken, new, (1 - taken) * old)
+            step = floats_between(new, old)
+        change = larger(magnitude(step), change)
         store(s.messages, edge * width + lane, new)
     return change
 
 
 @helper
+def _slot(s: _State, number: int) -> int:
+    """Where a cavity starts in the scratch array. The message made from it goes `_BATCH` slots further."""
+    return WIDEST_BAND + number * (width_of(s.rules) + WIDEST_BAND)
+
+
+@helper
 def _measure(s: _State, factor: int, scratch: Array) -> None:
-    width = width_of(s.rules)
-    first, second = width + 2 * WIDEST_BAND, 2 * width + 4 * WIDEST_BAND
-    shift = np.float64(_cavity(s, 2 * factor, scratch, first)) + _cavity(s, 2 * factor + 1, scratch, second)
-    apply_rule(s.rules, factor, 0, scratch, first, scratch)
+    shift, scale = 0.0, 1.0
+    for side in range(2):
+        peak, total = _cavity(s, 2 * factor + side, scratch, _slot(s, side))
+        shift, scale = shift + peak, scale * total
+    apply_rule(s.rules, factor, 0, scratch, _slot(s, 0), _slot(s, _BATCH))
     total = 0.0
     for state in range(s.rules.size):
-        total += np.float64(scratch[state]) * scratch[second + state]
-    s.log_z[factor] = shift + np.log(total)
+        total += np.float64(scratch[_slot(s, _BATCH) + state]) * scratch[_slot(s, 1) + state]
+    s.log_z[factor] = shift + np.log(scale * total)
 
 
 @helper
-def _update_factors(s: _State, first: int, stop: int, scratch: Array, taken: Vector) -> Vector:
-    width, change = width_of(s.rules), splat(0, LANES)
-    one, other = width + 2 * WIDEST_BAND, 2 * width + 4 * WIDEST_BAND
-    for factor in range(max(first, 0), stop):
-        _cavity(s, 2 * factor, scratch, one)
-        _cavity(s, 2 * factor + 1, scratch, other)
-        apply_rule(s.rules, factor, 0, scratch, one, scratch)
-        change = larger(_deliver(s, 2 * factor + 1, scratch, taken), change)
-        apply_rule(s.rules, factor, 1, scratch, other, scratch)
-        change = larger(_deliver(s, 2 * factor, scratch, taken), change)
-    return change
+def _edge(s: _State, at: int) -> int:
+    return np.int64(s.links.edges[np.uint64(at)]) if SEQUENTIAL else at  # type: ignore[return-value]
 
 
 @helper
-def _update_in_turn(s: _State, backwards: bool, scratch: Array, taken: Vector) -> Vector:
-    """Each variable gathers its messages and sends its own at once, so news crosses the graph in one sweep."""
-    count, change = len(s.links.edge_at) - 1, splat(0, LANES)
-    cavity = width_of(s.rules) + 2 * WIDEST_BAND
-    for step in range(count):
-        variable = count - 1 - step if backwards else step
-        _collect(s, variable)
-        for at in range(s.links.edge_at[variable], s.links.edge_at[variable + 1]):
-            edge = np.int64(s.links.edges[at])
-            _cavity(s, edge, scratch, cavity)
-            apply_rule(s.rules, edge // 2, edge & 1, scratch, cavity, scratch)
-            change = larger(_deliver(s, edge ^ 1, scratch, taken), change)
+def _send(s: _State, first: int, stop: int, scratch: Array, taken: Vector, change: Vector) -> Vector:
+    """Sends a message from the variable of each of these edges, through its factor.
+
+    Each step is done for a batch of edges before the next. One message is a long chain of dependent instructions, and
+    this lets the processor overlap many.
+    """
+    for start in range(max(first, 0), stop, _BATCH):
+        count = min(_BATCH, stop - start)
+        for number in range(count):
+            _cavity(s, _edge(s, start + number), scratch, _slot(s, number))
+        for number in range(count):
+            edge = _edge(s, start + number)
+            apply_rule(s.rules, np.uint64(edge >> 1), edge & 1, scratch, _slot(s, number), _slot(s, _BATCH + number))
+        for number in range(count):
+            change = _deliver(s, _edge(s, start + number) ^ 1, scratch, _slot(s, _BATCH + number), taken, change)
     return change
 
 
@@ -268,10 +266,14 @@ def _sweeps(s: _State, run: Run, scratch: Array) -> None:
                 for factor in range(first, stop * phase):
                     _measure(s, factor, scratch)
         elif phase == 1:
-            if SEQUENTIAL:
-                change = _update_in_turn(s, (run.first + sweep) % 2 == 1, scratch, taken)
+            change, count = splat(0, LANES), len(s.links.edge_at) - 1
+            if SEQUENTIAL:  # each variable gathers its messages and sends its own, so news crosses the graph in one sweep
+                for step in range(count):
+                    variable = count - 1 - step if (run.first + sweep) % 2 == 1 else step
+                    _collect(s, variable)
+                    change = _send(s, s.links.edge_at[variable], s.links.edge_at[variable + 1], scratch, taken, change)
             else:
-                change = _update_factors(s, first, stop, scratch, taken)
+                change = _send(s, 2 * first, 2 * stop, scratch, taken, change)
             run.changes[sweep, task] = lane_max(change) * (1.0 if LOGS else 2.0**-23)
         elif not SEQUENTIAL:
             for variable in range(s.variable_bounds[task], s.variable_bounds[task + 1]):

@@ -213,12 +213,9 @@ def gather(_: Any, indices: Any, at: Any, array: Any, lanes: Any) -> Any:
 
 
 def _fold(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    """Combines the lanes in a fixed tree."""
+    """Combines the lanes, a power of two of them, in a fixed tree."""
     while (lanes := x.type.count) > 1:
-        parts = 3 if lanes % 3 == 0 else 2
-        x, *others = (_shuffle(builder, x, list(range(k * lanes // parts, (k + 1) * lanes // parts))) for k in range(parts))
-        for other in others:
-            x = combine(x, other)
+        x = combine(_shuffle(builder, x, list(range(lanes // 2))), _shuffle(builder, x, list(range(lanes // 2, lanes))))
     return builder.extract_element(x, _I32(0))
 
 

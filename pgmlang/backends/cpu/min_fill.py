@@ -13,6 +13,7 @@ from pgmlang.ir.flat import Flat
 
 WIDEST = 34.0  # log2 of the entries of the largest clique that is ever considered
 _FINISHED, _TOO_COSTLY, _FULL = range(3)
+_MOST_STEPS, _STEPS_PER_VARIABLE = 2 * 10**8, 200  # the work budget for one order: a few seconds
 _NEVER = 1e300  # the key of a variable whose clique would be too large; eliminated ones have ∞
 
 
@@ -169,7 +170,7 @@ def _eliminate(
             return _TOO_COSTLY, cost + 2.0 ** min(least, 1000.0), room
         cost += 2.0 ** g.clique[variable]
         room += 2.0 ** (g.clique[variable] - g.bits[variable])
-        if cost > most:
+        if cost > most or g.counters[1] > _MOST_STEPS + _STEPS_PER_VARIABLE * len(order):
             return _TOO_COSTLY, cost, room
         set_key(heap, variable, np.inf)
         count = _neighbours(g, heap, variable, 0)

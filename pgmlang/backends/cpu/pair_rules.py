@@ -1,7 +1,8 @@
 """How each kind of pairwise factor turns a cavity into a message, in vector code across the states.
 
-A message is `WIDTH` floats, or any multiple of `LANES` if `WIDTH` is 0. The cavity is plain numbers for sum-product
-(0 past the last state) and logs for max-product (−∞ there). Tables are scaled so that their largest entry is 1, or 0.
+A message is `WIDTH` floats, or any multiple of `LANES` if `WIDTH` is 0. For sum-product the cavity is plain numbers
+that add up to 1, and 0 past the last state. For max-product it is logs whose largest is 0, and −∞ there. Tables are
+scaled so that their largest entry is 1, or 0. Past the last state, a message may be anything but a zero.
 """
 
 from __future__ import annotations
@@ -58,75 +59,77 @@ def zeros() -> Vector:
 
 
 @helper
-def total_of(values: Array, at: int, width: int) -> Any:
+def sum_of(values: Array, at: int, width: int) -> Any:
     total = load(values, at, LANES)
     for lane in range(LANES, width, LANES):
-        total = plus(total, load(values, at + lane, LANES))
-    return lane_max(total) if MAXIMISE else lane_sum(total)
+        total += load(values, at + lane, LANES)
+    return lane_sum(total)
 
 
 @helper
-def _band(rules: Rules, factor: int, cavity: Array, at: int, out: Array) -> None:
+def largest_of(values: Array, at: int, width: int) -> Any:
+    peaks = load(values, at, LANES)
+    for lane in range(LANES, width, LANES):
+        peaks = larger(load(values, at + lane, LANES), peaks)
+    return lane_max(peaks)
+
+
+@helper
+def _band(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
     """Potts (reach 0) and truncated linear: everything at the floor, and the states within reach above it."""
     width, step, floor = width_of(rules), rules.step[factor], rules.floor[factor]
-    total = total_of(cavity, at, width)
-    base = splat(total + floor if MAXIMISE else total * floor, LANES)
     for lane in range(0, width, LANES):
-        own = load(cavity, at + lane, LANES)
-        result = larger(own, base) if MAXIMISE else fma(own, np.float32(1) - floor, base)
+        own = load(scratch, at + lane, LANES)
+        result = larger(own, floor) if MAXIMISE else fma(own, np.float32(1) - floor, floor)
         level = step
         for distance in range(1, rules.where[factor] + 1):
-            near = plus(load(cavity, at + lane - distance, LANES), load(cavity, at + lane + distance, LANES))
+            near = plus(load(scratch, at + lane - distance, LANES), load(scratch, at + lane + distance, LANES))
             result = add_product(result, near, level if MAXIMISE else level - floor)
             level = level + step if MAXIMISE else level * step
-        store(out, lane, result)
+        store(scratch, out + lane, result)
 
 
 @helper
-def _wide(rules: Rules, factor: int, cavity: Array, at: int, out: Array) -> None:
+def _wide(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
     """Truncated linear with a long reach: a recursion from each end (Felzenszwalb and Huttenlocher 2006)."""
     size, reach = rules.size, rules.where[factor]
     step, floor = np.float64(rules.step[factor]), np.float64(rules.floor[factor])
-    total = total_of(cavity, at, width_of(rules))
     dropped = 0.0 if MAXIMISE else step ** np.float64(reach + 1)
-    for state in range(size):  # the sum meets each state from both sides, so it starts one share short
-        out[state] = total + floor if MAXIMISE else total * floor - (1 - floor) * cavity[at + state]
+    for state in range(width_of(rules)):  # the sum meets each state from both sides, so it starts one share short
+        scratch[out + state] = floor if MAXIMISE else floor - (1 - floor) * scratch[at + state]
     for direction in (1, -1):
         decayed, window = -np.inf if MAXIMISE else 0.0, 0.0
         for count in range(size):
             state = count if direction == 1 else size - 1 - count
             if MAXIMISE:
-                decayed = max(decayed + step, cavity[at + state])
-                out[state] = max(out[state], decayed)
+                decayed = max(decayed + step, scratch[at + state])
+                scratch[out + state] = max(scratch[out + state], decayed)
             else:
-                leaving = cavity[at + state - direction * (reach + 1)] if count > reach else 0.0
-                decayed = decayed * step + (cavity[at + state] - dropped * leaving)
-                window += np.float64(cavity[at + state]) - leaving
-                out[state] += decayed - floor * window
+                leaving = scratch[at + state - direction * (reach + 1)] if count > reach else 0.0
+                decayed = decayed * step + (scratch[at + state] - dropped * leaving)
+                window += np.float64(scratch[at + state]) - leaving
+                scratch[out + state] += decayed - floor * window
 
 
 @helper
-def _repel(rules: Rules, factor: int, cavity: Array, at: int, out: Array) -> None:
+def _repel(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
     """Potts of either sign. Taking the largest state's share from the total would cancel, so the rest is summed anew."""
     width, step = width_of(rules), rules.step[factor]
-    peaks, ties, rest = load(cavity, at, LANES), splat(0, LANES), zeros()
-    for lane in range(LANES, width, LANES):
-        peaks = larger(peaks, load(cavity, at + lane, LANES))
-    peak = lane_max(peaks)
+    peak, ties, rest = largest_of(scratch, at, width), splat(0, LANES), zeros()
     for lane in range(0, width, LANES):
-        own = load(cavity, at + lane, LANES)
+        own = load(scratch, at + lane, LANES)
         ties, rest = ties + if_less(own, peak, 0, 1), plus(rest, if_less(own, peak, own, zeros()))
     more = lane_sum(ties) - np.float32(1)
     without_peak = (peak if more > 0 else lane_max(rest)) if MAXIMISE else lane_sum(rest) + more * peak
     for lane in range(0, width, LANES):
-        own = load(cavity, at + lane, LANES)
+        own = load(scratch, at + lane, LANES)
         others = splat(peak, LANES) if MAXIMISE else (without_peak + peak) - own
         others = if_less(own, peak, others, without_peak)
-        store(out, lane, add_product(others + rules.floor[factor] if MAXIMISE else others * rules.floor[factor], own, step))
+        store(scratch, out + lane, add_product(others + rules.floor[factor] if MAXIMISE else others * rules.floor[factor], own, step))
 
 
 @helper
-def _table(rules: Rules, factor: int, side: int, cavity: Array, at: int, out: Array) -> None:
+def _table(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: int) -> None:
     """Two sums at once, because each step waits for the one before."""
     size, width = rules.size, width_of(rules)
     start = rules.where[factor] + side * size * width
@@ -134,15 +137,15 @@ def _table(rules: Rules, factor: int, side: int, cavity: Array, at: int, out: Ar
         even, odd = zeros(), zeros()
         for state in range(0, size - 1, 2):
             row = start + state * width + lane
-            even = add_product(even, load(rules.tables, row, LANES), cavity[np.uint64(at + state)])
-            odd = add_product(odd, load(rules.tables, row + width, LANES), cavity[np.uint64(at + state + 1)])
+            even = add_product(even, load(rules.tables, row, LANES), scratch[np.uint64(at + state)])
+            odd = add_product(odd, load(rules.tables, row + width, LANES), scratch[np.uint64(at + state + 1)])
         if size & 1:
-            even = add_product(even, load(rules.tables, start + (size - 1) * width + lane, LANES), cavity[at + size - 1])
-        store(out, lane, plus(even, odd))
+            even = add_product(even, load(rules.tables, start + (size - 1) * width + lane, LANES), scratch[at + size - 1])
+        store(scratch, out + lane, plus(even, odd))
 
 
 @helper
-def _scaled(rules: Rules, factor: int, side: int, cavity: Array, at: int, out: Array) -> None:
+def _scaled(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: int) -> None:
     """A weight times a shared table of logs, worked out as it is used."""
     size, width = rules.size, width_of(rules)
     start = rules.where[factor] + side * size * width
@@ -150,26 +153,26 @@ def _scaled(rules: Rules, factor: int, side: int, cavity: Array, at: int, out: A
         result = zeros()
         for state in range(size):
             scores = fma(load(rules.tables, start + state * width + lane, LANES), rules.step[factor], rules.floor[factor])
-            result = add_product(result, scores if MAXIMISE else vector_exp(scores), cavity[np.uint64(at + state)])
-        store(out, lane, result)
+            result = add_product(result, scores if MAXIMISE else vector_exp(scores), scratch[np.uint64(at + state)])
+        store(scratch, out + lane, result)
 
 
 @helper
-def apply_rule(rules: Rules, factor: int, side: int, cavity: Array, at: int, out: Array) -> None:
-    """The message from the variable at position `side` of the scope to the other, not yet normalised."""
+def apply_rule(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: int) -> None:
+    """From the cavity at `at`, of position `side` of the scope: the message to the other at `out`."""
     rule = rules.rule[factor]
     if HAS_BAND:  # noqa: SIM102 (numba drops a branch only if its whole condition is a constant)
         if rule == BAND:
-            _band(rules, factor, cavity, at, out)
+            _band(rules, factor, scratch, at, out)
     if HAS_WIDE:  # noqa: SIM102
         if rule == WIDE:
-            _wide(rules, factor, cavity, at, out)
+            _wide(rules, factor, scratch, at, out)
     if HAS_REPEL:  # noqa: SIM102
         if rule == REPEL:
-            _repel(rules, factor, cavity, at, out)
+            _repel(rules, factor, scratch, at, out)
     if HAS_TABLE:  # noqa: SIM102
         if rule == TABLE:
-            _table(rules, factor, side, cavity, at, out)
+            _table(rules, factor, side, scratch, at, out)
     if HAS_SCALED:  # noqa: SIM102
         if rule == SCALED:
-            _scaled(rules, factor, side, cavity, at, out)
+            _scaled(rules, factor, side, scratch, at, out)
