@@ -2,7 +2,7 @@
 
 Messages are plain numbers where their products are known to stay in range, so that a sweep needs no exp or log.
 Otherwise they are logs. A message is a normalised cavity times a table, so it lies between the table's least entry and
-1 and needs no normalising itself. The message of edge e, to its variable, starts at `e * width`.
+1 and needs no normalising itself.
 """
 
 from __future__ import annotations
@@ -83,10 +83,15 @@ class PairwiseMessages:
         self._nothing = -np.inf if maximise else 0.0
         unary = team.aligned(len(flat.sizes) * width, -np.inf if logs else 0.0)
         _scale_unary(flat, width, logs, unary)
+        # Factors are renumbered by their first variable, so that a task's factors and variables share their memory.
+        order = links.edges[links.edges & 1 == 0] >> 1
+        renumbered = np.empty((len(order), 2), np.int32)
+        renumbered[order] = np.arange(len(flat.scope), dtype=np.int32).reshape(-1, 2)
+        self._renumbered = renumbered.ravel()
         self._state = _State(
-            flat.scope,
-            links,
-            rules,
+            flat.scope.reshape(-1, 2)[order].ravel(),
+            links._replace(edges=self._renumbered[links.edges]),
+            Rules(rules.rule[order], rules.where[order], rules.step[order], rules.floor[order], *rules[4:]),
             unary,
             team.aligned(len(unary)),
             team.aligned(len(flat.scope) * width, 0.0 if logs else 1.0),
@@ -110,7 +115,7 @@ class PairwiseMessages:
 
     def log_messages(self) -> tuple[Array, Array]:
         messages = self._state.messages
-        return messages if self._logs else np.log(messages), np.arange(0, len(messages) + 1, self._state.rules.width)
+        return messages if self._logs else np.log(messages), self._renumbered * np.int64(self._state.rules.width)
 
     def log_beliefs(self) -> Array:
         return sum_messages(self._flat, *self.log_messages())

@@ -238,6 +238,15 @@ def fetch_add(_: Any, counters: Any, at: Any) -> Any:
 
 
 @_literal_intrinsic
+def advance_from(_: Any, counters: Any, at: Any, expected: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        counter = _pointer(context, builder, signature, args, _I64)
+        return builder.extract_value(builder.cmpxchg(counter, args[2], builder.add(args[2], _I64(1)), "monotonic"), 1)
+
+    return types.boolean(counters, at, types.int64), emit
+
+
+@_literal_intrinsic
 def fetch(_: Any, counters: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load_atomic(_pointer(context, builder, signature, args, _I64), "acquire", 8)

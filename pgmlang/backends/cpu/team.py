@@ -1,8 +1,9 @@
 """Threads for kernels that run many sweeps without returning to Python.
 
-The work is a numbered list of tasks. Each thread takes the next ticket, waits until the tasks of earlier phases are
-done, and does its own. So any number of threads gives the same result, a thread that starts late delays nobody, and
-nothing is shared between calls: unlike numba's own thread pools, this is safe under `fork` and Python threads.
+Each phase of a sweep is cut into tasks, and starts when those of the phase before are done. A thread takes its own
+task, whose data is in its cache, and then any that nobody has taken. So any number of threads gives the same result, a
+thread that starts late delays nobody, and nothing is shared between calls: unlike numba's own thread pools, this is
+safe under `fork` and Python threads.
 """
 
 from __future__ import annotations
@@ -17,26 +18,32 @@ import numpy as np
 from pgmlang.backends.cpu.jit import Kernel, helper, replaced_by
 from pgmlang.ir.arrays import Array
 
-_TICKETS, _DONE = 0, 16  # counters, a cache line apart
+_APART = 16  # between counters, so that each has a cache line
 _SPINS = 2000  # before a waiting thread offers its core to others
 _NANOSECONDS_PER_TASK = 5_000  # less than this is not worth handing to another core
-_TASKS_PER_THREAD = 1
 
 
 class Run(NamedTuple):
     """A batch of sweeps."""
 
-    counters: Array
+    counters: Array  # the tasks done; then for each task, the phases in which it was taken
     changes: Array  # [sweeps, tasks]: the largest change of a message; zero for the sweeps not run
     damping: float
     tol: float
     first: int  # how many sweeps came before this batch
+    thread: int = 0
 
 
 @replaced_by("pgmlang.backends.cpu.intrinsics")
 def fetch_add(counters: Array, at: int) -> int:
     counters[at] += 1
     return int(counters[at] - 1)
+
+
+@replaced_by("pgmlang.backends.cpu.intrinsics")
+def advance_from(counters: Array, at: int, expected: int) -> bool:
+    """Adds 1 to a counter that has the expected value, and says whether it had."""
+    return bool(counters[at] == expected and fetch_add(counters, at) == expected)
 
 
 @replaced_by("pgmlang.backends.cpu.intrinsics")
@@ -53,28 +60,28 @@ def yield_core() -> None:
 def next_task(run: Run, phases: int) -> tuple[int, int, int]:
     """The sweep, phase and task to do now. The sweep is -1 when the batch is over or has converged."""
     sweeps, tasks = run.changes.shape
-    ticket = fetch_add(run.counters, _TICKETS)
-    step, task = ticket // tasks, ticket % tasks
-    sweep = step // phases
-    if sweep >= sweeps:
-        return -1, 0, 0
     spins = 0
-    while fetch(run.counters, _DONE) < step * tasks:
-        spins += 1
-        if spins > _SPINS:
-            yield_core()
-    converged = sweep > 0
-    for other in range(tasks):
-        converged = converged and run.changes[sweep - 1, other] < run.tol
-    if converged:
-        finish_task(run)
-        return -1, 0, 0
-    return sweep, step % phases, task
+    while True:
+        step = fetch(run.counters, 0) // tasks
+        sweep = step // phases
+        converged = sweep > 0
+        for task in range(tasks if converged else 0):
+            converged = converged and run.changes[sweep - 1, task] < run.tol
+        if converged or sweep == sweeps:
+            return -1, 0, 0
+        for offset in range(tasks):
+            task = (run.thread + offset) % tasks
+            if advance_from(run.counters, (task + 1) * _APART, step):
+                return sweep, step % phases, task
+        while fetch(run.counters, 0) < (step + 1) * tasks:
+            spins += 1
+            if spins > _SPINS:
+                yield_core()
 
 
 @helper
 def finish_task(run: Run) -> None:
-    fetch_add(run.counters, _DONE)
+    fetch_add(run.counters, 0)
 
 
 def thread_count() -> int:
@@ -87,7 +94,7 @@ def thread_count() -> int:
 
 def task_count(nanoseconds: float) -> int:
     """Into how many tasks to cut a phase that takes this long on one core."""
-    return max(1, min(thread_count() * _TASKS_PER_THREAD, int(nanoseconds / _NANOSECONDS_PER_TASK)))
+    return max(1, min(thread_count(), int(nanoseconds / _NANOSECONDS_PER_TASK)))
 
 
 def balanced(ends: Array, tasks: int) -> Array:
@@ -104,7 +111,7 @@ def aligned(count: int, fill: float = 0.0) -> Array:
 
 
 def new_run(first: int, sweeps: int, tasks: int, damping: float, tol: float) -> Run:
-    return Run(np.zeros(2 * _DONE, np.int64), np.zeros((sweeps, tasks)), float(damping), float(tol), first)
+    return Run(np.zeros((tasks + 1) * _APART, np.int64), np.zeros((sweeps, tasks)), float(damping), float(tol), first)
 
 
 def changes_of(run: Run) -> Array:
@@ -120,8 +127,8 @@ def together(kernel: Kernel[..., None], state: Any, run: Run, scratch: Callable[
     threads = []
     if not kernel.interpreted(steps):
         kernel.load(state, run, own)
-        others = min(thread_count(), run.changes.shape[1]) - 1
-        threads = [threading.Thread(target=kernel, args=(state, run, scratch()), daemon=True) for _ in range(others)]
+        others = [(state, run._replace(thread=thread), scratch()) for thread in range(1, run.changes.shape[1])]
+        threads = [threading.Thread(target=kernel, args=args, daemon=True) for args in others]
     for thread in threads:
         thread.start()
     kernel.sized(steps)(state, run, own)
