@@ -40,7 +40,14 @@ def ising(n=200):
         factor field    = h[p] * s[p]       for p in cells(H, W)
         factor coupling = 0.4 * s[p] * s[q] for p, q in grid(H, W)
     """
-    return Case(f"Ising {n}x{n}", source, {"h": field}, field.reshape(-1, 1) * spins, grid_edges(n), 0.4 * np.outer(spins, spins))
+    return Case(
+        f"Ising {n}x{n}",
+        source,
+        {"h": field},
+        field.reshape(-1, 1) * spins,
+        grid_edges(n),
+        0.4 * np.outer(spins, spins),
+    )
 
 
 def potts(k, n=128):
@@ -64,7 +71,14 @@ def per_edge(k, n=64):
         factor own  = unary[i, x[i]] for i in N
         factor pair = tables[e, x[ends[e, 0]], x[ends[e, 1]]] for e in E
     """
-    return Case(f"table per edge {n}x{n}, K = {k}", source, {"unary": unary, "tables": tables, "ends": edges}, unary, edges, tables)
+    return Case(
+        f"table per edge {n}x{n}, K = {k}",
+        source,
+        {"unary": unary, "tables": tables, "ends": edges},
+        unary,
+        edges,
+        tables,
+    )
 
 
 def rbm(n=100):
@@ -77,7 +91,9 @@ def rbm(n=100):
     """
     edges = np.indices((n, n)).reshape(2, -1).T + np.array([0, n])
     tables = weights.reshape(-1, 1, 1) * np.array([[0, 0], [0, 1]])
-    return Case(f"RBM {n}x{n}", source, {"W": weights, "a": a, "b": b}, np.outer(np.append(a, b), [0, 1]), edges, tables)
+    return Case(
+        f"RBM {n}x{n}", source, {"W": weights, "a": a, "b": b}, np.outer(np.append(a, b), [0, 1]), edges, tables
+    )
 
 
 def pgmax_runner(case):
@@ -126,7 +142,14 @@ def sweeps():
             run()
             times = [(timed(run)[0] / count, our_sweep(model, case.inputs, job, 2000)) for _ in range(5)]
             theirs, mine = np.min(times, axis=0).tolist()
-            row(case.name, "sum" if temperature else "max", 1e3 * theirs, 1e3 * mine, f"{theirs / mine:.0f}x", difference * (job == "infer"))
+            row(
+                case.name,
+                "sum" if temperature else "max",
+                1e3 * theirs,
+                1e3 * mine,
+                f"{theirs / mine:.0f}x",
+                difference * (job == "infer"),
+            )
 
 
 CHECKED = ("Potts 128x128, K = 3", "table per edge 64x64, K = 8", "RBM 100x100")
@@ -169,7 +192,14 @@ def bandwidth():
         traffic = 12 * messages + 8 * variables if k == 2 else 4 * k * (3 * messages + 3 * variables)
         totals = [min(n * our_sweep(model, case.inputs, "infer", n) for _ in range(2)) for n in (20, 220)]
         seconds, limit = (totals[1] - totals[0]) / 200, streaming_limit()
-        row(case.name, round(traffic / 1e6), 1e3 * seconds, traffic / seconds / 1e9, limit / 1e9, f"{traffic / seconds / limit:.0%}")
+        row(
+            case.name,
+            round(traffic / 1e6),
+            1e3 * seconds,
+            traffic / seconds / 1e9,
+            limit / 1e9,
+            f"{traffic / seconds / limit:.0%}",
+        )
 
 
 if __name__ == "__main__":

@@ -32,7 +32,10 @@ def table(title, *headings):
     """Prints the head of a Markdown table, and returns a function that prints a row."""
 
     def row(*cells):
-        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+        print(
+            "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |",
+            flush=True,
+        )
 
     print(f"\n{title} ({platform.machine()}, {os.cpu_count()} cores)\n")
     row(*headings)

@@ -106,7 +106,9 @@ def main():
             plain = Path(scratch) / path.name.removesuffix(".gz").replace(".xml", ".bifxml")
             plain.write_bytes(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
             given = observations(plain)
-            (seconds, ours, peak), *peers = (apart(library, plain, given) for library in (with_pgmlang, with_pyagrum, with_pgmpy))
+            (seconds, ours, peak), *peers = (
+                apart(library, plain, given) for library in (with_pgmlang, with_pyagrum, with_pgmpy)
+            )
         differences = [max(np.abs(ours[v] - theirs[v]).max() for v in theirs) for _, theirs, _ in peers if theirs]
         best = min(time for time, _, _ in peers)
         ratios[name] = best, best / seconds

@@ -30,7 +30,16 @@ def best_cells(model, given, sizes, solution):
 
 
 def main():
-    headings = ("model", "infer", "seconds", "largest marginal error", "log Z error", "map", "seconds", "score over stored")
+    headings = (
+        "model",
+        "infer",
+        "seconds",
+        "largest marginal error",
+        "log Z error",
+        "map",
+        "seconds",
+        "score over stored",
+    )
     row = table("The method that `auto` chose, and its distance from the published solution", *headings)
     for path in sorted(need_data().glob("uai/*/*.uai*")):
         name = path.name.removesuffix(".gz")

@@ -30,8 +30,15 @@ def parse_given(given: Mapping[str, Any] | None, variables: Variables) -> Eviden
         elif value is not None:
             values = _as_array(value, name, numbers.shape).ravel()
             numbers = numbers.ravel()
-            weighted = _each(lambda item: isinstance(item, Mapping), values) if values.dtype == object else np.zeros(len(values), bool)
-            soft += [(int(n), _likelihoods(v, int(n), block, variables)) for n, v in zip(numbers[weighted], values[weighted], strict=True)]
+            weighted = (
+                _each(lambda item: isinstance(item, Mapping), values)
+                if values.dtype == object
+                else np.zeros(len(values), bool)
+            )
+            soft += [
+                (int(n), _likelihoods(v, int(n), block, variables))
+                for n, v in zip(numbers[weighted], values[weighted], strict=True)
+            ]
             known = ~weighted & ~_unknown(values)
             hard.append(np.stack([numbers[known], _states(values[known], numbers[known], block, variables)]))
     numbers, states = np.concatenate(hard, axis=1)
@@ -55,7 +62,9 @@ def _as_array(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     if values.shape != shape and not values.size == 0 == math.prod(shape):
         one = f"; name one variable as '{name}[{','.join('0' * len(shape))}]'" if shape else ""
         hint = f"give an array of that shape, with None for what is unknown{one}" if shape else "give one value"
-        raise Error(f"'{name}' has the shape {list(shape)}, but is given {list(values.shape) or 'a single value'}", hint=hint)
+        raise Error(
+            f"'{name}' has the shape {list(shape)}, but is given {list(values.shape) or 'a single value'}", hint=hint
+        )
     return values
 
 
@@ -87,7 +96,9 @@ def _likelihoods(weights: Mapping[Any, Any], number: int, block: Block, variable
     logs = np.full(variables.sizes[number], -np.inf)
     for value, weight in weights.items():
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
-            raise Error(f"the weight of {block.name_of(number)} = {value} must be a number that is 0 or more, not {weight!r}")
+            raise Error(
+                f"the weight of {block.name_of(number)} = {value} must be a number that is 0 or more, not {weight!r}"
+            )
         logs[_state(value, number, block, variables)] = math.log(weight) if weight else -np.inf
     return logs
 
@@ -98,7 +109,9 @@ def parse_assignment(assignment: Mapping[str, Any], variables: Variables) -> Arr
     states = np.full(len(variables), -1)
     states[known.variables] = known.states
     if (states < 0).any():
-        raise Error(f"an assignment needs one value for every variable, and '{variables.name_of(int(states.argmin()))}' has none")
+        raise Error(
+            f"an assignment needs one value for every variable, and '{variables.name_of(int(states.argmin()))}' has none"
+        )
     return states
 
 
@@ -110,5 +123,7 @@ def joint_variables(names: Iterable[str], variables: Variables) -> tuple[int, ..
     if not numbers or len(set(numbers)) < len(numbers):
         raise Error("a joint marginal needs one or more variables, each named once")
     if len(numbers) > limits.ARITY or math.prod(variables.sizes[numbers].tolist()) > limits.TABLE_ENTRIES:
-        raise TooLarge(f"a joint marginal may have at most {limits.TABLE_ENTRIES:,} entries and {limits.ARITY} variables")
+        raise TooLarge(
+            f"a joint marginal may have at most {limits.TABLE_ENTRIES:,} entries and {limits.ARITY} variables"
+        )
     return tuple(numbers)

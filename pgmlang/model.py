@@ -49,8 +49,14 @@ def load(path: PathLike, const: Named | None = None) -> Model:
     if not os.path.exists(file) or os.path.isdir(file):
         bundled = resources.bundled_models()
         if str(path) not in bundled and len(file.parts) == 1:
-            hint = "for a model's text, use compile" if "\n" in str(path) else f"the bundled models are {', '.join(bundled)}"
-            raise Error(f"there is no file or bundled model {str(path)[:80]!r}{did_you_mean(file.stem, bundled)}", hint=hint)
+            hint = (
+                "for a model's text, use compile"
+                if "\n" in str(path)
+                else f"the bundled models are {', '.join(bundled)}"
+            )
+            raise Error(
+                f"there is no file or bundled model {str(path)[:80]!r}{did_you_mean(file.stem, bundled)}", hint=hint
+            )
         file = bundled.get(str(path), file)
     content, title = models.read(file), file.name.partition(".")[0] or "model"
     if isinstance(content, Source):
@@ -119,7 +125,9 @@ class Model:
             self._graph = graph
         return graph
 
-    def _ground_to_draw(self, inputs: Named | None, budget: Budget) -> tuple[FactorGraph, Problem | None, dict[str, Array]]:
+    def _ground_to_draw(
+        self, inputs: Named | None, budget: Budget
+    ) -> tuple[FactorGraph, Problem | None, dict[str, Array]]:
         if not (self._compiled and self._compiled.program.observed):
             return self._ground(inputs, budget), None, {}
         problem, observed = self._compiled.ground_to_draw(_named(inputs, "inputs"), budget)
@@ -134,7 +142,9 @@ class Model:
         domain = self._compiled.domain(str(name).partition("[")[0], _named(inputs, "inputs"))
         if domain is None:
             known = self._compiled.program.variables
-            raise Error(f"no variable '{name}'{did_you_mean(str(name), known)}", hint=f"the variables are {listing(known)}")
+            raise Error(
+                f"no variable '{name}'{did_you_mean(str(name), known)}", hint=f"the variables are {listing(known)}"
+            )
         return list(domain.values)
 
     def _request(self, job: str, method: str | None, backend: str, seed: int | None, options: Named) -> _Request:
@@ -183,7 +193,9 @@ class Model:
         graph = self._ground(inputs, request.budget)
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed)
         answer, seconds = registry.run("map", request.method, query, request.options)
-        return Best(graph.variables, answer, seconds, graph.score(answer.states[0]) + query.evidence.score(answer.states[0]))
+        return Best(
+            graph.variables, answer, seconds, graph.score(answer.states[0]) + query.evidence.score(answer.states[0])
+        )
 
     def sample(
         self,
@@ -207,7 +219,9 @@ class Model:
         others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
         return Samples(graph.variables, answer, seconds, others)
 
-    def score(self, assignment: Named, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None) -> float:
+    def score(
+        self, assignment: Named, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None
+    ) -> float:
         """The log-score of a value for every variable: −∞ if it is impossible."""
         graph = self.ground(inputs, backend=backend, memory=memory)
         return graph.score(evidence.parse_assignment(assignment, graph.variables))
@@ -239,9 +253,12 @@ class Model:
             return
         graph, problem, _ = self._ground_to_draw(inputs, Budget())
         if problem and problem.draws:
-            raise Error(f"this format cannot hold the real input '{problem.draws[0].name}'", str(path), "give its values")
+            raise Error(
+                f"this format cannot hold the real input '{problem.draws[0].name}'", str(path), "give its values"
+            )
         cases: list[Evidence] = [
-            evidence.parse_given(case, graph.variables) for case in ([given] if isinstance(given, Mapping) else given or ())
+            evidence.parse_given(case, graph.variables)
+            for case in ([given] if isinstance(given, Mapping) else given or ())
         ]
         text, observations = models.text_of(graph, format, self.name), uai_evidence.write(cases)
         files.write(path, text)

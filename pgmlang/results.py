@@ -77,7 +77,10 @@ class Result(Mapping[Any, Any]):
         """The extension, if such a file can be written."""
         extension = files.extension(path)
         if extension not in map(str.lower, cls.extensions):
-            raise Error(f"this result is written as {', '.join(cls.extensions)}{did_you_mean(extension, cls.extensions)}", str(path))
+            raise Error(
+                f"this result is written as {', '.join(cls.extensions)}{did_you_mean(extension, cls.extensions)}",
+                str(path),
+            )
         if not path.parent.is_dir():
             raise Error(f"cannot write the file: there is no folder '{path.parent}'", str(path))
         return extension
@@ -105,7 +108,9 @@ class Beliefs(Result):
 
     extensions = (*Result.extensions, ".MAR", ".PR")
 
-    def __init__(self, variables: Variables, answer: Marginals, seconds: float, joints: dict[tuple[int, ...], Array]) -> None:
+    def __init__(
+        self, variables: Variables, answer: Marginals, seconds: float, joints: dict[tuple[int, ...], Array]
+    ) -> None:
         super().__init__(variables, answer, seconds)
         self.log_z = float(answer.log_z)
         self._flat, self._joints = answer.probabilities, joints
@@ -139,7 +144,9 @@ class Beliefs(Result):
     def _named_joints(self) -> Iterator[tuple[str, list[str], Array]]:
         """Each joint's name, the labels of its entries, and their probabilities."""
         for numbers, table in self._joints.items():
-            labels = [self._variables.block_of(n).domain.labels[:size] for n, size in zip(numbers, table.shape, strict=True)]
+            labels = [
+                self._variables.block_of(n).domain.labels[:size] for n, size in zip(numbers, table.shape, strict=True)
+            ]
             yield ",".join(map(self._variables.name_of, numbers)), list(map(",".join, product(*labels))), table
 
     def _rows(self) -> Iterator[tuple[str, dict[str, float]]]:
@@ -148,7 +155,9 @@ class Beliefs(Result):
             yield name, dict(zip(labels, probabilities, strict=False))
 
     def _joint_rows(self) -> dict[str, dict[str, float]]:
-        return {name: dict(zip(labels, table.ravel().tolist(), strict=True)) for name, labels, table in self._named_joints()}
+        return {
+            name: dict(zip(labels, table.ravel().tolist(), strict=True)) for name, labels, table in self._named_joints()
+        }
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("method", "exact", "converged", "iterations", "seconds", "log_z")
@@ -157,7 +166,9 @@ class Beliefs(Result):
 
     def _csv(self) -> str:
         rows = [*self._rows(), *self._joint_rows().items()]
-        return outputs.csv_text(["variable", "value", "probability"], ((n, *entry) for n, own in rows for entry in own.items()))
+        return outputs.csv_text(
+            ["variable", "value", "probability"], ((n, *entry) for n, own in rows for entry in own.items())
+        )
 
     def _arrays(self) -> dict[str, Array]:
         return {**self, **{name: table for name, _, table in self._named_joints()}}
@@ -259,7 +270,11 @@ class Samples(_States):
 
     def to_dict(self) -> dict[str, Any]:
         names, rows = self._table()
-        return {"method": self.method, "exact": self.exact, "samples": [dict(zip(names, row, strict=True)) for row in rows]}
+        return {
+            "method": self.method,
+            "exact": self.exact,
+            "samples": [dict(zip(names, row, strict=True)) for row in rows],
+        }
 
     def _csv(self) -> str:
         return outputs.csv_text(*self._table())

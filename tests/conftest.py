@@ -5,7 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from pgmlang.cli import main
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 _DATA = Path(__file__).parents[2] / "shared" / "data"

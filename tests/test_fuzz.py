@@ -25,7 +25,9 @@ def damaged(text, pool, rng, start=0):
     tokens = TOKEN.findall(text[start:])
     for _ in range(rng.choice([1, 1, 1, 2, 3])):
         at = rng.randrange(len(tokens))
-        alike = [token for token in rng.sample(pool, 20) if token[0].isalnum() == tokens[at][0].isalnum() and token.strip()]
+        alike = [
+            token for token in rng.sample(pool, 20) if token[0].isalnum() == tokens[at][0].isalnum() and token.strip()
+        ]
         choices = [[], [tokens[at]] * 2, [rng.choice(ODD)], [rng.choice(pool)], *[alike[:1]] * 4]
         tokens[at : at + 1] = rng.choice(choices) if len(tokens) > 1 else tokens
     return text[:start] + "".join(tokens)
@@ -49,10 +51,15 @@ def assert_sound(model, data):
 
 
 def test_models():
-    rng, plain = random.Random(0), {"roll": [1, 6, 2], "noisy": np.eye(3), "left": np.eye(3), "right": np.eye(3), "y": [0.5]}
+    rng, plain = (
+        random.Random(0),
+        {"roll": [1, 6, 2], "noisy": np.eye(3), "left": np.eye(3), "right": np.eye(3), "y": [0.5]},
+    )
     seeds = [(test_meaning.HEAD + case[0], len(test_meaning.HEAD), test_meaning.INPUTS) for case in test_meaning.CASES]
     seeds += [(test_errors.HEAD + case[0], len(test_errors.HEAD), test_errors.INPUTS) for case in test_errors.BROKEN]
-    texts = [re.sub("#.*", "", path.read_text()) for path in resources.bundled_models().values()] + [test_meaning.GAUSSIAN]
+    texts = [re.sub("#.*", "", path.read_text()) for path in resources.bundled_models().values()] + [
+        test_meaning.GAUSSIAN
+    ]
     seeds += [(text, 0, {name: v for name, v in plain.items() if f"{name}[" in text}) for text in texts] * 4
     pool = [token for text, start, _ in seeds for token in TOKEN.findall(text[start:])]
     for _ in range(2 * ROUNDS):
@@ -101,8 +108,13 @@ def test_input_files(tmp_path):
             at = rng.randrange(len(content))
             content = content[:at] + rng.randbytes(rng.randrange(3)) + content[at + 1 :]
         else:
-            name, content = rng.choice(["f.csv", "f.txt"]), damaged(rng.choice(tables), TOKEN.findall("".join(tables)), rng).encode()
+            name, content = (
+                rng.choice(["f.csv", "f.txt"]),
+                damaged(rng.choice(tables), TOKEN.findall("".join(tables)), rng).encode(),
+            )
         (tmp_path / name).write_bytes(content)
-        wanted = rng.choice([test_inputs.MATRIX, test_inputs.VECTOR, test_inputs.DIE, test_inputs.Wanted("m", (), True)])
+        wanted = rng.choice(
+            [test_inputs.MATRIX, test_inputs.VECTOR, test_inputs.DIE, test_inputs.Wanted("m", (), True)]
+        )
         with only_clear_errors(content):
             inputs.read(tmp_path / name, wanted)

@@ -7,13 +7,17 @@ from PIL import Image
 import pgmlang
 from pgmlang.formats import files, uai_results
 
-NETWORKS = "alarm andes asia barley cancer child hepar2 insurance link munin1 pathfinder pigs survey water".split()
+NETWORKS = ["alarm", "andes", "asia", "barley", "cancer", "child", "hepar2", "insurance", "link", "munin1", "pathfinder", "pigs", "survey", "water"]
 NETWORKS += ["xmlbif/aima-alarm", "xmlbif/aima-wet-grass", "xmlbif/dog-problem"]
 
 
 def eliminated(graph, given, target):
     """P(target | given) over the ancestors alone, by greedy elimination with np.einsum."""
-    tables = {scope[-1]: (scope, np.exp(t)) for g in graph.groups for scope, t in zip(g.scopes.tolist(), g.dense(), strict=True)}
+    tables = {
+        scope[-1]: (scope, np.exp(t))
+        for g in graph.groups
+        for scope, t in zip(g.scopes.tolist(), g.dense(), strict=True)
+    }
     needed, factors = [target, *given], []
     for variable in needed:
         scope, table = tables[variable]
@@ -80,7 +84,8 @@ def test_every_uai_model_answers_and_exact_answers_are_the_published_ones(data):
 
 
 @pytest.mark.parametrize(
-    ("name", "score"), [("mar/Grids_11.uai", 387.8948), ("map/Segmentation_13.uai", -49.8587), ("protein/pdb1fxd.uai.gz", -33.8419)]
+    ("name", "score"),
+    [("mar/Grids_11.uai", 387.8948), ("map/Segmentation_13.uai", -49.8587), ("protein/pdb1fxd.uai.gz", -33.8419)],
 )
 def test_known_optima(data, name, score):
     assert pgmlang.load(data / "uai" / name).map().score == pytest.approx(score, abs=1e-4)
@@ -90,5 +95,8 @@ def test_stereo_on_tsukuba(data, cli):
     folder = data / "segmentation/tsukuba"
     left, right = folder / "scene1.row3.col3.ppm", folder / "scene1.row3.col4.ppm"
     assert cli("map", "stereo", "--input", f"left={left}", "--input", f"right={right}", "-o", "depth.png")[0] == 0
-    truth, found = np.asarray(Image.open(folder / "truedisp.row3.col3.pgm")) / 16, np.asarray(Image.open("depth.png")) / 17
+    truth, found = (
+        np.asarray(Image.open(folder / "truedisp.row3.col3.pgm")) / 16,
+        np.asarray(Image.open("depth.png")) / 17,
+    )
     assert np.mean(np.abs(found - truth)[truth > 0] > 1) <= 0.05

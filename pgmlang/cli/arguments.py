@@ -16,7 +16,6 @@ from pgmlang.formats import inputs as input_files
 from pgmlang.formats.delimited import Wanted
 from pgmlang.model import Model, load
 
-
 _NOT_OPTIONS = ("self", "inputs", "given", "joint", "method", "backend", "seed", "n")
 
 
@@ -80,7 +79,9 @@ class Subject:
         cases = self.cases(given, file)
         if (case or 1) > len(cases) or (case is None and len(cases) > 1):
             hint = f"choose one with --case 1 to --case {len(cases)}" if len(cases) > 1 else "leave out --case"
-            raise Error(f"the evidence has {len(cases)} case{'s' * (len(cases) > 1)}", str(file) if file else None, hint)
+            raise Error(
+                f"the evidence has {len(cases)} case{'s' * (len(cases) > 1)}", str(file) if file else None, hint
+            )
         return cases[(case or 1) - 1]
 
 

@@ -23,12 +23,21 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     compiled, budget = model._compiled, Budget.parse(memory)
     if compiled and not subject.inputs and (missing := compiled.needs_data({})):
         try:
-            kinds: list[tuple[str, str | None]] = [(g.name, g.kind) for g in factor_graph(compiled.trial(budget), budget).groups]
+            kinds: list[tuple[str, str | None]] = [
+                (g.name, g.kind) for g in factor_graph(compiled.trial(budget), budget).groups
+            ]
         except Error:  # the made-up data may break the model where real data would not
             kinds = [(term.name, None) for term in compiled.program.terms]
         groups = [{"name": name, "count": None, "kind": kind} for name, kind in dict.fromkeys(kinds)]
         methods = list(registry.ENGINES)
-        return {"model": model.name, "variables": None, "factors": None, "groups": groups, "methods": methods, "needs": missing}
+        return {
+            "model": model.name,
+            "variables": None,
+            "factors": None,
+            "groups": groups,
+            "methods": methods,
+            "needs": missing,
+        }
     graph = model.ground(subject.inputs, backend=backend, memory=memory)
     counts: dict[tuple[str, str], int] = {}
     for group in graph.groups:
@@ -45,12 +54,16 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
 
 def text(summary: dict[str, Any]) -> str:
     groups, methods = summary["groups"], ", ".join(summary["methods"])
-    rows = [[g["name"], "" if g["count"] is None else f"{g['count']:,}", g["kind"] or "?"] for g in groups[:_MOST_GROUPS]]
+    rows = [
+        [g["name"], "" if g["count"] is None else f"{g['count']:,}", g["kind"] or "?"] for g in groups[:_MOST_GROUPS]
+    ]
     more = [f"  ... and {plural(len(groups) - _MOST_GROUPS, 'more group')} (see --json)"] * (len(groups) > _MOST_GROUPS)
     if "needs" in summary:
         first = f"{summary['model']} compiles. Its size depends on {listing(summary['needs'])} (use --input or --set)."
         last = f"methods: {methods}, as far as the size allows"
     else:
-        first = f"{summary['model']}: {plural(summary['variables'], 'variable')}, {plural(summary['factors'], 'factor')}"
+        first = (
+            f"{summary['model']}: {plural(summary['variables'], 'variable')}, {plural(summary['factors'], 'factor')}"
+        )
         last = f"methods: {methods}"
     return "\n".join([first, *("  " + line for line in columns(rows)), *more, last])

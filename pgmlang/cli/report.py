@@ -33,7 +33,13 @@ def headline(result: Beliefs | Best | Samples) -> str:
 
 
 def text(result: Beliefs | Best | Samples) -> str:
-    body = _beliefs(result) if isinstance(result, Beliefs) else _best(result) if isinstance(result, Best) else _samples(result)
+    body = (
+        _beliefs(result)
+        if isinstance(result, Beliefs)
+        else _best(result)
+        if isinstance(result, Best)
+        else _samples(result)
+    )
     return "\n".join([*body, headline(result)])
 
 
@@ -45,12 +51,18 @@ def _beliefs(beliefs: Beliefs) -> list[str]:
     count = len(beliefs._variables)
     shown = count if count <= _MOST_LINES else 20
     rows = islice(beliefs._rows(), shown)
-    lines = columns([name, *(f"{v} {_probability(p)}" for v, p in islice(own.items(), _MOST_COLUMNS))] for name, own in rows)
+    lines = columns(
+        [name, *(f"{v} {_probability(p)}" for v, p in islice(own.items(), _MOST_COLUMNS))] for name, own in rows
+    )
     if shown < count or beliefs._variables.sizes.max(initial=0) > _MOST_COLUMNS:
-        lines.append(f"... of {plural(count, 'variable')} with up to {beliefs._variables.sizes.max():,} values; {_REST}")
+        lines.append(
+            f"... of {plural(count, 'variable')} with up to {beliefs._variables.sizes.max():,} values; {_REST}"
+        )
     for name, own in beliefs._joint_rows().items():
         table = columns([values, _probability(p)] for values, p in islice(own.items(), _MOST_LINES))
-        lines += [f"joint {_printable(name)}", *("  " + line for line in table)] + [f"  ...; {_REST}"] * (len(own) > _MOST_LINES)
+        lines += [f"joint {_printable(name)}", *("  " + line for line in table)] + [f"  ...; {_REST}"] * (
+            len(own) > _MOST_LINES
+        )
     return lines
 
 
@@ -60,9 +72,17 @@ def _best(best: Best) -> list[str]:
         name, states = _printable(block.name), best._states[0, block.numbers]
         if not block.shape:
             lines.append(f"{name} = {_printable(block.domain.labels[states])}")
-        elif len(block.shape) <= 2 and block.count <= _MOST_LINES * len(block.shape) ** 2 and max(block.shape) <= _MOST_LINES:
+        elif (
+            len(block.shape) <= 2
+            and block.count <= _MOST_LINES * len(block.shape) ** 2
+            and max(block.shape) <= _MOST_LINES
+        ):
             table = columns(np.array(block.domain.labels, object)[np.atleast_2d(states)].tolist())
-            lines += [f"{name} = {' '.join(table[0].split())}"] if len(block.shape) == 1 else [f"{name} =", *("  " + row for row in table)]
+            lines += (
+                [f"{name} = {' '.join(table[0].split())}"]
+                if len(block.shape) == 1
+                else [f"{name} =", *("  " + row for row in table)]
+            )
         else:
             lines.append(f"{name}: {' x '.join(map(str, block.shape))} values; {_REST}")
     return lines

@@ -163,7 +163,7 @@ def _text(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
         raise Error(f"'{name}' needs text, but {describe(subject)}", subject.span, "text(x) turns a number into text")
     settings = [checker.fold(setting) for setting in settings]
     for setting, (parameter, dtype) in zip(settings, function.settings.items(), strict=True):
-        if setting.type != ty.Type(dtype) and (setting.rank or setting.type.dtype != dtype) or setting.random:
+        if (setting.type != ty.Type(dtype) and (setting.rank or setting.type.dtype != dtype)) or setting.random:
             raise Error(f"'{parameter}' of '{name}' must be {ty.Type(dtype)} that no variable affects", setting.span)
         if parameter == "pattern" and not isinstance(setting, ty.Literal):
             raise Error("the pattern of 'matches' must be a constant", setting.span)

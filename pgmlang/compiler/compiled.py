@@ -40,7 +40,9 @@ class Compiled:
             nodes = [term.distribution, *term.parents] if isinstance(term, Conditional) else [term.score]
             for node in (*nodes, *ty.loop_operands(term.loop)):
                 if use := _use_of(node, real):
-                    raise Error(f"'{use.name}' cannot be drawn, because it is used here", use.span, "give it as an input")
+                    raise Error(
+                        f"'{use.name}' cannot be drawn, because it is used here", use.span, "give it as an input"
+                    )
         if discrete := set(missing) - real:
             program = compile_program(self._statements, self.constants, discrete)
         problem = ground.ground(program, inputs, budget, real)
@@ -68,7 +70,9 @@ class Compiled:
 
     def trial(self, budget: Budget) -> Problem:
         """The model on small made-up data, which is enough to show the kinds of its factors."""
-        program = compile_program(self._statements, {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants})
+        program = compile_program(
+            self._statements, {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants}
+        )
         inputs, random = {}, np.random.default_rng(0)
         for name, node in program.inputs.items():
             shape = [_TRIAL_SIZE if axis.known is None else axis.known for axis in node.type.axes]

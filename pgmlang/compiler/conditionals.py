@@ -60,7 +60,9 @@ class Network:
             rows = lowering.lower(table, frame)
             self._check_reads([rows], term, numbers[:, 1:], site)
             score = self._entry(rows, term, frame)
-        yield from scopes.potentials(term.name, score, frame.rows, site, self._variables, lowering.budget, term.child.random)
+        yield from scopes.potentials(
+            term.name, score, frame.rows, site, self._variables, lowering.budget, term.child.random
+        )
 
     def _entry(self, table: ex.Expr, term: Conditional, frame: Frame) -> ex.Expr:
         """The log of the table's entry for the family's values. The child is read last, so it ends the scope."""
@@ -84,7 +86,10 @@ class Network:
         if name not in self._first_node:
             return np.full((1, 1), -1)
         inputs = self._lowering.inputs
-        values, inputs[name] = inputs[name], self._first_node[name] + np.arange(inputs[name].size).reshape(inputs[name].shape)
+        values, inputs[name] = (
+            inputs[name],
+            self._first_node[name] + np.arange(inputs[name].size).reshape(inputs[name].shape),
+        )
         try:
             return self._lowering.column(reference, frame)
         finally:
@@ -134,7 +139,9 @@ class Network:
         if (parents == children).any():
             return [int(children[np.argmax(parents == children)])]
         arcs = parents[parents >= 0], children[parents >= 0]
-        _, component = connected_components(coo_array((np.ones(len(arcs[0])), arcs), (self._nodes,) * 2), connection="strong")
+        _, component = connected_components(
+            coo_array((np.ones(len(arcs[0])), arcs), (self._nodes,) * 2), connection="strong"
+        )
         sizes = np.bincount(component)
         return [] if sizes.max() == 1 else np.flatnonzero(component == sizes.argmax()).tolist()
 

@@ -148,5 +148,3 @@ def _columns(lowering: Lowering, source: ty.LoopSet) -> loop_sets.Columns:
         case "edges":
             return list(arrays["array"].T)
     return np.nonzero(arrays["array"])
-
-

@@ -61,8 +61,12 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
             state = lowering.bounded(args[1], len(values), f"the axis {domain.label}", frame, node.span)
             return builder.apply("==", first, builder.gather(build.const(values), [state]))
         case "within":  # entry args[1] of the slice that starts at args[0] and has the length args[2]
-            inside = builder.apply("where", builder.apply("<", args[1], args[2]), args[1], lowering.constant(np.array(-1), frame))
-            return builder.apply("+", first, lowering.bounded(inside, 2**53, f"the slice {node.span.text}", frame, node.span))
+            inside = builder.apply(
+                "where", builder.apply("<", args[1], args[2]), args[1], lowering.constant(np.array(-1), frame)
+            )
+            return builder.apply(
+                "+", first, lowering.bounded(inside, 2**53, f"the slice {node.span.text}", frame, node.span)
+            )
     return _text(lowering, node, args)
 
 
@@ -89,7 +93,13 @@ def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr]) -> ex.Expr
     kind = {"text": object, "int": np.int64, "bool": bool}[function.gives]
 
     def plain(arg: ty.Node, value: float) -> object:
-        return words.strings[int(value)] if arg.type.dtype == "text" else bool(value) if arg.type.dtype == "bool" else value
+        return (
+            words.strings[int(value)]
+            if arg.type.dtype == "text"
+            else bool(value)
+            if arg.type.dtype == "bool"
+            else value
+        )
 
     def each(values: Array, setting: list[object]) -> Array:
         distinct, inverse = np.unique(values, return_inverse=True)

@@ -21,7 +21,9 @@ from pgmlang.limits import Budget
 from pgmlang.tensor import build
 
 
-def ground(program: Program, data: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()) -> Problem:
+def ground(
+    program: Program, data: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()
+) -> Problem:
     """`drawn` names real inputs that are missing from `data` because they are to be sampled."""
     lowering = bound(program, data, budget, drawn)
     variables = _variables(program, lowering)
@@ -35,12 +37,16 @@ def ground(program: Program, data: Mapping[str, object], budget: Budget, drawn: 
             potentials += network.add(term, frame)
         else:
             site = lowering.site(term.span, frame)
-            potentials += scopes.potentials(term.name, _score(term, lowering, frame), frame.rows, site, variables, budget)
+            potentials += scopes.potentials(
+                term.name, _score(term, lowering, frame), frame.rows, site, variables, budget
+            )
     network.check()
     return Problem(variables, tuple(potentials), tuple(network.draws))
 
 
-def bound(program: Program, data: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()) -> Lowering:
+def bound(
+    program: Program, data: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()
+) -> Lowering:
     """The data, checked against every declaration and shape in the program."""
     lowering = Lowering(budget)
     inputs.bind(program, data, lowering, drawn)

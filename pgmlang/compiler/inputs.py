@@ -66,7 +66,9 @@ def bind(program: Program, given: Mapping[str, object], lowering: Lowering, draw
         elif arrays[name].shape == shape or arrays[name].size == 0 == math.prod(shape):
             lowering.inputs[name] = _typed(arrays[name].reshape(shape), node, lowering)
         else:
-            sources = [f"'{set_by[a.label]}' sets {a.label}" for a in node.type.axes if set_by.get(a.label, name) != name]
+            sources = [
+                f"'{set_by[a.label]}' sets {a.label}" for a in node.type.axes if set_by.get(a.label, name) != name
+            ]
             cause = f"the input '{name}' has the shape {list(arrays[name].shape)}, but its axes are {list(shape)}"
             raise Error(cause + (f" ({', '.join(sources)})" if sources else ""), node.span)
 

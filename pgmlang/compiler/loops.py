@@ -79,7 +79,9 @@ def _source(checker: Checker, written: ast.Node, local: Locals) -> tuple[ty.Loop
             args, items, width = SETS[name](checker, written, local)
             for arg in args.values():
                 if need_fixed(arg, "a loop's set").free and name != "nonzero":
-                    raise Error(f"the arguments of '{name}' cannot depend on another loop", arg.span, "filter with 'if'")
+                    raise Error(
+                        f"the arguments of '{name}' cannot depend on another loop", arg.span, "filter with 'if'"
+                    )
             return ty.LoopSet(span, name, args), _turn(items, width, span)
         if name == "range" or (close := did_you_mean(name, SETS)):
             hint = "write 'for i in N' for 0 to N - 1, or 'for i in a..b'" if name == "range" else None

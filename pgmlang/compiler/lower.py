@@ -139,7 +139,9 @@ class Lowering:
             case ty.Variable():
                 block = self.blocks[node.name]
                 numbers = block.numbers.reshape(*[1] * (frame.depth + 1), *block.shape)
-                return build.read(numbers, self.words.encode(block.domain.array) if len(block.domain) else np.zeros(1, int))
+                return build.read(
+                    numbers, self.words.encode(block.domain.array) if len(block.domain) else np.zeros(1, int)
+                )
             case ty.Literal():
                 return self.constant(self.words.encode(node.value), frame)
             case ty.Size():
@@ -165,7 +167,9 @@ class Lowering:
                 alike = [guard for guard in earlier if guard.random == holds.random]
                 others = [guard for guard in earlier if guard.random != holds.random]
                 guarded = replace(frame, guards=(*frame.guards, *others, builder.apply("and", *alike, holds)))
-        aligned = [build.insert_axes(v, frame.depth, node.rank - a.rank) for v, a in zip(values, node.args, strict=True)]
+        aligned = [
+            build.insert_axes(v, frame.depth, node.rank - a.rank) for v, a in zip(values, node.args, strict=True)
+        ]
         try:
             return builder.apply(node.op, *aligned)
         except ValueError:
@@ -179,7 +183,9 @@ class Lowering:
         if real is not None or body.shape[frame.depth] != nested.inner[-1]:
             real = np.ones((*[1] * (frame.depth + 1), nested.inner[-1]), bool) if real is None else real
             neutral = build.insert_axes(build.const(REDUCTIONS[node.op][1]), 0, len(body.shape))
-            body = builder.apply("where", build.insert_axes(build.per_row(real), nested.depth, node.rank), body, neutral)
+            body = builder.apply(
+                "where", build.insert_axes(build.per_row(real), nested.depth, node.rank), body, neutral
+            )
         return builder.reduce(node.op, body, [-node.rank - 1])
 
     def _index(self, node: ty.Index, frame: Frame) -> ex.Expr:
@@ -195,7 +201,9 @@ class Lowering:
             index = self.constant(np.arange(size), frame) if part is None else self.lower(part, frame)
             if part is not None and not isinstance(part, ty.Position):
                 axis = array.type.axes[at].label
-                where = f"'{array.span.text}', whose axis {axis} " + (f"has the indices 0..{size - 1}" if size else "is empty")
+                where = f"'{array.span.text}', whose axis {axis} " + (
+                    f"has the indices 0..{size - 1}" if size else "is empty"
+                )
                 index = self.bounded(index, size, where, frame, part.span)
             own = len(index.shape) - depth
             index = build.insert_axes(index, depth, placed)
@@ -208,7 +216,9 @@ class Lowering:
         rank = len(indices[0].shape)
         inner = [(axis, size) for axis, size in enumerate(base.shape[: frame.depth]) if size != 1]
         base = build.reshape(base, (*(size for _, size in inner), *base.shape[frame.depth :]))
-        loops = [build.const(np.arange(size).reshape(*[1] * axis, size, *[1] * (rank - axis - 1))) for axis, size in inner]
+        loops = [
+            build.const(np.arange(size).reshape(*[1] * axis, size, *[1] * (rank - axis - 1))) for axis, size in inner
+        ]
         return self.builder(span).gather(base, [*loops, *indices])
 
     def position(self, value: ex.Expr, spec: ty.DomainSpec, frame: Frame, span: Span) -> ex.Expr:
@@ -220,7 +230,14 @@ class Lowering:
         return self.bounded(value, len(keys), where, frame, span, keys, spec.dtype == "text")
 
     def bounded(
-        self, index: ex.Expr, size: int, where: str, frame: Frame, span: Span, keys: Array | None = None, text: bool = False
+        self,
+        index: ex.Expr,
+        size: int,
+        where: str,
+        frame: Frame,
+        span: Span,
+        keys: Array | None = None,
+        text: bool = False,
     ) -> ex.Expr:
         builder, args = self.builder(span), [index]
         guards = [guard for guard in frame.guards if index.random or not guard.random]
@@ -230,4 +247,6 @@ class Lowering:
         if 0 in frame.inner:  # an inner loop with no turns reads nothing
             return build.const(np.zeros(frame.inner + index.shape[frame.depth :], np.int64))
         site = self.site(span, frame)
-        return builder.node(ex.Bounded(build.broadcast(args), tuple(args), size, keys if size else None, site, where, words))
+        return builder.node(
+            ex.Bounded(build.broadcast(args), tuple(args), size, keys if size else None, site, where, words)
+        )

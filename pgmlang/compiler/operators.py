@@ -47,7 +47,9 @@ def _product(checker: Checker, operands: list[ty.Node], node: ast.Chain) -> ty.N
         else:
             left, span = _joined(checker, "*", run, start.to(end)), start.to(written.span)
             shapes = checker.shapes
-            run = [shapes.matmul(left, operand, span) if operator == "@" else shapes.apply(operator, [left, operand], span)]
+            run = [
+                shapes.matmul(left, operand, span) if operator == "@" else shapes.apply(operator, [left, operand], span)
+            ]
         end = written.span
     return _joined(checker, "*", run, node.span)
 
@@ -90,7 +92,9 @@ def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Loca
         raise Error("'in' needs a set such as {a, b}, a range or a domain after it", written.span)
     elif domain.fixed is None or isinstance(domain.fixed.values, range):
         first = domain.first or ty.scalar(domain.fixed.values[0], span)  # type: ignore[union-attr]
-        return _between(checker, first, value, checker.shapes.apply("+", [first, domain.size, ty.scalar(-1, span)], span), span)
+        return _between(
+            checker, first, value, checker.shapes.apply("+", [first, domain.size, ty.scalar(-1, span)], span), span
+        )
     else:
         own = value.type.domain.fixed if value.type.domain else None
         shared = [v for v in domain.fixed.values if own is None or own.state(v) >= 0] or domain.fixed.values

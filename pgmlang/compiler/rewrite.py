@@ -97,7 +97,9 @@ def _as_loop(reduction: ty.Reduce, parts: Parts) -> ty.Node:
     (array,) = reduction.args
     loops = {axis: ty.count_to(array.type.axes[axis], reduction.span) for axis in reduction.axes}
     remaining = iter(parts)
-    entry = index(array, [loops[a].columns[0] if a in loops else next(remaining) for a in range(array.rank)], array.span)
+    entry = index(
+        array, [loops[a].columns[0] if a in loops else next(remaining) for a in range(array.rank)], array.span
+    )
     return ty.over(reduction.op, entry, tuple(loops.values()), ty.Type(reduction.type.dtype), reduction.span)
 
 

@@ -27,7 +27,9 @@ def reads(score: ex.Expr) -> list[ex.Read]:
 def side_by_side(arrays: list[Array], rows: int, budget: Budget, site: ex.Site) -> Array:
     """Arrays of variable numbers, each [rows or 1, …], as one matrix [rows, …]."""
     widths = [math.prod(array.shape[1:]) for array in arrays]
-    budget.require(16.0 * rows * sum(widths), f"reading {sum(widths):,} variables in each of {rows:,} factors", site.span)
+    budget.require(
+        16.0 * rows * sum(widths), f"reading {sum(widths):,} variables in each of {rows:,} factors", site.span
+    )
     columns = [np.broadcast_to(a.reshape(len(a), w), (rows, w)) for a, w in zip(arrays, widths, strict=True)]
     return np.concatenate([np.empty((rows, 0), np.int32), *columns], axis=1, dtype=np.int32, casting="unsafe")
 

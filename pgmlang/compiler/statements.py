@@ -35,7 +35,9 @@ class _Compiler:
         self, statements: Sequence[ast.Statement], overrides: Mapping[str, object], drawn: Collection[str]
     ) -> None:
         self.program = Program()
-        self.names = Names({t.name.name: t.span for s in statements[::-1] if s.keyword in _DECLARING for t in s.targets})
+        self.names = Names(
+            {t.name.name: t.span for s in statements[::-1] if s.keyword in _DECLARING for t in s.targets}
+        )
         self.checker = Checker(self.names, Shapes(self.program.agreements))
         self.overrides, self.drawn = overrides, drawn
         self.settable: list[str] = []
@@ -52,7 +54,9 @@ class _Compiler:
         for name in self.overrides:
             if name not in self.settable:
                 hint = f"it can set {listing(self.settable)}" if self.settable else "it has none to set"
-                raise Error(f"the model has no constant or size '{name}'{did_you_mean(str(name), self.settable)}", hint=hint)
+                raise Error(
+                    f"the model has no constant or size '{name}'{did_you_mean(str(name), self.settable)}", hint=hint
+                )
         return self.program
 
     def _model(self, statement: ast.Statement, _: None) -> None:
@@ -232,7 +236,11 @@ class _Compiler:
         for member in family:
             if member.rank or member.type.domain is None:
                 hint = "give one row as a formula of the parents, such as [1 - p, p]"
-                raise Error(f"a whole table needs parents that are single values of a domain, but {describe(member)}", member.span, hint)
+                raise Error(
+                    f"a whole table needs parents that are single values of a domain, but {describe(member)}",
+                    member.span,
+                    hint,
+                )
         axes = [ty.Axis(m.span.text, m.type.domain.size) for m in family if m.type.domain]
         cause = f"this 'prob' needs a table with axes {ty.show_axes(axes)} (the parents, then the child), "
         cause += f"but it has {ty.show_axes(table.type.axes) if table.rank else 'a single number'}"

@@ -50,7 +50,9 @@ class Axis:
 
 def show_axes(axes: Iterable[Axis]) -> str:
     """`[Tag, N=8]`"""
-    shown = (a.label if a.domain or a.known is None or a.label == str(a.known) else f"{a.label}={a.known}" for a in axes)
+    shown = (
+        a.label if a.domain or a.known is None or a.label == str(a.known) else f"{a.label}={a.known}" for a in axes
+    )
     return "[" + ", ".join(shown) + "]"
 
 

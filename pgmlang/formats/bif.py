@@ -118,7 +118,9 @@ def read(source: Source) -> Problem:
         elif token == "probability" and scanner.peek() == "(":
             probabilities.append(_probability(scanner))
         elif token in ("{", "}"):  # other free text may stand between blocks
-            raise Error("this brace belongs to no block", scanner.span, "a block starts: variable NAME {, or probability (")
+            raise Error(
+                "this brace belongs to no block", scanner.span, "a block starts: variable NAME {, or probability ("
+            )
     for block in probabilities:
         child, *parents = block.names
         network.add_family(child, parents, _table(block, network), block.at)

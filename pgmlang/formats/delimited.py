@@ -40,7 +40,9 @@ def read(source: Source, wanted: Wanted, prose: bool) -> Array:
     """With `prose` (a .txt file), text is split at white space and nothing else."""
     rank = len(wanted.shape)
     if rank > 2:
-        raise Error(f"a text file holds one or two axes, and '{wanted.name}' has {rank}", source.name, "use a .npy file")
+        raise Error(
+            f"a text file holds one or two axes, and '{wanted.name}' has {rank}", source.name, "use a .npy file"
+        )
     free_text = wanted.text and wanted.domain is None
     if free_text and prose and rank < 2:
         return np.array(re.findall(r"[^ \t\n]+", source.text) if rank else source.text.strip(), object)
@@ -123,7 +125,9 @@ def _separator(text: str, is_value: Callable[[str], bool] | None) -> str:
     return found or (" " if is_value and any(" " in line and not is_value(line) for line in lines) else ",")
 
 
-def _without_headings(rows: list[_Row], wanted: Wanted, is_value: Callable[[str], bool] | None, file: str) -> list[_Row]:
+def _without_headings(
+    rows: list[_Row], wanted: Wanted, is_value: Callable[[str], bool] | None, file: str
+) -> list[_Row]:
     """Drops titles and the header. The header may name the input's own column, or leave that of row labels blank."""
     named = next((at for at, row in enumerate(rows[:20]) if wanted.name.lower() in map(str.lower, row.cells)), None)
     if named is not None and (is_value is None or not any(map(is_value, rows[named].cells[:0] or [wanted.name]))):
@@ -136,13 +140,19 @@ def _without_headings(rows: list[_Row], wanted: Wanted, is_value: Callable[[str]
         start += pandas and len(rows[start].cells) > 1
         if start and len(rows[-1].cells) == 1 and _may_be_a_value(rows[start - 1].cells[0], wanted):
             hint = f"correct it, or if it is a header, change it to '{wanted.name}'"
-            raise Error(f"'{rows[start - 1].cells[0]}' is not a value of '{wanted.name}'", f"{file}:{rows[start - 1].line}", hint)
+            raise Error(
+                f"'{rows[start - 1].cells[0]}' is not a value of '{wanted.name}'",
+                f"{file}:{rows[start - 1].line}",
+                hint,
+            )
     if not start:
         return rows
     header, rows = [cell.lower() for cell in rows[start - 1].cells], rows[start:]
     for row in rows:
         if len(header) > 1 and wanted.name.lower() in header and len(row.cells) != len(header):
-            raise Error(f"this row has {plural(len(row.cells), 'value')}, and the header {len(header)}", f"{file}:{row.line}")
+            raise Error(
+                f"this row has {plural(len(row.cells), 'value')}, and the header {len(header)}", f"{file}:{row.line}"
+            )
     if len(wanted.shape) < 2 and header.count(wanted.name.lower()) == 1 and len(header) > 1:
         return [_Row(row.line, [row.cells[header.index(wanted.name.lower())]]) for row in rows]
     return [_Row(row.line, row.cells[1:]) for row in rows] if header[0] == "" and all(header[1:]) else rows
@@ -153,7 +163,11 @@ def _holds_values(row: _Row, last: _Row, is_value: Callable[[str], bool]) -> boo
     filled = [cell for cell in row.cells if cell]
     if all(is_value(cell) or cell.lower() in _MISSING for cell in filled):
         return True
-    return len(filled) == len(last.cells) and is_value(filled[0] if len(filled) <= 2 else filled[1]) and not filled[0].endswith(":")
+    return (
+        len(filled) == len(last.cells)
+        and is_value(filled[0] if len(filled) <= 2 else filled[1])
+        and not filled[0].endswith(":")
+    )
 
 
 def _may_be_a_value(cell: str, wanted: Wanted) -> bool:

@@ -19,7 +19,9 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_IMAGE = re.compile(rb"P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+|\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|RIFF....WEBP", re.S)
+_IMAGE = re.compile(
+    rb"P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+|\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|RIFF....WEBP", re.S
+)
 
 
 def extension(path: Path) -> str:

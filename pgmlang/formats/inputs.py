@@ -38,7 +38,9 @@ def _member(data: bytes, name: str, path: Path) -> bytes:
                 raise Error(f"there is no array '{name}' among {listing(members)}", str(path))
             member = members.get(name) or next(iter(members.values()))
             if member.file_size > limits.FILE_BYTES:
-                raise TooLarge(f"the array holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
+                raise TooLarge(
+                    f"the array holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path)
+                )
             return archive.read(member)
     except Error:
         raise
@@ -55,7 +57,9 @@ def _npy(data: bytes, path: Path) -> Array:
     except Exception:  # NumPy reads the header with Python's own tokenizer
         raise Error("this is not a .npy file, or its header is damaged", str(path)) from None
     if dtype.kind not in "biufU":
-        raise Error(f"the array holds {dtype}, and an input holds numbers or text", str(path), "save it as float, int or str")
+        raise Error(
+            f"the array holds {dtype}, and an input holds numbers or text", str(path), "save it as float, int or str"
+        )
     if min((*shape, dtype.itemsize - 1)) < 0 or math.prod(shape) * dtype.itemsize != len(data) - stream.tell():
         raise Error(f"the file is damaged or cut short: its length does not fit the shape {list(shape)}", str(path))
     return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran else "C")

@@ -10,7 +10,15 @@ from pgmlang.formats import bif, files, pgm, uai, xmlbif
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
 
-_BY_EXTENSION = {".pgm": "pgm", ".uai": "uai", ".lg": "lg", ".bif": "bif", ".xmlbif": "xml", ".xml": "xml", ".bifxml": "xml"}
+_BY_EXTENSION = {
+    ".pgm": "pgm",
+    ".uai": "uai",
+    ".lg": "lg",
+    ".bif": "bif",
+    ".xmlbif": "xml",
+    ".xml": "xml",
+    ".bifxml": "xml",
+}
 
 
 def read(path: Path) -> Problem | Source:

@@ -77,7 +77,9 @@ class Network:
         self.families[child] = Family(child, tuple(parents), table / totals[..., None], at)
 
     def given(self, parents: Sequence[str], row: Sequence[int | np.integer]) -> str:
-        states = ", ".join(f"{parent} = {self.states[parent][state]}" for parent, state in zip(parents, row, strict=True))
+        states = ", ".join(
+            f"{parent} = {self.states[parent][state]}" for parent, state in zip(parents, row, strict=True)
+        )
         return f" given {states}" if states else ""
 
     def problem(self, file: str) -> Problem:

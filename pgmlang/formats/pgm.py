@@ -26,7 +26,13 @@ def _identifier(name: str) -> str:
 
 def _domain(domain: Domain) -> str:
     if domain.array.dtype.kind != "U":
-        return "bool" if domain == BOOL else str(domain) if isinstance(domain.values, range) else f"{{{', '.join(domain.labels)}}}"
+        return (
+            "bool"
+            if domain == BOOL
+            else str(domain)
+            if isinstance(domain.values, range)
+            else f"{{{', '.join(domain.labels)}}}"
+        )
     return "{" + ", ".join(json.dumps(text, ensure_ascii=False) for text in domain.labels) + "}"
 
 
@@ -59,7 +65,9 @@ def write(graph: FactorGraph, title: str) -> str:
 
 
 def _too_long() -> TooLarge:
-    return TooLarge(f"as .pgm text this model would pass the limit of {limits.MODEL_BYTES // 2**20} MB", hint="keep it as .uai")
+    return TooLarge(
+        f"as .pgm text this model would pass the limit of {limits.MODEL_BYTES // 2**20} MB", hint="keep it as .uai"
+    )
 
 
 def _conditionals(graph: FactorGraph, names: list[str]) -> list[str]:

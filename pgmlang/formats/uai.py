@@ -24,7 +24,9 @@ def read(source: Source, logs: bool) -> Problem:
     header = HEADER.search(source.text, 0, 10_000)
     if not header:
         start = len(source.text) - len(source.text.lstrip())
-        raise Error("a UAI model starts with MARKOV or BAYES, then the number of variables", Span(source, start, start + 1))
+        raise Error(
+            "a UAI model starts with MARKOV or BAYES, then the number of variables", Span(source, start, start + 1)
+        )
     numbers = Numbers(source, header.end())
     count = numbers.whole("the number of variables", 0, limits.VARIABLES)
     sizes = numbers.wholes(count, "a variable's number of states", 1, limits.TABLE_ENTRIES)

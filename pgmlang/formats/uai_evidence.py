@@ -43,7 +43,9 @@ def _case(numbers: Numbers, sizes: Array) -> Evidence:
         raise numbers.error(start + 2 * np.argmax(variables >= len(sizes)), cause)
     if (states >= sizes[variables]).any():
         at = np.argmax(states >= sizes[variables])
-        raise numbers.error(start + 2 * at + 1, f"variable {variables[at]} has the states 0..{sizes[variables[at]] - 1}")
+        raise numbers.error(
+            start + 2 * at + 1, f"variable {variables[at]} has the states 0..{sizes[variables[at]] - 1}"
+        )
     distinct, first, same = np.unique(variables, return_index=True, return_inverse=True)
     if (states != states[first][same]).any():
         at = np.argmax(states != states[first][same])
@@ -56,4 +58,6 @@ def write(cases: Sequence[Evidence]) -> str:
     if any(case.soft for case in cases):
         raise Error("a UAI evidence file cannot hold soft evidence")
     records = [[len(c.variables), *np.column_stack([c.variables, c.states]).ravel().tolist()] for c in cases]
-    return "".join(" ".join(map(str, line)) + "\n" for line in (records if len(cases) == 1 else [[len(cases)], *records]))
+    return "".join(
+        " ".join(map(str, line)) + "\n" for line in (records if len(cases) == 1 else [[len(cases)], *records])
+    )

@@ -49,7 +49,9 @@ def read_marginals(source: Source, sizes: Array) -> Array:
     wrong = ~((values >= 0) & (values <= 1 + 1e-6))
     wrong[counts] = values[counts] != np.append(len(sizes), sizes)
     if wrong.any():
-        raise numbers.error(numbers.at + wrong.argmax(), "this is not the count or the probability that the model needs here")
+        raise numbers.error(
+            numbers.at + wrong.argmax(), "this is not the count or the probability that the model needs here"
+        )
     return np.delete(values, counts)
 
 

@@ -57,14 +57,18 @@ def _parse(source: Source) -> _Element:
     parser, stack = expat.ParserCreate(), [_Element("", {}, Span(source, 0, 0))]
 
     def here(length: int = 1) -> Span:
-        start = min(line_starts[min(parser.CurrentLineNumber, len(line_starts)) - 1] + parser.CurrentColumnNumber, len(text))
+        start = min(
+            line_starts[min(parser.CurrentLineNumber, len(line_starts)) - 1] + parser.CurrentColumnNumber, len(text)
+        )
         return Span(source, start, start + length)
 
     def start(name: str, attributes: dict[str, str]) -> None:
         if len(stack) > limits.NESTING:
             raise TooLarge(f"the elements nest more than {limits.NESTING} deep", here())
         tag = name.rpartition(":")[2].upper()
-        element = _Element(_OLDER_NAMES.get(tag, tag), {k.upper(): v for k, v in attributes.items()}, here(len(name) + 1))
+        element = _Element(
+            _OLDER_NAMES.get(tag, tag), {k.upper(): v for k, v in attributes.items()}, here(len(name) + 1)
+        )
         stack[-1].children.append(element)
         stack.append(element)
 
@@ -90,7 +94,9 @@ def read(source: Source) -> Problem:
     for variable in body.all("VARIABLE"):
         name, kind = variable.one("NAME").text, variable.attributes.get("TYPE", "").lower()
         if kind in ("decision", "utility"):
-            raise Error(f"'{name}' is a {kind} node; only Bayesian networks are read, not influence diagrams", variable.at)
+            raise Error(
+                f"'{name}' is a {kind} node; only Bayesian networks are read, not influence diagrams", variable.at
+            )
         network.add_variable(name, [outcome.text for outcome in variable.all("OUTCOME")], variable.at)
     old = root.attributes.get("VERSION", "").strip() in ("0.1", "0.2")
     for definition in body.all("DEFINITION"):
@@ -107,13 +113,17 @@ def _table(element: _Element, child: str, shape: tuple[int, ...], old: bool) -> 
         word = str(failure).rpartition(": ")[2][:40]
         raise Error(f"the table of '{child}' holds {word}, which is not a number", element.at) from None
     if len(values) != math.prod(shape):
-        raise Error(f"the table of '{child}' needs {plural(math.prod(shape), 'number')}, and has {len(values)}", element.at)
+        raise Error(
+            f"the table of '{child}' needs {plural(math.prod(shape), 'number')}, and has {len(values)}", element.at
+        )
     table, other = values.reshape(shape), values.reshape(shape[-1], -1).T.reshape(shape)
     if not old or not np.isfinite(values).all() or not np.allclose(other.sum(axis=-1), 1, atol=0.01):
         return table
     if np.allclose(table.sum(axis=-1), 1, atol=0.01) and not np.array_equal(table, other):
         hint = 'if FOR changes fastest, set VERSION="0.3"'
-        raise Error(f"before version 0.3 a table could have either order, and that of '{child}' fits both", element.at, hint)
+        raise Error(
+            f"before version 0.3 a table could have either order, and that of '{child}' fits both", element.at, hint
+        )
     return other  # older files may have BIF's order, with the child slowest
 
 

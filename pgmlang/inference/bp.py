@@ -38,10 +38,14 @@ def _propagate(query: Query, options: BpOptions, maximise: bool) -> tuple[Messag
         raise query.infeasible()
     _require_a_state(query, query.flat.unary)
     groups = joining(query.graph)
-    messages = uniform_messages(query.flat, query.links, groups, maximise, options.schedule, options.precision, query.budget)
+    messages = uniform_messages(
+        query.flat, query.links, groups, maximise, options.schedule, options.precision, query.budget
+    )
     tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
     longest = max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
-    batch = longest if messages.precision == "single" else min(longest, 16)  # a small job may end before numba is needed
+    batch = (
+        longest if messages.precision == "single" else min(longest, 16)
+    )  # a small job may end before numba is needed
     deadline = time.perf_counter() - jit.loading_seconds() + options.seconds
     done, converged = 0, False
     while not converged and done < options.iterations:
@@ -92,10 +96,14 @@ def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...])
     for edge, variable, states in zip(range(first, stop), scope, np.indices(shape, sparse=True), strict=True):
         belief = beliefs[flat.state_at[variable] + states]
         scores = scores + belief - np.where(belief > -np.inf, sent[message_at[edge] + states], 0.0)
-    return np.asarray(np.einsum(np.exp(scores - logsumexp(scores)), range(len(scope)), [scope.index(v) for v in variables]))
+    return np.asarray(
+        np.einsum(np.exp(scores - logsumexp(scores)), range(len(scope)), [scope.index(v) for v in variables])
+    )
 
 
-def _by_clamping(query: Query, options: BpOptions, probabilities: Array, variables: tuple[int, ...]) -> tuple[Array, bool]:
+def _by_clamping(
+    query: Query, options: BpOptions, probabilities: Array, variables: tuple[int, ...]
+) -> tuple[Array, bool]:
     """P(a, rest) = P(a)·P(rest | a), with one more run for each state of a."""
     flat, (first, *rest) = query.flat, variables
     if math.prod(flat.sizes[list(variables[:-1])].tolist()) > _MOST_CLAMPED_RUNS:

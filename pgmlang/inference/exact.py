@@ -127,7 +127,9 @@ def best(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
 def samples(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
     """Draws each variable given those eliminated after it. Barren ones come last, so they cost only their own rows."""
     count = len(query.graph.variables)
-    query.budget.require(40.0 * query.draws * count, f"{query.draws:,} draws of {count:,} variables", remedy="draw fewer")
+    query.budget.require(
+        40.0 * query.draws * count, f"{query.draws:,} draws of {count:,} variables", remedy="draw fewer"
+    )
     solver, state = _collected(query, most, summing=True)
     uniforms = np.random.default_rng(query.seed).random((query.draws, count))
     return Assignments(solver.original_states(calibrate.assign(state, uniforms)), method="exact")

@@ -70,7 +70,9 @@ class Planner:
             best = found if found.order is not None else best
             if best is None and (tried >= _FIXED_HEURISTICS - 1 or spent > 10 * _MOST_SEARCH):
                 break
-            if best and (spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH) or (not thorough and tried >= _FIXED_HEURISTICS)):
+            if best and (
+                spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH) or (not thorough and tried >= _FIXED_HEURISTICS)
+            ):
                 break
         self._spent += spent
         if best is None:

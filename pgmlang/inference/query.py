@@ -37,8 +37,13 @@ class Query:
         """The error for a model with no possible assignment; `variable` is one that has no value left."""
         left = "" if variable is None else f" (no value is left for '{self.graph.variables.name_of(variable)}')"
         if self.evidence:
-            return Infeasible(f"the evidence is impossible: the model gives it probability zero{left}", hint="give less of it, or replace the zeros that rule it out by small numbers")
-        return Infeasible(f"the model is impossible: every assignment breaks a constraint or has probability zero{left}")
+            return Infeasible(
+                f"the evidence is impossible: the model gives it probability zero{left}",
+                hint="give less of it, or replace the zeros that rule it out by small numbers",
+            )
+        return Infeasible(
+            f"the model is impossible: every assignment breaks a constraint or has probability zero{left}"
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

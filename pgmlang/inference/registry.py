@@ -22,8 +22,12 @@ class Engine:
 
 ENGINES = {
     "auto": Engine(options.BpOptions, auto.check, {"infer": auto.marginals, "map": auto.best, "sample": auto.samples}),
-    "enumerate": Engine(options.NoOptions, enumeration.check, {"infer": enumeration.marginals, "map": enumeration.best}),
-    "exact": Engine(options.NoOptions, exact.check, {"infer": exact.marginals, "map": exact.best, "sample": exact.samples}),
+    "enumerate": Engine(
+        options.NoOptions, enumeration.check, {"infer": enumeration.marginals, "map": enumeration.best}
+    ),
+    "exact": Engine(
+        options.NoOptions, exact.check, {"infer": exact.marginals, "map": exact.best, "sample": exact.samples}
+    ),
     "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}),
 }
 
@@ -56,6 +60,14 @@ def run(job: str, method: str, query: Query, parsed_options: object) -> tuple[An
             raise
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
         fitting = " or ".join(f"'{name}'" for name in others if job != "sample" and fits(name, query))
-        advice = f"use the method {fitting}" if fitting else "only exact sampling exists: give more evidence, or use a smaller model"
-        raise TooLarge(refusal.cause, refusal.at, f"{refusal.hint}; {advice}" if refusal.hint and fitting else refusal.hint or advice) from None
+        advice = (
+            f"use the method {fitting}"
+            if fitting
+            else "only exact sampling exists: give more evidence, or use a smaller model"
+        )
+        raise TooLarge(
+            refusal.cause,
+            refusal.at,
+            f"{refusal.hint}; {advice}" if refusal.hint and fitting else refusal.hint or advice,
+        ) from None
     return answer, time.perf_counter() - jit.loading_seconds() - start

@@ -29,7 +29,9 @@ class Site:
         """` (at i = 3, p = (0, 1))`, for the loop's turn at `position`."""
         parts = []
         for name, columns in self.loop.items():
-            values = [c[tuple(min(at, n - 1) for at, n in zip([*position, *c.shape], c.shape, strict=False))] for c in columns]
+            values = [
+                c[tuple(min(at, n - 1) for at, n in zip([*position, *c.shape], c.shape, strict=False))] for c in columns
+            ]
             shown = ", ".join(self.words[v] if name in self.textual else label(v) for v in values)
             parts.append(f"{name} = {shown}" if len(values) == 1 else f"{name} = ({shown})")
         return f" (at {', '.join(parts)})" if parts else ""

@@ -55,7 +55,9 @@ class FactorGroup:
         """A table for each factor, as a view if they are all the same."""
         if self.weights is not None:
             return self.weights.reshape(-1, *[1] * self.arity) * self.tables
-        return self.tables if len(self.tables) == self.count else np.broadcast_to(self.tables, (self.count, *self.shape))
+        return (
+            self.tables if len(self.tables) == self.count else np.broadcast_to(self.tables, (self.count, *self.shape))
+        )
 
     def take(self, rows: Array | slice) -> FactorGroup:
         return replace(

@@ -24,7 +24,10 @@ def draw_normals(draws: Sequence[NormalDraw], states: Array, seed: int | None, b
     for draw in draws:
         budget.require(40.0 * len(states) * float(np.prod(draw.shape)), f"drawing '{draw.name}'", remedy="draw fewer")
         try:
-            mean, sd = (np.broadcast_to(Evaluator(part, read)(), (len(states), len(draw.entries))) for part in (draw.mean, draw.sd))
+            mean, sd = (
+                np.broadcast_to(Evaluator(part, read)(), (len(states), len(draw.entries)))
+                for part in (draw.mean, draw.sd)
+            )
         except Fault as fault:
             raise fault.error() from None
         if not (valid := np.isfinite(mean) & np.isfinite(sd) & (sd > 0)).all():

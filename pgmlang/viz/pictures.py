@@ -42,7 +42,9 @@ def bars(variables: Variables, probabilities: Array, title: str) -> bytes:
             words = shorten(labels[state], 30) + (f" {own[state]:.2f}" if own[state] < 0.995 else "")
             if own[state] > 0.017 * len(words):
                 colour = "black" if state % len(_COLOURS) else "white"
-                axes.text(lefts[state] + own[state] / 2, row, words, ha="center", va="center", color=colour, parse_math=False)
+                axes.text(
+                    lefts[state] + own[state] / 2, row, words, ha="center", va="center", color=colour, parse_math=False
+                )
     axes.set_yticks(range(len(variables)), [shorten(name, 30) for name in variables.names()], parse_math=False)
     axes.set(xlim=(0, 1), ylim=(len(variables) - 0.5, -0.5), title=title)
     content = io.BytesIO()

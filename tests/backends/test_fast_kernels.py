@@ -24,8 +24,16 @@ KINDS = {
     "potts": ("0.7 * (a[e] == b[e])", "potts", lambda d, w, t, ts: 0.7 * (d == 0)),
     "weighted potts": ("where(a[e] == b[e], 1, -abs(w[e]))", "potts", lambda d, w, t, ts: np.where(d == 0, 1, -abs(w))),
     "mixed-sign potts": ("w[e] * (a[e] == b[e])", "potts", lambda d, w, t, ts: w * (d == 0)),
-    "truncated": ("-abs(w[e]) * min(abs(a[e] - b[e]), 2.5)", "truncated-linear", lambda d, w, t, ts: -abs(w) * np.minimum(d, 2.5)),
-    "long truncated": ("-0.1 * min(abs(a[e] - b[e]), 25)", "truncated-linear", lambda d, w, t, ts: -0.1 * np.minimum(d, 25)),
+    "truncated": (
+        "-abs(w[e]) * min(abs(a[e] - b[e]), 2.5)",
+        "truncated-linear",
+        lambda d, w, t, ts: -abs(w) * np.minimum(d, 2.5),
+    ),
+    "long truncated": (
+        "-0.1 * min(abs(a[e] - b[e]), 25)",
+        "truncated-linear",
+        lambda d, w, t, ts: -0.1 * np.minimum(d, 25),
+    ),
     "linear": ("-0.05 * abs(a[e] - b[e])", "truncated-linear", lambda d, w, t, ts: -0.05 * d),
     "shared": ("table[a[e], b[e]]", "shared", lambda d, w, t, ts: t),
     "scaled": ("w[e] * table[a[e], b[e]]", "scaled", lambda d, w, t, ts: w * t),
@@ -56,12 +64,21 @@ def problem(kind, size, scale=1.0, tree=False, nodes=23):
 
 def single_precision(model, inputs, maximise=False, schedule="parallel"):
     query = Query(model.ground(inputs))
-    return messages.uniform_messages(query.flat, query.links, joining(query.graph), maximise, schedule, "single", Budget())
+    return messages.uniform_messages(
+        query.flat, query.links, joining(query.graph), maximise, schedule, "single", Budget()
+    )
 
 
 # Each width and rule is a kernel to compile, so the cases are chosen to cover them all with few.
 CASES = [("table", 2), ("mixed-sign potts", 2), ("shared", 3), ("table", 3), ("scaled", 4), ("potts", 9)]
-CASES += [("weighted potts", 16), ("truncated", 9), ("mixed-sign potts", 21), ("long truncated", 40), ("linear", 37), ("table", 35)]
+CASES += [
+    ("weighted potts", 16),
+    ("truncated", 9),
+    ("mixed-sign potts", 21),
+    ("long truncated", 40),
+    ("linear", 37),
+    ("table", 35),
+]
 
 
 @pytest.mark.parametrize(("kind", "size"), CASES)

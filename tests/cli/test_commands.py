@@ -36,7 +36,10 @@ def test_check(cli):
     assert (result["variables"], result["factors"], result["methods"]) == (64, 176, ["auto", "exact", "bp"])
     assert result["groups"][1] == {"name": "coupling", "count": 112, "kind": "potts"}
     result = as_json(cli, "check", "stereo")
-    assert (result["variables"], result["groups"][1]) == (None, {"name": "smooth", "count": None, "kind": "truncated-linear"})
+    assert (result["variables"], result["groups"][1]) == (
+        None,
+        {"name": "smooth", "count": None, "kind": "truncated-linear"},
+    )
     assert "left, right" in cli("check", "stereo")[1]
 
 

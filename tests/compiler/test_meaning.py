@@ -103,7 +103,9 @@ def test_named_values_and_domain_axes():
 
 
 def test_a_users_name_hides_a_builtin_and_a_value_wins_where_one_is_expected():
-    model = pgmlang.compile("const max = 3\nvar rain : bool\nvar sky : {sun, rain}\nfactor f = max * rain * (sky == rain)")
+    model = pgmlang.compile(
+        "const max = 3\nvar rain : bool\nvar sky : {sun, rain}\nfactor f = max * rain * (sky == rain)"
+    )
     assert model.score({"rain": True, "sky": "rain"}) == 3
     assert model.score({"rain": True, "sky": "sun"}) == 0
 
@@ -148,7 +150,9 @@ def test_a_domain_that_the_data_sets():
 
 
 def test_graphs_and_sparse_matrices_are_inputs():
-    by_edges = pgmlang.compile("input link[E, 2] : int\nvar x[4] : bool\nfactor f = x[i] * x[j] for i, j in edges(link)")
+    by_edges = pgmlang.compile(
+        "input link[E, 2] : int\nvar x[4] : bool\nfactor f = x[i] * x[j] for i, j in edges(link)"
+    )
     by_matrix = pgmlang.compile("input m[4, 4] : real\nvar x[4] : bool\nfactor f = x[i] * x[j] for i, j in nonzero(m)")
     path, state = networkx.path_graph("abcd"), {"x": [1, 1, 1, 0]}
     assert by_edges.score(state, {"link": path}) == 2
@@ -177,7 +181,9 @@ def test_kinds_are_detected(formula, kind):
 
 
 def test_merging_keeps_potts_compact():
-    source = "input w[N, N] : real\nvar x[N] : 0..99\nfactor f = w[i, j] * (x[i] == x[j]) for i in N for j in N if i != j"
+    source = (
+        "input w[N, N] : real\nvar x[N] : 0..99\nfactor f = w[i, j] * (x[i] == x[j]) for i in N for j in N if i != j"
+    )
     graph = pgmlang.compile(source + "\nfactor g = x[i] != x[j] for i, j in pairs(N)").ground({"w": B})
     assert [(group.kind, group.count, len(group.tables)) for group in graph.groups] == [("potts", 6, 1)]
     assert graph.score(np.array([7, 7, 1, 2])) == pytest.approx(B[0, 1] + B[1, 0] + 5)

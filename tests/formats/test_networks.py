@@ -60,11 +60,15 @@ FORMS = {
     "reversed.bif": bif(ROWS[::-1]),
     "table.bif": bif(["table .1 .2 .3 .4 .5 .6 .9 .8 .7 .6 .5 .4;"], "C A B"),
     "default.bif": bif(["default 0.1 0.9;", *ROWS[1:]]),
-    "commented.bif": bif(['property url = "http://a;b" (c) {', "; /* (a0) */", *ROWS, "// end }"]).replace("test", '"a b"'),
+    "commented.bif": bif(['property url = "http://a;b" (c) {', "; /* (a0) */", *ROWS, "// end }"]).replace(
+        "test", '"a b"'
+    ),
     "titled.bif": "A network, saved for a variable audience\n" + BIF.replace("variable", "VARIABLE").replace("[ ", "["),
     "model.xmlbif": XML,
     "xml.bif": "\n\n" + XML.replace("DEFINITION", "PROBABILITY").replace("OUTCOME", "VALUE"),
-    "old.xml": XML.replace('"0.3"', '"0.2"').replace(".1 .9 .2 .8 .3 .7", ".1 .2 .3 .4 .5 .6").replace(".4 .6 .5 .5 .6 .4", ".9 .8 .7 .6 .5 .4"),
+    "old.xml": XML.replace('"0.3"', '"0.2"')
+    .replace(".1 .9 .2 .8 .3 .7", ".1 .2 .3 .4 .5 .6")
+    .replace(".4 .6 .5 .5 .6 .4", ".9 .8 .7 .6 .5 .4"),
     "model.uai": UAI,
     "line.uai": "# a comment\n" + UAI.lower().replace("\n", " \t"),
     "bif.txt": BIF,
@@ -95,7 +99,9 @@ def test_written_tables_have_the_formats_own_order(load, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "BAYES\n3\n2 3 4\n3\n1 0\n1 1\n3 1 0 2\n\n2\n0.5 0.5\n\n3\n1 2 0\n\n24\n" + " ".join(map(str, range(1, 25))) + "\n",
+        "BAYES\n3\n2 3 4\n3\n1 0\n1 1\n3 1 0 2\n\n2\n0.5 0.5\n\n3\n1 2 0\n\n24\n"
+        + " ".join(map(str, range(1, 25)))
+        + "\n",
         "MARKOV\n12\n" + "2 " * 11 + "3\n1\n2 10 11\n\n6\n1 2 3 4 5 1e-30\n",
     ],
 )
@@ -124,7 +130,13 @@ def test_lg_holds_natural_logs(load):
 
 @pytest.mark.parametrize("target", ["out.bif", "out.xmlbif", "out.pgm"])
 def test_odd_names_stay_text(load, tmp_path, target):
-    text = BIF.replace("b0", "<7.5").replace("b1", '"a, b"').replace("b2", "Asy/Patch").replace("a0", "table").replace("a1", "0")
+    text = (
+        BIF.replace("b0", "<7.5")
+        .replace("b1", '"a, b"')
+        .replace("b2", "Asy/Patch")
+        .replace("a0", "table")
+        .replace("a1", "0")
+    )
     load("in.bif", text.replace("c0", '"</x>&\\é"')).export(tmp_path / target)
     model = pgmlang.load(tmp_path / target)
     assert [model.domain(name) for name in "ABC"] == [["table", "0"], ["<7.5", "a, b", "Asy/Patch"], ["</x>&\\é", "c1"]]

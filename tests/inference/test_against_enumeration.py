@@ -38,7 +38,9 @@ def cases(draw, forest=False):
         table = table - logsumexp(table, axis=-1, keepdims=True) if random.random() < 0.4 else table  # barren children
         factors.append((scope, np.where(random.random(table.shape) < zeros, -np.inf, table)))
     hard = {v: int(random.integers(size)) for v, size in enumerate(sizes) if random.random() < 0.15}
-    soft = {v: np.round(random.random(size), 1) for v, size in enumerate(sizes) if v not in hard and random.random() < 0.15}
+    soft = {
+        v: np.round(random.random(size), 1) for v, size in enumerate(sizes) if v not in hard and random.random() < 0.15
+    }
     evidence = {f"v{v}": state for v, state in hard.items()} | {f"v{v}": dict(enumerate(w)) for v, w in soft.items()}
     graph = Graph(sizes, factors)
     return graph, evidence, graph.scores(hard, soft), random.permutation(len(sizes))[:3].tolist()

@@ -5,7 +5,7 @@ import pgmlang
 from pgmlang import resources
 from pgmlang.syntax.parser import parse
 
-KEYWORDS = "model const domain input var param let features factor prob require energy data train infer map".split()
+KEYWORDS = ["model", "const", "domain", "input", "var", "param", "let", "features", "factor", "prob", "require", "energy", "data", "train", "infer", "map"]
 
 
 def value(expression):
@@ -81,7 +81,7 @@ def test_every_statement_parses():
         """,
         "test",
     )
-    assert [s.keyword for s in statements] == "data domain input var features param energy require train train".split()
+    assert [s.keyword for s in statements] == ["data", "domain", "input", "var", "features", "param", "energy", "require", "train", "train"]
     assert len(statements[4].value.items) == 4
 
 

@@ -16,6 +16,7 @@ from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.adjacency import Adjacency
 from pgmlang.backends.cpu.bp_general import sum_messages
 from pgmlang.backends.cpu.intrinsics import (
+    AHEAD,
     exponent,
     floats_between,
     fma,
@@ -26,6 +27,7 @@ from pgmlang.backends.cpu.intrinsics import (
     magnitude,
     mantissa,
     power_of_two,
+    prefetch,
     smaller,
     splat,
     store,
@@ -208,6 +210,7 @@ def _sweep_blocks(s: _State, first: int, stop: int, old: Array, new: Array, inco
         for row in range(rows):
             direct = s.direct[np.uint64(start + row)]
             message = load(old, direct, LANES) if direct >= 0 else gather(s.source, (start + row) * LANES, old, LANES)
+            prefetch(old, direct + AHEAD)
             store(incoming, row * LANES, message)
             if MAXIMISE:
                 belief += message
@@ -215,11 +218,18 @@ def _sweep_blocks(s: _State, first: int, stop: int, old: Array, new: Array, inco
                 belief *= message
                 if row & 3 == 3 or row == rows - 1:
                     scale, belief = scale + exponent(belief), mantissa(belief)
+        for slot in range(start * LANES + AHEAD, (start + rows) * LANES + AHEAD, 16):
+            prefetch(s.gain, slot)
+            prefetch(new, slot)
         if not MAXIMISE:
             belief *= power_of_two(larger(smaller(scale, _SATURATED), -_SATURATED))
         for row in range(rows):
             slot = (start + row) * LANES
-            message, gain, before = load(incoming, row * LANES, LANES), load(s.gain, slot, LANES), load(old, slot, LANES)
+            message, gain, before = (
+                load(incoming, row * LANES, LANES),
+                load(s.gain, slot, LANES),
+                load(old, slot, LANES),
+            )
             if MAXIMISE:
                 cavity = belief - message
                 fresh = times_sign(times_sign(smaller(magnitude(cavity), magnitude(gain)), cavity), gain)

@@ -78,7 +78,10 @@ class PairwiseMessages:
             MAXIMISE=int(maximise),
             LOGS=int(logs),
             SEQUENTIAL=int(sequential),
-            **{f"HAS_{name}": int(used[getattr(pair_rules, name)]) for name in ("BAND", "WIDE", "REPEL", "TABLE", "SCALED")},
+            **{
+                f"HAS_{name}": int(used[getattr(pair_rules, name)])
+                for name in ("BAND", "WIDE", "REPEL", "TABLE", "SCALED")
+            },
         )
         self._nothing = -np.inf if maximise else 0.0
         unary = team.aligned(len(flat.sizes) * width, -np.inf if logs else 0.0)
@@ -111,7 +114,9 @@ class PairwiseMessages:
         return team.aligned((2 * _BATCH + 1) * (self._state.rules.width + WIDEST_BAND), self._nothing)
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
-        return team.together(self._kernel, self._state, team.new_run(first, count, self._tasks, damping, tol), self._scratch)
+        return team.together(
+            self._kernel, self._state, team.new_run(first, count, self._tasks, damping, tol), self._scratch
+        )
 
     def log_messages(self) -> tuple[Array, Array]:
         messages = self._state.messages
@@ -272,7 +277,9 @@ def _sweeps(s: _State, run: Run, scratch: Array) -> None:
                     _measure(s, factor, scratch)
         elif phase == 1:
             change, count = splat(0, LANES), len(s.links.edge_at) - 1
-            if SEQUENTIAL:  # each variable gathers its messages and sends its own, so news crosses the graph in one sweep
+            if (
+                SEQUENTIAL
+            ):  # each variable gathers its messages and sends its own, so news crosses the graph in one sweep
                 for step in range(count):
                     variable = count - 1 - step if (run.first + sweep) % 2 == 1 else step
                     _collect(s, variable)

@@ -66,7 +66,9 @@ def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> 
     down_at[asked] = starts[:-1]
     state = state._replace(down=np.zeros(starts[-1]), down_at=down_at, marginals=np.zeros(len(state.flat.unary)))
     _run(state, True, cost)
-    return state.marginals, [state.down[start : start + size].copy() for start, size in zip(starts, sizes, strict=False)]
+    return state.marginals, [
+        state.down[start : start + size].copy() for start, size in zip(starts, sizes, strict=False)
+    ]
 
 
 def _run(state: Pass, downward: bool, cost: float) -> bool:
@@ -100,7 +102,9 @@ def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float,
     start = flat.state_at[variable]
     peak, spread = finite_range(flat.unary, start, start + flat.sizes[variable])
     for state in range(flat.sizes[variable]):
-        w.unary[state] = np.exp(flat.unary[start + state] - peak) if s.mode == PRODUCTS else flat.unary[start + state] - peak
+        w.unary[state] = (
+            np.exp(flat.unary[start + state] - peak) if s.mode == PRODUCTS else flat.unary[start + state] - peak
+        )
     for at in range(len(separator)):
         w.place[separator[at]] = _STRIDES + at
     w.place[variable] = _OWN_STRIDE
@@ -217,7 +221,10 @@ def _hand_down(s: Pass, w: _Scratch, count: int, size: int, state: int, message:
         row = w.inputs[number]
         if s.down_at[row[_SOURCE]] < 0:
             continue
-        target, places = s.down[s.down_at[row[_SOURCE]] + row[_AT] + state * row[_OWN_STRIDE] :], w.maps[number * size :]
+        target, places = (
+            s.down[s.down_at[row[_SOURCE]] + row[_AT] + state * row[_OWN_STRIDE] :],
+            w.maps[number * size :],
+        )
         if row[_LAYOUT] == _CONSTANT:
             target[0] += total
         elif row[_LAYOUT] == _ADJACENT:

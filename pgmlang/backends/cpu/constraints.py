@@ -164,7 +164,12 @@ def _search(s: _Store, order: Array, beliefs: Array, states: Array, choices: Arr
                 best, left = at if best < 0 or beliefs[at] > beliefs[best] else best, left + 1
         if left > 1:
             best = state_at[variable] + states[variable] if s.possible[state_at[variable] + states[variable]] else best
-            choices[depth, 0], choices[depth, 1], choices[depth, 2], choices[depth, 3] = variable, best, s.counters[_REMOVED], place
+            choices[depth, 0], choices[depth, 1], choices[depth, 2], choices[depth, 3] = (
+                variable,
+                best,
+                s.counters[_REMOVED],
+                place,
+            )
             depth += 1
             for at in range(state_at[variable], state_at[variable + 1]):
                 if s.possible[at] and at != best:

@@ -27,14 +27,24 @@ def decode(flat: Flat, links: Adjacency, order: Array, beliefs: Array, messages:
 
 @helper
 def _given_choices(
-    flat: Flat, factor: int, own: int, beliefs: Array, messages: Array, message_at: Array, chosen: Array, given: Array, states: Array
+    flat: Flat,
+    factor: int,
+    own: int,
+    beliefs: Array,
+    messages: Array,
+    message_at: Array,
+    chosen: Array,
+    given: Array,
+    states: Array,
 ) -> None:
     """The message along edge `own` if the variables that have chosen were observed."""
     first, stop = flat.scope_at[factor], flat.scope_at[factor + 1]
     size, start, weight = flat.sizes[flat.scope[own]], flat.table_at[factor], flat.weight[factor]
     if stop - first == 2:
         other = flat.scope[first + stop - 1 - own]
-        start, stride = (start + chosen[other], flat.sizes[other]) if own == first else (start + chosen[other] * size, 1)
+        start, stride = (
+            (start + chosen[other], flat.sizes[other]) if own == first else (start + chosen[other] * size, 1)
+        )
         for state in range(size):
             given[state] = weight * flat.tables[start + state * stride]
         return

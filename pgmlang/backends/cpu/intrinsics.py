@@ -16,6 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+AHEAD = 512  # how many floats ahead to `prefetch`; the hardware does not look far enough by itself
+
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
@@ -53,7 +55,9 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
     """To entry `args[1]` of the array `args[0]`."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)]), to.as_pointer())
+    return builder.bitcast(
+        builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)]), to.as_pointer()
+    )
 
 
 def _vectors(context: Any, builder: Any, kinds: Any, args: Any) -> list[Any]:
@@ -183,7 +187,9 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 @_literal_intrinsic
 def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args, ir.VectorType(_F32, lanes.literal_value)), align=4)
+        return builder.load(
+            _pointer(context, builder, signature, args, ir.VectorType(_F32, lanes.literal_value)), align=4
+        )
 
     return Vector(lanes.literal_value)(array, at, lanes), emit
 
@@ -194,6 +200,17 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature, args, args[2].type), align=4)
 
     return types.none(array, at, value), emit
+
+
+@_literal_intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Asks for the cache line of `array[at]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _pointer(context, builder, signature, args, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.none(array, at), emit
 
 
 @_literal_intrinsic

@@ -127,7 +127,9 @@ def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> 
         elif "helper" in marks:
             if callee not in done:
                 twin = _twin(callee, constants, done)
-                done[callee] = numba.njit(twin, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+                done[callee] = numba.njit(
+                    twin, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
+                )
             namespace[name] = done[callee]
     return FunctionType(function.__code__, namespace, function.__name__)
 

@@ -43,7 +43,13 @@ class Messages(Protocol):
 
 
 def uniform_messages(
-    flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool, schedule: str, precision: str, budget: Budget
+    flat: Flat,
+    links: Adjacency,
+    groups: list[FactorGroup],
+    maximise: bool,
+    schedule: str,
+    precision: str,
+    budget: Budget,
 ) -> Messages:
     """`groups` are the factors of `flat`. Every variable must have a state whose unary score is finite."""
     small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
@@ -78,4 +84,6 @@ def _single(
         products = np.bincount(flat.scope, np.repeat(each, 2)).max() + widest <= _SPREAD_OF_PRODUCTS
     needed = bp_pairwise.PairwiseMessages.bytes_needed(flat, groups, maximise)
     budget.require(needed, "belief propagation", remedy=_REMEDY)
-    return bp_pairwise.PairwiseMessages(flat, links, groups, maximise, maximise or not products, schedule == "sequential")
+    return bp_pairwise.PairwiseMessages(
+        flat, links, groups, maximise, maximise or not products, schedule == "sequential"
+    )

@@ -125,7 +125,11 @@ def _repel(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None
         own = load(scratch, at + lane, LANES)
         others = splat(peak, LANES) if MAXIMISE else (without_peak + peak) - own
         others = if_less(own, peak, others, without_peak)
-        store(scratch, out + lane, add_product(others + rules.floor[factor] if MAXIMISE else others * rules.floor[factor], own, step))
+        store(
+            scratch,
+            out + lane,
+            add_product(others + rules.floor[factor] if MAXIMISE else others * rules.floor[factor], own, step),
+        )
 
 
 @helper
@@ -140,7 +144,9 @@ def _table(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: i
             even = add_product(even, load(rules.tables, row, LANES), scratch[np.uint64(at + state)])
             odd = add_product(odd, load(rules.tables, row + width, LANES), scratch[np.uint64(at + state + 1)])
         if size & 1:
-            even = add_product(even, load(rules.tables, start + (size - 1) * width + lane, LANES), scratch[at + size - 1])
+            even = add_product(
+                even, load(rules.tables, start + (size - 1) * width + lane, LANES), scratch[at + size - 1]
+            )
         store(scratch, out + lane, plus(even, odd))
 
 
@@ -152,7 +158,9 @@ def _scaled(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: 
     for lane in range(0, width, LANES):
         result = zeros()
         for state in range(size):
-            scores = fma(load(rules.tables, start + state * width + lane, LANES), rules.step[factor], rules.floor[factor])
+            scores = fma(
+                load(rules.tables, start + state * width + lane, LANES), rules.step[factor], rules.floor[factor]
+            )
             result = add_product(result, scores if MAXIMISE else vector_exp(scores), scratch[np.uint64(at + state)])
         store(scratch, out + lane, result)
 

@@ -38,7 +38,15 @@ def rules_for(groups: list[FactorGroup], width: int, maximise: bool) -> tuple[Ru
     table_at = offsets(np.array([table_floats(group, width, maximise) for group in groups]))
     count = int(starts[-1])
     step, floor = np.zeros((2, count), np.float32)
-    rules = Rules(np.empty(count, np.int8), np.zeros(count, np.int64), step, floor, team.aligned(table_at[-1], 0.0 if maximise else 1.0), size, width)
+    rules = Rules(
+        np.empty(count, np.int8),
+        np.zeros(count, np.int64),
+        step,
+        floor,
+        team.aligned(table_at[-1], 0.0 if maximise else 1.0),
+        size,
+        width,
+    )
     removed = 0.0
     for number, group in enumerate(groups):
         own = slice(starts[number], starts[number + 1])

@@ -82,7 +82,15 @@ def _is_barren(flat: Flat, links: Adjacency, variable: int, totals: Array, degre
 
 @kernel
 def _peel(
-    flat: Flat, links: Adjacency, totals: Array, wanted: Array, live: Array, degree: Array, left: Array, gone: Array, order: Array
+    flat: Flat,
+    links: Adjacency,
+    totals: Array,
+    wanted: Array,
+    live: Array,
+    degree: Array,
+    left: Array,
+    gone: Array,
+    order: Array,
 ) -> tuple[int, int, float, float]:
     """`left` counts each factor's remaining variables, and `degree` each variable's factors that have two or more."""
     count = 0

@@ -51,12 +51,16 @@ def restrict(flat: Flat, possible: Array, protected: int) -> Restricted:
     copy = _copy_factors.sized(4 * (room + len(flat.scope)))
     count, constant = copy(flat, new, kept, factors - protected, origin, np.zeros(limits.ARITY, np.int64))
     scope_at = new.scope_at[: count + 1]
-    new = new._replace(scope_at=scope_at, scope=new.scope[: scope_at[-1]], table_at=new.table_at[:count], weight=new.weight[:count])
+    new = new._replace(
+        scope_at=scope_at, scope=new.scope[: scope_at[-1]], table_at=new.table_at[:count], weight=new.weight[:count]
+    )
     return Restricted(new, kept, constant, origin[:count])
 
 
 @kernel
-def _copy_factors(old: Flat, new: Flat, kept: Array, unprotected: int, origin: Array, states: Array) -> tuple[int, float]:
+def _copy_factors(
+    old: Flat, new: Flat, kept: Array, unprotected: int, origin: Array, states: Array
+) -> tuple[int, float]:
     view = Flat(new.sizes, new.state_at, new.unary, old.scope_at, old.scope, old.table_at, old.weight, old.tables)
     count, free, constant = 0, len(old.tables), 0.0
     for factor in range(len(old.table_at)):

@@ -121,7 +121,9 @@ def changes_of(run: Run) -> Array:
     return changes[: below[0] + 1] if len(below) else changes
 
 
-def together(kernel: Kernel[..., None], state: Any, run: Run, scratch: Callable[[], Any], steps: float = np.inf) -> Array:
+def together(
+    kernel: Kernel[..., None], state: Any, run: Run, scratch: Callable[[], Any], steps: float = np.inf
+) -> Array:
     """Runs `kernel(state, run, scratch())` on as many threads as there are tasks, and returns each sweep's change."""
     own = scratch()
     threads = []

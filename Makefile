@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	$(BIN)/pgmlang infer asia --given xray=yes --given smoke=no
+	$(BIN)/python examples/denoise.py demo.png
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/peers
+	$(BIN)/python benchmarks/bp.py
+	$(BIN)/python benchmarks/exact.py
+	$(BIN)/python benchmarks/uai.py
+	$(BIN)/python benchmarks/scale.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# PGMax declares TensorFlow and more, none of which it needs to run.
+.venv/peers: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/pip install --quiet --no-deps pgmax==0.6.1
+	touch $@

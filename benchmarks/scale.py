@@ -1,0 +1,113 @@
+"""Growth with size, large loads, and whole commands. Each measurement has a process of its own.
+
+python benchmarks/scale.py [growth] [loads] [commands]
+"""
+
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from common import fastest, need_data, table, timed
+
+import pgmlang
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+
+
+def measure(prepare, *arguments):
+    """Seconds of the quicker of two calls, and the memory that they add to the process."""
+    run = prepare(*arguments)
+    before = peak_megabytes()
+    return fastest(lambda: run() and None, rounds=2)[0], round(peak_megabytes() - before)
+
+
+def apart(prepare, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, prepare, *arguments).result()
+
+
+def ground_ising(side):
+    return lambda: pgmlang.load("ising", {"N": side}).ground()
+
+
+def infer_ising(side):
+    pgmlang.load("ising", {"N": 100}).infer()
+    return lambda: pgmlang.load("ising", {"N": side}).infer(iterations=100, tol=0)
+
+
+def infer_chain(steps):
+    model, rolls = pgmlang.load("casino"), np.random.default_rng(0).integers(1, 7, steps)
+    model.infer({"roll": rolls[:50_000]})
+    return lambda: model.infer({"roll": rolls})
+
+
+def many_labels(side):
+    model = pgmlang.compile("""
+        input image[H, W] : real
+        var d[H, W] : 0..255
+        factor own    = -abs(d[p] / 255 - image[p]) for p in cells(H, W)
+        factor smooth = -exp(-abs(image[p] - image[q])) * min(abs(d[p] - d[q]), 4) for p, q in grid(H, W)
+    """)
+    image = np.random.default_rng(0).random((side, side))
+    model.map({"image": image[:30, :30]})
+    return lambda: model.map({"image": image}, iterations=10)
+
+
+def read_uai(path):
+    return lambda: pgmlang.load(path).ground()
+
+
+def growth():
+    row = table("Growth at ten times the size", "job", "seconds", "at 10x", "ratio", "MB", "at 10x", "ratio")
+    for name, prepare, size, larger in (
+        ("ground a 1000x1000 Ising model", ground_ising, 1000, 3163),
+        ("the same, with `auto` and 100 sweeps", infer_ising, 1000, 3163),
+        ("exact marginals of a chain of 10^6", infer_chain, 10**6, 10**7),
+    ):
+        (seconds, memory), (more_seconds, more_memory) = apart(prepare, size), apart(prepare, larger)
+        row(name, seconds, more_seconds, more_seconds / seconds, memory, more_memory, more_memory / memory)
+
+
+def loads():
+    row = table("Large loads", "job", "seconds", "MB")
+    row("1000x1000, 256 labels, contrast weights: MAP with 10 sweeps", *apart(many_labels, 1000))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "grid.uai"
+        subprocess.run([sys.executable, "-m", "pgmlang", "convert", "ising", path, "--set", "N=470"], check=True)
+        row(f"read a {path.stat().st_size / 1e6:.0f} MB UAI file", *apart(read_uai, path))
+
+
+def commands():
+    from PIL import Image
+
+    def command(*arguments, **variables):
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+        return lambda: subprocess.run(arguments, check=True, capture_output=True, env=environment)
+
+    row, program = table("Whole commands", "command", "seconds", "note"), Path(sys.executable).with_name("pgmlang")
+    numpy, asia = fastest(command(sys.executable, "-c", "import numpy"), command(program, "infer", "asia"), rounds=20)
+    row("`pgmlang infer asia`", asia, f"{asia / numpy:.1f}x `import numpy`")
+    pair = need_data() / "segmentation" / "tsukuba"
+    inputs = ["--input", f"left={pair / 'scene1.row3.col3.ppm'}", "--input", f"right={pair / 'scene1.row3.col4.ppm'}"]
+    with tempfile.TemporaryDirectory() as folder:
+        stereo = [program, "map", "stereo", *inputs, "-o", Path(folder) / "depth.png"]
+        first, _ = timed(command(*stereo, NUMBA_CACHE_DIR=folder))
+        (cached,) = fastest(command(*stereo, NUMBA_CACHE_DIR=folder))
+        truth, found = (np.asarray(Image.open(path)) for path in (pair / "truedisp.row3.col3.pgm", stereo[-1]))
+    wrong = np.mean(np.abs(found / 17 - truth / 16)[truth > 0] > 1)
+    row("`pgmlang map stereo` on Tsukuba", cached, f"{wrong:.2%} of known pixels off by more than 1")
+    row("the same, the first time", first, "compiles its kernels")
+
+
+if __name__ == "__main__":
+    for part in (growth, loads, commands):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()
