@@ -90,7 +90,7 @@ def apart(library, path, given):
         try:
             return pool.submit(measure, library, path, given).result()
         except Exception as failure:  # out of time or memory, or the peer cannot read the file
-            print(f"{library.__name__} on {path.name}: {type(failure).__name__}", file=sys.stderr)
+            print(f"{library.__name__} on {path.name}: {failure!r}", file=sys.stderr)
             return np.inf, {}, 0
 
 

@@ -78,7 +78,7 @@ def shorten(text: str, width: int = 60) -> str:
 
 def listing(items: Iterable[object], most: int = 12) -> str:
     """`a, b, c`, cut off after `most` items."""
-    shown = []
+    shown: list[str] = []
     for item in items:
         if len(shown) == most:
             return ", ".join([*shown, "..."])

@@ -110,7 +110,7 @@ def parse_assignment(assignment: Mapping[str, Any], variables: Variables) -> Arr
     states[known.variables] = known.states
     if (states < 0).any():
         raise Error(
-            f"an assignment needs one value for every variable, and '{variables.name_of(int(states.argmin()))}' has none"
+            f"a score needs a value for every variable, and '{variables.name_of(int(states.argmin()))}' has none"
         )
     return states
 

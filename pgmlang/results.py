@@ -51,7 +51,8 @@ class Result(Mapping[Any, Any]):
     def _status(self) -> str:
         if self.exact:
             return "exact" if self.method == "exact" else f"{self.method}, exact"
-        return f"{self.method}, approximate, {'converged' if self.converged else 'NOT converged'} after {self.iterations} iterations"
+        outcome = "converged" if self.converged else "NOT converged"
+        return f"{self.method}, approximate, {outcome} after {self.iterations} iterations"
 
     def to_dict(self) -> dict[str, Any]:
         """What the command line prints with `--json`."""
@@ -104,7 +105,7 @@ class Result(Mapping[Any, Any]):
 
 
 class Beliefs(Result):
-    """`beliefs["s"]` has the axes of `s`, then its states. `beliefs["a", "b"]` is a joint marginal that was asked for."""
+    """`beliefs["s"]` has the axes of `s`, then its states. `beliefs["a", "b"]` is a joint marginal."""
 
     extensions = (*Result.extensions, ".MAR", ".PR")
 

@@ -18,7 +18,28 @@ from tests.formats import test_inputs, test_networks
 
 ROUNDS = int(os.environ.get("PGMLANG_FUZZ_ROUNDS", "1500"))
 TOKEN = re.compile(r'\d+\.\d+|\w+|"[^"\n]*"|\.\.|\*\*|//|[=!<>]=|\s+|.', re.DOTALL)
-ODD = ["0", "-1", "1e300", "99999999999", "nan", "inf", "[]", '""', "\0", "é", "\n", " ", ":", "true", "0.5", "log(0)", "(1, 2)", "bool", "x", "[0]"]  # fmt: skip
+ODD = [
+    "0",
+    "-1",
+    "1e300",
+    "99999999999",
+    "nan",
+    "inf",
+    "[]",
+    '""',
+    "\0",
+    "é",
+    "\n",
+    " ",
+    ":",
+    "true",
+    "0.5",
+    "log(0)",
+    "(1, 2)",
+    "bool",
+    "x",
+    "[0]",
+]
 
 
 def damaged(text, pool, rng, start=0):

@@ -7,7 +7,22 @@ from PIL import Image
 import pgmlang
 from pgmlang.formats import files, uai_results
 
-NETWORKS = ["alarm", "andes", "asia", "barley", "cancer", "child", "hepar2", "insurance", "link", "munin1", "pathfinder", "pigs", "survey", "water"]
+NETWORKS = [
+    "alarm",
+    "andes",
+    "asia",
+    "barley",
+    "cancer",
+    "child",
+    "hepar2",
+    "insurance",
+    "link",
+    "munin1",
+    "pathfinder",
+    "pigs",
+    "survey",
+    "water",
+]
 NETWORKS += ["xmlbif/aima-alarm", "xmlbif/aima-wet-grass", "xmlbif/dog-problem"]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,8 @@ class Subject:
             raise Error(
                 f"the evidence has {len(cases)} case{'s' * (len(cases) > 1)}", str(file) if file else None, hint
             )
+        if file and not cases[(case or 1) - 1]:
+            print(f"{file}: nothing is observed", file=sys.stderr)
         return cases[(case or 1) - 1]
 
 
@@ -96,7 +99,9 @@ def _read_input(model: Model, name: str, text: str) -> Any:
     if text[0] == "[" and isinstance(literal(text), list):
         return literal(text)
     spec = node.type.domain
-    wanted = Wanted(name, tuple(axis.known for axis in node.type.axes), node.type.dtype == "text", spec and spec.fixed)
+    wanted = Wanted(
+        name, tuple(axis.known for axis in node.type.axes), node.type.dtype == "text", spec.fixed if spec else None
+    )
     if not node.rank and not re.search(r"\.[a-zA-Z]{2,4}\Z|/", text):  # a single value needs no file
         return text if wanted.text else literal(text)
     return input_files.read(Path(text), wanted)

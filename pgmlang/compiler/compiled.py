@@ -59,7 +59,7 @@ class Compiled:
         """Of a variable or an input, if it has one."""
         node = self.program.variables.get(name) or self.program.inputs.get(name)
         spec = node.type.domain if node else None
-        return spec and (spec.fixed or ground.bound(self.program, inputs, Budget()).domain(spec))
+        return None if spec is None else spec.fixed or ground.bound(self.program, inputs, Budget()).domain(spec)
 
     def needs_data(self, inputs: Mapping[str, object]) -> list[str]:
         """The inputs that `inputs` lacks; or if it lacks none, the sizes that nothing sets."""

@@ -52,7 +52,7 @@ def _index_operands(base: ty.Node, parts: Parts, type: ty.Type, span: Span) -> t
             return _within(base, parts[0])
         case ty.Function(name="transpose"):
             return index(base.args[0], parts[::-1], span) if len(type.axes) <= 1 else None
-        case ty.Function(name="onehot") if pointwise:
+        case ty.Function(name="onehot") if pointwise and parts[-1]:
             return replace(base, type=type, name="is_state", args=(index(base.args[0], parts[:-1], span), parts[-1]))
         case ty.Function(name="@") if pointwise:
             return _contraction(base, parts)
@@ -147,7 +147,9 @@ def split_sum(score: ty.Node, loop: ty.Loop) -> list[Piece]:
     if not (isinstance(score, ty.Apply) and score.random):
         return [(score, loop)]
     if score.op == "+":
-        return [piece for arg in score.args for piece in split_sum(arg, loop)]
+        pieces = [piece for arg in score.args for piece in split_sum(arg, loop)]
+        loops = [own for term, own in pieces if term.random]
+        return [(score, loop)] if loops == [loop] else pieces  # a lone term that reads variables cannot get smaller
     random = [at for at, arg in enumerate(score.args) if arg.random]
     if score.op == "*" and len(random) > 1:  # `y[i] * sum(…)` comes apart; `(a + b) * (c + d)` is left whole
         random = [at for at in random if _unrolled(score.args[at], "sum")]

@@ -86,7 +86,8 @@ class _Compiler:
         shapes = self.checker.shapes
         if not value.rank:
             return ty.Function(target.span, replace(value.type, axes=axes), (value, *(a.size for a in axes)), "fill")
-        cause = f"'{target.name.name}' is declared with axes {ty.show_axes(axes)}, but its value has {ty.show_axes(value.type.axes)}"
+        cause = f"'{target.name.name}' is declared with axes {ty.show_axes(axes)}, "
+        cause += f"but its value has {ty.show_axes(value.type.axes)}"
         if value.rank != len(axes):
             raise Error(cause, value.span)
         for declared, actual in zip(axes, value.type.axes, strict=True):

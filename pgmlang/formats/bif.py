@@ -128,7 +128,8 @@ def read(source: Source) -> Problem:
 
 
 def _variable(scanner: _Scanner, network: Network) -> None:
-    name, at, states = scanner.name(scanner.next()), scanner.span, []
+    name, at = scanner.name(scanner.next()), scanner.span
+    states: list[str] = []
     scanner.expect("{")
     while (token := scanner.statement()) is not None:
         if token != "type" or states:

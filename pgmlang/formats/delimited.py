@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +17,11 @@ from pgmlang.ir.variables import Domain
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand or about one
-_MISSING = ("", "?", "na", "n/a", "nan", "null", "none", "#n/a", "-")
+_SHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A|#+(?![^,;\t\n]))"  # such as #DIV/0!, which is no comment
+_MISSING = re.compile(rf"(?i:|\?|na|n/a|nan|null|none|-)|{_SHEET_ERROR}")
 _TRUTHS = {"true": "1", "false": "0"}
+
+log = logging.getLogger("pgmlang")
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,11 @@ def _state(cell: str, domain: Domain) -> int:
     """A value of a domain may be written in another letter case, if that leaves no doubt."""
     state = domain.state(cell)
     if state < 0 and domain.array.dtype.kind != "U":
-        return domain.state(re.sub(r"[.,]0*\Z", "", _plain(cell)))
+        return domain.state(
+            float(number)
+            if _NUMBER.fullmatch(number := _plain(cell).replace(",", ".")) and not _GROUPED.fullmatch(cell)
+            else number
+        )
     matches = [at for at, text in enumerate(domain.labels) if text.lower() == cell.lower()] if state < 0 else []
     return matches[0] if len(matches) == 1 else state
 
@@ -89,7 +97,9 @@ def _split(source: Source, text: str, separator: str, first_line: int) -> list[_
         rows = [_Row(first_line + reader.line_num - 1, list(map(str.strip, cells))) for cells in reader]
     except csv.Error as failure:
         raise Error(f"cannot read this row: {failure}", f"{source.name}:{first_line + reader.line_num - 1}") from None
-    return [row for row in rows if any(row.cells)]
+    # A spreadsheet writes an empty cell of a single column as "", which is a gap and not a blank row.
+    lines = text.split("\n") if '""' in text else None
+    return [row for row in rows if any(row.cells) or (lines and lines[row.line - first_line] == '""')]
 
 
 def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str | None) -> list[_Row]:
@@ -98,7 +108,7 @@ def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str
     if stated := re.match(r'(?i)"?sep=(.)"?\n', text):
         text, first_line, separator = text[stated.end() :], 2, stated[1]
     if is_value:
-        text = re.sub(r"(?m)^[ \t]*#(?!N/A).*", "", text)
+        text = re.sub(rf"(?m)^[ \t]*(?!{_SHEET_ERROR})#.*", "", text)
     separator = separator or _separator(text, is_value)
     if separator == " ":
         text = re.sub(r"(?m) +$", "", text.replace("\t", " "))
@@ -130,7 +140,7 @@ def _without_headings(
 ) -> list[_Row]:
     """Drops titles and the header. The header may name the input's own column, or leave that of row labels blank."""
     named = next((at for at, row in enumerate(rows[:20]) if wanted.name.lower() in map(str.lower, row.cells)), None)
-    if named is not None and (is_value is None or not any(map(is_value, rows[named].cells[:0] or [wanted.name]))):
+    if named is not None and (is_value is None or not is_value(wanted.name)):
         start = named + 1
     elif is_value is None:
         start = 0
@@ -138,15 +148,20 @@ def _without_headings(
         start = next((at for at, row in enumerate(rows) if _holds_values(row, rows[-1], is_value)), 0)
         pandas = len(rows) > start + 1 and rows[start].cells == ["", *map(str, range(len(rows[start].cells) - 1))]
         start += pandas and len(rows[start].cells) > 1
-        if start and len(rows[-1].cells) == 1 and _may_be_a_value(rows[start - 1].cells[0], wanted):
+        if start and len(rows[-1].cells) == 1 and _may_be_a_value(above := " ".join(rows[start - 1].cells), wanted):
             hint = f"correct it, or if it is a header, change it to '{wanted.name}'"
             raise Error(
-                f"'{rows[start - 1].cells[0]}' is not a value of '{wanted.name}'",
+                f"'{above}' is not a value of '{wanted.name}'",
                 f"{file}:{rows[start - 1].line}",
                 hint,
             )
     if not start:
         return rows
+    log.info(
+        "%s: the values start on line %d; what is above is taken as headings",
+        file,
+        rows[min(start, len(rows) - 1)].line,
+    )
     header, rows = [cell.lower() for cell in rows[start - 1].cells], rows[start:]
     for row in rows:
         if len(header) > 1 and wanted.name.lower() in header and len(row.cells) != len(header):
@@ -161,7 +176,7 @@ def _without_headings(
 def _holds_values(row: _Row, last: _Row, is_value: Callable[[str], bool]) -> bool:
     """False for a title or a header. A row that is as wide as the data and has any value in it is data, if faulty."""
     filled = [cell for cell in row.cells if cell]
-    if all(is_value(cell) or cell.lower() in _MISSING for cell in filled):
+    if all(is_value(cell) or _MISSING.fullmatch(cell) for cell in filled):
         return True
     return (
         len(filled) == len(last.cells)
@@ -174,7 +189,7 @@ def _may_be_a_value(cell: str, wanted: Wanted) -> bool:
     """In a single column, a mistyped first value would pass for a header."""
     if wanted.domain is not None and wanted.text:
         return " " not in cell
-    return bool(re.match(r"[-+.]?\d\S*\Z", cell))
+    return len(cell.split()) <= 2 and any(re.match(r"[-+.~<>]?\d", word) for word in cell.split())
 
 
 def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
@@ -182,8 +197,9 @@ def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
 
     def refuse(cell: str, cause: str, hint: str | None = None) -> Error:
         row = next(row for row in rows if cell in row.cells)
-        what = f"a value is missing ('{cell}')" if cell.lower() in _MISSING else cause
-        return Error(f"in column {row.cells.index(cell) + 1}, {what}", f"{file}:{row.line}", hint)
+        what = f"a value is missing ('{cell}')" if _MISSING.fullmatch(cell) else cause
+        column = f"in column {row.cells.index(cell) + 1}, " if len(row.cells) > 1 else ""
+        return Error(column + what, f"{file}:{row.line}", hint)
 
     if wanted.domain is not None:
         states = {cell: _state(cell, wanted.domain) for cell in dict.fromkeys(cells)}
@@ -191,6 +207,8 @@ def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
             raise refuse(wrong, wanted.domain.no_such_value(wrong, f"'{wanted.name}'"))
         return np.asarray(wanted.domain.array[[states[cell] for cell in cells]])
     if wanted.text:
+        if "" in cells:
+            raise refuse("", "")
         return np.array(cells, object)
     plain = {cell: _plain(cell) for cell in dict.fromkeys(cells)}
     if (wrong := next((cell for cell, text in plain.items() if not _NUMBER.fullmatch(text)), None)) is not None:

@@ -7,6 +7,7 @@ import gzip
 import io
 import os
 import re
+import unicodedata
 import zlib
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def _reason(failure: Exception) -> str:
 
 
 def decode(data: bytes, path: Path, fallback: str = "cp1252") -> Source:
-    """Text with LF line ends. It is Unicode if it has a byte-order mark or is valid UTF-8, and else `fallback`."""
+    """Text with LF line ends and composed accents. Without a byte-order mark it is UTF-8, or else `fallback`."""
     encoding = next((name for mark, name in _BOMS if data.startswith(mark)), None)
     if encoding is None and b"\0" in data:
         encoding = "utf-16-le" if data[1:4:2] == b"\0\0" else "utf-16-be" if data[0:3:2] == b"\0\0" else None
@@ -65,7 +66,7 @@ def decode(data: bytes, path: Path, fallback: str = "cp1252") -> Source:
             continue
         if "\0" not in text:
             text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-            return Source(str(path), text.lstrip("\ufeff").removesuffix("\x1a"))
+            return Source(str(path), unicodedata.normalize("NFC", text.lstrip("\ufeff").removesuffix("\x1a")))
     kind = "a zip archive or a workbook" if data.startswith(b"PK") else "not text"
     raise Error(f"this file is {kind}", str(path), "save it as plain text in UTF-8")
 

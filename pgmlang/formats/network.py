@@ -60,7 +60,7 @@ class Network:
             raise Error(f"the table of '{child}' names a variable twice", at)
         shape = tuple(len(self.states[name]) for name in (*parents, child))
         if len(shape) > limits.ARITY or math.prod(shape) > limits.TABLE_ENTRIES:
-            cause = f"the table of '{child}' passes the limits of {limits.TABLE_ENTRIES:,} entries and {limits.ARITY} variables"
+            cause = f"the table of '{child}' passes {limits.TABLE_ENTRIES:,} entries or {limits.ARITY} variables"
             raise TooLarge(cause, at)
         self._entries += math.prod(shape)
         self._budget.require(24.0 * self._entries, "this network", at)
@@ -123,7 +123,7 @@ def unique_names(names: Sequence[str]) -> list[str]:
 
 
 def as_network(graph: FactorGraph) -> Network:
-    """The graph as a network, if each variable is the last of one factor whose rows sum to 1. `s[0,1]` becomes `s_0_1`."""
+    """The graph, if each variable ends the scope of one factor whose rows sum to 1. `s[0,1]` becomes `s_0_1`."""
 
     def refuse(reason: str) -> Error:
         return Error(f"the model is not a Bayesian network: {reason}", hint="a .uai or .pgm file can hold any model")

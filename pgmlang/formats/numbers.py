@@ -56,7 +56,7 @@ class Numbers:
         end = len(self.source.text.rstrip())
         return Span(self.source, end, end)
 
-    def error(self, index: int, cause: str, hint: str | None = None) -> Error:
+    def error(self, index: int | np.integer, cause: str, hint: str | None = None) -> Error:
         return Error(cause, self.span(int(index)), hint)
 
     def ended(self, what: str) -> Error:

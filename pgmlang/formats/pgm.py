@@ -76,10 +76,11 @@ def _conditionals(graph: FactorGraph, names: list[str]) -> list[str]:
         network = as_network(graph)
         written = dict(zip(network.states, names, strict=True))
         if all(np.abs(family.table.sum(axis=-1) - 1).max() < 1e-9 for family in network.families.values()):
-            return [
-                f"prob {written[child]}{' | ' * bool(f.parents)}{', '.join(map(written.__getitem__, f.parents))} = {_table(f.table)}"
-                for child, f in network.families.items()
-            ]
+            lines = []
+            for child, family in network.families.items():
+                given = " | " + ", ".join(written[parent] for parent in family.parents) if family.parents else ""
+                lines.append(f"prob {written[child]}{given} = {_table(family.table)}")
+            return lines
     return []
 
 

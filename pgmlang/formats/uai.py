@@ -54,11 +54,11 @@ def read(source: Source, logs: bool) -> Problem:
 
 def _find_scopes(numbers: Numbers, factors: int) -> Array:
     """Where each scope's variables start. Each depends on the length of the one before, so this is a plain walk."""
-    values, at = memoryview(numbers.values), numbers.at
+    values, at = numbers.values.data, numbers.at
     if factors > len(values) - at:
         raise numbers.ended(f"the scopes of its {factors:,} factors")
     starts = np.empty(factors, np.int64)
-    places, allowed = memoryview(starts), {float(arity): arity for arity in range(limits.ARITY + 1)}
+    places, allowed = starts.data, {float(arity): arity for arity in range(limits.ARITY + 1)}
     for factor in range(factors):
         if at >= len(values) or values[at] not in allowed:
             numbers.at = at
@@ -100,9 +100,13 @@ def _find_tables(numbers: Numbers, entries: Array, scope_at: Array, logs: bool) 
     if starts[-1] < len(values):
         raise numbers.error(starts[-1], "there is more after the last table", "check the number of factors")
     tables = values[numbers.at :]
-    valid = (tables < np.inf) if logs else (tables < np.inf) & (tables >= 0)
+    valid = (tables <= limits.SCORE) if logs else (tables < np.inf) & (tables >= 0)
     if not valid.all():
-        need = "a log-value must be a number or -inf" if logs else "a table's values must be finite and not negative"
+        need = (
+            f"a log-value must be -inf or a number up to {limits.SCORE:g}"
+            if logs
+            else "a table's values must be finite and not negative"
+        )
         raise numbers.error(numbers.at + valid.argmin(), need, None if logs else "a file of logs is named .LG")
     return starts[:-1] + 1
 

@@ -1,4 +1,4 @@
-"""UAI evidence. A *plain* file is one case: `count variable state …`. A *counted* file has the number of cases first."""
+"""UAI evidence. A *plain* file is a case: `count variable state …`. A *counted* one starts with its number of cases."""
 
 from __future__ import annotations
 

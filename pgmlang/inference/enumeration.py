@@ -46,7 +46,7 @@ def _scores(query: Query) -> tuple[Array, Array, list[Array]]:
     for variable in free:
         scores += unary[graph.variables.state_at[variable] + states[variable]]
     for group in joining(graph):
-        touched = np.isin(group.scopes, free).any(axis=1)
+        touched = np.asarray(np.isin(group.scopes, free).any(axis=1))
         scores += group.take(~touched).score(fixed)
         for scope, table in zip(group.scopes[touched], group.take(touched).dense(), strict=True):
             scores += table[tuple(states[variable] for variable in scope)]

@@ -25,7 +25,7 @@ _SAMPLE = 3000  # a core larger than twice this is judged first by a connected p
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """One junction tree. If `order` is None, none was found within the limit; `room` is then infinite if none was found at all."""
+    """One junction tree. `order` is None if it is too costly; if no order was found at all, `room` is infinite."""
 
     order: Array | None
     barren: int  # so many variables at the start of the order are left out
@@ -99,7 +99,7 @@ class Planner:
     def cover(self) -> list[Plan]:
         """Trees that together hold every variable.
 
-        One tree for a whole Bayesian network can cost far more than a few, each for some of its sinks and their ancestors.
+        One tree for a whole Bayesian network can cost far more than a few, each for some sinks and their ancestors.
         """
         whole = self.plan(True, thorough=False)
         if whole.cost > 20 * self._overhead and not np.isnan(self._totals).all():

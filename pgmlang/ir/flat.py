@@ -59,7 +59,7 @@ def flatten(graph: FactorGraph, evidence: Evidence, extra: Sequence[FactorGroup]
 
 def _joined(arrays: list[Array], dtype: type) -> Array:
     if len(arrays) == 1:
-        return np.require(arrays[0], dtype, "CW").ravel()
+        return np.require(arrays[0], dtype, ["C", "W"]).ravel()
     return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype)
 
 

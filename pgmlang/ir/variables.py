@@ -117,7 +117,7 @@ class Block:
 
     def name_of(self, number: int) -> str:
         index = np.unravel_index(number - self.start, self.shape)
-        return element_name(self.name, [self._axis_labels(axis)[at] for axis, at in enumerate(index)])
+        return element_name(self.name, [self._axis_labels(axis)[int(at)] for axis, at in enumerate(index)])
 
     def select(self, subscripts: list[str], written: str) -> Array:
         """The numbers of the variables at `subscripts`, each an index or `:`."""

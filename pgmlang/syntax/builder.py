@@ -94,7 +94,7 @@ class Builder(Transformer[Token, tuple[ast.Statement, ...]]):
 
     def chain(self, *parts: Any) -> ast.Node:
         if len(parts) == 1:
-            return parts[0]  # type: ignore[no-any-return]
+            return parts[0]
         return ast.Chain(parts[0].span.to(parts[-1].span), parts[::2], tuple(map(str, parts[1::2])))
 
     def not_in(self, _not: Token, _in: Token) -> str:

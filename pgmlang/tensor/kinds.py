@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from pgmlang import limits
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.graph import FactorGroup, Kind
 
-_ROUNDING = 1e-12  # relative to a table's largest entry
+_ROUNDING = 1e-14  # relative to a table's largest entry
 
 
 def classify(group: FactorGroup) -> tuple[FactorGroup, float]:
@@ -30,7 +31,7 @@ def classify(group: FactorGroup) -> tuple[FactorGroup, float]:
 
 
 def _pattern(table: Array, weights: Array | None) -> Kind | None:
-    if not np.isfinite(table).all():
+    if not np.abs(table).max() <= limits.OFFSET:
         return None
     drop = table[0, 0] - table[0]  # the fall in score at each distance
     distance = np.abs(np.subtract.outer(*[np.arange(len(table))] * 2))
@@ -51,7 +52,7 @@ def _common_table(tables: Array) -> tuple[Array, Array] | None:
         weights = tables[:, 0, 0] - tables[:, 0, 1]
         strongest = np.argmax(np.abs(weights))
         unit = (tables[strongest] - tables[strongest, 0, 0]) / weights[strongest]
-        if not _pattern(unit, weights):
+        if not (_pattern(unit, weights) and np.abs(tables).max() <= limits.OFFSET):
             return None
         for rows in (slice(16), slice(None)):  # a few first: most groups fail at once
             rebuilt = tables[rows, :1, :1] + weights[rows, None, None] * unit

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pgmlang import limits
 from pgmlang.ir.arrays import Array, equal_rows, offsets
 from pgmlang.ir.graph import FactorGroup
 from pgmlang.limits import Budget
@@ -88,8 +89,8 @@ def _sum(pieces: list[Piece], budget: Budget) -> tuple[FactorGroup, float]:
 def _sum_of_shared(tables: Array, weights: Array) -> tuple[Array, Array | None, float] | None:
     """Σ_k weights[k, f]·tables[k] as one table, a weight per factor and a constant, if it has that form."""
     if (weights == weights[:, :1]).all():
-        return sum(w * table for w, table in zip(weights[:, 0], tables, strict=True)), None, 0.0
-    if not np.isfinite(tables).all():
+        return (weights[:, 0] * tables.T).T.sum(axis=0), None, 0.0
+    if not np.abs(tables).max() * np.abs(weights).max() <= limits.OFFSET:
         return None
     flat = tables.reshape(len(tables), -1)
     centred = flat - flat[:, :1]

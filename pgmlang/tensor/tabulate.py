@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from pgmlang import limits
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
@@ -26,19 +27,19 @@ def tabulate(potential: Potential, variables: Variables, budget: Budget) -> tupl
     """The potential's factors in their most compact form, and a constant that their scores leave out."""
     make = partial(FactorGroup, potential.name, potential.scopes, conditional=potential.conditional)
     score = potential.score
-    if not isinstance(score, ex.Expr):
-        return make(score), 0.0
     count = len(potential.scopes)
-    if score.varies and score.random and (parts := separate(score)):
+    if isinstance(score, ex.Expr) and score.varies and score.random and (parts := separate(score)):
         offset, weights = (_tables(part, (), potential, budget) for part in (parts.offset, parts.weight))
         table = _tables(parts.table, potential.shape, potential, budget)
         with np.errstate(all="ignore"):
-            finite = np.isfinite(np.abs(weights).max() * np.abs(table).max()) and np.isfinite(offset).all()
-        if finite:
+            in_range = np.abs(weights).max() * np.abs(table).max() <= limits.SCORE
+        if in_range and np.abs(offset).max() <= limits.OFFSET:
             return make(table, np.broadcast_to(weights, count).copy()), float(np.broadcast_to(offset, count).sum())
-    tables = _tables(score, potential.shape, potential, budget)
-    if not tables.max() < np.inf:
+    tables = _tables(score, potential.shape, potential, budget) if isinstance(score, ex.Expr) else score
+    if not tables.max() <= limits.SCORE:
         raise _not_a_score(tables, potential, variables)
+    if tables.min() < -limits.SCORE:
+        tables = np.where(tables < -limits.SCORE, -np.inf, tables)
     return make(tables), 0.0
 
 
@@ -84,12 +85,13 @@ def _turn(potential: Potential, row: int) -> int:
 
 
 def _not_a_score(tables: Array, potential: Potential, variables: Variables) -> Error:
-    row, *states = map(int, np.unravel_index(np.argmax(~(tables < np.inf)), tables.shape))
+    row, *states = map(int, np.unravel_index(np.argmax(~(tables <= limits.SCORE)), tables.shape))
     assignment = ", ".join(
         f"{variables.name_of(number)} = {variables.block_of(number).domain.labels[state]}"
         for number, state in zip(potential.scopes[row].tolist(), states, strict=True)
     )
-    fault = "not a number" if np.isnan(tables[(row, *states)]) else "+infinity"
+    value = tables[(row, *states)]
+    fault = "not a number" if np.isnan(value) else "+infinity" if np.isinf(value) else f"above {limits.SCORE:g}"
     assert potential.site is not None
     return potential.site.error(
         f"the score of '{potential.name}' is {fault}{' when ' + assignment if assignment else ''}",

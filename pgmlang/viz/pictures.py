@@ -28,7 +28,7 @@ def grey_levels(block: Block, states: Array) -> Array:
 def bars(variables: Variables, probabilities: Array, title: str) -> bytes:
     """A PNG with a bar for each variable, divided among its values."""
     if not 0 < len(variables) <= _MOST_BARS:
-        cause = f"a picture shows a variable with two axes, or up to {_MOST_BARS} variables; this model has {len(variables):,}"
+        cause = f"a picture shows a variable with two axes, or up to {_MOST_BARS} variables, not {len(variables):,}"
         raise TooLarge(cause, hint="write .csv or .npz")
     from matplotlib.figure import Figure
 

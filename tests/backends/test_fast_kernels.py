@@ -143,7 +143,7 @@ def test_decoding_finds_the_optimum_on_trees(kind, size, schedule):
 
 
 def test_weighted_tables_too_many_to_write_out():
-    model, inputs, tables = problem("scaled", 40, nodes=700, tree=True)
+    _, inputs, _ = problem("scaled", 40, nodes=700, tree=True)
     model = pgmlang.compile(SOURCE.format(KINDS["scaled"][0]).replace(", tables[E, K, K]", ""))
     random = np.random.default_rng(0)
     extra = np.array([(v, v + 350) for v in range(349)] + [(v, v + 349) for v in range(349)])

@@ -41,6 +41,7 @@ BROKEN = [
     ("factor f = log(a[i] - 1) * y for i in T", ["not a number", "y = false", "i = 0"]),
     ("factor f = y / a[i] for i in T", ["not a number", "i = 1"]),
     ("factor f = 1 / y", ["+infinity", "y = false"]),
+    ("factor f = 1e308 * y + 1e308 * y", ["above 1e+100"]),
     ("factor f = 5 % y", ["not a number"]),
     ("factor f = late\nconst late = 1", ["before its declaration on line 8"]),
     ("var y : bool", ["already declared, on line 6"]),

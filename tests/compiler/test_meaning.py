@@ -35,21 +35,45 @@ CASES = [
     ("factor f = sum(a * x)", lambda x: A @ x, 1),
     ("factor f = -mean(x ** 2) / 3", lambda x: -np.mean(x**2) / 3, 1),
     ("factor f = x @ b @ x", lambda x: x @ B @ x, 2),
-    ("factor f = x[i] * sum(b[i, j] * x[j] for j in N if j != i) for i in N", lambda x: x @ B @ x - B.diagonal() @ x**2, 2),
+    (
+        "factor f = x[i] * sum(b[i, j] * x[j] for j in N if j != i) for i in N",
+        lambda x: x @ B @ x - B.diagonal() @ x**2,
+        2,
+    ),
     ("factor f = x[i] * x[j] for i in N for j in i..N - 1", lambda x: np.triu(np.outer(x, x)).sum(), 2),
     ("let z = 2 * x - a\nfactor f = z[s] * z[t] for s, t in chain(N)", lambda x: (2 * x - A)[1:] @ (2 * x - A)[:-1], 2),
-    ("let d[i, j] = x[i] - x[j]\nfactor f = d[e] ** 3 for e in pairs(N)", lambda x: sum((x[i] - x[j]) ** 3 for i in R for j in R[i + 1 :]), 2),
+    (
+        "let d[i, j] = x[i] - x[j]\nfactor f = d[e] ** 3 for e in pairs(N)",
+        lambda x: sum((x[i] - x[j]) ** 3 for i in R for j in R[i + 1 :]),
+        2,
+    ),
     ("factor f = w[i, x[i]] for i in N", lambda x: W[R, x].sum(), 1),
     ("factor f = (b[i] @ w)[x[i]] for i in N", lambda x: (B @ W)[R, x].sum(), 1),
     ("factor f = sum(a[x])", lambda x: A[x].sum(), 1),
     ("factor f = tanh(b @ x)[1] + max(x) * min(x[1:3])", lambda x: np.tanh(B @ x)[1] + x.max() * x[1:3].min(), 4),
     ("factor f = sqrt(sum(x[:i])) for i in N", lambda x: sum(math.sqrt(x[:i].sum()) for i in R), 3),
-    ("factor f = exp(a[i:i + 2] @ x[i:i + 2]) for i in N - 1", lambda x: sum(math.exp(A[i : i + 2] @ x[i : i + 2]) for i in R[:3]), 2),
+    (
+        "factor f = exp(a[i:i + 2] @ x[i:i + 2]) for i in N - 1",
+        lambda x: sum(math.exp(A[i : i + 2] @ x[i : i + 2]) for i in R[:3]),
+        2,
+    ),
     ("factor f = where(i > 0, x[i - 1] * x[i], 5) for i in N", lambda x: 5 + x[1:] @ x[:-1], 2),
-    ("factor f = where(i - x[i] >= 0, a[i - x[i]], -1) for i in N", lambda x: sum(A[i - x[i]] if i >= x[i] else -1 for i in R), 1),
+    (
+        "factor f = where(i - x[i] >= 0, a[i - x[i]], -1) for i in N",
+        lambda x: sum(A[i - x[i]] if i >= x[i] else -1 for i in R),
+        1,
+    ),
     ("factor f = x[i] for i in N if i > 0 and a[i - 1] > 0", lambda x: x[1:] @ (A[:-1] > 0), 1),
-    ("factor f = prod(1 + x[j] for j in nonzero(mask[i])) for i in M", lambda x: sum(np.prod(1 + x[m > 0]) for m in MASK), 3),
-    ("factor f = abs(sum(sum(b[j, k] * x[k] for k in j) for j in i)) for i in N", lambda x: sum(abs(sum(B[j, :j] @ x[:j] for j in R[:i])) for i in R), 2),
+    (
+        "factor f = prod(1 + x[j] for j in nonzero(mask[i])) for i in M",
+        lambda x: sum(np.prod(1 + x[m > 0]) for m in MASK),
+        3,
+    ),
+    (
+        "factor f = abs(sum(sum(b[j, k] * x[k] for k in j) for j in i)) for i in N",
+        lambda x: sum(abs(sum(B[j, :j] @ x[:j] for j in R[:i])) for i in R),
+        2,
+    ),
     ("factor f = mean(a[j] for j in i + 1) * x[i] for i in N", lambda x: (np.cumsum(A) / np.arange(1, 5)) @ x, 1),
     ("factor f = logsumexp(w[i] * x[i]) for i in N", lambda x: logsumexp(W * x[:, None], axis=1).sum(), 1),
     ("factor f = sum(w * onehot(x))", lambda x: W[R, x].sum(), 1),
@@ -57,23 +81,47 @@ CASES = [
     ("factor f = max(transpose(w) * x, axis=1) @ [1, 2, 3]", lambda x: (W.T * x).max(axis=1) @ [1, 2, 3], 4),
     ("factor f = log_softmax([x[0], a[1], 2])[x[1]]", lambda x: log_softmax([x[0], A[1], 2])[x[1]], 2),
     ("factor f = reshape(concat(x, a), 2, N)[0, 1] * softmax(a)[2]", lambda x: x[1] * np.exp(log_softmax(A))[2], 4),
-    ("factor f = relu(x[0] - 1) + hardtanh(x[1] * 0.7) + sigmoid(x[2]) + softplus(x[3])", lambda x: max(x[0] - 1, 0) + min(x[1] * 0.7, 1) + 1 / (1 + math.exp(-x[2])) + math.log1p(math.exp(x[3])), 1),
+    (
+        "factor f = relu(x[0] - 1) + hardtanh(x[1] * 0.7) + sigmoid(x[2]) + softplus(x[3])",
+        lambda x: max(x[0] - 1, 0) + min(x[1] * 0.7, 1) + 1 / (1 + math.exp(-x[2])) + math.log1p(math.exp(x[3])),
+        1,
+    ),
     ("factor f = x[s] * x[t] for s, t in skip(word, only=capitalized(word))", lambda x: x[0] * x[2], 2),
     ("factor f = x[i] * (length(word[i]) + 10 * digit(word[i])) for i in N", lambda x: x @ [2, 3, 2, 12], 1),
-    ('factor f = x[i] for i in N if shape(word[i]) == "x-d" or lower(prefix(word[i], 1)) == "a"', lambda x: x[:3].sum(), 1),
-    ('factor f = x[i] for i in N if after(word[i], "-") == text(i) or matches(word[i], "^\\d")', lambda x: x[1] + x[3], 1),
-    ('factor f = text(x[i]) == suffix(word[i], 1) for i in N', lambda x: int(x[1] == 1) + int(x[3] == 2), 1),
-    ("const c[N] = 1.5\nfactor f = c[i] * (x[i] in 1..i) for i in N", lambda x: 1.5 * sum(1 <= x[i] <= i for i in R), 1),
+    (
+        'factor f = x[i] for i in N if shape(word[i]) == "x-d" or lower(prefix(word[i], 1)) == "a"',
+        lambda x: x[:3].sum(),
+        1,
+    ),
+    (
+        'factor f = x[i] for i in N if after(word[i], "-") == text(i) or matches(word[i], "^\\d")',
+        lambda x: x[1] + x[3],
+        1,
+    ),
+    ("factor f = text(x[i]) == suffix(word[i], 1) for i in N", lambda x: int(x[1] == 1) + int(x[3] == 2), 1),
+    (
+        "const c[N] = 1.5\nfactor f = c[i] * (x[i] in 1..i) for i in N",
+        lambda x: 1.5 * sum(1 <= x[i] <= i for i in R),
+        1,
+    ),
     ("require x[0] != x[1] and x[2] <= x[3]", lambda x: hard(x[0] != x[1] and x[2] <= x[3]), 2),
     ("require all(x > 0)", lambda x: hard(x.all()), 1),
     ("require all(x[s] <= x[t] for s, t in chain(N))", lambda x: hard((np.diff(x) >= 0).all()), 2),
     ("require any(x[i] == 2 for i in N) or x[0] == 1", lambda x: hard((x == 2).any() or x[0] == 1), 4),
     ("require all_different(x[1:])", lambda x: hard(len(set(x[1:])) == 3), 3),
-    ("require all_different(x[j] for j in N if mask[i, j]) for i in M", lambda x: hard(x[0] != x[2] and len({x[0], x[1], x[3]}) == 3), 3),
+    (
+        "require all_different(x[j] for j in N if mask[i, j]) for i in M",
+        lambda x: hard(x[0] != x[2] and len({x[0], x[1], x[3]}) == 3),
+        3,
+    ),
     ("require i == 0 or x[i - 1] != x[i] for i in N", lambda x: hard(np.diff(x).all()), 2),
     ("require sum(x[j] for j in N if mask[i, j]) % 2 == 0 for i in M", lambda x: hard(not (MASK @ x % 2).any()), 3),
-    ("factor f = b[x[i], x[j]] + a[i] * (x[j] == x[i]) for i in N for j in N", lambda x: B[np.ix_(x, x)].sum() + A @ (x[:, None] == x).sum(axis=1), 2),
-]  # fmt: skip
+    (
+        "factor f = b[x[i], x[j]] + a[i] * (x[j] == x[i]) for i in N for j in N",
+        lambda x: B[np.ix_(x, x)].sum() + A @ (x[:, None] == x).sum(axis=1),
+        2,
+    ),
+]
 
 
 @pytest.mark.parametrize(("lines", "truth", "arity"), CASES, ids=[case[0] for case in CASES])
@@ -178,6 +226,21 @@ def test_kinds_are_detected(formula, kind):
     source = f"input i[3, 3] : real\nvar x[3, 3] : 0..5\nfactor f = {formula} for p, q in grid(3, 3)"
     (group,) = pgmlang.compile(source).ground({"i": RANDOM.random((3, 3))}).groups
     assert group.kind == kind
+
+
+@pytest.mark.parametrize("huge", [1e9, 1e30, 1e300])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "where(x[s] == x[t], a[s] * x[s], -huge)",
+        "where(x[s] != x[t], -huge * (1 + s), a[s]) + a[s] * (x[s] - 1)",
+        "-huge * (1 - (x[s] == x[t])) + a[s] * x[s]",
+    ],
+)
+def test_a_huge_penalty_does_not_swallow_the_other_scores(formula, huge):
+    source = f"const huge = {huge}\ninput a[4] : real\nvar x[4] : bool\nfactor f = {formula} for s, t in chain(4)"
+    beliefs = pgmlang.compile(source).infer({"a": A})
+    assert beliefs.log_z == pytest.approx(np.logaddexp(0, A[:3].sum()), abs=1e-12)
 
 
 def test_merging_keeps_potts_compact():

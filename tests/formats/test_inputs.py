@@ -49,7 +49,9 @@ def test_a_vector(read, text):
 def test_values_of_a_domain_and_text(read):
     assert read("Die\nfair\nLOADED\n", DIE) == read("fair loaded", DIE, "in.txt") == ["fair", "loaded"]
     assert read("TRUE,false,1", Wanted("b", (None,), False, BOOL)) == [True, False, True]
+    assert read("1E+00;2,0", Wanted("n", (None,), False, Domain(range(3)))) == [1, 2]
     words = Wanted("word", (None,), True)
+    assert read("Jose\u0301", words) == ["Jos\u00e9"]
     assert read('A word , "quoted"\n# 1\u00a0b', words, "in.txt") == ["A", "word", ",", '"quoted"', "#", "1\u00a0b"]
     assert read('word,tag\n"a, b",x\nNA,y\n', words) == ["a, b", "NA"]
 
@@ -63,6 +65,11 @@ def test_values_of_a_domain_and_text(read):
         ("x1,2,3\n4,5,6\n", MATRIX, "in.csv:1: in column 1"),
         ("1,,2\n3,4,5\n", MATRIX, "in.csv:1: in column 2, a value is missing"),
         ("NA\n3\n", VECTOR, "missing"),
+        ("#DIV/0!,2\n3,4\n", MATRIX, "in.csv:1: in column 1, a value is missing"),
+        ("#REF!\n3\n", VECTOR, "missing"),
+        ('1\n""\n3\n', VECTOR, "in.csv:2: a value is missing"),
+        ("about 1\n3\n", VECTOR, "in.csv:1"),
+        ("word,tag\n,a\n", Wanted("word", (None,), True), "missing"),
         ("1O\n3\n", VECTOR, "in.csv:1"),
         ("1,234;2\n3;4\n", MATRIX, "decimals or thousands"),
         ("1,2\n3,4\n", VECTOR, "one row or one column"),

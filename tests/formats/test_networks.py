@@ -191,8 +191,14 @@ def test_broken_files_name_the_line(load, name, text, line, words):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"P5\n2 1\n255\n\0\xff", "P5 image"), (b"P2 # c\n1 1 9 3", "P2 image"), (b"", "empty"), (b"\x01\x02\0", "not text"), (gzip.compress(b"var x : bool")[:-9], "damaged")],
-)  # fmt: skip
+    [
+        (b"P5\n2 1\n255\n\0\xff", "P5 image"),
+        (b"P2 # c\n1 1 9 3", "P2 image"),
+        (b"", "empty"),
+        (b"\x01\x02\0", "not text"),
+        (gzip.compress(b"var x : bool")[:-9], "damaged"),
+    ],
+)
 def test_files_that_are_no_model(load, content, words):
     with pytest.raises(pgmlang.Error, match=words):
         load("m.pgm", content)

@@ -38,8 +38,15 @@ def test_both_layouts(text, expected):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("1 3 0", "no such variable"), ("1 0 2", "states 0..1"), ("2\n0 0\n0 1", "two different"), ("2 0 1", "ends before"), ("1\n1 0\n2 1", "more after"), ("1 0 -1", "whole")],
-)  # fmt: skip
+    [
+        ("1 3 0", "no such variable"),
+        ("1 0 2", "states 0..1"),
+        ("2\n0 0\n0 1", "two different"),
+        ("2 0 1", "ends before"),
+        ("1\n1 0\n2 1", "more after"),
+        ("1 0 -1", "whole"),
+    ],
+)
 def test_broken_evidence(text, words):
     with pytest.raises(Error, match=words):
         cases(text)

@@ -1,4 +1,4 @@
-"""Every engine against plain enumeration, on random small graphs with zeros, huge scores, and lone and one-state variables."""
+"""Every engine against enumeration, on random graphs with zeros, huge scores, and lone and one-state variables."""
 
 import numpy as np
 import pytest

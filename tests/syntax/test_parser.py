@@ -5,7 +5,24 @@ import pgmlang
 from pgmlang import resources
 from pgmlang.syntax.parser import parse
 
-KEYWORDS = ["model", "const", "domain", "input", "var", "param", "let", "features", "factor", "prob", "require", "energy", "data", "train", "infer", "map"]
+KEYWORDS = [
+    "model",
+    "const",
+    "domain",
+    "input",
+    "var",
+    "param",
+    "let",
+    "features",
+    "factor",
+    "prob",
+    "require",
+    "energy",
+    "data",
+    "train",
+    "infer",
+    "map",
+]
 
 
 def value(expression):
@@ -81,7 +98,18 @@ def test_every_statement_parses():
         """,
         "test",
     )
-    assert [s.keyword for s in statements] == ["data", "domain", "input", "var", "features", "param", "energy", "require", "train", "train"]
+    assert [s.keyword for s in statements] == [
+        "data",
+        "domain",
+        "input",
+        "var",
+        "features",
+        "param",
+        "energy",
+        "require",
+        "train",
+        "train",
+    ]
     assert len(statements[4].value.items) == 4
 
 

@@ -196,7 +196,7 @@ def _bethe(flat: Flat, shift: Array, received: Array, gain: Array, marginals: Ar
         product *= gain[factor] * (a_off * b_off + a_on * b_on) + a_on * b_off + a_off * b_on
         if factor % 8 == 7:  # each term is within e^±48
             log_z, product = log_z + np.log(product), 1.0
-    return log_z + np.log(product)  # type: ignore[no-any-return]
+    return log_z + np.log(product)
 
 
 @helper
@@ -242,7 +242,7 @@ def _sweep_blocks(s: _State, first: int, stop: int, old: Array, new: Array, inco
                 step = floats_between(after, before)
                 store(new, slot, after)
             change = larger(magnitude(step), change)
-    return lane_max(change) * (1.0 if MAXIMISE else 2.0**-23)  # type: ignore[no-any-return]
+    return lane_max(change) * (1.0 if MAXIMISE else 2.0**-23)
 
 
 @kernel

@@ -237,7 +237,7 @@ def _update(s: _State, factor: int, scratch: _Scratch, damping: float) -> float:
         peak, total = finite_range(fresh, 0, size)[0], 0.0
         for at in range(size):
             total += np.exp(fresh[at] - peak)
-        return offset + peak + np.log(total)  # type: ignore[no-any-return]
+        return offset + peak + np.log(total)
     for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
         start, end = s.message_at[edge] - base, s.message_at[edge + 1] - base
         variable, change = flat.scope[edge], 0.0
@@ -284,7 +284,7 @@ def _visit(s: _State, sweep: int, task: int, run: Run, scratch: _Scratch) -> flo
         result = result + value if s.schedule == _MEASURE else max(result, value)
         step += 1
     if s.schedule == _RESIDUAL and count > 0:
-        return -s.pending.keys[s.pending.items[0]]  # type: ignore[no-any-return]
+        return -s.pending.keys[s.pending.items[0]]
     return result
 
 

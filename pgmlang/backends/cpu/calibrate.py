@@ -54,8 +54,17 @@ def collect(flat: Flat, tree: Tree, mode: int, plain: Plain, cost: float) -> tup
     """The upward pass and log Z (or the best score) without the barren variables. None if products are not safe."""
     variables, nothing = len(flat.sizes), np.empty(0)
     state = Pass(
-        flat, tree, mode, plain, np.empty(tree.room), np.zeros(variables), np.zeros(variables), nothing, nothing.astype(np.int64), nothing
-    )  # fmt: skip
+        flat,
+        tree,
+        mode,
+        plain,
+        np.empty(tree.room),
+        np.zeros(variables),
+        np.zeros(variables),
+        nothing,
+        nothing.astype(np.int64),
+        nothing,
+    )
     return (state, float(state.scale.sum())) if _run(state, False, cost) else None
 
 

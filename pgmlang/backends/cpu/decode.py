@@ -66,9 +66,17 @@ def _given_choices(
 
 @kernel
 def _choose(
-    flat: Flat, links: Adjacency, beliefs: Array, messages: Array, message_at: Array, order: Array, chosen: Array,
-    scores: Array, given: Array, states: Array,
-) -> None:  # fmt: skip
+    flat: Flat,
+    links: Adjacency,
+    beliefs: Array,
+    messages: Array,
+    message_at: Array,
+    order: Array,
+    chosen: Array,
+    scores: Array,
+    given: Array,
+    states: Array,
+) -> None:
     for variable in order:
         size = flat.sizes[variable]
         for state in range(size):

@@ -18,7 +18,7 @@ _NEVER = 1e300  # the key of a variable whose clique would be too large; elimina
 
 
 class Heuristic(NamedTuple):
-    """The next variable is the one with the least `jitter · (Σ pull_a·pull_b over its fill edges + bulk · log2 clique)`.
+    """The next variable has the least `jitter · (Σ pull_a·pull_b over its fill edges + bulk · log2 clique)`.
 
     If `bulk` is negative, it is the one with the least `jitter`.
     """
@@ -113,7 +113,7 @@ def _neighbours(g: _Graph, heap: Heap, variable: int, row: int) -> int:
 @helper
 def _key(g: _Graph, h: Heuristic, variable: int) -> float:
     score = 1.0 if h.bulk < 0 else g.fill[variable] + h.bulk * g.clique[variable]
-    return h.jitter[variable] * score  # type: ignore[no-any-return]
+    return h.jitter[variable] * score
 
 
 @helper

@@ -75,7 +75,7 @@ def largest_of(values: Array, at: int, width: int) -> Any:
 
 
 @helper
-def _band(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
+def _band(rules: Rules, factor: Any, scratch: Array, at: int, out: int) -> None:
     """Potts (reach 0) and truncated linear: everything at the floor, and the states within reach above it."""
     width, step, floor = width_of(rules), rules.step[factor], rules.floor[factor]
     for lane in range(0, width, LANES):
@@ -90,7 +90,7 @@ def _band(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
 
 
 @helper
-def _wide(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
+def _wide(rules: Rules, factor: Any, scratch: Array, at: int, out: int) -> None:
     """Truncated linear with a long reach: a recursion from each end (Felzenszwalb and Huttenlocher 2006)."""
     size, reach = rules.size, rules.where[factor]
     step, floor = np.float64(rules.step[factor]), np.float64(rules.floor[factor])
@@ -112,8 +112,8 @@ def _wide(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
 
 
 @helper
-def _repel(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None:
-    """Potts of either sign. Taking the largest state's share from the total would cancel, so the rest is summed anew."""
+def _repel(rules: Rules, factor: Any, scratch: Array, at: int, out: int) -> None:
+    """Potts of either sign. The total less the largest state would cancel, so the rest is summed anew."""
     width, step = width_of(rules), rules.step[factor]
     peak, ties, rest = largest_of(scratch, at, width), splat(0, LANES), zeros()
     for lane in range(0, width, LANES):
@@ -133,7 +133,7 @@ def _repel(rules: Rules, factor: int, scratch: Array, at: int, out: int) -> None
 
 
 @helper
-def _table(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: int) -> None:
+def _table(rules: Rules, factor: Any, side: int, scratch: Array, at: int, out: int) -> None:
     """Two sums at once, because each step waits for the one before."""
     size, width = rules.size, width_of(rules)
     start = rules.where[factor] + side * size * width
@@ -151,7 +151,7 @@ def _table(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: i
 
 
 @helper
-def _scaled(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: int) -> None:
+def _scaled(rules: Rules, factor: Any, side: int, scratch: Array, at: int, out: int) -> None:
     """A weight times a shared table of logs, worked out as it is used."""
     size, width = rules.size, width_of(rules)
     start = rules.where[factor] + side * size * width
@@ -166,7 +166,7 @@ def _scaled(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: 
 
 
 @helper
-def apply_rule(rules: Rules, factor: int, side: int, scratch: Array, at: int, out: int) -> None:
+def apply_rule(rules: Rules, factor: Any, side: int, scratch: Array, at: int, out: int) -> None:
     """From the cavity at `at`, of position `side` of the scope: the message to the other at `out`."""
     rule = rules.rule[factor]
     if HAS_BAND:  # noqa: SIM102 (numba drops a branch only if its whole condition is a constant)

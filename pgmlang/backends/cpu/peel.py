@@ -21,7 +21,7 @@ _SAME_TOTAL = 1e-11  # rows whose log-sums differ by less are taken to be equal
 
 
 def row_totals(flat: Flat, count: int) -> Array:
-    """For each of the first `count` factors, log Σ over its last variable, if that is the same in every row. Else NaN."""
+    """For each of the first `count` factors, log Σ over its last variable if every row has the same. Else NaN."""
     totals = np.full(len(flat.table_at), np.nan)
     _row_totals.sized(2 * len(flat.tables) + 8 * count)(flat, totals[:count])
     return totals
@@ -68,7 +68,7 @@ def _open_factor(links: Adjacency, variable: int, left: Array) -> int:
     """A factor that joins the variable to another that remains, or -1."""
     for at in range(links.edge_at[variable], links.edge_at[variable + 1]):
         if left[links.factor[links.edges[at]]] > 1:
-            return links.factor[links.edges[at]]  # type: ignore[no-any-return]
+            return links.factor[links.edges[at]]
     return -1
 
 
