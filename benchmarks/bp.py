@@ -3,10 +3,13 @@
 python benchmarks/bp.py [sweeps] [source] [bandwidth]
 """
 
+import subprocess
 import sys
 import threading
 import types
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from common import fastest, table, timed
@@ -96,6 +99,11 @@ def rbm(n=100):
     )
 
 
+HEADLINE = (ising, partial(potts, 16), partial(per_edge, 8), rbm)
+# Beliefs are compared where BP converges in 300 sweeps, so that the form of damping does not matter.
+CHECKED = ("Potts 128x128, K = 3", "table per edge 64x64, K = 8", "RBM 100x100")
+
+
 def pgmax_runner(case):
     """Builds the graph. Returns a function of the sweeps and the temperature that gives a compiled run."""
     import jax
@@ -123,7 +131,10 @@ def pgmax_runner(case):
 
 
 def our_sweep(model, inputs, job, sweeps):
-    """Seconds per sweep, as the method's own time over its sweeps. That includes laying out and reading off."""
+    """Seconds per sweep, as the method's own time over its sweeps. That includes laying out and reading off.
+
+    The kernels measure and test the change in every sweep whatever the tolerance; 0 only keeps them from stopping.
+    """
     result = getattr(model, job)(inputs, method="bp", iterations=sweeps, tol=0)
     return result.seconds / result.iterations
 
@@ -131,7 +142,7 @@ def our_sweep(model, inputs, job, sweeps):
 def sweeps():
     row = table("Milliseconds per sweep", "model", "product", "PGMax", "pgmlang", "speed-up", "largest difference")
     others = [make(k) for make in (potts, per_edge) for k in (3, 9, 21)]
-    for case in [ising(), potts(16), per_edge(8), rbm(), *others]:
+    for case in [*(make() for make in HEADLINE), *others]:
         peer, model = pgmax_runner(case), pgmlang.compile(case.source)
         count = int(np.clip(3e7 / (len(case.edges) * case.unary.shape[1] ** 2), 10, 300))
         ours = model.infer(case.inputs, method="bp", iterations=300, tol=0)
@@ -140,7 +151,7 @@ def sweeps():
         for job, temperature in (("infer", 1.0), ("map", 0.0)):
             run = peer(count, temperature)
             run()
-            times = [(timed(run)[0] / count, our_sweep(model, case.inputs, job, 2000)) for _ in range(5)]
+            times = [(timed(run)[0] / count, our_sweep(model, case.inputs, job, 1000)) for _ in range(5)]
             theirs, mine = np.min(times, axis=0).tolist()
             row(
                 case.name,
@@ -152,18 +163,27 @@ def sweeps():
             )
 
 
-CHECKED = ("Potts 128x128, K = 3", "table per edge 64x64, K = 8", "RBM 100x100")
+def from_source(library, number):
+    case = HEADLINE[number]()
+    if library == "PGMax":
+        return pgmax_runner(case)(100, 1.0)()
+    return pgmlang.compile(case.source).infer(case.inputs, method="bp", iterations=100, tol=NEVER)
+
+
+def in_new_process(library, number):
+    code = f"import bp; bp.from_source({library!r}, {number})"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True, capture_output=True)
 
 
 def source():
-    row = table("Seconds from source text to marginals, 100 sweeps", "model", "PGMax", "pgmlang", "speed-up")
-    for case in [ising(), potts(16), per_edge(8), rbm()]:
-        theirs, ours = fastest(
-            lambda case=case: pgmax_runner(case)(100, 1.0)(),
-            lambda case=case: pgmlang.compile(case.source).infer(case.inputs, method="bp", iterations=100, tol=NEVER),
-            rounds=3,
-        )
-        row(case.name, theirs, ours, f"{theirs / ours:.0f}x")
+    headings = ("model", "PGMax", "pgmlang", "speed-up", "new process: PGMax", "pgmlang", "speed-up")
+    row = table("Seconds from source text to marginals, 100 sweeps", *headings)
+    for number, make in enumerate(HEADLINE):
+        cells = []
+        for run in (from_source, in_new_process):
+            theirs, ours = fastest(*(partial(run, library, number) for library in ("PGMax", "pgmlang")), rounds=2)
+            cells += [theirs, ours, f"{theirs / ours:.0f}x"]
+        row(make().name, *cells)
 
 
 def streaming_limit():
@@ -190,8 +210,8 @@ def bandwidth():
         # Binary: each message is read and written, with its gain, and each variable has two numbers.
         # Otherwise: each message is read twice and written; unaries are read, and beliefs written and read.
         traffic = 12 * messages + 8 * variables if k == 2 else 4 * k * (3 * messages + 3 * variables)
-        totals = [min(n * our_sweep(model, case.inputs, "infer", n) for _ in range(2)) for n in (20, 220)]
-        seconds, limit = (totals[1] - totals[0]) / 200, streaming_limit()
+        totals = [min(n * our_sweep(model, case.inputs, "infer", n) for _ in range(3)) for n in (20, 120)]
+        seconds, limit = (totals[1] - totals[0]) / 100, streaming_limit()
         row(
             case.name,
             round(traffic / 1e6),

@@ -1,6 +1,7 @@
 """Inputs that have broken other libraries, and answers known from books."""
 
 import math
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -152,3 +153,14 @@ def test_threads_can_share_a_model():
     model = pgmlang.load("ising", {"N": 120})
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: model.infer(method="bp").log_z, range(8)))) == 1
+
+
+def _log_z_by_bp(side):
+    return pgmlang.load("ising", {"N": side}).infer(method="bp").log_z
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_run_threaded_kernels():
+    expected = _log_z_by_bp(120)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(_log_z_by_bp, (120,)).get(120) == expected
