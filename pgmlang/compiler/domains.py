@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pgmlang import limits
@@ -31,7 +32,9 @@ def check(checker: Checker, node: ast.Node, local: Locals) -> ty.DomainSpec | No
     if isinstance(node, ast.Chain) and is_range(node):
         first, last = (checker.whole(bound, local, "a range") for bound in node.operands)
         if isinstance(first, ty.Literal) and isinstance(last, ty.Literal):
-            return _fixed(integers(int(first.value), int(last.value), node.span), "int", node.span)
+            return replace(
+                _fixed(integers(int(first.value), int(last.value), node.span), "int", node.span), first=first
+            )
         return ty.DomainSpec(node.span.text, "int", length_between(checker, first, last, 1), first=first)
     return None
 

@@ -53,12 +53,22 @@ def subscript(checker: Checker, base: ty.Node, subscripts: Sequence[ast.Node], l
 def _slice(checker: Checker, part: ast.Slice, axis: ty.Axis, local: Locals) -> ty.Node | None:
     if part.start is None and part.stop is None:
         return None
-    if axis.domain:
-        raise Error(f"the axis {axis.label} is a domain, so it takes one of its values or ':'", part.span)
-    start = checker.whole(part.start, local, "a slice") if part.start else ty.scalar(0, part.span)
-    stop = checker.whole(part.stop, local, "a slice") if part.stop else axis.size
+    first = axis.domain.first if axis.domain else ty.scalar(0, part.span)
+    if first is None:
+        raise Error(f"the axis {axis.label} lists its values, so it takes one of them or ':'", part.span)
+
+    def place(bound: ast.Node) -> ty.Node:
+        apply, value = checker.shapes.apply, checker.whole(bound, local, "a slice")
+        return checker.fold(apply("+", [value, apply("negative", [first], bound.span)], bound.span))
+
+    start = place(part.start) if part.start else ty.scalar(0, part.span)
+    stop = place(part.stop) if part.stop else axis.size
     if any(isinstance(bound, ty.Literal) and bound.value < 0 for bound in (start, stop)):
-        raise Error("a slice cannot have a negative bound", part.span, f"nothing wraps: write {axis.label} - 1 for -1")
+        raise Error(
+            "this slice has a bound before the start of its axis",
+            part.span,
+            f"nothing wraps: write {axis.label} - 1 for -1",
+        )
     length = domains.length_between(checker, start, stop, 0)
     return ty.Range(part.span, ty.Type("int", (ty.Axis(part.span.text, length),)), (start, length))
 

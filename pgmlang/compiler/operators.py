@@ -90,12 +90,12 @@ def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Loca
         return _between(checker, first, value, last, span)
     elif (domain := checker.domain(written, local)) is None:
         raise Error("'in' needs a set such as {a, b}, a range or a domain after it", written.span)
-    elif domain.fixed is None or isinstance(domain.fixed.values, range):
-        first = domain.first or ty.scalar(domain.fixed.values[0], span)  # type: ignore[union-attr]
+    elif first := domain.first:
         return _between(
             checker, first, value, checker.shapes.apply("+", [first, domain.size, ty.scalar(-1, span)], span), span
         )
     else:
+        assert domain.fixed is not None
         own = value.type.domain.fixed if value.type.domain else None
         shared = [v for v in domain.fixed.values if own is None or own.state(v) >= 0] or domain.fixed.values
         items = [ty.scalar(v, written.span) for v in shared]

@@ -24,7 +24,7 @@ _DEEPEST = 2 * limits.NESTING  # checking adds nodes to what was written
 
 @dataclass(frozen=True, eq=False)
 class DomainSpec:
-    """A domain as declared: `fixed`, or the range `first..first + size - 1` with bounds that the data sets."""
+    """A domain as declared. A range has its `first` value; it is not `fixed` if the data sets its bounds."""
 
     label: str
     dtype: Dtype

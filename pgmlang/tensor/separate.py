@@ -31,7 +31,7 @@ def separate(score: ex.Expr) -> Separated | None:
     plain = [arg for arg in score.args if not arg.random]
     if score.op == "where":
         condition, yes, no = score.args
-        if condition.varies or len(plain) < 2:
+        if condition.varies or yes.random or no.random:
             return None
         return Separated(no, _apply("+", yes, _apply("negative", no)), _apply("!=", condition, _ZERO))
     parts = [part for arg in score.args if arg.random and (part := separate(arg))]

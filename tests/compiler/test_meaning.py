@@ -150,6 +150,11 @@ def test_named_values_and_domain_axes():
     assert model.map()["spin[I-PER]"] == 1
 
 
+def test_a_range_axis_is_sliced_by_its_values():
+    model = pgmlang.compile("const c[1..4] = [1, 10, 100, 1000]\nvar x : bool\nfactor f = x * (sum(c[2:4]) + c[4])")
+    assert model.score({"x": True}) == 1110
+
+
 def test_a_users_name_hides_a_builtin_and_a_value_wins_where_one_is_expected():
     model = pgmlang.compile(
         "const max = 3\nvar rain : bool\nvar sky : {sun, rain}\nfactor f = max * rain * (sky == rain)"

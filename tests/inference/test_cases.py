@@ -164,3 +164,22 @@ def test_a_forked_child_can_run_threaded_kernels():
     expected = _log_z_by_bp(120)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(_log_z_by_bp, (120,)).get(120) == expected
+
+
+@pytest.mark.parametrize(("scale", "zeros"), [(1, 0), (1, 0.05), (400, 0), (400, 0.05)])
+def test_cliques_larger_than_a_block_equal_enumeration(scale, zeros):
+    random = np.random.default_rng(scale)
+    tables = np.where(random.random((12, 12, 3, 3)) < zeros, -np.inf, random.normal(0, scale, (12, 12, 3, 3)))
+    inputs = {"tables": tables, "linked": random.random((12, 12)) < 0.8}
+    model = pgmlang.compile("""
+        input tables[N, N, 3, 3] : real
+        input linked[N, N] : bool
+        var x[N] : 0..2
+        factor f = tables[i, j, x[i], x[j]] for i, j in pairs(N) if linked[i, j]
+    """)
+    joint = ("x[7]", "x[0]", "x[4]")
+    beliefs, truth = (model.infer(inputs, joint=[joint], method=method) for method in ("exact", "enumerate"))
+    assert beliefs.log_z == pytest.approx(truth.log_z, abs=1e-9)
+    np.testing.assert_allclose(beliefs["x"], truth["x"], atol=1e-10)
+    np.testing.assert_allclose(beliefs[joint], truth[joint], atol=1e-10)
+    assert model.map(inputs, method="exact").score == pytest.approx(model.map(inputs, method="enumerate").score)
