@@ -52,9 +52,12 @@ class _Solver:
         cost = sum(plan.cost for plan in plans)
         if any(plan.order is None for plan in plans) or cost > self.most:
             entries = limits.show_count(math.log2(cost))
+            size = (
+                f"{entries} entries or more, and its limit is" if cost > self.most else "more entries than its limit of"
+            )
             raise TooLarge(
-                f"'exact' would need cliques of {entries} entries or more, and its limit is {self.most:.3g}: "
-                "the variables are too densely connected"
+                f"the variables are too densely connected for 'exact': every elimination order that it tried has "
+                f"cliques of {size} {self.most:,.0f}"
             )
         needed = bytes_per_entry * max(plan.room for plan in plans) + 8.0 * len(self.flat.tables)
         self.query.budget.require(needed + 150.0 * len(self.flat.sizes), "'exact'", remedy="use an approximate method")

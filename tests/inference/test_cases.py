@@ -80,7 +80,7 @@ def test_a_zero_in_the_middle_of_a_chain(damping):
 @pytest.mark.parametrize("size", [31, 40, 400])
 def test_exact_refuses_a_complete_graph(size):
     model = pgmlang.compile(f"var x[{size}] : bool\nfactor f = 0.001 * x[i] * x[j] for i, j in pairs({size})")
-    with pytest.raises(pgmlang.Error, match=r"(?s)'exact' .*(10\^\d+ entries|GB).*'bp'"):
+    with pytest.raises(pgmlang.Error, match=r"(?s)'exact'.*(10\^\d+ entries|GB).*'bp'"):
         model.infer(method="exact", memory="4GB")
     beliefs = model.infer(memory="4GB")
     assert (beliefs.method, beliefs.exact, beliefs.converged) == ("bp", False, True)
