@@ -17,10 +17,10 @@ HEAD = "const N = 3\ninput a[N], b[N, N] : real\ninput k[N] : int\nvar x[N] : 0.
 FORMS = {
     "S": [
         "2", "-0.5", "y", "x[{I}]", "a[{J}]", "{I}", "b[{J}, {J}]", "({S} + {S})", "({S} - {S} + 1)", "({S} * {S})",
-        "(-{S})", "({S} / 4)", "abs({S})", "max({S}, {S})", "({V} @ {V})", "{V}[{I}]", "(1 * {V})[{J}]", "{M}[{I}, {I}]",
+        "(-{S})", "({S} / 4)", "abs({S})", "max({S}, {S})", "({V} @ {V})", "{V}[{I}]", "(1 * {V})[{J}]",
         ("({C})", "int({C})"), ("where({C}, {S}, {S})", "np.where({C}, {S}, {S})"), "sum({V})", "sum({V}[:{I}])",
         ("max({M})", "np.max({M})"), ("sum({M})", "np.sum({M})"), ("mean({V})", "np.mean({V})"), "sum({S} {L})",
-        ("prod({S} {L})", "np.prod([{S} {L}])"), "sum(abs({V}[{I}:]))", "sum(x[{I}:] * 2)",
+        ("prod({S} {L})", "np.prod([{S} {L}])"), "sum(abs({V}[{I}:]))", "sum(x[{I}:] * 2)", "{M}[{I}, {I}]",
     ],
     "C": [
         "x[{I}] == {J}", "{F}", "{S} < {S}", "({C} and {C})", "({C} or {C})", "(not {C})", "any({C} {L})",
@@ -41,7 +41,8 @@ FORMS = {
     "F": ["{I} < {I}", "{I} != 1", "a[{I}] > 0"],
     "L": [
         ("for {new} in N", "for {new} in range(N)"), ("for {new} in {outer}", "for {new} in range({outer})"),
-        ("for {new} in N if {F}", "for {new} in range(N) if {F}"), ("for {new} in {outer}..2", "for {new} in range({outer}, 3)"),
+        ("for {new} in N if {F}", "for {new} in range(N) if {F}"),
+        ("for {new} in {outer}..2", "for {new} in range({outer}, 3)"),
     ],
 }  # fmt: skip
 LEAVES = {"S": 6, "C": 2, "V": 6, "M": 2, "I": 4, "J": 2, "F": 3, "L": 4}  # so many first forms end the recursion
