@@ -90,7 +90,8 @@ def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Loca
         return _between(checker, first, value, last, span)
     elif (domain := checker.domain(written, local)) is None:
         raise Error("'in' needs a set such as {a, b}, a range or a domain after it", written.span)
-    elif first := domain.first:
+    elif domain.first is not None:
+        first = domain.first
         return _between(
             checker, first, value, checker.shapes.apply("+", [first, domain.size, ty.scalar(-1, span)], span), span
         )
