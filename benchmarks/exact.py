@@ -70,16 +70,19 @@ def with_pgmpy(path, given):
 
 
 def measure(library, path, given):
-    """The best time, the marginals and the peak memory. The first run of a quick library is a warm-up."""
+    """The best time, the marginals and the peak memory. Our slowest run, which loads the kernels, is a warm-up."""
     import signal
 
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    run = library(path, given)
+    try:
+        run = library(path, given)
+    except Exception as failure:  # pyAgrum's own exceptions cannot leave the process
+        raise RuntimeError(str(failure).splitlines()[0]) from None
     signal.alarm(MOST_SECONDS)
     times, marginals = [], None
-    while len(times) < 300 and (sum(times) < 1.5 or (len(times) < 3 and library is with_pgmlang)):
+    while len(times) < 1000 and sum(times) - max(times, default=0) * (library is with_pgmlang) < 1.5:
         seconds, marginals = timed(run)
         times.append(seconds)
     return min(times), marginals, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -90,7 +93,7 @@ def apart(library, path, given):
         try:
             return pool.submit(measure, library, path, given).result()
         except Exception as failure:  # out of time or memory, or the peer cannot read the file
-            print(f"{library.__name__} on {path.name}: {failure!r}", file=sys.stderr)
+            print(f"{library.__name__} failed on {path.name}: {failure!r}", file=sys.stderr)
             return np.inf, {}, 0
 
 

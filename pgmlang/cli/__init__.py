@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import sys
@@ -30,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(_fail(f"cannot write the output: {failure.strerror}"))
     finally:
         log.removeHandler(notes)
+        gc.freeze()  # otherwise the interpreter searches all of numba for garbage as it exits
 
 
 def _fail(message: str) -> int:

@@ -105,14 +105,31 @@ class Kernel(Generic[P, R]):
                 dispatcher = numba.njit(twin, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
             except RuntimeError:  # no folder can be written
                 dispatcher = numba.njit(twin, no_cfunc_wrapper=True, **_OPTIONS)
-            with numba.core.event.install_listener("numba:compile", _announcer()):
-                dispatcher.compile(tuple(map(numba.typeof, args)))
+            signature = tuple(map(numba.typeof, args))
+            if not _from_cache(dispatcher, signature):
+                with numba.core.event.install_listener("numba:compile", _announcer()):
+                    dispatcher.compile(signature)
             self._dispatcher = dispatcher
         _Process.loading.seconds = loading_seconds() + time.perf_counter() - start
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function)
+
+
+def _from_cache(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """Loads a cached kernel without first setting up numba's compiler, which takes longer than all the rest.
+
+    Kernels use none of numba's run-time library, so they do not need it. This is not numba's public interface: if it
+    has changed, or the cache is damaged, the ordinary way is taken.
+    """
+    try:
+        compiled = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+        if compiled is not None:
+            dispatcher.add_overload(compiled)
+    except Exception:
+        return False
+    return compiled is not None
 
 
 def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> FunctionType:

@@ -20,7 +20,7 @@ from pgmlang.ir.arrays import Array
 
 _APART = 16  # between counters, so that each has a cache line
 _SPINS = 2000  # before a waiting thread offers its core to others
-_NANOSECONDS_PER_TASK = 5_000  # less than this is not worth handing to another core
+_NANOSECONDS_PER_TASK = 10_000  # less than this is not worth handing to another core
 
 
 class Run(NamedTuple):
