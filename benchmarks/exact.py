@@ -20,7 +20,7 @@ import numpy as np
 from common import need_data, table, timed
 
 MOST_BYTES = 8 * 10**9
-MOST_SECONDS = 60
+MOST_SECONDS = 90
 
 
 def observations(path):
@@ -113,10 +113,10 @@ def main():
                 apart(library, plain, given) for library in (with_pgmlang, with_pyagrum, with_pgmpy)
             )
         differences = [max(np.abs(ours[v] - theirs[v]).max() for v in theirs) for _, theirs, _ in peers if theirs]
-        best = min(time for time, _, _ in peers)
+        best = min(MOST_SECONDS, *(time for time, _, _ in peers))  # if both fail, the speed-up is a lower bound
         ratios[name] = best, best / seconds
         times = [1e3 * time if time < np.inf else "failed" for time, _, _ in peers]
-        row(name, *times, 1e3 * seconds, f"{best / seconds:.1f}x", f"{min(differences):.0e}", round(peak / 1e6))
+        row(name, *times, 1e3 * seconds, f"{best / seconds:.1f}x", f"{min(differences, default=np.nan):.0e}", round(peak / 1e6))
     for which, least in (("all networks", 0), ("those that take the peers over 10 ms", 0.01)):
         if chosen := [ratio for best, ratio in ratios.values() if best > least]:
             print(f"\nGeometric mean speed-up over {which}: {statistics.geometric_mean(chosen):.1f}x")
