@@ -116,7 +116,14 @@ def main():
         best = min(MOST_SECONDS, *(time for time, _, _ in peers))  # if both fail, the speed-up is a lower bound
         ratios[name] = best, best / seconds
         times = [1e3 * time if time < np.inf else "failed" for time, _, _ in peers]
-        row(name, *times, 1e3 * seconds, f"{best / seconds:.1f}x", f"{min(differences, default=np.nan):.0e}", round(peak / 1e6))
+        row(
+            name,
+            *times,
+            1e3 * seconds,
+            f"{best / seconds:.1f}x",
+            f"{min(differences, default=np.nan):.0e}",
+            round(peak / 1e6),
+        )
     for which, least in (("all networks", 0), ("those that take the peers over 10 ms", 0.01)):
         if chosen := [ratio for best, ratio in ratios.values() if best > least]:
             print(f"\nGeometric mean speed-up over {which}: {statistics.geometric_mean(chosen):.1f}x")
