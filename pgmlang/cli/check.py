@@ -21,7 +21,7 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     model, memory = subject.model, options.pop("memory", None)
     method_options.parse(method_options.NoOptions, "check", options)
     compiled, budget = model._compiled, Budget.parse(memory)
-    if compiled and not subject.inputs and (missing := compiled.needs_data({})):
+    if compiled and not subject.inputs and (missing := compiled.needs_data()):
         try:
             kinds: list[tuple[str, str | None]] = [
                 (g.name, g.kind) for g in factor_graph(compiled.trial(budget), budget).groups

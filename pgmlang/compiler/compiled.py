@@ -61,12 +61,9 @@ class Compiled:
         spec = node.type.domain if node else None
         return None if spec is None else spec.fixed or ground.bound(self.program, inputs, Budget()).domain(spec)
 
-    def needs_data(self, inputs: Mapping[str, object]) -> list[str]:
-        """The inputs that `inputs` lacks; or if it lacks none, the sizes that nothing sets."""
-        program = self.program
-        set_by_inputs = {axis.size for node in program.inputs.values() for axis in node.type.axes}
-        unset = [name for name, size in program.sizes.items() if size not in set_by_inputs]
-        return [name for name in program.inputs if name not in inputs] or unset
+    def needs_data(self) -> list[str]:
+        """The model's inputs; or if it has none, its sizes."""
+        return list(self.program.inputs or self.program.sizes)
 
     def trial(self, budget: Budget) -> Problem:
         """The model on small made-up data, which is enough to show the kinds of its factors."""

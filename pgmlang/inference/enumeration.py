@@ -34,9 +34,9 @@ def check(query: Query) -> None:
     _free(query)
 
 
-def _scores(query: Query) -> tuple[Array, Array, list[Array]]:
-    """The score of every assignment, with an axis for each free variable; those; and every variable's states."""
-    graph, (free, fixed) = query.graph, _free(query)
+def _scores(query: Query, free: Array, fixed: Array) -> tuple[Array, list[Array]]:
+    """The score of every assignment, with an axis for each free variable, and every variable's states."""
+    graph = query.graph
     shape = graph.variables.sizes[free].tolist()
     states = list(fixed)
     for variable, grid in zip(free, np.indices(shape, sparse=True), strict=True):
@@ -52,11 +52,12 @@ def _scores(query: Query) -> tuple[Array, Array, list[Array]]:
             scores += table[tuple(states[variable] for variable in scope)]
     if scores.max() == -np.inf:
         raise query.infeasible()
-    return scores, free, states
+    return scores, states
 
 
 def marginals(query: Query, _: NoOptions) -> Marginals:
-    scores, free, states = _scores(query)
+    free, fixed = _free(query)
+    scores, states = _scores(query, free, fixed)
     variables, log_z = query.graph.variables, float(logsumexp(scores))
     weights = np.exp(scores - scores.max())
     weights /= weights.sum()
@@ -69,14 +70,14 @@ def marginals(query: Query, _: NoOptions) -> Marginals:
         return table
 
     probabilities = np.zeros(variables.state_at[-1])
-    probabilities[variables.state_at[:-1] + _free(query)[1]] = 1.0
+    probabilities[variables.state_at[:-1] + fixed] = 1.0
     for variable in free:
         probabilities[variables.state_at[variable] : variables.state_at[variable + 1]] = joint((variable,))
     return Marginals(probabilities, log_z, [joint(chosen) for chosen in query.joints], method="enumerate")
 
 
 def best(query: Query, _: NoOptions) -> Assignments:
-    scores, free, _states = _scores(query)
-    states = _free(query)[1]
+    free, states = _free(query)
+    scores = _scores(query, free, states)[0]
     states[free] = np.unravel_index(np.argmax(scores), scores.shape)
     return Assignments(states[None], method="enumerate")
