@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,3 +33,38 @@ def equal_rows(matrix: Array) -> list[Array]:
     order = np.lexsort(matrix.T[::-1])
     ordered = matrix[order]
     return np.split(order, np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1)
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """`starts[i] … starts[i] + lengths[i] − 1` for each i, end to end."""
+    at = offsets(lengths)
+    return np.repeat(starts - at[:-1], lengths) + np.arange(at[-1])
+
+
+def distinct_rows(columns: Sequence[Array], count: int) -> tuple[Array, Array]:
+    """For `count` rows of whole numbers: one row of each kind, in ascending order, and the kind of every row."""
+    keys, span = np.zeros(count, np.int64), 1
+    for column in columns if count else ():
+        low = int(column.min())
+        width = int(column.max()) - low + 1
+        if span * width >= 2**62:
+            (keys, span), (column, width), low = _ranks(keys, span), _ranks(column, 2**63), 0
+        keys *= width
+        keys += column
+        keys -= low
+        span *= width
+    kinds, span = _ranks(keys, span)
+    one_of = np.empty(span, np.int64)
+    one_of[kinds] = np.arange(count)
+    return one_of, kinds
+
+
+def _ranks(keys: Array, span: int) -> tuple[Array, int]:
+    """Each key's place among the distinct keys, which lie in 0..span − 1, and their number."""
+    if span > 8 * len(keys):
+        distinct, places = np.unique(keys, return_inverse=True)
+        return places, len(distinct)
+    present = np.zeros(span, bool)
+    present[keys] = True
+    places = offsets(present)
+    return places[keys], int(places[-1])

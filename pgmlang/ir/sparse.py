@@ -1,0 +1,48 @@
+"""Sparse matrices, row by row."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array, offsets, ranges
+
+
+class Sparse(NamedTuple):
+    """Compressed rows. A column may occur twice in a row, and then both count."""
+
+    row_at: Array  # int64 [rows + 1]
+    columns: Array  # int32 [entries]
+    values: Array  # float64 [entries]; empty if they are all 1
+    width: int
+
+    @property
+    def height(self) -> int:
+        return len(self.row_at) - 1
+
+    def take(self, rows: Array) -> Sparse:
+        lengths = self.row_at[rows + 1] - self.row_at[rows]
+        entries = ranges(self.row_at[rows], lengths)
+        values = self.values[entries] if len(self.values) else self.values
+        return Sparse(offsets(lengths), self.columns[entries], values, self.width)
+
+    def renumbered(self, new_column: Array, width: int) -> Sparse:
+        """With each column c moved to `new_column[c]`, or dropped if that is -1."""
+        columns = new_column.astype(np.int32)[self.columns]
+        kept = columns >= 0
+        if kept.all():
+            return self._replace(columns=columns, width=width)
+        values = self.values[kept] if len(self.values) else self.values
+        return Sparse(offsets(kept)[self.row_at], columns[kept], values, width)
+
+    def dense(self) -> Array:
+        cells = np.repeat(np.arange(self.height) * self.width, np.diff(self.row_at)) + self.columns
+        sums = np.bincount(cells, self.values if len(self.values) else None, self.height * self.width)
+        return sums.astype(float, copy=False).reshape(self.height, self.width)
+
+
+def from_entries(rows: Array, columns: Array, height: int, width: int) -> Sparse:
+    """A 1 at each (row, column)."""
+    order = np.argsort(rows, kind="stable")
+    return Sparse(offsets(np.bincount(rows, minlength=height)), columns[order].astype(np.int32), np.empty(0), width)
