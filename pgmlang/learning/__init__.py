@@ -1,0 +1,1 @@
+"""Learns weights from examples, and scores predictions against them."""

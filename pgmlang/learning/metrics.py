@@ -1,0 +1,102 @@
+"""Accuracy and F1 by label, and by entity as conlleval scores chunk tags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array
+
+PREFIXES = ("B-", "I-", "E-", "S-", "L-", "U-")
+OPENING = ("B", "S", "U")
+CLOSING = ("E", "S", "L", "U")
+
+Table = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Fractions over all entries, and precision, recall, f1 and support for each label and entity type that occurs."""
+
+    metrics: dict[str, float]
+    labels: Table
+    entities: Table  # empty unless the labels are chunk tags; bare B and I have the type ""
+
+
+def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array) -> Scores:
+    """Scores flat codes into `labels`. `starts` is true at the first entry of each sequence.
+
+    An entry whose gold code is -1 is in no count. Nor is an entity that covers one or lies next to one in its
+    sequence, since the gold labels do not say where such an entity ends.
+    """
+    known = gold >= 0
+    wanted, given = gold[known], predicted[known]
+    hits = wanted[wanted == given]
+    by_label = _table(labels, wanted, given, hits)
+    metrics = {
+        "accuracy": _ratio(len(hits), len(wanted)),
+        "macro_f1": _ratio(sum(row["f1"] for row in by_label.values()), len(by_label)),
+    }
+    if not _are_chunk_tags(set(by_label), set(labels)):
+        return Scores(metrics, by_label, {})
+
+    tags = _Tags(labels)
+    wanted_last, wanted_type = tags.entities(gold, known, starts)
+    given_last, given_type = tags.entities(predicted, known, starts)
+    wanted, given = wanted_type[wanted_last >= 0], given_type[given_last >= 0]
+    hits = wanted_type[(wanted_last >= 0) & (wanted_last == given_last) & (wanted_type == given_type)]
+    metrics |= {f"entity_{name}": rate for name, rate in _rates(len(wanted), len(given), len(hits)).items()}
+    return Scores(metrics, by_label, _table(tags.types, wanted, given, hits))
+
+
+def _are_chunk_tags(occurring: set[str], labels: set[str]) -> bool:
+    """Bare B and I are judged by the whole label set, because they may be two letters of an alphabet."""
+    if labels - {"O"} == {"B", "I"}:
+        return True
+    inside = occurring - {"O"}
+    return bool(inside) and all(label.startswith(PREFIXES) for label in inside)
+
+
+class _Tags:
+    """What each label says about entities: their type (-1 outside one), and whether it opens or closes one."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        parts = [label.partition("-") for label in labels]
+        self.types = sorted({name for _, _, name in parts})
+        code = {name: at for at, name in enumerate(self.types)}
+        self.type = np.array([-1 if prefix == "O" else code[name] for prefix, _, name in parts])
+        self.opens = np.array([prefix in OPENING for prefix, _, _ in parts])
+        self.closes = np.array([prefix in CLOSING for prefix, _, _ in parts])
+
+    def entities(self, codes: Array, known: Array, starts: Array) -> tuple[Array, Array]:
+        """For each entry: where the entity that begins there ends (-1 if none that counts does), and its type."""
+        types = np.where(known, self.type[codes], -1)
+        inside, joined = types >= 0, ~starts[1:]
+        goes_on = joined & (types[1:] == types[:-1]) & ~self.opens[codes[1:]] & ~self.closes[codes[:-1]]
+        first = np.flatnonzero(inside & np.append(True, ~goes_on))
+        last = np.flatnonzero(inside & np.append(~goes_on, True))
+        after_missing = np.append(False, joined & ~known[:-1])
+        before_missing = np.append(joined & ~known[1:], False)
+        ends = np.full(len(codes), -1)
+        ends[first] = np.where(after_missing[first] | before_missing[last], -1, last)
+        return ends, types
+
+
+def _table(names: Sequence[str], wanted: Array, given: Array, hits: Array) -> Table:
+    """A row for each name that is wanted or given. The arrays hold one code for each thing counted."""
+    counts = [np.bincount(codes, minlength=len(names)).tolist() for codes in (wanted, given, hits)]
+    return {
+        name: _rates(support, guesses, right) | {"support": support}
+        for name, support, guesses, right in zip(names, *counts, strict=True)
+        if support or guesses
+    }
+
+
+def _rates(wanted: int, given: int, hits: int) -> dict[str, float]:
+    return {"precision": _ratio(hits, given), "recall": _ratio(hits, wanted), "f1": _ratio(2 * hits, wanted + given)}
+
+
+def _ratio(part: float, whole: int) -> float:
+    return part / whole if whole else 0.0
