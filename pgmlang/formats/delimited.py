@@ -6,7 +6,7 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,7 +73,7 @@ def _plain(cell: str) -> str:
     return _TRUTHS.get(cell.lower(), cell).replace("\u2212", "-")
 
 
-def _state(cell: str, domain: Domain) -> int:
+def state_of(cell: str, domain: Domain) -> int:
     """A value of a domain may be written in another letter case, if that leaves no doubt."""
     state = domain.state(cell)
     if state < 0 and domain.array.dtype.kind != "U":
@@ -88,7 +88,7 @@ def _state(cell: str, domain: Domain) -> int:
 
 def _test_for_values(wanted: Wanted) -> Callable[[str], bool]:
     domain = wanted.domain
-    return lambda cell: bool(_NUMBER.fullmatch(_plain(cell))) or (domain is not None and _state(cell, domain) >= 0)
+    return lambda cell: bool(_NUMBER.fullmatch(_plain(cell))) or (domain is not None and state_of(cell, domain) >= 0)
 
 
 def _split(source: Source, text: str, separator: str, first_line: int) -> list[_Row]:
@@ -202,7 +202,7 @@ def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
         return Error(column + what, f"{file}:{row.line}", hint)
 
     if wanted.domain is not None:
-        states = {cell: _state(cell, wanted.domain) for cell in dict.fromkeys(cells)}
+        states = {cell: state_of(cell, wanted.domain) for cell in dict.fromkeys(cells)}
         if (wrong := next((cell for cell, state in states.items() if state < 0), None)) is not None:
             raise refuse(wrong, wanted.domain.no_such_value(wrong, f"'{wanted.name}'"))
         return np.asarray(wanted.domain.array[[states[cell] for cell in cells]])
@@ -210,11 +210,17 @@ def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
         if "" in cells:
             raise refuse("", "")
         return np.array(cells, object)
-    plain = {cell: _plain(cell) for cell in dict.fromkeys(cells)}
+    distinct = list(dict.fromkeys(cells))
+    number_of = dict(zip(distinct, parse_numbers(distinct, refuse), strict=True))
+    return np.fromiter(map(number_of.__getitem__, cells), np.float64, len(cells))
+
+
+def parse_numbers(cells: Sequence[str], refuse: Callable[[str, str, str | None], Error]) -> list[float]:
+    """A decimal comma is read where it leaves no doubt. `refuse` makes the error from a cell, a cause and a hint."""
+    plain = {cell: _plain(cell) for cell in cells}
     if (wrong := next((cell for cell, text in plain.items() if not _NUMBER.fullmatch(text)), None)) is not None:
-        raise refuse(wrong, f"'{wrong[:40]}' is not a number")
+        raise refuse(wrong, f"'{wrong[:40]}' is not a number", None)
     commas = [cell for cell in plain if "," in cell]
     if commas and (all(map(_GROUPED.fullmatch, commas)) or any("." in cell for cell in plain)):
         raise refuse(commas[0], f"the comma in '{commas[0]}' may mark decimals or thousands", "use decimal points only")
-    numbers = {cell: float(text.replace(",", ".")) for cell, text in plain.items()}
-    return np.fromiter(map(numbers.__getitem__, cells), np.float64, len(cells))
+    return [float(plain[cell].replace(",", ".")) for cell in cells]

@@ -1,0 +1,94 @@
+"""Splits a text file into lines of cells, with no Python-level work per cell."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pgmlang.formats import files
+from pgmlang.formats.data.coding import Coder, encode
+from pgmlang.ir.arrays import Array, offsets
+
+EMPTY, END = 0, 1  # the codes of an empty cell and of the end of a line
+_CHUNK = 2**16  # characters split at a time, so that the short-lived strings stay in the cache
+
+log = logging.getLogger("pgmlang")
+
+
+def read_text(path: Path) -> str:
+    data = files.read_bytes(path)
+    text = files.decode(data, path).text
+    if not data.isascii() and b"\0" not in data:
+        try:
+            data.decode()
+        except UnicodeDecodeError as failure:
+            line = data.count(b"\n", 0, failure.start) + 1
+            log.info("%s:%d: this is not UTF-8, so the file is read as Latin-1", path, line)
+    return text
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    codes: Array  # [cells], into `words`
+    line_at: Array  # [lines + 1], into `codes`
+    words: list[str]
+
+    @classmethod
+    def of(cls, codes: Array, words: list[str]) -> Cells:
+        """From codes in which `END` follows every line."""
+        ends = codes == END
+        last = np.flatnonzero(ends)
+        return cls(codes[~ends], np.append(0, last - np.arange(len(last))), words)
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.diff(self.line_at)
+
+    def line(self, number: int) -> list[str]:
+        return [self.words[code] for code in self.codes[self.line_at[number] : self.line_at[number + 1]].tolist()]
+
+    def column(self, lines: Array, position: int) -> Array:
+        return self.codes[self.line_at[lines] + position]
+
+    def stripped(self) -> Cells:
+        """Without white space around the cells."""
+        bare = list(map(str.strip, self.words))
+        bare[END] = self.words[END]
+        if bare == self.words:
+            return self
+        new_code, words = encode(bare)
+        return Cells(new_code[self.codes], self.line_at, words)
+
+    def filled(self) -> Cells:
+        """Without the empty cells."""
+        kept = self.codes != EMPTY
+        if kept.all():
+            return self
+        dropped_before = np.searchsorted(np.flatnonzero(~kept), self.line_at)
+        return Cells(self.codes[kept], self.line_at - dropped_before, self.words)
+
+
+def split(text: str, separator: str) -> Cells:
+    coder = Coder("", "\0")  # no text holds a NUL
+    end = f"{separator}\0{separator}"
+    codes = [coder((chunk.replace("\n", end) + end[:2]).split(separator)) for chunk in _chunks(text)]
+    return Cells.of(np.concatenate(codes), coder.words)
+
+
+def _chunks(text: str) -> Iterator[str]:
+    """Runs of whole lines, without the line ends between the runs."""
+    start = 0
+    while (stop := text.find("\n", start + _CHUNK)) >= 0:
+        yield text[start:stop]
+        start = stop + 1
+    yield text[start:]
+
+
+def runs(starts: Array) -> Array:
+    """Offsets of the runs that begin where `starts` is true, and at 0."""
+    return np.append(np.union1d(np.flatnonzero(starts), [0]), len(starts)) if len(starts) else offsets(starts)

@@ -1,0 +1,146 @@
+"""CoNLL columns: a token a line, a blank line after each sentence, and `-DOCSTART-` between documents."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pgmlang.errors import Error, did_you_mean, listing, plural
+from pgmlang.formats.data import cells, coding
+from pgmlang.formats.data.cells import Cells
+from pgmlang.formats.data.lines import Lines
+from pgmlang.formats.data.reader import Prediction, Request, Rewritten
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Column, Examples, Field
+
+_MARKER = "-DOCSTART-"
+_CHUNK_TAG = re.compile(r"O|[BIESLU]-.+")
+
+log = logging.getLogger("pgmlang")
+
+
+def check(request: Request) -> None:
+    request.allow("conll", "columns", "unit", "missing")
+    if (unit := request.word("unit")) not in (None, "sentence", "document"):
+        raise Error(f"the option unit is sentence or document, not '{unit}'")
+    fields = {field.name: field for field in request.fields}
+    for name in request.columns() or ():
+        if name != "_" and name not in fields:
+            cause = f"the option columns names '{name}', which is no input or variable{did_you_mean(name, fields)}"
+            raise Error(cause, hint=f"the model has {listing(fields)}; '_' skips a column")
+        if name != "_" and not _per_token(fields[name]):
+            raise Error(f"a CoNLL column holds one word or number for each token, which does not fit '{name}'")
+
+
+def read(path: Path, request: Request) -> Examples:
+    text = cells.read_text(path)
+    table, lines, markers = _tokens(text, str(path))
+    if len(lines) and _is_header(table.line(lines[0]), request):
+        log.info("%s:%d: this line is taken as a header", path, lines[0] + 1)
+        lines = lines[1:]
+    if not len(lines):
+        return Examples({}, 0)
+    names = _binding(request, table, lines, f"{path}:{lines[0] + 1}")
+    new_sentence = np.diff(lines, prepend=-2) > 1
+    new_document = np.diff(np.searchsorted(markers, lines), prepend=-1) > 0
+    token_at = cells.runs(new_document if request.word("unit") == "document" else new_sentence)
+    shapes = np.diff(token_at)[:, None]
+    columns = {}
+    for field in request.fields:
+        if field.name in names:
+            codes, unknown = (
+                table.column(lines, names.index(field.name)),
+                request.missing("?") if field.variable else (),
+            )
+            columns[field.name] = coding.text_column(field, codes, table.words, shapes, unknown)
+        elif field.variable:
+            continue
+        elif (field.name, field.kind) == ("sentence", "int") and _per_token(field):
+            number = np.cumsum(new_sentence)
+            columns[field.name] = Column(number - np.repeat(number[token_at[:-1]], shapes[:, 0]), shapes)
+        elif field.kind == "text" and field.domain is None and _per_token(field):
+            log.info("%s: no column is bound to '%s', so it is '_' for every token", path, field.name)
+            columns[field.name] = Column(np.zeros(len(lines), np.int64), shapes, ["_"])
+        else:
+            hint = "bind a column to it with -D columns=, or name another format with -D format="
+            raise Error(f"read as CoNLL, the file does not give the input '{field.name}'", str(path), hint)
+    return Examples(columns, len(shapes), _Tokens(str(path), lines, token_at, text, markers))
+
+
+def _per_token(field: Field) -> bool:
+    return len(field.shape) == 1 and field.kind != "features"
+
+
+def _is_header(line: Sequence[str], request: Request) -> bool:
+    """One name of a field could be a token, but not two."""
+    return len({cell.lower() for cell in line} & {field.name.lower() for field in request.fields}) > 1
+
+
+def _tokens(text: str, file: str) -> tuple[Cells, Array, Array]:
+    """The cells, the lines that are tokens, and those that are markers."""
+    table = cells.split(text.replace("\t", " "), " ").filled()
+    lines, markers = _kinds(table)
+    widths = table.widths[lines]
+    if (widths == widths[:1]).all():
+        return table, lines, markers
+    if "\t" in text:  # between tabs, a token may hold a space
+        tabbed = cells.split(text, "\t").stripped().filled()
+        if len(np.unique(tabbed.widths[lines])) == 1:
+            return tabbed, lines, markers
+    usual = int(np.bincount(widths).argmax())
+    odd, other = lines[np.argmax(widths != usual)], lines[np.argmax(widths == usual)]
+    cause = f"this line has {plural(int(table.widths[odd]), 'column')}, and line {other + 1} has {usual}"
+    raise Error(cause, f"{file}:{odd + 1}", "every token needs all the columns; a CoNLL file has no titles or comments")
+
+
+def _kinds(table: Cells) -> tuple[Array, Array]:
+    lines = np.flatnonzero(table.widths)
+    marker = table.column(lines, 0) == (table.words.index(_MARKER) if _MARKER in table.words else -1)
+    return lines[~marker], lines[marker]
+
+
+def _binding(request: Request, table: Cells, lines: Array, place: str) -> Sequence[str]:
+    """The name of each column. The variables' columns at the end may be absent."""
+    width = int(table.widths[lines[0]])
+    variables = [field.name for field in request.variables if _per_token(field)]
+    names = request.columns()
+    if names is None:
+        texts = [field.name for field in request.inputs if field.kind in ("text", "auto") and _per_token(field)]
+        names = [*texts, *["_"] * (width - len(texts) - len(variables)), *variables]
+    if width == len(names):
+        return names
+    hint = "name the file's columns with the option columns, such as -D columns=word,_,tag ('_' skips one)"
+    if width > len(names) or request.labelled or not set(names[width:]) <= set(variables):
+        cause = f"the file has {plural(width, 'column')}, and the model binds {len(names)} ({listing(names)})"
+        raise Error(cause, place, hint)
+    _, last = coding.in_use(table.column(lines, width - 1), table.words)
+    if len(last) > 1 and names[width - 1] not in ("_", *variables) and all(map(_CHUNK_TAG.fullmatch, last)):
+        log.warning("%s: the last column looks like labels, but is read as '%s'; %s", place, names[width - 1], hint)
+    return names[:width]
+
+
+@dataclass(eq=False)
+class _Tokens(Lines):
+    text: str
+    markers: Array
+    format = "conll"
+
+    def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
+        """Markers get an `O` for each new column, since conlleval needs the same number of columns on every line."""
+        if any(len(prediction.column.values) != len(self.lines) for prediction in predictions.values()):
+            return None
+        added = [coding.texts(prediction.column) for prediction in predictions.values()]
+        for prediction in predictions.values():
+            added += prediction.weighted(prediction.values)
+        rows = self.text.split("\n")
+        separator = "\t" if "\t" in rows[self.lines[0]] else " "
+        for line, *labels in zip(self.lines.tolist(), *added, strict=True):
+            rows[line] = separator.join([rows[line].rstrip(" \t"), *labels])
+        for line in self.markers.tolist():
+            rows[line] = separator.join([rows[line].rstrip(" \t"), *"O" * len(added)])
+        return Rewritten("", "\n".join(rows).rstrip("\n") + "\n\n")

@@ -1,0 +1,89 @@
+"""Several data sets as one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from pgmlang.formats.data import coding
+from pgmlang.formats.data.reader import Prediction, Rewritten, Stored
+from pgmlang.ir.arrays import offsets
+from pgmlang.ir.examples import Column, Examples
+from pgmlang.ir.sparse import Sparse
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    """A variable that only some parts have is unlabelled in the others."""
+    if len(parts) == 1:
+        return parts[0]
+    ranks = {name: column.shapes.shape[1] for part in parts for name, column in part.columns.items()}
+    columns = {
+        name: concatenated([part.columns.get(name) or unlabelled(len(part), rank) for part in parts])
+        for name, rank in ranks.items()
+    }
+    origin = _Several([cast(Stored, part.origin) for part in parts])
+    return Examples(columns, origin.count, origin)
+
+
+def unlabelled(count: int, rank: int) -> Column:
+    entries = 0 if rank else count
+    return Column(np.zeros(entries, bool), np.zeros((count, rank), np.int64), missing=np.ones(entries, bool))
+
+
+def concatenated(parts: Sequence[Column]) -> Column:
+    shapes = np.concatenate([part.shapes for part in parts])
+    missing = None
+    if any(part.missing is not None for part in parts):
+        missing = np.concatenate([np.zeros(len(p.values), bool) if p.missing is None else p.missing for p in parts])
+    if all(part.words is None for part in parts):
+        return Column(np.concatenate([part.values for part in parts]), shapes, missing=missing)
+    coder = coding.Coder()
+    parts = list(map(coding.as_words, parts))
+    new_codes = [coder(part.words or ()) for part in parts]
+    words = coder.words
+    if parts[0].features is None:
+        codes = np.concatenate([new[part.values] for part, new in zip(parts, new_codes, strict=True)])
+        return Column(codes, shapes, words, missing)
+    blocks = [
+        cast(Sparse, part.features).take(part.values).renumbered(new, len(words))
+        for part, new in zip(parts, new_codes, strict=True)
+    ]
+    features = _stacked(blocks)
+    return Column(np.arange(features.height), shapes, words, features=features)
+
+
+def _stacked(blocks: Sequence[Sparse]) -> Sparse:
+    weighted = any(len(block.values) for block in blocks)
+    values = [block.values if len(block.values) or not weighted else np.ones(len(block.columns)) for block in blocks]
+    row_at = offsets(np.concatenate([np.diff(block.row_at) for block in blocks]))
+    return Sparse(row_at, np.concatenate([block.columns for block in blocks]), np.concatenate(values), blocks[0].width)
+
+
+class _Several(Stored):
+    def __init__(self, parts: Sequence[Stored]) -> None:
+        self.parts, self.example_at = parts, offsets(np.array([part.count for part in parts]))
+        self.format = parts[0].format if len({part.format for part in parts}) == 1 else "mixed"
+        self.count = int(self.example_at[-1])
+
+    def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
+        part = int(np.searchsorted(self.example_at, example, "right")) - 1
+        return self.parts[part].place(example - int(self.example_at[part]), name, entry)
+
+    def _shares(self, predictions: Mapping[str, Prediction]) -> Iterator[tuple[Stored, dict[str, Prediction]]]:
+        for part, start in zip(self.parts, self.example_at.tolist(), strict=False):
+            yield part, {name: whole.between(start, start + part.count) for name, whole in predictions.items()}
+
+    def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
+        texts = [text for part, own in self._shares(predictions) if (text := part.rewritten(own))]
+        if self.format == "mixed" or len(texts) < len(self.parts) or len({text.head for text in texts}) > 1:
+            return None
+        return Rewritten(texts[0].head, "".join(text.body for text in texts))
+
+    def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
+        """A numbered subfolder for each folder read, since their files may have the same names."""
+        folders = [folder for part, own in self._shares(predictions) if (folder := part.files(own))]
+        if len(folders) < len(self.parts):
+            return None
+        return {f"{at}/{name}": content for at, folder in enumerate(folders, 1) for name, content in folder.items()}

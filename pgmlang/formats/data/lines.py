@@ -1,0 +1,21 @@
+"""The origin of examples that are runs of lines in a text file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pgmlang.formats.data.reader import Stored
+from pgmlang.ir.arrays import Array
+
+
+@dataclass(eq=False)
+class Lines(Stored):
+    file: str
+    lines: Array  # [items]: the line of each token or row, from 0
+    item_at: Array  # [examples + 1], into `lines`
+
+    def __post_init__(self) -> None:
+        self.count = len(self.item_at) - 1
+
+    def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
+        return f"{self.file}:{self.lines[self.item_at[example] + entry] + 1}"

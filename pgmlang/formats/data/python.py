@@ -1,0 +1,218 @@
+"""Examples from Python objects: dicts, one for each example, or arrays with a leading example axis, by name."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pgmlang.errors import Error, did_you_mean, listing, plural, shorten
+from pgmlang.formats.data import attributes, coding
+from pgmlang.formats.data.conform import conform, declaration
+from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.examples import Column, Examples, Field, Origin
+from pgmlang.ir.variables import label
+from pgmlang.limits import Budget
+
+_NUMBERS = int | float | np.bool_ | Real | Decimal
+
+
+def from_python(data: object, fields: Sequence[Field]) -> Examples:
+    if isinstance(data, Examples):
+        check_names(data.columns, fields, None)
+        for field in fields:
+            if (column := data.columns.get(field.name)) and column.shapes.shape[1] != len(field.shape):
+                raise Error(f"the examples were read for another model: they do not fit {declaration(field)}")
+        examples = data
+    elif isinstance(data, Mapping):
+        examples = conform(by_name(data, fields, Origin()), fields, from_text=False)
+    elif hasattr(data, "columns") and hasattr(data, "to_numpy"):
+        frame: Any = data
+        examples = conform(by_name({name: frame[name] for name in frame.columns}, fields, Origin()), fields, False)
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | os.PathLike):
+        examples = conform(by_example(list(data), fields, Origin()), fields, from_text=False)
+    else:
+        hint = "pass a list of dicts, a dict of arrays or a DataFrame; model.read(path) reads a file"
+        raise Error(f"{shorten(repr(data))} is not a data set", hint=hint)
+    if not examples:
+        raise Error("the data has no examples")
+    return examples
+
+
+def check_names(names: Collection[Any], fields: Sequence[Field], place: str | None) -> None:
+    """Other names are ignored, unless one looks like a misspelling of a field that is absent."""
+    absent = [field for field in fields if field.name not in names]
+    if not absent:
+        return
+    known = {field.name for field in fields}
+    for name in names:
+        if name not in known and (close := did_you_mean(str(name), [field.name for field in absent])):
+            raise Error(f"the model has no input or variable '{name}'{close}", place)
+    for field in absent:
+        if not field.variable:
+            raise Error(f"the input '{field.name}' is missing", place, f"the data has {listing(names) or 'no names'}")
+    if len(absent) == len(fields) and len(names):
+        raise Error(f"the data has none of the model's names ({listing(field.name for field in fields)})", place)
+
+
+def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Origin) -> Examples:
+    dicts, checked = [], set()
+    for at, example in enumerate(examples):
+        if not isinstance(example, Mapping):
+            hint = f"write {{{', '.join(f'{field.name!r}: ...' for field in fields[:4])}}}"
+            raise Error(
+                f"an example is a dict of names to values, not {shorten(repr(example))}", origin.place(at), hint
+            )
+        if (names := tuple(example)) not in checked:
+            check_names(names, fields, origin.place(at))
+            checked.add(names)
+        dicts.append(example)
+    columns = {
+        field.name: _ragged([example.get(field.name) for example in dicts], field, origin)
+        for field in fields
+        if any(field.name in names for names in checked)
+    }
+    return Examples(columns, len(dicts), origin)
+
+
+def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, place: str | None = None) -> Examples:
+    check_names(arrays, fields, place)
+    columns = {}
+    for field in fields:
+        if field.name not in arrays or (field.variable and arrays[field.name] is None):
+            continue
+        whole = _plain(arrays[field.name], field)
+        if isinstance(whole, np.ndarray) and whole.dtype != object and whole.size and field.kind != "features":
+            if whole.ndim != len(field.shape) + 1:
+                cause = f"{declaration(field)} is given an array of the shape {list(whole.shape)}"
+                raise Error(cause, place, "it needs a first axis for the examples, and then its own")
+            columns[field.name] = _flat(whole.ravel(), np.tile(np.array(whole.shape[1:], np.int64), (len(whole), 1)))
+        elif np.iterable(whole) and not isinstance(whole, str | bytes | Mapping | set):
+            columns[field.name] = _ragged(list(whole), field, origin)
+        else:
+            raise Error(f"'{field.name}' needs a value for each example, not {shorten(repr(whole))}", place)
+    counts = {len(column.shapes): name for name, column in columns.items()}
+    if len(counts) > 1:
+        raise Error(" and ".join(f"'{name}' has {plural(count, 'example')}" for count, name in counts.items()), place)
+    return Examples(columns, next(iter(counts), 0), origin)
+
+
+def _plain(value: Any, field: Field) -> Any:
+    """Other libraries' containers as NumPy arrays. Whoever passes one has imported its library already."""
+    if "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph):
+        numbered = all(isinstance(vertex, int | np.integer) for vertex in value)
+        number = {vertex: vertex if numbered else at for at, vertex in enumerate(value)}
+        return np.array([(number[a], number[b]) for a, b in value.edges()], np.int64).reshape(-1, 2)
+    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
+        Budget().require(8.0 * math.prod(value.shape), f"'{field.name}' as a dense array", remedy="use fewer examples")
+        return value.toarray()
+    if np.ma.isMaskedArray(value):
+        return np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
+    return np.asarray(value) if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
+
+
+def _is_missing(value: object) -> bool:
+    nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return nan or value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
+    """From the value of each example."""
+    rank = len(field.shape)
+    parts, shapes = [values], np.zeros((len(values), rank), np.int64)
+    if rank:
+        parts = []
+        for at, value in enumerate(values):
+            try:
+                entries, shapes[at] = _entries(value, field)
+            except Error as failure:
+                raise type(failure)(failure.cause, origin.place(at, field.name), failure.hint) from None
+            parts.append(entries)
+        _complete_empty_shapes(shapes, field)
+    filled = [part for part in parts if len(part)]
+
+    def place(entry: int) -> str:
+        starts = offsets(shapes.prod(axis=1))
+        example = int(np.searchsorted(starts, entry, "right")) - 1
+        return origin.place(example, field.name, entry - int(starts[example]))
+
+    if field.kind == "features":
+        return attributes.column(list(itertools.chain.from_iterable(filled)), shapes, place)
+    if filled and all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in filled):
+        return Column(np.concatenate(filled), shapes)
+    entries = list(itertools.chain.from_iterable(p.tolist() if isinstance(p, np.ndarray) else p for p in filled))
+    kinds = set(map(type, entries))
+    if any(issubclass(kind, np.ndarray) for kind in kinds):
+        entries = [entry[()] if isinstance(entry, np.ndarray) else entry for entry in entries]
+        kinds = set(map(type, entries))
+    if not all(issubclass(kind, str | _NUMBERS) for kind in kinds):
+        for at, entry in enumerate(entries):
+            if not (isinstance(entry, str | _NUMBERS) or _is_missing(entry)):
+                cause = f"{declaration(field)} needs a number or text in place of {shorten(repr(entry))}"
+                raise Error(cause, place(at))
+    return _objects(entries, kinds, shapes)
+
+
+def _entries(given: Any, field: Field) -> tuple[Any, Sequence[int]]:
+    """One example's entries in C order, and their shape. Lengths that an empty list leaves open are -1."""
+    rank = len(field.shape)
+    if field.variable and _is_missing(given):
+        return [], [0] * rank
+    value = given if isinstance(given, list) else _plain(given, field)
+    if isinstance(value, np.ndarray) and value.dtype != object and value.size and field.kind != "features":
+        if rank == 1 and hasattr(given, "toarray") and 1 in value.shape:  # a sparse matrix always has two axes
+            value = value.ravel()
+        if value.ndim != rank:
+            raise Error(f"{declaration(field)} is given an array of the shape {list(value.shape)}")
+        return value.ravel(), value.shape
+    if isinstance(value, np.ndarray) and value.ndim == rank:
+        return value.ravel(), value.shape
+    rows, shape = [value], list[int]()
+    while rows and len(shape) < rank:
+        rows = [row if isinstance(row, list | tuple | range) else _plain(row, field) for row in rows]
+        for row in rows:
+            if not (isinstance(row, list | tuple | range) or (isinstance(row, np.ndarray) and row.ndim)):
+                raise Error(f"{declaration(field)} needs a list or an array in place of {shorten(repr(row))}")
+        if len(set(map(len, rows))) > 1:
+            raise Error(f"the rows of {declaration(field)} differ in length")
+        shape.append(len(rows[0]))
+        rows = list(itertools.chain.from_iterable(rows))
+    return rows, shape + [-1] * (rank - len(shape))
+
+
+def _complete_empty_shapes(shapes: Array, field: Field) -> None:
+    """`[]` for `x[T, D]` has no rows to show D, so it takes the declared length, or that of the other examples."""
+    for lengths, known in zip(shapes.T, field.shape, strict=True):
+        lengths[lengths < 0] = lengths.max(initial=0) if known is None else known
+
+
+def _flat(entries: Array, shapes: Array) -> Column:
+    if entries.dtype.kind in "biuf":
+        return Column(entries, shapes)
+    codes, words = coding.encode(entries.astype(str).tolist())
+    return Column(codes, shapes, words)
+
+
+def _objects(entries: list[Any], kinds: set[type], shapes: Array) -> Column:
+    """Numbers if none of the entries is text."""
+    missing = None
+    if not all(issubclass(kind, str | int | np.integer | np.bool_) for kind in kinds):
+        missing = np.fromiter(map(_is_missing, entries), bool, len(entries))
+        known = list(itertools.compress(entries, (~missing).tolist()))
+        entries, kinds = known, set(map(type, known))
+    words = None
+    numbers = None if any(issubclass(kind, str) for kind in kinds) else np.array(entries)
+    if numbers is None or numbers.dtype == object:
+        numbers, words = coding.encode(entries if kinds == {str} else map(label, entries))
+    if missing is None or not missing.any():
+        return Column(numbers, shapes, words)
+    values = np.zeros(len(missing), numbers.dtype)
+    values[~missing] = numbers
+    return Column(values, shapes, words, missing)

@@ -1,0 +1,104 @@
+"""What every reader is given, and what it leaves behind so that errors have a place and predictions can go back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.errors import Error, did_you_mean, listing
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Column, Field, Origin
+from pgmlang.ir.variables import label
+
+
+@dataclass(frozen=True)
+class Request:
+    fields: Sequence[Field]
+    options: Mapping[str, object]
+    labelled: bool = False  # the file must give a variable
+
+    @property
+    def inputs(self) -> list[Field]:
+        return [field for field in self.fields if not field.variable]
+
+    @property
+    def variables(self) -> list[Field]:
+        return [field for field in self.fields if field.variable]
+
+    def allow(self, format: str, *known: str) -> None:
+        for option in self.options:
+            if option not in known:
+                hint = f"its options are {listing(known)}" if known else "it takes no options"
+                raise Error(f"the format {format} has no option '{option}'{did_you_mean(option, known)}", hint=hint)
+
+    def word(self, option: str) -> str | None:
+        value = self.options.get(option)
+        if isinstance(value, list | tuple):
+            raise Error(f"the option {option} takes one value, not a list")
+        return None if value is None else label(value)
+
+    def words(self, option: str) -> list[str] | None:
+        """From a list, or from `a,b` or `[a, b]` as typed on a command line."""
+        value = self.options.get(option)
+        if value is None:
+            return None
+        if isinstance(value, list | tuple):
+            return list(map(label, value))
+        text = label(value).strip().removeprefix("[").removesuffix("]")
+        return [word.strip() for word in text.split(",")] if text.strip() else []
+
+    def missing(self, *default: str) -> Sequence[str]:
+        """The marks of an unknown label."""
+        marks = self.words("missing")
+        return default if marks is None else marks
+
+    def columns(self) -> list[str] | None:
+        names = self.words("columns")
+        if names is not None and not (names and all(names)):
+            raise Error("the option columns needs a name for each column", hint="'_' skips a column")
+        if twice := [name for name in names or () if name != "_" and (names or []).count(name) > 1]:
+            raise Error(f"the option columns names '{twice[0]}' twice")
+        return names
+
+
+class Prediction(NamedTuple):
+    """Of one variable, for some examples."""
+
+    column: Column
+    values: Sequence[str] = ()  # the labels of the columns of `probabilities`
+    probabilities: Array | None = None  # [entries, values]
+
+    def between(self, start: int, stop: int) -> Prediction:
+        entries = slice(self.column.starts[start], self.column.starts[stop])
+        probabilities = None if self.probabilities is None else self.probabilities[entries]
+        return Prediction(self.column.take(np.arange(start, stop)), self.values, probabilities)
+
+    def weighted(self, names: Sequence[str]) -> list[list[str]]:
+        """For each value, `name:probability` at every entry."""
+        columns = [] if self.probabilities is None else self.probabilities.T.tolist()
+        return [[f"{name}:{p:.6g}" for p in column] for name, column in zip(names, columns, strict=True)]
+
+
+class Rewritten(NamedTuple):
+    """A file's text with predictions. The bodies of files with the same head can follow one another."""
+
+    head: str
+    body: str
+
+
+class Stored(Origin):
+    """A file or a folder that holds `count` examples."""
+
+    format: str
+    count: int
+
+    def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
+        """None if the format is not text, or cannot hold these predictions."""
+        return None
+
+    def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
+        """For a folder: the content of a folder of predictions, by relative path."""
+        return None

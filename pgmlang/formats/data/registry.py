@@ -1,0 +1,76 @@
+"""The formats of data sets by name, and the choice among them. A new format is one module and one entry here."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol, cast
+
+from pgmlang.errors import Error, did_you_mean, listing
+from pgmlang.formats import files
+from pgmlang.formats.data.reader import Request
+from pgmlang.ir.examples import Examples, Field
+
+
+class Reader(Protocol):
+    """What the module of a format offers."""
+
+    def check(self, request: Request) -> None:
+        """Refuses faulty options, without a file."""
+
+    def read(self, path: Path, request: Request) -> Examples:
+        """Columns of text or numbers as the file has them, which `conform` then gives their declared types."""
+
+
+class Format(NamedTuple):
+    module: str
+    extensions: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "conll": Format("conll", (".conll", ".iob", ".iob2", ".bio")),
+    "crfsuite": Format("crfsuite", (".crfsuite",)),
+    "csv": Format("table", (".csv", ".tsv")),
+    "npz": Format("npz", (".npz",)),
+    "folder": Format("folder"),
+}
+_UNREAD = (".conllu", ".arff", ".svm", ".libsvm", ".json", ".jsonl", ".npy")  # their content could pass for another's
+
+
+def module(name: str) -> Reader:
+    if name not in FORMATS:
+        cause = f"there is no data format '{name}'{did_you_mean(str(name), FORMATS)}"
+        raise Error(cause, hint=f"the formats are {listing(FORMATS)}")
+    return cast(Reader, importlib.import_module(f"{__package__}.{FORMATS[name].module}"))
+
+
+def by_extension(path: Path) -> str | None:
+    return next((name for name, format in FORMATS.items() if files.extension(path) in format.extensions), None)
+
+
+def detect(path: Path, fields: Sequence[Field], declared: str | None) -> str:
+    """A folder or an .npz file is what it is. Otherwise the `data` line decides, or the extension, or the content."""
+    if path.is_dir():
+        return "folder"
+    named = by_extension(path)
+    if known := named if named == "npz" else declared or named:
+        return known
+    if files.extension(path) in _UNREAD:
+        cause = f"a data set cannot be read from a {files.extension(path)} file"
+        raise Error(cause, str(path), f"the formats are {listing(FORMATS)}; name one with -D format=")
+    return _by_content(path, fields)
+
+
+def _by_content(path: Path, fields: Sequence[Field]) -> str:
+    data = files.read_bytes(path)
+    if data.startswith(b"PK\3\4") and b".npy" in data[:1000]:
+        return "npz"
+    if any(field.kind == "features" for field in fields):
+        return "crfsuite"
+    first_line = files.decode(data, path).text.lstrip().partition("\n")[0]
+    headers = {cell.strip(' "').lower() for cell in re.split("[,;\t]", first_line)}
+    inputs = [field for field in fields if not field.variable]
+    tokens = any(field.kind in ("text", "auto") and field.shape == (None,) for field in inputs)
+    return "conll" if tokens and not all(field.name.lower() in headers for field in inputs) else "csv"

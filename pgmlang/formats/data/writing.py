@@ -1,0 +1,148 @@
+"""Writes predictions in the data's own format, or else as JSON, CSV or `.npz`."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pgmlang.errors import Error
+from pgmlang.formats import files, outputs
+from pgmlang.formats.data import coding, registry
+from pgmlang.formats.data.reader import Prediction, Stored
+from pgmlang.ir.arrays import Array, ragged_arange
+from pgmlang.ir.examples import Column, Examples
+from pgmlang.ir.variables import element_name
+
+Predictions = Mapping[str, Prediction]
+_ANY_DATA = (".json", ".jsonl", ".csv", ".npz")
+
+log = logging.getLogger("pgmlang")
+
+
+def write(
+    examples: Examples,
+    predicted: Mapping[str, Column],
+    path: Path | None,
+    probabilities: Mapping[str, tuple[list[str], Array]] | None = None,
+) -> str | None:
+    """With no `path`, returns the text. `probabilities` has a variable's labels, and an array [entries, labels]."""
+    predictions = {name: Prediction(column, *(probabilities or {}).get(name, ())) for name, column in predicted.items()}
+    origin, extension = examples.origin, files.extension(path) if path else ""
+    content: str | bytes | None = None
+    if isinstance(origin, Stored) and np.array_equal(examples.numbers, np.arange(origin.count)):
+        if path and extension not in _ANY_DATA and (folder := origin.files(predictions)):
+            _write_folder(path, folder)
+            return None
+        own = not path or extension not in _ANY_DATA or registry.by_extension(path) == origin.format
+        if own and (text := origin.rewritten(predictions)):
+            content = text.head + text.body
+    if path is None:
+        return content if isinstance(content, str) else _json_lines(predictions, len(examples))
+    files.write(path, _converted(examples, predictions, path) if content is None else content)
+    return None
+
+
+def _write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
+    for name, content in contents.items():
+        try:
+            (path / name).parent.mkdir(parents=True, exist_ok=True)
+        except OSError as failure:
+            raise Error(f"cannot make the folder: {str(failure.strerror).lower()}", str(path)) from None
+        files.write(path / name, content)
+
+
+def _converted(examples: Examples, predictions: Predictions, path: Path) -> str | bytes:
+    extension = files.extension(path)
+    if extension == ".json":
+        return "[\n" + ",\n".join(_json_objects(predictions, len(examples))) + "\n]\n"
+    if extension == ".csv":
+        return _csv(predictions, len(examples), path)
+    if extension == ".npz":
+        return _npz(examples, predictions, path)
+    if extension != ".jsonl":
+        log.info("%s: the predictions are written as JSON, one example a line", path)
+    return _json_lines(predictions, len(examples))
+
+
+def _json_lines(predictions: Predictions, count: int) -> str:
+    return "".join(line + "\n" for line in _json_objects(predictions, count))
+
+
+def _json_objects(predictions: Predictions, count: int) -> Iterator[str]:
+    entries = {}
+    for name, (column, values, probabilities) in predictions.items():
+        entries[name] = column, column.values if column.words is None else np.array(coding.texts(column), object)
+        if probabilities is not None:
+            rows = [dict(zip(values, row, strict=True)) for row in probabilities.tolist()]
+            entries[f"P({name})"] = column, np.array(rows, object)
+    for at in range(count):
+        example = {
+            key: flat[column.starts[at] : column.starts[at + 1]].reshape(column.shapes[at]).tolist()
+            for key, (column, flat) in entries.items()
+        }
+        yield json.dumps(example, ensure_ascii=False)
+
+
+def _regular(column: Column) -> bool:
+    return bool((column.shapes == column.shapes[:1]).all())
+
+
+def table_columns(prediction: Prediction, headers: Sequence[str]) -> dict[str, list[object]]:
+    """By header. The entries run along the rows, each of which has one for every header."""
+    cells: list[object] = list(coding.texts(prediction.column))
+    if prediction.column.words is None and prediction.column.values.dtype != bool:
+        cells = prediction.column.values.tolist()
+    columns = {header: cells[at :: len(headers)] for at, header in enumerate(headers)}
+    if prediction.probabilities is not None:
+        for at, header in enumerate(headers):
+            for value, own in zip(prediction.values, prediction.probabilities[at :: len(headers)].T, strict=True):
+                columns[f"P({header}={value})"] = own.tolist()
+    return columns
+
+
+def element_names(name: str, shape: Sequence[int]) -> list[str]:
+    return [element_name(name, index) for index in np.ndindex(*shape)]
+
+
+def _csv(predictions: Predictions, count: int, path: Path) -> str:
+    """A row for each example, or if they differ in length, for each position, with the example's number."""
+    shapes = [prediction.column.shapes for prediction in predictions.values()]
+    columns: dict[str, list[object]] = {}
+    skipped = 0
+    if not all(_regular(prediction.column) for prediction in predictions.values()):
+        if not all(s.shape[1] and (s[:, 0] == shapes[0][:, 0]).all() and (s[:, 1:] == s[0, 1:]).all() for s in shapes):
+            raise Error("the examples differ in shape, so they do not fit in one table", str(path), "write .jsonl")
+        columns["example_" if "example" in predictions else "example"] = ragged_arange(shapes[0][:, 0])[0].tolist()
+        skipped = 1
+    for name, prediction in predictions.items() if count else ():
+        columns |= table_columns(prediction, element_names(name, prediction.column.shapes[0, skipped:].tolist()))
+    return outputs.csv_text(list(columns), zip(*columns.values(), strict=True))
+
+
+def arrays(name: str, prediction: Prediction, shape: Sequence[int]) -> dict[str, Array]:
+    column, values, probabilities = prediction
+    flat = column.values if column.words is None else np.array(column.words, str)[column.values]
+    named = {name: flat.reshape(shape)}
+    if probabilities is not None:
+        named[f"{name}.probabilities"] = probabilities.reshape(*shape, len(values))
+        named[f"{name}.values"] = np.array(values, str)
+    return named
+
+
+def _npz(examples: Examples, predictions: Predictions, path: Path) -> bytes:
+    """With the inputs too, where they are arrays, so that the file is a data set."""
+    inputs = {
+        name: Prediction(column)
+        for name, column in examples.columns.items()
+        if column.features is None and column.missing is None and _regular(column)
+    }
+    named: dict[str, Array] = {}
+    for name, prediction in {**inputs, **predictions}.items():
+        if not _regular(prediction.column):
+            raise Error(f"the examples differ in the shape of '{name}', so it is no array", str(path), "write .jsonl")
+        named |= arrays(name, prediction, [len(examples), *prediction.column.shapes.max(axis=0, initial=0).tolist()])
+    return outputs.npz(named)
