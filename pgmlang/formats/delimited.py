@@ -19,6 +19,7 @@ _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)"
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand or about one
 _SHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A|#+(?![^,;\t\n]))"  # such as #DIV/0!, which is no comment
 _MISSING = re.compile(rf"(?i:|\?|na|n/a|nan|null|none|-)|{_SHEET_ERROR}")
+STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?\n')
 _TRUTHS = {"true": "1", "false": "0"}
 
 log = logging.getLogger("pgmlang")
@@ -86,9 +87,13 @@ def state_of(cell: str, domain: Domain) -> int:
     return matches[0] if len(matches) == 1 else state
 
 
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_plain(cell)))
+
+
 def _test_for_values(wanted: Wanted) -> Callable[[str], bool]:
     domain = wanted.domain
-    return lambda cell: bool(_NUMBER.fullmatch(_plain(cell))) or (domain is not None and state_of(cell, domain) >= 0)
+    return lambda cell: is_number(cell) or (domain is not None and state_of(cell, domain) >= 0)
 
 
 def _split(source: Source, text: str, separator: str, first_line: int) -> list[_Row]:
@@ -102,17 +107,22 @@ def _split(source: Source, text: str, separator: str, first_line: int) -> list[_
     return [row for row in rows if any(row.cells) or (lines and lines[row.line - first_line] == '""')]
 
 
+def without_padding(text: str) -> str:
+    """The csv module refuses spaces after a closing quote."""
+    return re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M)
+
+
 def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str | None) -> list[_Row]:
     """The rows that are not blank, without the columns at either side that are blank in all of them."""
     text, first_line = source.text, 1
-    if stated := re.match(r'(?i)"?sep=(.)"?\n', text):
+    if stated := STATED_SEPARATOR.match(text):
         text, first_line, separator = text[stated.end() :], 2, stated[1]
     if is_value:
         text = re.sub(rf"(?m)^[ \t]*(?!{_SHEET_ERROR})#.*", "", text)
-    separator = separator or _separator(text, is_value)
+    separator = separator or find_separator(text, is_value)
     if separator == " ":
         text = re.sub(r"(?m) +$", "", text.replace("\t", " "))
-    rows = _split(source, re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M), separator, first_line)
+    rows = _split(source, without_padding(text), separator, first_line)
     width = max((len(row.cells) for row in rows), default=0)
     while width and not any(len(row.cells) >= width and row.cells[width - 1] for row in rows):
         width -= 1
@@ -120,7 +130,7 @@ def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str
     return [_Row(row.line, row.cells[start:width]) for row in rows]
 
 
-def _separator(text: str, is_value: Callable[[str], bool] | None) -> str:
+def find_separator(text: str, is_value: Callable[[str], bool] | None) -> str:
     """Judged by the last lines, since titles come first. A comma yields to the others: it may be a decimal mark."""
     lines = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in text.rstrip()[-100_000:].split("\n")[-20:]]
     lines = [line for line in lines if line.strip()]

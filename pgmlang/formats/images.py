@@ -4,31 +4,30 @@ from __future__ import annotations
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.errors import Error
 from pgmlang.ir.arrays import Array
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _LUMA = np.array([299, 587, 114])  # ITU-R 601, in thousandths, so that a grey pixel keeps its value exactly
 
 
 def read(data: bytes, name: str, rank: int, channels: int | None) -> Array:
     """Grey [H, W] for two axes, and [H, W, C] for three. C is 1 or 3 as the picture has it, unless `channels` says."""
-    from PIL import Image, ImageOps
-
     if rank not in (2, 3):
         raise Error(f"an image has axes [H, W] or [H, W, C], and this input has {rank}", name)
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as opened:
-            image = ImageOps.exif_transpose(opened)
-            deep = image.mode[0] in "IF"
-            grey = deep or image.mode in ("1", "L", "LA")
-            full = 1 if image.mode == "F" else 65535 if deep else 255
-            pixels = np.asarray(image if deep else image.convert("RGBA" if channels == 4 else "L" if grey else "RGB"))
-    except Exception as failure:  # Pillow's decoders raise many kinds
-        reason = "its format is unknown or its header is damaged" if "cannot identify" in str(failure) else failure
-        raise Error(f"cannot read the image: {reason}", name) from None
+    with _opened(data, name) as image:
+        deep = image.mode[0] in "IF"
+        grey = deep or image.mode in ("1", "L", "LA")
+        full = 1 if image.mode == "F" else 65535 if deep else 255
+        pixels = np.asarray(image if deep else image.convert("RGBA" if channels == 4 else "L" if grey else "RGB"))
     if pixels.ndim == 3 and (rank == 2 or channels == 1):
         pixels = pixels @ _LUMA / 1000
     if pixels.ndim == 2 and rank == 3:
@@ -36,10 +35,32 @@ def read(data: bytes, name: str, rank: int, channels: int | None) -> Array:
     return np.asarray(pixels / np.float64(full))
 
 
-def png(levels: Array) -> bytes:
+def levels(data: bytes, name: str, palette: bool) -> Array:
+    """The [H, W] grey levels of a picture of labels, unscaled. With `palette`, its palette indices if it has them."""
+    with _opened(data, name) as image:
+        as_stored = image.mode[0] in "1IFL" or (palette and image.mode == "P")
+        pixels = np.asarray(image.getchannel(0) if image.mode == "LA" else image if as_stored else image.convert("RGB"))
+    if pixels.ndim == 3 and palette and (pixels != pixels[..., :1]).any():
+        raise Error("this picture of labels is in colour", name, "save it with grey levels or a palette")
+    return pixels.max(axis=2) if pixels.ndim == 3 else pixels
+
+
+@contextmanager
+def _opened(data: bytes, name: str) -> Iterator[Image]:
+    from PIL import Image, ImageOps
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as opened:
+            yield ImageOps.exif_transpose(opened)
+    except Exception as failure:  # Pillow's decoders raise many kinds
+        reason = "its format is unknown or its header is damaged" if "cannot identify" in str(failure) else failure
+        raise Error(f"cannot read the image: {reason}", name) from None
+
+
+def png(grey: Array) -> bytes:
     """An 8-bit grey picture of [H, W] numbers from 0 to 1."""
     from PIL import Image
 
     content = io.BytesIO()
-    Image.fromarray(np.rint(levels * 255).astype(np.uint8)).save(content, "PNG")
+    Image.fromarray(np.rint(grey * 255).astype(np.uint8)).save(content, "PNG")
     return content.getvalue()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import math
 import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,31 +23,47 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".
 def read(path: Path, wanted: Wanted) -> Array:
     data, extension = files.read_bytes(path), files.extension(path)
     if extension == ".npz":
-        return _npy(_member(data, wanted.name, path), path)
+        return _member(data, wanted.name, path)
     if data.startswith(b"\x93NUMPY") or extension == ".npy":
         return _npy(data, path)
-    if extension in _IMAGES or (files.is_image(data) and extension not in (".csv", ".tsv", ".txt")):
+    if is_picture(data, extension):
         return images.read(data, str(path), len(wanted.shape), wanted.shape[2] if len(wanted.shape) == 3 else None)
     return delimited.read(files.decode(data, path), wanted, prose=extension not in (".csv", ".tsv"))
 
 
-def _member(data: bytes, name: str, path: Path) -> bytes:
+def is_picture(data: bytes, extension: str) -> bool:
+    return extension in _IMAGES or (files.is_image(data) and extension not in (".csv", ".tsv", ".txt"))
+
+
+def npz(path: Path, names: Collection[str]) -> dict[str, Array | None]:
+    """The archive's arrays by name. Those outside `names` are not read, and are None."""
+    with _archive(files.read_bytes(path), path) as (archive, members):
+        return {name: _array(archive, member, path) if name in names else None for name, member in members.items()}
+
+
+def _member(data: bytes, name: str, path: Path) -> Array:
     """The archive's array of this name, or its only one."""
+    with _archive(data, path) as (archive, members):
+        if name not in members and len(members) != 1:
+            raise Error(f"there is no array '{name}' among {listing(members)}", str(path))
+        return _array(archive, members.get(name) or next(iter(members.values())), path)
+
+
+@contextmanager
+def _archive(data: bytes, path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, zipfile.ZipInfo]]]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            if name not in members and len(members) != 1:
-                raise Error(f"there is no array '{name}' among {listing(members)}", str(path))
-            member = members.get(name) or next(iter(members.values()))
-            if member.file_size > limits.FILE_BYTES:
-                raise TooLarge(
-                    f"the array holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path)
-                )
-            return archive.read(member)
+            yield archive, {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     except Error:
         raise
     except Exception as failure:  # zipfile and its decompressors raise many kinds
         raise Error(f"this is not a whole .npz file: {failure}", str(path)) from None
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Array:
+    if member.file_size > limits.FILE_BYTES:
+        raise TooLarge(f"the array holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
+    return _npy(archive.read(member), path)
 
 
 def _npy(data: bytes, path: Path) -> Array:

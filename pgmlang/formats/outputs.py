@@ -20,6 +20,11 @@ def as_text(cell: str) -> str:
     return "'" + cell if _FORMULA.match(cell) else cell
 
 
+def from_text(cell: str) -> str:
+    """Undoes `as_text`."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+
+
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

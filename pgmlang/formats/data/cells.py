@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import csv
+import io
+import itertools
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from pgmlang.formats import files
+from pgmlang.errors import Error
+from pgmlang.formats import delimited, files
 from pgmlang.formats.data.coding import Coder, encode
-from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.arrays import Array
 
 EMPTY, END = 0, 1  # the codes of an empty cell and of the end of a line
 _CHUNK = 2**16  # characters split at a time, so that the short-lived strings stay in the cache
@@ -49,16 +54,28 @@ class Cells:
     def widths(self) -> Array:
         return np.diff(self.line_at)
 
+    @cached_property
+    def reach(self) -> Array:
+        """Each line's width without the empty cells at its end."""
+        reach, lines = self.widths.copy(), np.flatnonzero(self.widths)
+        while len(lines := lines[self.codes[self.line_at[lines] + reach[lines] - 1] == EMPTY]):
+            reach[lines] -= 1
+            lines = lines[reach[lines] > 0]
+        return reach
+
     def line(self, number: int) -> list[str]:
         return [self.words[code] for code in self.codes[self.line_at[number] : self.line_at[number + 1]].tolist()]
 
     def column(self, lines: Array, position: int) -> Array:
         return self.codes[self.line_at[lines] + position]
 
+    def columns(self, lines: Array, positions: Sequence[int]) -> Array:
+        """[lines, positions]"""
+        return self.codes[self.line_at[lines, None] + np.array(positions, np.int64)]
+
     def stripped(self) -> Cells:
         """Without white space around the cells."""
         bare = list(map(str.strip, self.words))
-        bare[END] = self.words[END]
         if bare == self.words:
             return self
         new_code, words = encode(bare)
@@ -80,6 +97,29 @@ def split(text: str, separator: str) -> Cells:
     return Cells.of(np.concatenate(codes), coder.words)
 
 
+def split_quoted(text: str, separator: str, file: str) -> Cells:
+    """As CSV. A row that spans several lines is followed by as many blank ones, so that lines keep their numbers."""
+    if '"' not in text:
+        return split(text, separator)
+    if separator == "\t" and re.search(r'(?m)(^|\t)"(\t|$)', text):  # a lone quote between tabs is a token
+        return split(text, separator)
+    lines = io.StringIO(delimited.without_padding(text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+    def rows() -> Iterator[list[str]]:
+        done = 0
+        try:
+            for row in reader:
+                yield row + ["\0"] * (reader.line_num - done)
+                done = reader.line_num
+        except csv.Error as failure:
+            raise Error(f"cannot read this row: {failure}", f"{file}:{done + 1}", "check its quotes") from None
+
+    coder = Coder("", "\0")
+    codes = coder(itertools.chain.from_iterable(rows()))
+    return Cells.of(codes, coder.words)
+
+
 def _chunks(text: str) -> Iterator[str]:
     """Runs of whole lines, without the line ends between the runs."""
     start = 0
@@ -91,4 +131,4 @@ def _chunks(text: str) -> Iterator[str]:
 
 def runs(starts: Array) -> Array:
     """Offsets of the runs that begin where `starts` is true, and at 0."""
-    return np.append(np.union1d(np.flatnonzero(starts), [0]), len(starts)) if len(starts) else offsets(starts)
+    return np.concatenate([[0], np.flatnonzero(starts[1:]) + 1, [len(starts)]])

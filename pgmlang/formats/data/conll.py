@@ -14,7 +14,8 @@ from pgmlang.errors import Error, did_you_mean, listing, plural
 from pgmlang.formats.data import cells, coding
 from pgmlang.formats.data.cells import Cells
 from pgmlang.formats.data.lines import Lines
-from pgmlang.formats.data.reader import Prediction, Request, Rewritten
+from pgmlang.formats.data.prediction import Prediction
+from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples, Field
 

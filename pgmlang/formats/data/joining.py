@@ -8,7 +8,8 @@ from typing import cast
 import numpy as np
 
 from pgmlang.formats.data import coding
-from pgmlang.formats.data.reader import Prediction, Rewritten, Stored
+from pgmlang.formats.data.prediction import Prediction
+from pgmlang.formats.data.reader import Rewritten, Stored
 from pgmlang.ir.arrays import offsets
 from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.sparse import Sparse

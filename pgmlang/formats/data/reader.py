@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from pgmlang.errors import Error, did_you_mean, listing
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Column, Field, Origin
+from pgmlang.formats.data.prediction import Prediction
+from pgmlang.ir.examples import Field, Origin
 from pgmlang.ir.variables import label
 
 
@@ -62,24 +60,6 @@ class Request:
         if twice := [name for name in names or () if name != "_" and (names or []).count(name) > 1]:
             raise Error(f"the option columns names '{twice[0]}' twice")
         return names
-
-
-class Prediction(NamedTuple):
-    """Of one variable, for some examples."""
-
-    column: Column
-    values: Sequence[str] = ()  # the labels of the columns of `probabilities`
-    probabilities: Array | None = None  # [entries, values]
-
-    def between(self, start: int, stop: int) -> Prediction:
-        entries = slice(self.column.starts[start], self.column.starts[stop])
-        probabilities = None if self.probabilities is None else self.probabilities[entries]
-        return Prediction(self.column.take(np.arange(start, stop)), self.values, probabilities)
-
-    def weighted(self, names: Sequence[str]) -> list[list[str]]:
-        """For each value, `name:probability` at every entry."""
-        columns = [] if self.probabilities is None else self.probabilities.T.tolist()
-        return [[f"{name}:{p:.6g}" for p in column] for name, column in zip(names, columns, strict=True)]
 
 
 class Rewritten(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 from pgmlang.errors import Error
 from pgmlang.formats import files, outputs
 from pgmlang.formats.data import coding, registry
-from pgmlang.formats.data.reader import Prediction, Stored
+from pgmlang.formats.data.prediction import Prediction
+from pgmlang.formats.data.reader import Stored
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.examples import Column, Examples
-from pgmlang.ir.variables import element_name
 
 Predictions = Mapping[str, Prediction]
 _ANY_DATA = (".json", ".jsonl", ".csv", ".npz")
@@ -91,23 +91,6 @@ def _regular(column: Column) -> bool:
     return bool((column.shapes == column.shapes[:1]).all())
 
 
-def table_columns(prediction: Prediction, headers: Sequence[str]) -> dict[str, list[object]]:
-    """By header. The entries run along the rows, each of which has one for every header."""
-    cells: list[object] = list(coding.texts(prediction.column))
-    if prediction.column.words is None and prediction.column.values.dtype != bool:
-        cells = prediction.column.values.tolist()
-    columns = {header: cells[at :: len(headers)] for at, header in enumerate(headers)}
-    if prediction.probabilities is not None:
-        for at, header in enumerate(headers):
-            for value, own in zip(prediction.values, prediction.probabilities[at :: len(headers)].T, strict=True):
-                columns[f"P({header}={value})"] = own.tolist()
-    return columns
-
-
-def element_names(name: str, shape: Sequence[int]) -> list[str]:
-    return [element_name(name, index) for index in np.ndindex(*shape)]
-
-
 def _csv(predictions: Predictions, count: int, path: Path) -> str:
     """A row for each example, or if they differ in length, for each position, with the example's number."""
     shapes = [prediction.column.shapes for prediction in predictions.values()]
@@ -119,18 +102,8 @@ def _csv(predictions: Predictions, count: int, path: Path) -> str:
         columns["example_" if "example" in predictions else "example"] = ragged_arange(shapes[0][:, 0])[0].tolist()
         skipped = 1
     for name, prediction in predictions.items() if count else ():
-        columns |= table_columns(prediction, element_names(name, prediction.column.shapes[0, skipped:].tolist()))
+        columns |= prediction.table(name, prediction.column.shapes[0, skipped:].tolist())
     return outputs.csv_text(list(columns), zip(*columns.values(), strict=True))
-
-
-def arrays(name: str, prediction: Prediction, shape: Sequence[int]) -> dict[str, Array]:
-    column, values, probabilities = prediction
-    flat = column.values if column.words is None else np.array(column.words, str)[column.values]
-    named = {name: flat.reshape(shape)}
-    if probabilities is not None:
-        named[f"{name}.probabilities"] = probabilities.reshape(*shape, len(values))
-        named[f"{name}.values"] = np.array(values, str)
-    return named
 
 
 def _npz(examples: Examples, predictions: Predictions, path: Path) -> bytes:
@@ -144,5 +117,5 @@ def _npz(examples: Examples, predictions: Predictions, path: Path) -> bytes:
     for name, prediction in {**inputs, **predictions}.items():
         if not _regular(prediction.column):
             raise Error(f"the examples differ in the shape of '{name}', so it is no array", str(path), "write .jsonl")
-        named |= arrays(name, prediction, [len(examples), *prediction.column.shapes.max(axis=0, initial=0).tolist()])
+        named |= prediction.arrays(name, [len(examples), *prediction.column.shapes.max(axis=0, initial=0).tolist()])
     return outputs.npz(named)
