@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,21 +49,18 @@ def _check_shapes(examples: Examples, fields: Sequence[Field]) -> None:
                 raise Error(cause, examples.place(at, field.name))
 
 
-@dataclass
 class _Typing:
     """Converts the entries of one field that are not missing."""
 
-    examples: Examples
-    field: Field
-    from_text: bool
+    def __init__(self, examples: Examples, field: Field, from_text: bool) -> None:
+        self.examples, self.field, self.from_text = examples, field, from_text
+        self.raw = examples.columns[field.name]
+        self.missing = np.zeros(len(self.raw.values), bool) if self.raw.missing is None else self.raw.missing
 
     def column(self) -> Column:
-        raw = self.examples.columns[self.field.name]
+        raw = self.raw
         if self.field.kind == "features":
             return raw
-        self.missing = np.zeros(len(raw.values), bool) if raw.missing is None else raw.missing
-        if raw.values.dtype.kind == "f":
-            self.missing = self.missing | np.isnan(raw.values)
         if not self.missing.any():
             return self._converted(replace(raw, missing=None))
         if not self.field.variable:
@@ -81,7 +78,7 @@ class _Typing:
     def _converted(self, column: Column) -> Column:
         if column.words is not None:
             codes, words = coding.in_use(column.values, column.words)
-            column = replace(column, values=codes.astype(np.int64, copy=False), words=words)
+            column = replace(column, values=codes if self.field.kind == "real" else codes.astype(np.int64), words=words)
         kind = self.field.kind
         if domain := self.field.domain or (BOOL if kind == "bool" else None):
             return self._in_domain(column, domain)

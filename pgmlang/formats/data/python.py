@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.errors import Error, did_you_mean, listing, plural, shorten
-from pgmlang.formats.data import attributes, coding
+from pgmlang.formats.data import attributes, coding, headers
 from pgmlang.formats.data.conform import conform, declaration
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Column, Examples, Field, Origin
@@ -34,8 +34,7 @@ def from_python(data: object, fields: Sequence[Field]) -> Examples:
     elif isinstance(data, Mapping):
         examples = conform(by_name(data, fields, Origin()), fields, from_text=False)
     elif hasattr(data, "columns") and hasattr(data, "to_numpy"):
-        frame: Any = data
-        examples = conform(by_name({name: frame[name] for name in frame.columns}, fields, Origin()), fields, False)
+        examples = conform(by_name(_frame(data, fields), fields, Origin()), fields, from_text=False)
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes | os.PathLike):
         examples = conform(by_example(list(data), fields, Origin()), fields, from_text=False)
     else:
@@ -60,6 +59,20 @@ def check_names(names: Collection[Any], fields: Sequence[Field], place: str | No
             raise Error(f"the input '{field.name}' is missing", place, f"the data has {listing(names) or 'no names'}")
     if len(absent) == len(fields) and len(names):
         raise Error(f"the data has none of the model's names ({listing(field.name for field in fields)})", place)
+
+
+def _frame(frame: Any, fields: Sequence[Field]) -> dict[Any, Any]:
+    """A DataFrame's columns by name. An array is a column of arrays, or has a column for each element."""
+    names = list(frame.columns)
+    arrays = {name: frame[name] for name in names}
+    spread = [field for field in fields if field.shape and field.name not in arrays]
+    known = {field.name for field in fields}
+    header = ["" if name in known else str(name) for name in names]
+    for name, layout in headers.layouts(header, spread, "the DataFrame").items():
+        if layout.shape:
+            columns = [np.asarray(arrays.pop(names[at])) for at in layout.positions]
+            arrays[name] = np.stack(columns, axis=1).reshape(len(columns[0]), *layout.shape)
+    return arrays
 
 
 def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Origin) -> Examples:
@@ -95,7 +108,11 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
                 raise Error(cause, place, "it needs a first axis for the examples, and then its own")
             columns[field.name] = _flat(whole.ravel(), np.tile(np.array(whole.shape[1:], np.int64), (len(whole), 1)))
         elif np.iterable(whole) and not isinstance(whole, str | bytes | Mapping | set):
-            columns[field.name] = _ragged(list(whole), field, origin)
+            values = list(whole)
+            if field.shape and values and isinstance(values[0], str | int):
+                cause = f"{declaration(field)} needs an array for each example, not {shorten(repr(values[0]))}"
+                raise Error(cause, place, "to pass a single example, put its dict in a list")
+            columns[field.name] = _ragged(values, field, origin)
         else:
             raise Error(f"'{field.name}' needs a value for each example, not {shorten(repr(whole))}", place)
     counts = {len(column.shapes): name for name, column in columns.items()}
@@ -146,7 +163,7 @@ def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
     if field.kind == "features":
         return attributes.column(list(itertools.chain.from_iterable(filled)), shapes, place)
     if filled and all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in filled):
-        return Column(np.concatenate(filled), shapes)
+        return _flat(np.concatenate(filled), shapes)
     entries = list(itertools.chain.from_iterable(p.tolist() if isinstance(p, np.ndarray) else p for p in filled))
     kinds = set(map(type, entries))
     if any(issubclass(kind, np.ndarray) for kind in kinds):
@@ -195,7 +212,7 @@ def _complete_empty_shapes(shapes: Array, field: Field) -> None:
 
 def _flat(entries: Array, shapes: Array) -> Column:
     if entries.dtype.kind in "biuf":
-        return Column(entries, shapes)
+        return Column(entries, shapes, missing=np.isnan(entries) if entries.dtype.kind == "f" else None)
     codes, words = coding.encode(entries.astype(str).tolist())
     return Column(codes, shapes, words)
 

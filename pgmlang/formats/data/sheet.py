@@ -17,6 +17,7 @@ from pgmlang.formats.data.cells import Cells
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Field
 
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.I)
 _TOP = 20  # lines in which a header is looked for
 
 log = logging.getLogger("pgmlang")
@@ -45,12 +46,17 @@ def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> 
         rows = np.union1d(rows, np.flatnonzero([line == '""' for line in text.split("\n")]))
     if header_line is None and len(rows):
         header_line = _unnamed_header(table, rows)
+        if header_line is not None:
+            log.info("%s:%d: this line is taken as a header", file, header_line + 1)
     header = None
     if header_line is not None:
         if rows[0] < header_line:
             log.info("%s: the header is on line %d; what is above is taken as a title", file, header_line + 1)
         header = _names(table.line(header_line)[: table.reach[header_line]])
         rows = _without_repeats(table, rows[rows > header_line], header_line)
+        if _ends_in_total(table, rows, bound is not None or bool(headers.named(header[:1], fields))):
+            log.warning("%s:%d: this row sums up the others, so it is left out", file, rows[-1] + 1)
+            rows = rows[:-1]
     if not len(rows):
         return None
     usual = int(np.bincount(table.widths[rows]).argmax())
@@ -100,15 +106,23 @@ def _loosely_split(line: str, separator: str) -> list[str]:
 
 
 def _unnamed_header(table: Cells, rows: Array) -> int | None:
-    """The last line above the numbers, if it has no numbers and no value from below; or the 0, 1, 2, … of pandas."""
-    top = [table.line(row) for row in rows[:_TOP]]
-    numbered = [cell for cell in top[0] if cell]
-    if len(numbered) > 2 and len(top) > 1 and numbered == list(map(str, range(len(numbered)))) and not top[0][0]:
-        return int(rows[0])
-    first = next((at for at, line in enumerate(top) if any(map(delimited.is_number, line))), 0)
-    if not first or any(cell and cell in line for line in top[first:] for cell in top[first - 1]):
-        return None
-    return int(rows[first - 1])
+    """A line of words above a column of numbers, with only narrower lines above it; or the `,0,1,2` of pandas."""
+    widths = table.reach[rows[:_TOP]]
+    first = int(np.argmax(widths >= widths[-1]))
+    line, *below = (table.line(row) for row in rows[first : first + _TOP])
+    if len(line) > 2 and line == ["", *map(str, range(len(line) - 1))]:
+        return int(rows[first])
+    numeric = any(all(map(delimited.is_number, column)) for column in zip(*below, strict=False))
+    words = not any(delimited.is_number(cell) or cell in ("?", "NA") for cell in line)
+    return int(rows[first]) if numeric and words else None
+
+
+def _ends_in_total(table: Cells, rows: Array, first_is_field: bool) -> bool:
+    """In a field's own column, `Total` is a value, unless it follows a number."""
+    if len(rows) < 2 or not _TOTAL.fullmatch(table.line(rows[-1])[0]):
+        return False
+    firsts = table.column(rows, 0)
+    return firsts[-1] not in firsts[:-1] and (not first_is_field or delimited.is_number(table.words[firsts[-2]]))
 
 
 def _without_repeats(table: Cells, rows: Array, header_line: int) -> Array:

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+from pgmlang.errors import Error
+from pgmlang.formats.data import read, write
+from tests.formats.data.fields import TAG, WORD, given, labels, load, plain, var
+
+WEATHER = [given("x", "real", "D"), var("rain", "bool"), var("sky", "text", values=("clear", "None"))]
+TEXT = "id,x0,x1,rain,sky\n1,0.5,2,true,clear\n2,-1.25,3,no,None\n3,4,5,?,\n"
+SEQUENCES = [given("px", "real", "T", "D"), TAG]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        TEXT.replace(",", ";").replace(".", ","),
+        TEXT.replace(",", "\t").replace("\n", "\t\r\n"),
+        TEXT.replace(",", " , ").upper(),
+        "sep=|\n" + TEXT.replace(",", "|"),
+        "\ufeffrain, by day\n\n" + TEXT.replace("\n2", "\n,,,,\n2"),
+        TEXT.replace("x0,x1", '"x[0]","x[1]"').replace("\n1,", '\n"a,\nb",'),
+        TEXT.replace("x0,x1", "x_1,x_2").replace("?", "NA"),
+        TEXT.replace("id,x0,x1", ",height,width"),
+        TEXT.replace("\n2", "\nid,x0,x1,rain,sky\n2"),
+        TEXT + "Total,3.25,10,,\n",
+        "sky,x1,rain,x0\nclear,2,1,0.5\nNone,3,0,-1.25\n?,5,,4\n",
+    ],
+)
+def test_variants_read_alike(tmp_path, content):
+    examples = load(tmp_path, "a.csv", content, WEATHER)
+    assert plain(examples, "x") == [[0.5, 2], [-1.25, 3], [4, 5]]
+    assert plain(examples, "rain") == [True, False, None]
+    assert plain(examples, "sky") == ["clear", "None", None]
+    assert examples.columns["rain"].values.dtype == bool
+
+
+def test_types_of_variables(tmp_path):
+    fields = [var("a", "auto"), var("b", "auto"), var("c", "int", values=(1, 2)), var("d", "text", values=("NA", "x"))]
+    examples = load(tmp_path, "a.csv", "a,b,c,d\n1,01,1.0,NA\n-2,2,7,y\n", [*fields, var("e", "bool")])
+    assert list(examples) == [{"a": 1, "b": "01", "c": 1, "d": "NA"}, {"a": -2, "b": "2", "c": 7, "d": "y"}]
+    assert examples.place_of("c", 1).endswith("a.csv:3")
+
+
+def test_elements_go_by_their_indices(tmp_path):
+    content = '"s[1,0]","s[0,0]","s[0,1]","s[1,1]",p0,p1,p2,p3\n3,1,2,4,1,2,3,4\n'
+    examples = load(tmp_path, "a.csv", content, [var("s", "int", 2, 2), given("p", "real", 2, 2)])
+    assert plain(examples, "s") == plain(examples, "p") == [[[1, 2], [3, 4]]]
+
+
+def test_runs_of_rows(tmp_path):
+    content = "game,roll,who\n1,6,a\n1,2,a\n2,3,b\n"
+    roll = given("roll", "int", "T", values=range(1, 7))
+    assert plain(load(tmp_path, "a.csv", content, [roll, TAG]), "roll") == [[6, 2, 3]]
+    examples = load(tmp_path, "a.csv", content, [roll, TAG, var("who", "auto")], by="game")
+    assert (plain(examples, "roll"), plain(examples, "who")) == ([[6, 2], [3]], ["a", "b"])
+    predicted = {"tag": labels(["x", "y"], ["z"]), "who": labels("c", "d")}
+    assert write(examples, predicted, None) == "game,roll,who,tag\n1,6,c,x\n1,2,c,y\n2,3,d,z\n"
+    with pytest.raises(Error, match=r"a.csv:4: 'who' has one value for an example"):
+        load(tmp_path, "a.csv", content, [roll, var("who", "auto")])
+
+
+@pytest.mark.parametrize("header", ["", "n\tlabel\tgroup\tp\tq\n", "n\ttag\tw\tpx0\tpx1\n"])
+def test_columns_by_position(tmp_path, header):
+    content = header + "1\ta\t7\t0\t1\t\n2\tb\t7\t1\t0\t\n3\ta\t8\t1\t1\t\n"
+    examples = load(tmp_path, "a.tsv", content, SEQUENCES, columns="_,tag,w,px", by="w")
+    assert plain(examples, "px") == [[[0, 1], [1, 0]], [[1, 1]]]
+    assert plain(examples, "tag") == [["a", "b"], ["a"]]
+    assert examples.place_of("px", 3).endswith(f":{2 + bool(header)}")
+
+
+def test_a_header_that_names_the_fields_overrides_columns(tmp_path):
+    assert plain(load(tmp_path, "a.csv", "tag,word\nO,a\n", [WORD, TAG], columns="word,tag"), "word") == [["a"]]
+
+
+def test_tokens_are_not_taken_for_headers_or_quotes(tmp_path):
+    content = 'In\tB\n1990\tO\n"\tO\nword\tO\n"\tO\ntotal\tO\n'
+    examples = load(tmp_path, "a.tsv", content, [WORD, TAG], columns="word,tag")
+    assert plain(examples, "word") == [["In", "1990", '"', "word", '"', "total"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x0,rain\n1,true\n2\n", "a.csv:3: this row has 1 value, and the header 2"),
+        ("x0,rain\n1,5,true\n", "a.csv:2: this row has 3 values"),
+        ("x0,rain\n1,true\n,true\n", "a.csv:3: a value of 'x' is missing"),
+        ("x0,rain\n1,true\ninf,true\n", "a.csv:3: 'x' needs finite numbers"),
+        ("x0,rain\n1_0,true\n", "a.csv:2: in 'x', '1_0' is not a number"),
+        ("x0;rain\n1,234;true\n", "decimals or thousands"),
+        ("x0,x2,rain\n1,2,true\n", "skip a number"),
+        ("x0,rain,rain\n1,true,true\n", "both named 'rain'"),
+        ('x0,rain\n1,"true\n2,true\n', "a.csv:2: cannot read this row"),
+        ("x0,rainy\n1,true\n", "no column for 'rain'; did you mean 'rainy'"),
+        ("x0,rain\n", "no examples"),
+    ],
+)
+def test_faults_are_named(tmp_path, content, message):
+    with pytest.raises(Error, match=message):
+        load(tmp_path, "a.csv", content, WEATHER, labelled=True)
+
+
+def test_an_input_must_be_in_its_domain(tmp_path):
+    with pytest.raises(Error, match=r"a.csv:3: 'blu' is not a value of 'c'.*did you mean 'blue'"):
+        load(tmp_path, "a.csv", "c\nred\nblu\n", [given("c", "text", values=("red", "blue"))])
+
+
+def test_writing_keeps_other_columns_and_text_stays_text(tmp_path):
+    fields = [given("x", "real"), var("y", "auto")]
+    examples = load(tmp_path, "a.csv", "note;y;x\n=1+1;?;-1e-5\n", fields)
+    write(examples, {"y": labels("=b")}, tmp_path / "b.csv", {"y": (["a", "=b"], np.array([[0.25, 0.75]]))})
+    assert (tmp_path / "b.csv").read_text() == "note;y;x;P(y=a);P(y==b)\n'=1+1;'=b;-1e-5;0.25;0.75\n"
+    assert list(read([tmp_path / "b.csv"], fields, None, {})) == [{"x": -1e-5, "y": "=b"}]
+
+
+def test_ocr_letters(data):
+    declared = "csv", {"columns": ["_", "tag", "_", "word", "_", "_", "px"], "by": "word"}
+    examples = read([data / "sequence/ocr/letter.data.gz"], SEQUENCES, None, {}, declared)
+    assert (len(examples), len(examples.columns["px"].values)) == (6877, 52152 * 128)
+    assert "".join(examples[0]["tag"]) == "ommanding"
