@@ -213,7 +213,8 @@ def _complete_empty_shapes(shapes: Array, field: Field) -> None:
 def _flat(entries: Array, shapes: Array) -> Column:
     if entries.dtype.kind in "biuf":
         return Column(entries, shapes, missing=np.isnan(entries) if entries.dtype.kind == "f" else None)
-    codes, words = coding.encode(entries.astype(str).tolist())
+    text = np.char.decode(entries, "utf-8", "replace") if entries.dtype.kind == "S" else entries.astype(str)
+    codes, words = coding.encode(text.tolist())
     return Column(codes, shapes, words)
 
 
