@@ -5,4 +5,4 @@ from pgmlang.model import Model, compile, load
 from pgmlang.results import Beliefs, Best, Samples
 
 __all__ = ["Beliefs", "Best", "Error", "Infeasible", "Model", "Samples", "compile", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

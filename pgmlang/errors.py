@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 _EXCERPT_WIDTH = 100
@@ -72,6 +73,19 @@ class TooLarge(Error):
     """The job passes a limit of size, memory or time, so it was not started."""
 
 
+class OverBudget(TooLarge):
+    """The limit that it passes is that of memory."""
+
+
+@contextmanager
+def located(at: Span | str) -> Iterator[None]:
+    """Gives a place to an error that has none."""
+    try:
+        yield
+    except Error as failure:
+        raise type(failure)(failure.cause, failure.at or at, failure.hint) from None
+
+
 def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
@@ -97,3 +111,10 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower()[:100], by_lower_case, n=1, cutoff=0.65)
     return f"; did you mean '{by_lower_case[close[0]]}'?" if close else ""
+
+
+def require_names(names: Iterable[str], known: Collection[str], noun: str) -> None:
+    for name in names:
+        if name not in known:
+            hint = f"it has {listing(known)}" if known else None
+            raise Error(f"the model has no {noun} '{name}'{did_you_mean(str(name), known)}", hint=hint)

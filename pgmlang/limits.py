@@ -10,7 +10,7 @@ from functools import cached_property
 from numbers import Real
 from pathlib import Path
 
-from pgmlang.errors import Error, Span, TooLarge
+from pgmlang.errors import Error, OverBudget, Span
 
 TABLE_ENTRIES = 2**24  # one factor's table, or one variable's states: 128 MB, and seconds to fill
 ARITY = 32  # a table has an array axis per variable, and NumPy broadcasts at most 32
@@ -55,7 +55,7 @@ class Budget:
     def require(self, needed: float, what: str, at: Span | str | None = None, remedy: str = "") -> None:
         """Refuses `what` if it needs more bytes than the budget."""
         if not self.allows(needed):
-            raise TooLarge(
+            raise OverBudget(
                 f"{what} needs {show_bytes(needed)}, more than the memory limit of {show_bytes(self.bytes)}",
                 at,
                 f"{remedy or 'make the model smaller'}, or raise the limit with the option memory= (-O memory=16GB)",

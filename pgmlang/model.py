@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from pgmlang import evidence, resources
-from pgmlang.errors import Error, Source, did_you_mean, listing
-from pgmlang.formats import files, models, uai_evidence
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named
+from pgmlang.errors import Error, Source, did_you_mean, listing, located
+from pgmlang.formats import files, models, pgmz, uai_evidence
 from pgmlang.inference import registry
 from pgmlang.inference.query import Query
 from pgmlang.ir.arrays import Array
@@ -21,6 +22,7 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
 from pgmlang.ir.variables import Value
+from pgmlang.learnable import History, Learnable
 from pgmlang.limits import Budget
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.tensor.draws import draw_normals
@@ -29,8 +31,6 @@ from pgmlang.tensor.potentials import factor_graph
 if TYPE_CHECKING:
     from pgmlang.compiler.compiled import Compiled
 
-Named = Mapping[str, Any]
-PathLike = str | os.PathLike[str]
 Memory = float | str | None
 
 
@@ -38,11 +38,12 @@ def compile(source: str, const: Named | None = None) -> Model:
     """Compiles `.pgm` text. `const` overrides constants and sets sizes."""
     if not isinstance(source, str):
         raise Error(f"compile takes the text of a model, not {type(source).__name__}", hint="for a file, use load")
-    return _compiled(Source("<model>", source), const, "model")
+    compiled = _compiled(Source("<model>", source), const)
+    return Model(compiled.program.name or "model", compiled, None)
 
 
 def load(path: PathLike, const: Named | None = None) -> Model:
-    """Reads a `.pgm`, `.uai`, `.LG`, `.bif` or `.xmlbif` file, gzipped or not, or the bundled model of this name."""
+    """Reads a `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not, or a bundled model."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"load takes a path, not {type(path).__name__}")
     file = Path(path)
@@ -60,28 +61,51 @@ def load(path: PathLike, const: Named | None = None) -> Model:
         file = bundled.get(str(path), file)
     content, title = models.read(file), file.name.partition(".")[0] or "model"
     if isinstance(content, Source):
-        return _compiled(content, const, title)
+        compiled = _compiled(content, const)
+        return Model(compiled.program.name or title, compiled, None)
+    if isinstance(content, pgmz.Saved):
+        if const:
+            raise Error(
+                "a saved model keeps the constants that it was trained with", str(path), "set them when you train"
+            )
+        return _restored(content, file, title)
     if const:
         raise Error(f"the model has no constant or size '{next(iter(const))}': it is a file of tables", str(path))
     return Model(title, None, content)
 
 
-def _compiled(source: Source, const: Named | None, title: str) -> Model:
+def _compiled(source: Source, const: Named | None) -> Compiled:
     from pgmlang.compiler.compiled import Compiled  # a file of tables need not wait for the parser
 
-    compiled = Compiled(source, _named(const, "const"))
+    compiled = Compiled(source, named(const, "const"))
     for job, default in compiled.program.defaults.items():
-        try:
-            registry.parse_options(job, default.method, {k: v for k, v in default.options.items() if k != "memory"})
-        except Error as failure:
-            raise Error(failure.cause, default.span, failure.hint) from None
-    return Model(compiled.program.name or title, compiled, None)
+        with located(default.span):
+            if job == "data":
+                from pgmlang.formats.data import check_options
+
+                check_options(default.method, default.options, compiled.fields)
+            else:
+                registry.parse_options(job, default.method, {k: v for k, v in default.options.items() if k != "memory"})
+    for stage in compiled.program.stages:
+        from pgmlang.fitting import parse_stage
+
+        with located(stage.span):
+            parse_stage(compiled.program, stage.method, stage.options)
+    return compiled
 
 
-def _named(values: Named | None, what: str) -> Named:
-    if values is not None and not hasattr(values, "keys"):
-        raise Error(f"{what} must be a dict of names to values, not {type(values).__name__}")
-    return {} if values is None else {name: values[name] for name in values.keys()}  # noqa: SIM118 (.npz, DataFrame)
+def _restored(saved: pgmz.Saved, file: Path, title: str) -> Model:
+    from pgmlang.compiler.compiled import Weights
+
+    try:
+        compiled = _compiled(saved.source, saved.constants)
+        if compiled.param_shapes(saved.schema) != {name: values.shape for name, values in saved.params.items()}:
+            raise Error("its weights do not have the shapes that its text declares")
+    except Error as failure:
+        raise pgmz.damaged(file, failure.cause) from None
+    return Model(
+        compiled.program.name or title, compiled.with_weights(Weights(saved.schema, saved.params)), None, saved.history
+    )
 
 
 @dataclass(frozen=True)
@@ -93,27 +117,31 @@ class _Request:
     budget: Budget
 
 
-class Model:
+class Model(Learnable):
     """A compiled model. Get one from `load` or `compile`. It does not change, and threads may share it.
 
     `inputs` maps the names of inputs to lists, arrays or sparse matrices. `given` maps variables (`"rain"`,
     `"s[0,1]"`, or a whole array with None for unknown) to values, or to dicts of values to likelihoods.
     """
 
-    def __init__(self, name: str, compiled: Compiled | None, problem: Problem | None) -> None:
-        self.name, self._compiled, self._problem = name, compiled, problem
+    def __init__(self, name: str, compiled: Compiled | None, problem: Problem | None, history: History = ()) -> None:
+        super().__init__(compiled, history)
+        self.name, self._problem = name, problem
         self._graph: FactorGraph | None = None  # kept if the model takes no inputs
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
+    def _with(self, compiled: Compiled, history: History) -> Self:
+        return type(self)(self.name, compiled, None, history)
+
     def ground(self, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None) -> FactorGraph:
         """The factor graph for one example."""
-        _check_backend(backend)
+        check_backend(backend)
         return self._ground(inputs, Budget.parse(memory))
 
     def _ground(self, inputs: Named | None, budget: Budget) -> FactorGraph:
-        inputs = _named(inputs, "inputs")
+        inputs = self._inputs(inputs)
         if self._graph is not None and not inputs:
             return self._graph
         if self._compiled is None and inputs:
@@ -130,7 +158,7 @@ class Model:
     ) -> tuple[FactorGraph, Problem | None, dict[str, Array]]:
         if not (self._compiled and self._compiled.program.observed):
             return self._ground(inputs, budget), None, {}
-        problem, observed = self._compiled.ground_to_draw(_named(inputs, "inputs"), budget)
+        problem, observed = self._compiled.ground_to_draw(self._inputs(inputs), budget)
         return factor_graph(problem, budget), problem, observed
 
     def domain(self, name: str, inputs: Named | None = None) -> list[Value]:
@@ -139,7 +167,7 @@ class Model:
             assert self._problem is not None
             block, numbers = self._problem.variables.find(name)
             return list(block.domain.values[: self._problem.variables.sizes[numbers].max(initial=0)])
-        domain = self._compiled.domain(str(name).partition("[")[0], _named(inputs, "inputs"))
+        domain = self._compiled.domain(str(name).partition("[")[0], self._inputs(inputs))
         if domain is None:
             known = self._compiled.program.variables
             raise Error(
@@ -148,9 +176,8 @@ class Model:
         return list(domain.values)
 
     def _request(self, job: str, method: str | None, backend: str, seed: int | None, options: Named) -> _Request:
-        _check_backend(backend)
-        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-            raise Error(f"the seed must be a whole number that is 0 or more, not {seed!r}")
+        check_backend(backend)
+        check_seed(seed)
         default = self._compiled.program.defaults.get(job) if self._compiled else None
         if default and method in (None, default.method):
             method, options = default.method, {**default.options, **options}
@@ -247,6 +274,8 @@ class Model:
         if given and format not in ("uai", "lg"):
             raise Error("only a UAI model has a file for evidence", str(path))
         if format == "pgm" and self._compiled:
+            if self._compiled.weights:
+                raise Error("a .pgm file cannot hold learned weights", str(path), "save the model as .pgmz")
             if inputs or self._compiled.constants:
                 raise Error("a .pgm file is copied as it is, without inputs or new constants", str(path), "write .uai")
             files.write(path, self._compiled.source.text)
@@ -264,10 +293,3 @@ class Model:
         files.write(path, text)
         if given:
             files.write(path.with_name(path.name.removesuffix(".gz") + ".evid"), observations)
-
-
-def _check_backend(backend: str) -> None:
-    if backend == "cuda":
-        raise Error("this version of pgmlang has no CUDA back end", hint="use the back end 'cpu' or 'auto'")
-    if backend not in ("auto", "cpu"):
-        raise Error(f"the back end must be auto, cpu or cuda, not {backend!r}")

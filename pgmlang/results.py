@@ -82,8 +82,7 @@ class Result(Mapping[Any, Any]):
                 f"this result is written as {', '.join(cls.extensions)}{did_you_mean(extension, cls.extensions)}",
                 str(path),
             )
-        if not path.parent.is_dir():
-            raise Error(f"cannot write the file: there is no folder '{path.parent}'", str(path))
+        files.check_folder(path)
         return extension
 
     def save(self, path: str | os.PathLike[str]) -> None:

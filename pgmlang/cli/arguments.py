@@ -17,7 +17,22 @@ from pgmlang.formats import inputs as input_files
 from pgmlang.formats.delimited import Wanted
 from pgmlang.model import Model, load
 
-_NOT_OPTIONS = ("self", "inputs", "given", "joint", "method", "backend", "seed", "n")
+_NOT_OPTIONS = (
+    "self",
+    "inputs",
+    "given",
+    "joint",
+    "method",
+    "backend",
+    "seed",
+    "n",
+    "data",
+    "dev",
+    "progress",
+    "marginals",
+    "observe",
+    "decode",
+)
 
 
 def pairs(texts: Sequence[str], flag: str) -> list[tuple[str, str]]:

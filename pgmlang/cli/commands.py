@@ -12,7 +12,7 @@ import click
 
 import pgmlang
 from pgmlang import resources
-from pgmlang.cli import arguments, report
+from pgmlang.cli import arguments, learning, report
 from pgmlang.cli import check as checking
 from pgmlang.cli.arguments import Subject
 from pgmlang.results import Beliefs, Best, Samples
@@ -33,10 +33,16 @@ def _repeated(flag: str, name: str, form: str, help: str) -> Callable[[Command],
     return click.option(flag, name, metavar=form, multiple=True, help=help)
 
 
-_MODEL = _flags(
-    click.argument("model"),
-    _repeated("--set", "constants", "NAME=VALUE", "Override a constant, or set a size."),
-    _repeated("--input", "inputs", "NAME=FILE", "An input from .npy, .csv, text or an image."),
+_SOURCE = _flags(
+    click.argument("model"), _repeated("--set", "constants", "NAME=VALUE", "Override a constant, or set a size.")
+)
+_MODEL = _flags(_SOURCE, _repeated("--input", "inputs", "NAME=FILE", "An input from .npy, .csv, text or an image."))
+_DATA = _flags(
+    _SOURCE,
+    click.option(
+        "--data", metavar="FILE", type=Path, multiple=True, required=True, help="A file or folder of examples."
+    ),
+    _repeated("-D", "data_options", "KEY=VALUE", "An option of the data's reader, or format=NAME."),
 )
 _EVIDENCE = _flags(
     _repeated("--given", "given", "VAR=VALUE", """Evidence. Soft evidence is VAR='{"a": 0.9, "b": 0.1}'."""),
@@ -52,9 +58,18 @@ _QUERY = _flags(
     _MODEL,
     _EVIDENCE,
     click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several."),
-    click.option("--method", metavar="NAME", help="auto or exact; for infer and map also bp or enumerate."),
+    click.option(
+        "--method", metavar="NAME", help="auto or exact; for infer and map also bp or enumerate; for infer, trw."
+    ),
     _RUN,
     click.option("-o", "--output", metavar="FILE", type=Path, help="Write .json, .npz, .csv, .png or a UAI result."),
+)
+_DECODE = _flags(
+    _DATA,
+    _repeated("--observe", "observe", "VAR", "Take this variable's labels as evidence."),
+    click.option("--decode", type=click.Choice(["map", "marginal"]), help="The best labelling, or each best label."),
+    click.option("--method", metavar="NAME", help="The method of inference, for examples with loops."),
+    _RUN,
 )
 
 
@@ -64,7 +79,7 @@ _QUERY = _flags(
 )
 @click.version_option(pgmlang.__version__, message="pgmlang %(version)s")
 def app() -> None:
-    """Inference in probabilistic graphical models, written in a small language or as UAI, BIF or XMLBIF files."""
+    """Inference and learning in graphical models, written in a small language or as UAI, BIF or XMLBIF files."""
 
 
 def _answer(job: str, kind: type[Beliefs | Best | Samples], flags: dict[str, Any], **own: Any) -> None:
@@ -115,6 +130,37 @@ def best(**flags: Any) -> None:
 def sample(n: int, **flags: Any) -> None:
     """Independent draws of all the variables."""
     _answer("sample", Samples, flags, n=n)
+
+
+@app.command()
+@_flags(
+    _DATA,
+    click.option("--dev", metavar="FILE", type=Path, multiple=True, help="Examples by which to stop early."),
+    click.option("--method", metavar="NAME", help="likelihood, camel, piecewise, pseudolikelihood or moments."),
+    _RUN,
+    click.option("-o", "--output", metavar="OUT.pgmz", type=Path, required=True, help="Where to save the model."),
+)
+def train(**flags: Any) -> None:
+    """Learn a model's weights. Ctrl-C saves the best so far."""
+    learning.train(flags)
+
+
+@app.command()
+@_flags(
+    _DECODE,
+    click.option("--marginals", is_flag=True, help="Also give the probability of each label."),
+    click.option("-o", "--output", metavar="FILE", type=Path, help="Write the labelled data here."),
+)
+def predict(**flags: Any) -> None:
+    """Label the data, in its own format."""
+    learning.predict(flags)
+
+
+@app.command("eval")
+@_DECODE
+def evaluate(**flags: Any) -> None:
+    """Compare the predictions with the data's labels."""
+    learning.evaluate(flags)
 
 
 @app.command()

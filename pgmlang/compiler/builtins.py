@@ -33,8 +33,10 @@ def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
         raise Error(f"'{name}' is not a function", node.function.span, hint)
     if name in _RULES:
         return _RULES[name](checker, node, local)
-    if name in ("conv", "dropout", "tree", "randn", "glorot"):
+    if name == "tree":
         raise not_yet(f"'{name}'", node)
+    if name in ("randn", "glorot"):
+        raise Error(f"'{name}' can only be the whole right side of a 'param' line", node.span)
     if name in loops.SETS:
         raise Error(f"'{name}' is a set to loop over, not a value", node.span, f"write: for ... in {node.span.text}")
     if name == "normal":
@@ -155,12 +157,35 @@ def _onehot(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
     return ty.Function(node.span, ty.Type("int", (*value.type.axes, value.type.domain.axis)), (value,), "onehot")
 
 
+def _conv(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    array, kernel = (need_number(arg, "'conv'") for arg in _checked(checker, node, local, "x", "kernel"))
+    shapes = f"{describe(array)} and {describe(kernel)}"
+    if array.rank not in (2, 3) or kernel.rank != array.rank + 1:
+        raise Error(f"'conv' needs x[H, W, C] and k[h, w, C, O], or x[T, C] and k[t, C, O], but {shapes}", node.span)
+    checker.shapes.agree(array.type.axes[-1], kernel.type.axes[-2], node.span, f"the channels differ: {shapes}")
+    return ty.Function(
+        node.span, ty.Type("real", (*array.type.axes[:-1], kernel.type.axes[-1])), (array, kernel), "conv"
+    )
+
+
+def _dropout(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    array, rate = (need_number(arg, "'dropout'") for arg in _checked(checker, node, local, "x", "p"))
+    rate = checker.fold(rate)
+    if not (isinstance(rate, ty.Literal) and not rate.rank and 0 <= rate.value < 1):
+        raise Error("the rate of 'dropout' is a constant from 0 up to, but not including, 1", rate.span)
+    if not rate.value:
+        return array
+    return ty.Dropout(node.span, ty.Type("real", array.type.axes), (array,), float(rate.value), node.span.start)
+
+
 def _text(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
     name = node.function.name
     function = text.FUNCTIONS[name]
     subject, *settings = _checked(checker, node, local, "x", *function.settings)
     if name != "text" and subject.type.dtype != "text":
         raise Error(f"'{name}' needs text, but {describe(subject)}", subject.span, "text(x) turns a number into text")
+    if any(arg.learned for arg in (subject, *settings)):
+        raise Error(f"'{name}' cannot take what depends on a parameter", node.span)
     settings = [checker.fold(setting) for setting in settings]
     for setting, (parameter, dtype) in zip(settings, function.settings.items(), strict=True):
         if (setting.type != ty.Type(dtype) and (setting.rank or setting.type.dtype != dtype)) or setting.random:
@@ -185,5 +210,7 @@ _RULES: dict[str, Rule] = {
     "reshape": _reshape,
     "concat": _concat,
     "onehot": _onehot,
+    "conv": _conv,
+    "dropout": _dropout,
 }
 NAMES = (*_RULES, *loops.SETS)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.compiler import builtins, domains, indexing, operators
+from pgmlang.compiler import builtins, domains, indexing, operators, templates
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.lower import constant_value
-from pgmlang.compiler.names import Let, Locals, Names
+from pgmlang.compiler.names import FeatureSet, Let, Locals, Names
 from pgmlang.compiler.shapes import Shapes, common_type, need_value, need_whole
 from pgmlang.errors import Error, Span, TooLarge, plural
 from pgmlang.syntax import ast
@@ -81,7 +81,7 @@ class Checker:
         assert isinstance(node.base, ast.Name)
         for subscript in node.subscripts:
             if isinstance(subscript, ast.Slice):
-                raise Error(f"'{node.base.name}' is a 'let' with indices, so it has no axis to slice", subscript.span)
+                raise Error(f"'{node.base.name}' is defined by its indices, so it has no axis to slice", subscript.span)
         indices = [self.check(subscript, local) for subscript in node.subscripts]
         spread = indices if len(indices) == len(let.parameters) else indexing.spread(indices)
         if len(let.parameters) == 1 < len(spread):
@@ -94,6 +94,8 @@ class Checker:
             hint = f"write {name.name}[{', '.join(let.parameters)}]"
             raise Error(f"'{name.name}' takes {wanted}, and is given {len(indices)}", span, hint)
         with self._seeing(let.visible):
+            if isinstance(let, FeatureSet):
+                return templates.use(self, let, indices, span)
             body = self.check(let.body, dict(zip(let.parameters, indices, strict=True)))
         if any(index.args for index in indices):  # each use of an index repeats it too
             self._expanded += _size(body, limits.EXPANSION)
@@ -136,8 +138,9 @@ class Checker:
     def value_of(self, node: ast.Node, local: Locals, domain: ty.DomainSpec | None) -> ty.Node:
         """`node` where a value of `domain` is expected. There, a value's name wins over a declaration's."""
         if isinstance(node, ast.Name) and node.name not in local and domain and domain.dtype == "text":
-            assert domain.fixed is not None
             rival = self.names.find(node, local)
+            if domain.fixed is None:  # a fit will show whether it has this value
+                return self.check(node, local) if rival else ty.scalar(node.name, node.span, domain)
             textual = isinstance(rival, Let) or (isinstance(rival, ty.Node) and rival.type.dtype == "text")
             if node.name in domain.fixed.labels and not (textual and self.names.declared(node.name)):
                 return ty.scalar(node.name, node.span, domain)

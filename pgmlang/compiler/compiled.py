@@ -2,88 +2,238 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.compiler import ground
+from pgmlang.compiler import columns, ground, inputs, parameters
 from pgmlang.compiler import typed as ty
-from pgmlang.compiler.program import Conditional
+from pgmlang.compiler.lower import Lowering
+from pgmlang.compiler.program import Program, reads
 from pgmlang.compiler.statements import compile_program
 from pgmlang.errors import Error, Source
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.problem import Problem
-from pgmlang.ir.variables import Domain
+from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.ir.problem import Grounded, Problem
+from pgmlang.ir.schema import Schema, Vocabulary
+from pgmlang.ir.sparse import from_entries
+from pgmlang.ir.variables import Domain, Value
 from pgmlang.limits import Budget
 from pgmlang.syntax.parser import parse
 
 _TRIAL_SIZE = 4
 
 
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """What a fit adds to a model's text."""
+
+    schema: Schema
+    params: Mapping[str, Array]
+
+
 class Compiled:
     def __init__(self, source: Source, constants: Mapping[str, object]) -> None:
         self.source, self.constants = source, dict(constants)
         self._statements = parse(source.text, source.name)
-        self.program = compile_program(self._statements, self.constants)
+        self._domains: Mapping[str, Domain] = {}
+        self.program = compile_program(self._statements, self.constants, self._domains)
+        self.weights: Weights | None = None
         if not self.program.variables and not self.program.observed:
             raise Error("the model has no variables", source.name, "declare one: var x : bool")
 
-    def ground(self, inputs: Mapping[str, object], budget: Budget) -> Problem:
-        return ground.ground(self.program, inputs, budget)
+    def _with_domains(self, domains: Mapping[str, Domain]) -> Compiled:
+        other = copy.copy(self)
+        if domains != self._domains:
+            other._domains, other.program = domains, compile_program(self._statements, self.constants, domains)
+        return other
 
-    def ground_to_draw(self, inputs: Mapping[str, object], budget: Budget) -> tuple[Problem, dict[str, Array]]:
-        """Observed inputs that `inputs` lacks become variables, or draws if real. Also returns those that it has."""
+    def with_weights(self, weights: Weights) -> Compiled:
+        other = self._with_domains(weights.schema.domains)
+        other.weights = weights
+        return other
+
+    def for_data(self, examples: Examples) -> Compiled:
+        """With the `auto` domains that this data sets, unless a fit has set them."""
+        return self if self._domains else self._with_domains(columns.auto_domains(self.program, examples))
+
+    @property
+    def fields(self) -> list[Field]:
+        return columns.fields(self.program)
+
+    def _lowering(self, budget: Budget, count: int, schema: Schema | None) -> Lowering:
+        lowering = Lowering(budget, count)
+        if schema:
+            lowering.sizes |= {name: np.full(count, size) for name, size in schema.sizes.items()}
+            lowering.use_vocabularies(schema.vocabularies)
+        return lowering
+
+    def require_fit(self) -> None:
+        """Refuses a model that has no meaning until it has seen training data."""
         program = self.program
-        missing = [name for name in program.observed if name not in inputs]
-        real = frozenset(name for name in missing if program.inputs[name].type.domain is None)
-        for term in program.terms if real else ():
-            nodes = [term.distribution, *term.parents] if isinstance(term, Conditional) else [term.score]
-            for node in (*nodes, *ty.loop_operands(term.loop)):
-                if use := _use_of(node, real):
-                    raise Error(
-                        f"'{use.name}' cannot be drawn, because it is used here", use.span, "give it as an input"
-                    )
-        if discrete := set(missing) - real:
-            program = compile_program(self._statements, self.constants, discrete)
-        problem = ground.ground(program, inputs, budget, real)
-        observed = {}
-        if len(missing) < len(self.program.observed):
-            lowering = ground.bound(program, inputs, budget, real)
-            for name in self.program.observed:
-                if name not in missing:
-                    text = program.inputs[name].type.dtype == "text"
-                    observed[name] = lowering.words.decode(lowering.inputs[name]) if text else lowering.inputs[name]
-        return problem, observed
+        unsettled = {name: domain.axis for name, domain in program.auto.items() if domain.unsettled}
+        for name, axis in (unsettled | ({} if self.weights else program.features)).items():
+            hint = "train the model first: pgmlang train MODEL --data FILE -o OUT.pgmz, or model.fit(data)"
+            what = "values" if name in unsettled else "features"
+            raise Error(
+                f"the {what} of '{name}' are those of the training data, and there is none", axis.size.span, hint
+            )
 
-    def domain(self, name: str, inputs: Mapping[str, object]) -> Domain | None:
+    # Parameters
+
+    def param_shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
+        """Checks that `schema` settles all that the model leaves open."""
+        program = self._with_domains(schema.domains).program
+        for own, needed in ((schema.domains, program.auto), (schema.vocabularies, program.features)):
+            for name in own.keys() ^ needed.keys():
+                raise Error(f"what was learned about '{name}' does not fit the model's text")
+        for name in parameters.shaping_sizes(program).keys() - schema.sizes.keys():
+            hint = f"fit the model, or set the size: --set {name}=10, or const={{'{name}': 10}}"
+            raise Error(f"the size '{name}' shapes a parameter, and is not known", program.sizes[name].span, hint)
+        return parameters.shapes(program, self._lowering(Budget(), 1, schema))
+
+    def first_weights(self, schema: Schema, seed: int = 0) -> Weights:
+        program = self._with_domains(schema.domains).program
+        return Weights(schema, parameters.first_values(program, self.param_shapes(schema), seed))
+
+    def weights_like(self, shapes: Mapping[str, tuple[int, ...]]) -> Weights:
+        """The model's weights; or before a fit its first ones, with sizes taken from these shapes of parameters."""
+        if self.weights:
+            return self.weights
+        self.require_fit()
+        sizes = {
+            axis.size.name: length
+            for name, shape in shapes.items()
+            for axis, length in zip(self.program.params[name].node.type.axes, shape, strict=False)
+            if isinstance(axis.size, ty.Size)
+        }
+        return self.first_weights(Schema(sizes=sizes))
+
+    def _shaping_sizes(self, program: Program, lowering: Lowering) -> dict[str, int]:
+        return {name: int(lowering.sizes[name][0]) for name in parameters.shaping_sizes(program)}
+
+    # One example
+
+    def _bound(
+        self, program: Program, given: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()
+    ) -> Lowering:
+        self.require_fit()
+        lowering = self._lowering(budget, 1, self.weights.schema if self.weights else None)
+        inputs.bind(program, given, lowering, drawn)
+        lowering.weights = (
+            self.weights.params
+            if self.weights
+            else parameters.first_values(program, parameters.shapes(program, lowering), 0)
+        )
+        return lowering
+
+    def ground(self, given: Mapping[str, object], budget: Budget) -> Problem:
+        return _alone(self.program, self._bound(self.program, given, budget))
+
+    def ground_to_draw(self, given: Mapping[str, object], budget: Budget) -> tuple[Problem, dict[str, Array]]:
+        """Observed inputs that `given` lacks become variables, or draws if real. Also returns those that it has."""
+        program = self.program
+        missing = [name for name in program.observed if name not in given]
+        real = frozenset(name for name in missing if program.inputs[name].type.domain is None)
+        for node in (node for term in program.terms if real for node in reads(term)):
+            if isinstance(node, ty.Input) and node.name in real:
+                raise Error(f"'{node.name}' cannot be drawn, because it is used here", node.span, "give it as an input")
+        if discrete := set(missing) - real:
+            program = compile_program(self._statements, self.constants, self._domains, discrete)
+        lowering, observed = self._bound(program, given, budget, real), {}
+        for name in self.program.observed:
+            if name not in missing:
+                values = lowering.inputs[name].values.reshape(lowering.inputs[name].shapes[0])
+                observed[name] = lowering.words.decode(values) if program.inputs[name].type.dtype == "text" else values
+        return _alone(program, lowering, real), observed
+
+    def domain(self, name: str, given: Mapping[str, object]) -> Domain | None:
         """Of a variable or an input, if it has one."""
         node = self.program.variables.get(name) or self.program.inputs.get(name)
         spec = node.type.domain if node else None
-        return None if spec is None else spec.fixed or ground.bound(self.program, inputs, Budget()).domain(spec)
+        return None if spec is None else spec.fixed or self._bound(self.program, given, Budget()).domain(spec)
+
+    def axis(self, name: str) -> list[Value] | None:
+        """What each position along an axis of this name stands for, if the name is such an axis."""
+        program = self.program
+        if name in program.features or name in program.auto:
+            self.require_fit()
+        if self.weights and name in program.features:
+            return list(self.weights.schema.vocabularies[name].names())
+        if self.weights and name in self.weights.schema.sizes:
+            return list(range(self.weights.schema.sizes[name]))
+        spec = program.domains.get(name) or program.auto.get(name)
+        return list(spec.fixed.values) if spec and spec.fixed else None
+
+    # A data set
+
+    def ground_all(
+        self,
+        examples: Examples,
+        budget: Budget,
+        labelled: Collection[str],
+        *,
+        strict: bool = True,
+        differentiated: Collection[str] = (),
+    ) -> Grounded:
+        """All the examples as one graph, whose potentials still depend on the parameters.
+
+        The variables named in `labelled` take their labels from the data; unless `strict`, one outside its domain is
+        taken as missing. A model with no weights takes its sizes and features from this data.
+        """
+        program = self.program
+        lowering = self._lowering(budget, len(examples), self.weights.schema if self.weights else None)
+        columns.bind(program, examples, lowering)
+        lowering.layout, lowering.differentiated = ground.lay_out(program, lowering), frozenset(differentiated)
+        labels = columns.labels(examples, lowering, labelled, strict)
+        if self.weights:
+            schema = self.weights.schema
+        else:
+            schema = Schema(self._domains, self._shaping_sizes(program, lowering), ground.survey(program, lowering))
+            lowering.use_vocabularies(schema.vocabularies)
+        return Grounded(lowering.layout, ground.ground(program, lowering).potentials, labels, schema)
+
+    # Without data
 
     def needs_data(self) -> list[str]:
-        """The model's inputs; or if it has none, its sizes."""
-        return list(self.program.inputs or self.program.sizes)
+        """The model's inputs; or if it has none, its sizes and what a fit has yet to set."""
+        program = self.program
+        open_sizes = [name for name in program.sizes if not (self.weights and name in self.weights.schema.sizes)]
+        return list(program.inputs) or open_sizes or [name for name, own in program.auto.items() if own.unsettled]
 
     def trial(self, budget: Budget) -> Problem:
-        """The model on small made-up data, which is enough to show the kinds of its factors."""
-        program = compile_program(
-            self._statements, {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants}
-        )
-        inputs, random = {}, np.random.default_rng(0)
-        for name, node in program.inputs.items():
-            shape = [_TRIAL_SIZE if axis.known is None else axis.known for axis in node.type.axes]
-            budget.require(8.0 * (len(shape) + 1) * float(np.prod(shape, dtype=float)), f"'{name}'", node.span)
-            counting = np.indices(shape).sum(axis=0, dtype=np.int64)
-            if node.type.domain and node.type.domain.fixed:
-                inputs[name] = node.type.domain.fixed.array.take(counting, mode="wrap")
-            else:
-                made_up = {"real": random.random(shape), "text": np.full(shape, "Word")}
-                inputs[name] = made_up.get(node.type.dtype, counting % _TRIAL_SIZE)
-        return ground.ground(program, inputs, budget)
+        """The model on small made-up data and random weights, which is enough to show the kinds of its factors."""
+        values = {"text": Domain(tuple("abcd")), "int": Domain(range(_TRIAL_SIZE))}
+        domains = self._domains or {name: values[own.dtype] for name, own in self.program.auto.items()}
+        sizes = {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants}
+        program, random = compile_program(self._statements, sizes, domains), np.random.default_rng(0)
+        lowering = Lowering(budget)
+        given = {
+            name: _made_up(node, name in program.features, random, budget) for name, node in program.inputs.items()
+        }
+        inputs.bind(program, given, lowering, frozenset())
+        lowering.layout = ground.lay_out(program, lowering)
+        vocabularies: Mapping[str, Vocabulary] = ground.survey(program, lowering)
+        lowering.use_vocabularies(vocabularies)
+        lowering.weights = {name: random.random(shape) for name, shape in parameters.shapes(program, lowering).items()}
+        return _alone(program, lowering)
 
 
-def _use_of(node: ty.Node, inputs: frozenset[str]) -> ty.Input | None:
-    if isinstance(node, ty.Input) and node.name in inputs:
-        return node
-    return next((use for arg in node.args if arg.from_data and (use := _use_of(arg, inputs))), None)
+def _alone(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
+    lowering.layout = ground.lay_out(program, lowering)
+    return replace(ground.ground(program, lowering, drawn), variables=lowering.layout.example(0))
+
+
+def _made_up(node: ty.Input, features: bool, random: np.random.Generator, budget: Budget) -> object:
+    shape = [_TRIAL_SIZE if axis.known is None else axis.known for axis in node.type.axes]
+    budget.require(8.0 * (len(shape) + 1) * float(np.prod(shape, dtype=float)), f"'{node.name}'", node.span)
+    counting = np.indices(shape).sum(axis=0, dtype=np.int64)
+    if features:
+        matrix = from_entries(np.arange(2), np.arange(2), 2, 2)
+        return Column(counting.ravel() % 2, np.array([shape], np.int64), ["a", "b"], features=matrix)
+    if node.type.domain and node.type.domain.fixed:
+        return node.type.domain.fixed.array.take(counting, mode="wrap")
+    made_up = {"real": random.random(shape), "text": np.full(shape, "Word")}
+    return made_up.get(node.type.dtype, counting // 2 if node.rank == 1 else counting % _TRIAL_SIZE)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,43 +37,56 @@ class Network:
         self._nodes = len(variables)
         for name in program.observed:
             self._first_node[name] = self._nodes
-            self._nodes += lowering.inputs[name].size
+            self._nodes += len(lowering.inputs[name].values)
         self.draws: list[NormalDraw] = []
 
-    def add(self, term: Conditional, frame: Frame) -> Iterator[Potential]:
+    def add(self, term: Conditional, frame: Frame) -> list[Potential]:
         lowering, table = self._lowering, term.distribution
         site = lowering.site(term.span, frame)
         family = [self._numbers(member, frame) for member in (term.child, *term.parents)]
         numbers = scopes.side_by_side(family, frame.rows, lowering.budget, site)
-        self._families.append(_Families(numbers[:, 0], numbers[:, 1:], site))
         name = declared(term.child).name
         if isinstance(table, ty.Function) and table.name == "normal":
             mean, sd = (lowering.lower(arg, frame) for arg in table.args)
             self._check_reads([mean, sd], term, numbers[:, 1:], site)
             if name in self._drawn:
                 entries = numbers[:, 0] - self._first_node[name]
-                self.draws.append(NormalDraw(name, lowering.inputs[name].shape, entries, mean, sd, site))
-                return
-            score = lowering.builder(term.span).apply("normal_log_density", lowering.lower(term.child, frame), mean, sd)
+                shape = tuple(lowering.inputs[name].shapes[0].tolist())
+                self.draws.append(NormalDraw(name, shape, entries, mean, sd, site))
+                score = None
+            else:
+                child = lowering.lower(term.child, frame)
+                score = lowering.builder(term.span).apply("normal_log_density", child, mean, sd)
         else:
-            rows = lowering.lower(table, frame)
-            self._check_reads([rows], term, numbers[:, 1:], site)
-            score = self._entry(rows, term, frame)
-        yield from scopes.potentials(
-            term.name, score, frame.rows, site, self._variables, lowering.budget, term.child.random
+            logs = self._log_table(table, frame)
+            self._check_reads([logs], term, numbers[:, 1:], site)
+            score = self._entry(logs, term, frame)
+        self._families.append(_Families(numbers[:, 0], numbers[:, 1:], site))
+        if score is None:
+            return []
+        potentials = scopes.potentials(term.name, score, frame.rows, site, self._variables, lowering.budget)
+        return [replace(own, conditional=term.child.random, emission=not term.child.random) for own in potentials]
+
+    def _log_table(self, table: ty.Node, frame: Frame) -> ex.Expr:
+        lowering, builder = self._lowering, self._lowering.builder(table.span)
+        inner = table.args[0] if isinstance(table, ty.Apply) and table.op == "exp" else None
+        if isinstance(inner, ty.Function) and inner.name == "log_softmax" and inner.learned:
+            return lowering.lower(inner, frame)  # a softmax sums to 1, and its logs do not underflow
+        rows = lowering.lower(table, frame)
+        return builder.apply(
+            "log", builder.node(ex.Distribution(rows.shape, (rows,), lowering.site(table.span, frame)))
         )
 
-    def _entry(self, table: ex.Expr, term: Conditional, frame: Frame) -> ex.Expr:
-        """The log of the table's entry for the family's values. The child is read last, so it ends the scope."""
+    def _entry(self, logs: ex.Expr, term: Conditional, frame: Frame) -> ex.Expr:
+        """The table's entry for the family's values. The child is read last, so it ends the scope."""
         lowering, builder = self._lowering, self._lowering.builder(term.span)
-        checked = builder.node(ex.Distribution(table.shape, (table,), lowering.site(term.distribution.span, frame)))
-        family = (*term.parents, term.child)[-len(table.shape) :]
+        family = (*term.parents, term.child)[-len(logs.shape) :]
         positions = [
             lowering.position(lowering.lower(member, frame), member.type.domain, frame, member.span)
             for member in family
             if member.type.domain
         ]
-        return builder.gather(builder.apply("log", checked), positions)
+        return builder.gather(logs, positions)
 
     def _numbers(self, reference: ty.Node, frame: Frame) -> Array:
         """[rows or 1, …]: the nodes that a child or parent refers to."""
@@ -86,14 +98,12 @@ class Network:
         if name not in self._first_node:
             return np.full((1, 1), -1)
         inputs = self._lowering.inputs
-        values, inputs[name] = (
-            inputs[name],
-            self._first_node[name] + np.arange(inputs[name].size).reshape(inputs[name].shape),
-        )
+        column = inputs[name]
+        inputs[name] = replace(column, values=self._first_node[name] + np.arange(len(column.values)))
         try:
             return self._lowering.column(reference, frame)
         finally:
-            inputs[name] = values
+            inputs[name] = column
 
     def _check_reads(self, formulas: list[ex.Expr], term: Conditional, parents: Array, site: ex.Site) -> None:
         leaves = [leaf.which for formula in formulas for leaf in scopes.reads(formula)]
@@ -111,7 +121,8 @@ class Network:
         if node < len(self._variables):
             return self._variables.name_of(node)
         name = [name for name, first in self._first_node.items() if first <= node][-1]
-        return element_name(name, np.unravel_index(node - self._first_node[name], self._lowering.inputs[name].shape))
+        example, entry = self._lowering.inputs[name].locate(node - self._first_node[name])
+        return element_name(name, np.unravel_index(entry, self._lowering.inputs[name].shapes[example]))
 
     def check(self) -> None:
         """No child twice, and no cycle."""

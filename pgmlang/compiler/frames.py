@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.compiler import loop_sets
+from pgmlang.compiler import loop_sets, stores
 from pgmlang.compiler import typed as ty
 from pgmlang.errors import Error, Span, TooLarge
 from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array, ragged_arange
+from pgmlang.ir.arrays import Array, offsets, ragged_arange, ranges
 from pgmlang.tensor import build
 
 if TYPE_CHECKING:
@@ -71,6 +71,8 @@ def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[F
     if frame.depth >= _DEEPEST_LOOPS:
         raise TooLarge(f"loops inside an expression may nest at most {_DEEPEST_LOOPS} deep", span)
     needed = [c for c in frame.values if any(c in operand.free for operand in ty.loop_operands(loop))]
+    if lowering.batched and any(operand.from_data for operand in ty.loop_operands(loop)):
+        needed.append(ty.EXAMPLE)
     active = frame.active() if needed else None
     shapes = [frame.values[column].shape for column in needed] + ([] if active is None else [active.shape])
     outer = np.broadcast_shapes((1,) * (frame.depth + 1), *shapes)
@@ -101,16 +103,23 @@ def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[F
 def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array, loop_sets.Columns]:
     """For every turn: the row of `frame` that it extends, and the set's columns."""
     reserve = lowering.reserve(source.span)
-    dependent = any(arg.free for arg in source.args.values())
+    dependent = any(arg.free or (arg.from_data and lowering.batched) for arg in source.args.values())
     if dependent and source.name == "count":
         sizes = np.maximum(lowering.wholes(source.args["size"], frame), 0)
         reserve(float(sizes.sum(dtype=float)), len(frame.values) + 2)
         rows, positions = ragged_arange(sizes)
         first = lowering.wholes(source.args["first"], frame)[rows] if "first" in source.args else 0
         return rows, [positions + first]
-    if dependent:
+    if dependent and source.name == "nonzero":
         rows, *columns = np.nonzero(lowering.column(source.args["array"], frame))
         return rows, columns
+    if dependent:
+        examples, own = lowering.present(frame)
+        with lowering.among(examples):
+            starts, counts, all_columns = _columns_of_examples(lowering, source)
+        reserve(float(counts[own].sum()), len(frame.values) + len(all_columns) + 2)
+        turns = ranges(starts[own], counts[own])
+        return np.repeat(np.arange(frame.rows), counts[own]), [column[turns] for column in all_columns]
     once = _columns(lowering, source)
     count = len(once[0])
     if frame.rows == 1:
@@ -119,10 +128,39 @@ def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array,
     return np.repeat(np.arange(frame.rows), count), [np.tile(column, frame.rows) for column in once]
 
 
+def _columns_of_examples(lowering: Lowering, source: ty.LoopSet) -> tuple[Array, Array, loop_sets.Columns]:
+    """For each example, where its turns start in the columns and how many they are; and the columns."""
+    args = source.args
+    if source.name == "chain":
+        order, sizes = (
+            lowering.whole(args["order"]) if "order" in args else 1,
+            lowering.wholes(args["size"], lowering.root),
+        )
+        longest = loop_sets.chain(int(sizes.max(initial=0)), order, lowering.reserve(source.span))
+        return np.zeros_like(sizes), np.maximum(sizes - order, 0), longest
+    if source.name == "edges":
+        ends, counts = stores.entries(lowering, args["array"])
+        return offsets(counts // 2)[:-1], counts // 2, list(ends.reshape(-1, 2).T)
+    if source.name == "skip":
+        key, lengths = stores.entries(lowering, args["key"])
+        only = stores.entries(lowering, args["only"])[0] if "only" in args else None
+        nearest = lowering.whole(args["nearest"]) if "nearest" in args else None
+        example, position = ragged_arange(lengths)
+        earlier, later = loop_sets.skip(key, only, nearest, source.span, example, lowering.reserve(source.span))
+        counts = np.bincount(example[later], minlength=len(lengths))
+        return offsets(counts)[:-1], counts, [position[earlier], position[later]]
+    parts = lowering.each_alike(lambda: (lowering.examples, _columns(lowering, source)))
+    starts, counts, start = *np.zeros((2, len(lowering.examples)), np.int64), 0
+    for examples, columns in parts:
+        own = np.searchsorted(lowering.examples, examples)
+        starts[own], counts[own], start = start, len(columns[0]), start + len(columns[0])
+    return starts, counts, [np.concatenate(pieces) for pieces in zip(*(columns for _, columns in parts), strict=True)]
+
+
 def _columns(lowering: Lowering, source: ty.LoopSet) -> loop_sets.Columns:
     """The turns of a set that is the same for every row."""
     reserve, args = lowering.reserve(source.span), source.args
-    arrays = {name: lowering.column(arg, Frame())[0] for name, arg in args.items() if arg.rank}
+    arrays = {name: lowering.column(arg, lowering.root)[0] for name, arg in args.items() if arg.rank}
     numbers = {name: lowering.whole(arg) for name, arg in args.items() if not arg.rank}
     sizes = [size for name, size in numbers.items() if name == "size" or name.isdigit()]
     if source.name in ("cells", "grid") and min(sizes) < 0:
@@ -144,7 +182,7 @@ def _columns(lowering: Lowering, source: ty.LoopSet) -> loop_sets.Columns:
         case "pairs":
             return loop_sets.pairs(sizes[0], reserve)
         case "skip":
-            return loop_sets.skip(arrays["key"], arrays.get("only"), numbers.get("nearest"), source.span)
+            return loop_sets.skip(arrays["key"], arrays.get("only"), numbers.get("nearest"), source.span, None, reserve)
         case "edges":
             return list(arrays["array"].T)
     return np.nonzero(arrays["array"])

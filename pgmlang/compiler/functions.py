@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.compiler import text
+from pgmlang import limits
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.schema import AFTER
 from pgmlang.ir.variables import label
 from pgmlang.tensor import build
 
@@ -32,6 +33,8 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
             return first
         case "@":
             return _matmul(builder, first, args[1], depth, node)
+        case "conv":
+            return _conv(lowering, first, args[1], frame, node)
         case "stack":
             return _concat(builder, [build.insert_axes(arg, depth, 1) for arg in args], -node.rank, depth, node)
         case "concat":
@@ -82,6 +85,36 @@ def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, n
     return build.reshape(product, (*product.shape[:depth], *rows, *columns))
 
 
+def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, node: ty.Node) -> ex.Expr:
+    """Each cell's patch times the kernel. Past the border, a patch reads a row of zeros."""
+    builder, depth = lowering.builder(node.span), frame.depth
+    inner, (*sizes, channels) = array.shape[:depth], array.shape[depth:]
+    *widths, _, outputs = kernel.shape[depth:]
+    cells, taps = math.prod(sizes), math.prod(widths)
+    lowering.budget.require(16.0 * cells * taps, "this convolution", node.span)
+    numbers = np.pad(np.arange(cells).reshape(sizes), [((w - 1) // 2, w // 2) for w in widths], constant_values=cells)
+    windows = np.lib.stride_tricks.sliding_window_view(numbers, widths) if cells else numbers[:0]
+    zeros = lowering.constant(np.zeros((1, channels)), frame)
+    padded = builder.concat([build.reshape(array, (*inner, cells, channels)), zeros], -2)
+    patches = lowering.gather(padded, [lowering.constant(windows.reshape(cells, taps), frame)], frame, node.span)
+    product = builder.matmul(
+        build.reshape(patches, (*inner, cells, taps * channels)),
+        build.reshape(kernel, (*kernel.shape[:depth], taps * channels, outputs)),
+    )
+    return build.reshape(product, (*product.shape[:depth], *sizes, outputs))
+
+
+def dropout(lowering: Lowering, node: ty.Dropout, frame: Frame) -> ex.Expr:
+    """What reads a loop's values has a mask for each turn, and anything else has one for each example."""
+    value, builder = lowering.lower(node.args[0], frame), lowering.builder(node.span)
+    if lowering.weights is not None:
+        return value
+    rows = np.arange(frame.rows) if node.free else np.searchsorted(lowering.examples, lowering.example_of(frame))
+    count = frame.rows if node.free else len(lowering.examples)
+    mask = ex.Mask((count, *value.shape), (), node.rate, node.key + int(lowering.examples[0]) * limits.MODEL_BYTES)
+    return builder.apply("*", value, builder.gather(mask, [build.per_row(rows.reshape(-1))]))
+
+
 def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int, node: ty.Node) -> ex.Expr:
     if len({(part.shape[depth:axis], part.shape[axis:][1:]) for part in parts}) > 1:
         raise Error(f"the lengths {', '.join(str(list(p.shape[depth:])) for p in parts[:4])} do not match", node.span)
@@ -89,8 +122,7 @@ def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int,
 
 
 def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr]) -> ex.Expr:
-    function, words = text.FUNCTIONS[node.name], lowering.words
-    kind = {"text": object, "int": np.int64, "bool": bool}[function.gives]
+    words = lowering.words
 
     def plain(arg: ty.Node, value: float) -> object:
         return (
@@ -102,9 +134,12 @@ def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr]) -> ex.Expr
         )
 
     def each(values: Array, setting: list[object]) -> Array:
-        distinct, inverse = np.unique(values, return_inverse=True)
-        results = [function.run(label(plain(node.args[0], value)), *setting) for value in distinct.tolist()]
-        return words.encode(np.array(results, kind))[inverse].reshape(values.shape)
+        if node.args[0].type.dtype == "text":
+            return words.mapped(node.name, setting, values)
+        distinct, inverse = np.unique(values, return_inverse=True)  # this is `text`, of numbers
+        outside = lowering.marking and values.dtype.kind == "f"
+        texts = [AFTER if outside and math.isnan(v) else label(plain(node.args[0], v)) for v in distinct.tolist()]
+        return words.codes(texts)[inverse].reshape(values.shape)
 
     if len(args) == 1:
         return _map_values(args[0], lambda values: each(values, []), node)

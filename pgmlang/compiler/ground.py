@@ -1,78 +1,84 @@
-"""Grounds a `Program` on one example's data."""
+"""Grounds a `Program` on the data that a `Lowering` holds: one example, or many as one graph."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.compiler import frames, inputs, scopes
+from pgmlang.compiler import frames, scopes
+from pgmlang.compiler import typed as ty
 from pgmlang.compiler.conditionals import Network
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.lower import Lowering
-from pgmlang.compiler.program import Conditional, Factor, Program, Requirement
+from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
 from pgmlang.errors import Error, Infeasible, TooLarge
 from pgmlang.ir import expr as ex
+from pgmlang.ir.layout import Declared, Layout
 from pgmlang.ir.problem import Potential, Problem
-from pgmlang.ir.variables import Block, Variables
-from pgmlang.limits import Budget
+from pgmlang.ir.schema import Vocabulary
 from pgmlang.tensor import build
 
 
-def ground(
-    program: Program, data: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()
-) -> Problem:
-    """`drawn` names real inputs that are missing from `data` because they are to be sampled."""
-    lowering = bound(program, data, budget, drawn)
-    variables = _variables(program, lowering)
-    network = Network(program, lowering, variables, drawn)
-    potentials: list[Potential] = []
-    for term in program.terms:
-        frame, _ = frames.run(lowering, term.loop, Frame())
-        if not frame.rows:
-            continue
-        if isinstance(term, Conditional):
-            potentials += network.add(term, frame)
-        else:
-            site = lowering.site(term.span, frame)
-            potentials += scopes.potentials(
-                term.name, _score(term, lowering, frame), frame.rows, site, variables, budget
-            )
+def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
+    """`drawn` names real inputs that the data lacks because they are to be sampled."""
+    check_agreements(program, lowering)
+    network = Network(program, lowering, lowering.layout, drawn)
+    potentials = [own for term in program.terms for own in _potentials(term, lowering, network)]
     network.check()
-    return Problem(variables, tuple(potentials), tuple(network.draws))
+    return Problem(lowering.layout, tuple(potentials), tuple(network.draws))
 
 
-def bound(
-    program: Program, data: Mapping[str, object], budget: Budget, drawn: frozenset[str] = frozenset()
-) -> Lowering:
-    """The data, checked against every declaration and shape in the program."""
-    lowering = Lowering(budget)
-    inputs.bind(program, data, lowering, drawn)
+def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
+    """The features that the terms read in this data."""
+    lowering.sizes |= dict.fromkeys(program.features, np.zeros(lowering.count, np.int64))
+    network = Network(program, lowering, lowering.layout, frozenset())
+    for term in program.terms:
+        if any(isinstance(node, ty.Features) and node.templates for node in reads(term)):
+            _potentials(term, lowering, network)
+    lowering.stores.forget()
+    return {name: lowering.features.surveyed(name) for name in program.features}
+
+
+def check_agreements(program: Program, lowering: Lowering) -> None:
     for agreement in program.agreements:
-        first, second = (lowering.whole(axis.size) for axis in (agreement.first, agreement.second))
-        if first != second:
-            lengths = f"{agreement.first.label} is {first} and {agreement.second.label} is {second}"
+        first, second = (lowering.wholes(axis.size, lowering.root) for axis in (agreement.first, agreement.second))
+        for at in np.flatnonzero(first != second)[:1]:
+            lengths = f"{agreement.first.label} is {first[at]} and {agreement.second.label} is {second[at]}"
             raise Error(f"{agreement.cause}: {lengths}", agreement.span)
-    return lowering
 
 
-def _variables(program: Program, lowering: Lowering) -> Variables:
-    count = 0
+def lay_out(program: Program, lowering: Lowering) -> Layout:
+    declared, count = [], 0.0
     for name, node in program.variables.items():
         assert node.type.domain is not None
-        shape = tuple(lowering.length(axis, Frame(), node.span) for axis in node.type.axes)
-        domain = lowering.domain(node.type.domain)
-        if math.prod(shape) and not len(domain):
-            raise Error(f"the domain of '{name}', {domain}, is empty", node.span)
-        axes = tuple(lowering.domain(axis.domain) if axis.domain else None for axis in node.type.axes)
-        lowering.blocks[name] = Block(name, shape, domain, count, axes)
-        count += math.prod(shape)
-        lowering.budget.require(24.0 * count, f"a model of {count:,} variables", node.span)
-        if max(count, *shape, 0) > limits.VARIABLES:
+        shapes, domains = lowering.shapes(node), lowering.domains(node.type.domain)
+        counts = shapes.prod(axis=1, dtype=float)
+        for example in np.flatnonzero((counts > 0) & (domains.sizes == 0))[:1]:
+            raise Error(f"the domain of '{name}', {domains.of(example)}, is empty", node.span)
+        count += counts.sum()
+        lowering.budget.require(24.0 * count, f"a model of {count:,.0f} variables", node.span)
+        if max(count, shapes.max(initial=0)) > limits.VARIABLES:
             raise TooLarge(f"a model may have at most {limits.VARIABLES:,} variables", node.span)
-    return Variables(list(lowering.blocks.values()))
+        axes = tuple(lowering.domains(axis.domain) if axis.domain else None for axis in node.type.axes)
+        declared.append(Declared(name, shapes, domains, axes))
+    return Layout(declared, lowering.count)
+
+
+def _potentials(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential]:
+    def of_examples_at_hand() -> list[Potential]:
+        frame, _ = frames.run(lowering, term.loop, lowering.root)
+        if not frame.rows:
+            return []
+        if isinstance(term, Conditional):
+            return network.add(term, frame)
+        score, site = _score(term, lowering, frame), lowering.site(term.span, frame)
+        potentials = scopes.potentials(term.name, score, frame.rows, site, lowering.layout, lowering.budget)
+        return [replace(own, optional=not isinstance(term, Requirement)) for own in potentials]
+
+    return [potential for some in lowering.each_alike(of_examples_at_hand) for potential in some]
 
 
 def _score(term: Factor, lowering: Lowering, frame: Frame) -> ex.Expr:

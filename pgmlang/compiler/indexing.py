@@ -82,10 +82,14 @@ def _position(checker: Checker, index: ty.Node, axis: ty.Axis, base: ty.Node) ->
         hint = "divide with // to get a whole number" if "/" in index.span.text else "an index is a whole number"
         raise Error(f"{what}, which is a real number", index.span, hint)
     if domain is None and dtype == "text" and own:  # named values index a plain axis by position
+        if own.auto:
+            raise Error(f"{what}, whose values the data sets", index.span, f"declare that axis as {own.label}")
         checker.shapes.agree(axis, own.axis, index.span, f"{what}, which takes the values {own.fixed}")
         domain = own
     if (dtype == "text") != (domain is not None and domain.dtype == "text"):
-        hint = f"that axis takes the values {domain.fixed}" if domain and domain.fixed else "that axis takes numbers"
+        hint = f"that axis takes the values {domain.fixed or domain.label}" if domain else "that axis takes numbers"
+        if dtype == "text" and not own and base.learned:
+            hint = "to learn one weight per text value, put it in a 'features' set"
         raise Error(f"{what}, which is {ty.Type(dtype, (), own)}", index.span, hint)
     return position(index, domain) if domain else index
 

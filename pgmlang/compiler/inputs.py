@@ -14,6 +14,7 @@ from pgmlang.compiler.lower import Lowering
 from pgmlang.compiler.program import Program
 from pgmlang.errors import Error, did_you_mean, listing, shorten
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Column
 from pgmlang.ir.variables import element_name, label
 from pgmlang.limits import Budget
 
@@ -43,34 +44,41 @@ def bind(program: Program, given: Mapping[str, object], lowering: Lowering, draw
             if name in program.variables:
                 hint = f"'{name}' is a variable: give its value as evidence (given=, or --given)"
             raise Error(f"the model has no input '{name}'{did_you_mean(str(name), program.inputs)}", hint=hint)
-    arrays, set_by = {}, {}
+    arrays, set_by = {}, dict.fromkeys(lowering.sizes, "")
     for name, node in program.inputs.items():
         if name in drawn:
             continue
         if name not in given:
             hint = f"pass --input {name}=FILE, or from Python inputs={{'{name}': ...}}"
             raise Error(f"the input '{name}' is missing", node.span, hint)
-        arrays[name] = _shaped(given[name], node, lowering.budget)
+        value = given[name]
+        if isinstance(value, Column):  # named features
+            lowering.inputs[name], value = value, value.values.reshape(value.shapes[0])
+        arrays[name] = _shaped(value, node, lowering.budget)
         for axis, length in zip(node.type.axes, arrays[name].shape, strict=True):
             if isinstance(axis.size, ty.Size) and axis.size.name not in lowering.sizes:
-                lowering.sizes[axis.size.name], set_by[axis.size.name] = length, name
-    for name, size in program.sizes.items():
-        if name not in lowering.sizes:
-            hint = f"pass --set {name}=10, or from Python const={{'{name}': 10}}"
-            raise Error(f"no input sets the size '{name}'", size.span, hint)
+                lowering.sizes[axis.size.name], set_by[axis.size.name] = np.array([length]), name
+    require_sizes(program, lowering)
     for name, node in program.inputs.items():
         shape = tuple(lowering.whole(axis.size) for axis in node.type.axes)
         if name in drawn:
             lowering.budget.require(8.0 * math.prod(shape), f"'{name}'", node.span)
-            lowering.inputs[name] = np.zeros(shape)
+            values = np.zeros(shape)
         elif arrays[name].shape == shape or arrays[name].size == 0 == math.prod(shape):
-            lowering.inputs[name] = _typed(arrays[name].reshape(shape), node, lowering)
+            values = _typed(arrays[name].reshape(shape), node, lowering)
         else:
-            sources = [
-                f"'{set_by[a.label]}' sets {a.label}" for a in node.type.axes if set_by.get(a.label, name) != name
-            ]
+            setters = {a.label: set_by[a.label] for a in node.type.axes if set_by.get(a.label, name) != name}
+            sources = [f"'{own}' sets {size}" if own else f"the weights set {size}" for size, own in setters.items()]
             cause = f"the input '{name}' has the shape {list(arrays[name].shape)}, but its axes are {list(shape)}"
             raise Error(cause + (f" ({', '.join(sources)})" if sources else ""), node.span)
+        lowering.inputs.setdefault(name, Column(values.reshape(-1), np.array([shape], np.int64)))
+
+
+def require_sizes(program: Program, lowering: Lowering) -> None:
+    for name, size in program.sizes.items():
+        if name not in lowering.sizes:
+            hint = f"pass --set {name}=10, or from Python const={{'{name}': 10}}"
+            raise Error(f"no input sets the size '{name}'", size.span, hint)
 
 
 def _shaped(value: Any, node: ty.Input, budget: Budget) -> Array:

@@ -59,19 +59,24 @@ def grid(sizes: Sequence[int], diagonal: bool, wrap: bool, reserve: Reserve) -> 
     return list(columns)
 
 
-def skip(key: Array, only: Array | None, nearest: int | None, span: Span) -> Columns:
-    """Pairs `s < t` with equal keys, ordered by `t`."""
+def skip(
+    key: Array, only: Array | None, nearest: int | None, span: Span, example: Array | None, reserve: Reserve
+) -> Columns:
+    """Pairs `s < t` with equal keys, and in the same example if there are several, ordered by `t`."""
     if nearest is not None and nearest < 1:
         raise Error(f"'nearest' must be at least 1, not {nearest}", span)
     chosen = np.arange(len(key)) if only is None else np.flatnonzero(only)
-    order = np.argsort(key[chosen], kind="stable")
+    example = np.zeros(len(chosen), np.int64) if example is None else example[chosen]
+    key = np.unique(key[chosen], return_inverse=True)[1] + example * len(chosen)
+    order = np.argsort(key, kind="stable")
     by_key = chosen[order]
     place = np.empty(len(order), np.int64)
     place[order] = np.arange(len(order))
-    earlier = place - np.searchsorted(key[by_key], key[chosen])
+    earlier = place - np.searchsorted(key[order], key)
     earlier = earlier if nearest is None else np.minimum(earlier, nearest)
-    if earlier.sum() > limits.SKIP_PAIRS:
-        cause = f"'skip' yields {earlier.sum():,} pairs, and the limit is {limits.SKIP_PAIRS:,} for one example"
+    if (most := int(np.bincount(example, earlier).max(initial=0))) > limits.SKIP_PAIRS:
+        cause = f"'skip' yields {most:,} pairs, and the limit is {limits.SKIP_PAIRS:,} for one example"
         raise TooLarge(cause, span, "link each item to its nearest equals only (nearest=2), or narrow 'only'")
+    reserve(earlier.sum(), 4)
     later, nth = ragged_arange(earlier)
     return by_key[place[later] - earlier[later] + nth], chosen[later]

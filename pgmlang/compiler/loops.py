@@ -23,7 +23,9 @@ Checked = tuple[Arguments, int, int]
 
 
 def axis(checker: Checker, written: ast.Node, local: Locals) -> ty.Axis:
-    """A domain or a length."""
+    """A domain, the name of some features, or a length."""
+    if features := checker.names.features_axis(written, local):
+        return features
     if domain := checker.domain(written, local):
         return domain.axis
     size = checker.whole(written, local, "an axis")

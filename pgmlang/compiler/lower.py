@@ -5,20 +5,26 @@ Inside a frame, a node of rank r becomes an expression with `frame.depth + r` ax
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.compiler import frames, functions
+from pgmlang.compiler import frames, functions, lookups, stores
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.batch import Batch, the_same
+from pgmlang.compiler.features import Extractor
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.text import Words
 from pgmlang.errors import Error, Span, TooLarge
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.variables import Block, Domain
+from pgmlang.ir.examples import Column
+from pgmlang.ir.layout import Domains, Layout
+from pgmlang.ir.schema import Vocabulary
+from pgmlang.ir.variables import Domain
 from pgmlang.limits import Budget
 from pgmlang.tensor import build
 from pgmlang.tensor.operations import REDUCTIONS
@@ -34,21 +40,41 @@ def constant_value(node: ty.Node) -> Array:
     return lowering.words.decode(value) if node.type.dtype == "text" else value
 
 
-class Lowering:
+class Lowering(Batch):
     """One grounding's data, and the rules that lower nodes against it."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, examples: int = 1) -> None:
+        super().__init__(examples)
         self.budget = budget
         self.words = Words()
-        self.sizes: dict[str, int] = {}
-        self.inputs: dict[str, Array] = {}  # with text as codes
-        self.blocks: dict[str, Block] = {}
+        self.inputs: dict[str, Column] = {}  # with text as codes
+        self.layout = Layout((), examples)
+        self.weights: Mapping[str, Array] | None = None  # without them, parameters stay in the expressions
+        self.differentiated = frozenset[str]()  # inputs that stay in them too
+        self.marking = False  # inside a feature template, where an index may leave its axis
+        self.features = Extractor(self)
+        self.stores = stores.Stores(self)
+
+    def use_vocabularies(self, vocabularies: Mapping[str, Vocabulary]) -> None:
+        self.features.vocabularies = vocabularies
+        self.sizes |= {name: np.full(self.count, len(own)) for name, own in vocabularies.items()}
+
+    @contextmanager
+    def fixing(self, marking: bool) -> Iterator[None]:
+        """For what is computed now, and so has no gradient."""
+        outer = self.differentiated, self.marking
+        self.differentiated, self.marking = frozenset(), marking
+        try:
+            yield
+        finally:
+            self.differentiated, self.marking = outer
 
     # What is known before any variable has a value
 
     def column(self, node: ty.Node, frame: Frame) -> Array:
         """[rows, …]: the value in each row of a frame that has no inner loops."""
-        value = self.lower(node, frame)
+        with self.fixing(self.marking):
+            value = self.lower(node, frame)
         assert isinstance(value, ex.Const)
         return np.broadcast_to(value.value, (frame.rows, *value.shape))
 
@@ -56,7 +82,7 @@ class Lowering:
         return self._whole_numbers(self.column(node, frame), node.span)
 
     def whole(self, node: ty.Node) -> int:
-        return int(self.wholes(node, Frame())[0])
+        return the_same(self.wholes(node, self.root))
 
     def _whole_numbers(self, values: Array, span: Span) -> Array:
         if values.dtype.kind == "f":
@@ -73,20 +99,40 @@ class Lowering:
         sizes = size.value if active is None else np.broadcast_arrays(size.value, active)[0][active & (size.value > -1)]
         lengths = np.unique(self._whole_numbers(sizes, span))
         if len(lengths) > 1:
+            if self.batched:
+                self.need_even()
             cause = f"the length of '{span.text}' changes from turn to turn of the loop"
             raise Error(cause, span, "write the reduction as a loop: sum(x[k] for k in a..b)")
         if len(lengths) and lengths[0] < 0:
             raise Error(f"the axis '{axis.label}' has the length {lengths[0]}", span)
         return int(lengths[0]) if len(lengths) else 0
 
+    def shapes(self, node: ty.Node) -> Array:
+        """[examples at hand, rank]: the lengths of a declared array's axes."""
+        shapes = np.empty((len(self.examples), node.rank), np.int64)
+        for lengths, axis in zip(shapes.T, node.type.axes, strict=True):
+            lengths[:] = self.wholes(axis.size, self.root)
+            if lengths.min() < 0:
+                raise Error(f"the axis '{axis.label}' has the length {lengths.min()}", node.span)
+        return shapes
+
+    def domains(self, spec: ty.DomainSpec) -> Domains:
+        """For each of the examples at hand."""
+        if spec.fixed:
+            return Domains(np.full(len(self.examples), len(spec.fixed)), spec.fixed)
+        assert spec.first is not None
+        firsts, sizes = self.wholes(spec.first, self.root), self.wholes(spec.size, self.root)
+        if sizes.max() > limits.TABLE_ENTRIES:
+            raise TooLarge(f"the domain {spec.label} has more than {limits.TABLE_ENTRIES:,} values", spec.size.span)
+        return Domains(sizes, None, firsts)
+
     def domain(self, spec: ty.DomainSpec) -> Domain:
         if spec.fixed:
             return spec.fixed
-        assert spec.first is not None
-        first, size = self.whole(spec.first), self.whole(spec.size)
-        if size > limits.TABLE_ENTRIES:
-            raise TooLarge(f"the domain {spec.label} has more than {limits.TABLE_ENTRIES:,} values", spec.size.span)
-        return Domain(range(first, first + size))
+        own = self.domains(spec)
+        assert own.firsts is not None
+        first = the_same(own.firsts)
+        return Domain(range(first, first + the_same(own.sizes)))
 
     def domain_values(self, spec: ty.DomainSpec) -> Array:
         return self.words.encode(self.domain(spec).array)
@@ -108,20 +154,20 @@ class Lowering:
     # Expressions
 
     def lower(self, node: ty.Node, frame: Frame) -> ex.Expr:
-        value = self._lower(node, frame)
+        value = self.stores.shared(node, frame) or self.by_rule(node, frame)
         if isinstance(value, ex.Read) and (active := frame.active()) is not None:
             active = active.reshape(*active.shape, *[1] * node.rank)
             return build.read(np.where(active, value.which, -1), value.values)
         return value
 
-    def _lower(self, node: ty.Node, frame: Frame) -> ex.Expr:
+    def by_rule(self, node: ty.Node, frame: Frame) -> ex.Expr:
         match node:
             case ty.LoopValue():
                 return build.per_row(frame.values[node])
             case ty.Apply():
                 return self._apply(node, frame)
             case ty.Index():
-                return self._index(node, frame)
+                return lookups.index(self, node.args[0], node.parts, frame, node.span)
             case ty.Range():
                 start = build.insert_axes(self.lower(node.args[0], frame), frame.depth, 1)
                 length = self.length(node.type.axes[0], frame, node.span)
@@ -136,18 +182,24 @@ class Lowering:
                 return self._over(node, frame)
             case ty.Function():
                 return functions.lower(self, node, frame)
-            case ty.Variable():
-                block = self.blocks[node.name]
-                numbers = block.numbers.reshape(*[1] * (frame.depth + 1), *block.shape)
-                return build.read(
-                    numbers, self.words.encode(block.domain.array) if len(block.domain) else np.zeros(1, int)
-                )
+            case ty.Dropout():
+                return functions.dropout(self, node, frame)
+            case ty.SparseProduct():
+                return self.features.product(node, frame)
+            case ty.Features():
+                return self.features.dense(node, frame)
             case ty.Literal():
                 return self.constant(self.words.encode(node.value), frame)
             case ty.Size():
-                return self.constant(np.array(self.sizes[node.name]), frame)
-        assert isinstance(node, ty.Input)
-        return self.constant(self.inputs[node.name], frame)
+                size = self.for_rows(self.sizes[node.name], frame)
+                return self.constant(np.array(size), frame) if isinstance(size, int) else build.per_row(size)
+            case ty.Param():
+                return build.insert_axes(self._param(node), 0, frame.depth)
+        return lookups.whole(self, node, frame)
+
+    def _param(self, node: ty.Param) -> ex.Expr:
+        shape = tuple(self.whole(axis.size) for axis in node.type.axes)
+        return ex.Param(shape, (), node.name) if self.weights is None else build.const(self.weights[node.name])
 
     def constant(self, value: Array, frame: Frame) -> ex.Expr:
         return build.insert_axes(build.const(value), 0, frame.depth)
@@ -164,8 +216,8 @@ class Lowering:
             elif node.op in ("and", "or") and not arg.rank and at + 1 < len(node.args):
                 earlier = guarded.guards[len(frame.guards) :]
                 holds = values[-1] if node.op == "and" else builder.apply("not", values[-1])
-                alike = [guard for guard in earlier if guard.random == holds.random]
-                others = [guard for guard in earlier if guard.random != holds.random]
+                alike = [guard for guard in earlier if isinstance(guard, ex.Const) == isinstance(holds, ex.Const)]
+                others = [guard for guard in earlier if guard not in alike]
                 guarded = replace(frame, guards=(*frame.guards, *others, builder.apply("and", *alike, holds)))
         aligned = [
             build.insert_axes(v, frame.depth, node.rank - a.rank) for v, a in zip(values, node.args, strict=True)
@@ -180,6 +232,8 @@ class Lowering:
         builder = self.builder(node.span)
         nested, real = frames.nest(self, node.loop, frame, node.span)
         body = self.lower(node.args[0], nested)
+        if node.op == "stack":
+            return body
         if real is not None or body.shape[frame.depth] != nested.inner[-1]:
             real = np.ones((*[1] * (frame.depth + 1), nested.inner[-1]), bool) if real is None else real
             neutral = build.insert_axes(build.const(REDUCTIONS[node.op][1]), 0, len(body.shape))
@@ -187,29 +241,6 @@ class Lowering:
                 "where", build.insert_axes(build.per_row(real), nested.depth, node.rank), body, neutral
             )
         return builder.reduce(node.op, body, [-node.rank - 1])
-
-    def _index(self, node: ty.Index, frame: Frame) -> ex.Expr:
-        array, depth = node.args[0], frame.depth
-        base = self._lower(array, frame) if isinstance(array, ty.Variable) else self.lower(array, frame)
-        parts = list(node.parts)
-        while parts[-1] is None:
-            parts.pop()
-        rank = sum(part.rank if part else 1 for part in parts)
-        indices, placed = [], 0
-        for at, part in enumerate(parts):
-            size = base.shape[depth + at]
-            index = self.constant(np.arange(size), frame) if part is None else self.lower(part, frame)
-            if part is not None and not isinstance(part, ty.Position):
-                axis = array.type.axes[at].label
-                where = f"'{array.span.text}', whose axis {axis} " + (
-                    f"has the indices 0..{size - 1}" if size else "is empty"
-                )
-                index = self.bounded(index, size, where, frame, part.span)
-            own = len(index.shape) - depth
-            index = build.insert_axes(index, depth, placed)
-            indices.append(build.insert_axes(index, len(index.shape), rank - placed - own))
-            placed += own
-        return self.gather(base, indices, frame, node.span)
 
     def gather(self, base: ex.Expr, indices: Sequence[ex.Expr], frame: Frame, span: Span) -> ex.Expr:
         """Indexes the first of the base's own axes. The axes of the inner loops are matched one to one."""
@@ -227,7 +258,7 @@ class Lowering:
             return build.read(value.which, np.arange(len(keys)))
         domain = self.domain(spec)
         where = f"the domain {domain}" if spec.label == str(domain) else f"the domain {spec.label}, {domain}"
-        return self.bounded(value, len(keys), where, frame, span, keys, spec.dtype == "text")
+        return self.bounded(value, len(keys), where, frame, span, keys, spec.dtype == "text", self.marking)
 
     def bounded(
         self,
@@ -238,9 +269,10 @@ class Lowering:
         span: Span,
         keys: Array | None = None,
         text: bool = False,
+        lenient: bool = False,
     ) -> ex.Expr:
         builder, args = self.builder(span), [index]
-        guards = [guard for guard in frame.guards if index.random or not guard.random]
+        guards = [guard for guard in frame.guards if isinstance(guard, ex.Const) or not isinstance(index, ex.Const)]
         if guards:
             args.append(build.insert_axes(builder.apply("and", *guards), frame.depth, len(index.shape) - frame.depth))
         words = self.words.strings if text else None
@@ -248,5 +280,5 @@ class Lowering:
             return build.const(np.zeros(frame.inner + index.shape[frame.depth :], np.int64))
         site = self.site(span, frame)
         return builder.node(
-            ex.Bounded(build.broadcast(args), tuple(args), size, keys if size else None, site, where, words)
+            ex.Bounded(build.broadcast(args), tuple(args), size, keys if size else None, site, where, words, lenient)
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pgmlang.compiler import typed as ty
 from pgmlang.errors import Error, Span, did_you_mean
@@ -19,6 +19,14 @@ class Let:
     parameters: tuple[str, ...]
     body: ast.Node
     visible: int  # how many declarations came before it
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSet(Let):
+    """Its body is a set of templates."""
+
+    axis: ty.Axis
+    dtypes: list[str] = field(default_factory=list)  # of the indices at its first use
 
 
 Meaning = ty.Node | ty.DomainSpec | Let
@@ -59,6 +67,13 @@ class Names:
         if owners := self._values.get(name.name):
             return ty.scalar(name.name, name.span, owners[0] if len(owners) == 1 else None)
         return None
+
+    def features_axis(self, written: ast.Node, local: Locals) -> ty.Axis | None:
+        """The axis that the name of a features set or input stands for."""
+        meaning = self.find(written, local) if isinstance(written, ast.Name) else None
+        if isinstance(meaning, ty.Features):
+            return meaning.type.axes[-1]
+        return meaning.axis if isinstance(meaning, FeatureSet) else None
 
     def domains(self) -> list[str]:
         return [name for name, (_, _, meaning) in self._declared.items() if isinstance(meaning, ty.DomainSpec)]

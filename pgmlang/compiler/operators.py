@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pgmlang.compiler import domains, indexing
+from pgmlang.compiler import domains, indexing, products
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.names import Locals
 from pgmlang.compiler.shapes import describe, need_number
@@ -46,10 +46,10 @@ def _product(checker: Checker, operands: list[ty.Node], node: ast.Chain) -> ty.N
             run.append(operand)
         else:
             left, span = _joined(checker, "*", run, start.to(end)), start.to(written.span)
-            shapes = checker.shapes
-            run = [
-                shapes.matmul(left, operand, span) if operator == "@" else shapes.apply(operator, [left, operand], span)
-            ]
+            if operator == "@":
+                run = [products.matmul(checker.shapes, left, operand, span)]
+            else:
+                run = [checker.shapes.apply(operator, [left, operand], span)]
         end = written.span
     return _joined(checker, "*", run, node.span)
 
@@ -95,8 +95,9 @@ def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Loca
         return _between(
             checker, first, value, checker.shapes.apply("+", [first, domain.size, ty.scalar(-1, span)], span), span
         )
+    elif domain.fixed is None:  # until a fit sets it, only the types matter
+        items = [ty.scalar("" if domain.dtype == "text" else 0, written.span)]
     else:
-        assert domain.fixed is not None
         own = value.type.domain.fixed if value.type.domain else None
         shared = [v for v in domain.fixed.values if own is None or own.state(v) >= 0] or domain.fixed.values
         items = [ty.scalar(v, written.span) for v in shared]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pgmlang.compiler import typed as ty
@@ -46,11 +47,17 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Default:
-    """An `infer` or `map` line."""
+    """A `data`, `train`, `infer` or `map` line."""
 
     method: str
     options: dict[str, object]
     span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    node: ty.Param
+    start: ty.Node  # the first values; or the function `randn` or `glorot`
 
 
 @dataclass
@@ -59,15 +66,26 @@ class Program:
     sizes: dict[str, ty.Size] = field(default_factory=dict)
     inputs: dict[str, ty.Input] = field(default_factory=dict)
     variables: dict[str, ty.Variable] = field(default_factory=dict)
+    params: dict[str, Parameter] = field(default_factory=dict)
+    features: dict[str, ty.Axis] = field(default_factory=dict)  # sets and inputs
+    domains: dict[str, ty.DomainSpec] = field(default_factory=dict)
+    auto: dict[str, ty.DomainSpec] = field(default_factory=dict)
     terms: list[Factor | Conditional] = field(default_factory=list)
     agreements: list[Agreement] = field(default_factory=list)
     defaults: dict[str, Default] = field(default_factory=dict)
+    stages: list[Default] = field(default_factory=list)
 
     @property
     def observed(self) -> list[str]:
         """The inputs that are the child of a `prob`."""
         children = (declared(term.child).name for term in self.terms if isinstance(term, Conditional))
         return [name for name in dict.fromkeys(children) if name in self.inputs]
+
+
+def reads(term: Factor | Conditional) -> Iterator[ty.Node]:
+    """Every node in the term and its loop, apart from the child of a `prob`."""
+    roots = [term.distribution, *term.parents] if isinstance(term, Conditional) else [term.score]
+    return (node for root in (*roots, *ty.loop_operands(term.loop)) for node in ty.within(root))
 
 
 def declared(reference: ty.Node) -> ty.Named:

@@ -23,6 +23,16 @@ def index(base: ty.Node, parts: Parts, span: Span) -> ty.Node:
     whole = (*parts, *[None] * (base.rank - len(parts)))
     axes = [a for part, own in zip(whole, base.type.axes, strict=True) for a in (part.type.axes if part else (own,))]
     type = replace(base.type, axes=tuple(axes))
+    if isinstance(base, ty.Features) and whole[-1] is None and not any(part and part.random for part in parts):
+        return replace(base, span=span, type=type, args=(index(base.args[0], whole[:-1], span),))
+    if isinstance(base, ty.SparseProduct) and not any(part and (part.random or part.rank) for part in parts):
+        features, weights = base.args
+        own, rest = whole[: features.rank - 1], whole[features.rank - 1 :]
+        if any(own):
+            kept = [axis for part, axis in zip(own, base.type.axes, strict=False) if part is None]
+            narrowed = ty.Type("real", (*kept, *base.type.axes[len(own) :]))
+            product = replace(base, type=narrowed, args=(index(features, own, features.span), weights))
+            return index(product, [*[None] * len(kept), *rest], span)
     inner = _index_operands(base, whole, type, span) if base.random or _ragged(base) else None
     return inner or ty.Index(span, type, (base, *filter(None, parts)), tuple(parts))
 

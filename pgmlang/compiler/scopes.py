@@ -21,7 +21,7 @@ _FEW_READS = 8  # up to here, comparing every pair of reads is faster than sorti
 
 
 def reads(score: ex.Expr) -> list[ex.Read]:
-    return [node for node in ex.walk(score) if isinstance(node, ex.Read)]
+    return [node for node in ex.walk(score, enter=lambda node: node.random) if isinstance(node, ex.Read)]
 
 
 def side_by_side(arrays: list[Array], rows: int, budget: Budget, site: ex.Site) -> Array:
@@ -35,7 +35,7 @@ def side_by_side(arrays: list[Array], rows: int, budget: Budget, site: ex.Site) 
 
 
 def potentials(
-    name: str, score: ex.Expr, rows: int, site: ex.Site, variables: Variables, budget: Budget, conditional: bool = False
+    name: str, score: ex.Expr, rows: int, site: ex.Site, variables: Variables, budget: Budget
 ) -> Iterator[Potential]:
     """The `rows` factors that `score` stands for. A scope lists its variables in the order of their first reads."""
     leaves = reads(score)
@@ -59,7 +59,7 @@ def potentials(
 
         own_scopes = np.ascontiguousarray(scopes[chosen, : len(shape)])
         subset = None if len(turns) == rows else turns
-        yield Potential(name, own_scopes, shape, ex.map_leaves(score, restrict), conditional, site, subset)
+        yield Potential(name, own_scopes, shape, ex.map_leaves(score, restrict), site=site, turns=subset)
 
 
 def _rows(array: Array, chosen: Array | slice) -> Array:

@@ -41,6 +41,9 @@ def need_fixed(node: ty.Node, use: str) -> ty.Node:
     if node.random:
         hint = "a model's structure is fixed before inference; to score by a variable, use where(condition, a, b)"
         raise Error(f"{use} cannot depend on a variable, but '{node.span.text}' does", node.span, hint)
+    if node.learned:
+        hint = "a model's structure is fixed before training; to score by a parameter, use where(condition, a, b)"
+        raise Error(f"{use} cannot depend on a parameter or on dropout, but '{node.span.text}' does", node.span, hint)
     return node
 
 

@@ -5,41 +5,71 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from pgmlang.compiler import builtins, indexing, loops, rewrite
+from pgmlang.compiler import builtins, distributions, loops, parameters, rewrite
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.inputs import constant_array
-from pgmlang.compiler.names import Let, Locals, Names
-from pgmlang.compiler.program import Conditional, Default, Factor, Program, Requirement
+from pgmlang.compiler.names import FeatureSet, Let, Names
+from pgmlang.compiler.program import Default, Factor, Program, Requirement
 from pgmlang.compiler.shapes import Shapes, describe, need_number, need_single, need_value
 from pgmlang.compiler.signatures import bind
 from pgmlang.errors import Error, Span, did_you_mean, listing
+from pgmlang.ir.variables import Domain
 from pgmlang.syntax import ast
 
-_DECLARING = ("const", "domain", "input", "var", "let")
+_DECLARING = ("const", "domain", "input", "var", "param", "let", "features")
+_DEFAULTS = ("data", "train", "infer", "map")  # these may use names from further down
 _PLAIN_TYPES: dict[str, ty.Dtype] = {"real": "real", "int": "int", "text": "text"}
 
 
 def compile_program(
-    statements: Sequence[ast.Statement], overrides: Mapping[str, object], drawn: Collection[str] = ()
+    statements: Sequence[ast.Statement],
+    overrides: Mapping[str, object],
+    settled: Mapping[str, Domain],
+    drawn: Collection[str] = (),
 ) -> Program:
-    """`overrides` replace constants and set sizes. The inputs named in `drawn` are compiled as variables."""
-    compiler = _Compiler(statements, overrides, drawn)
-    for statement in statements:
-        compiler.add(statement)
-    return compiler.finish()
+    """`overrides` replace constants and set sizes. The inputs named in `drawn` are compiled as variables.
+
+    An `auto` domain that is not `settled` may turn out to hold text or whole numbers, so the model need only suit one.
+    """
+    failures = []
+    for guess in ("text", "int"):
+        compiler = _Compiler(statements, overrides, settled, drawn, guess)
+        try:
+            for statement in sorted(statements, key=lambda statement: statement.keyword in _DEFAULTS):
+                compiler.add(statement)
+        except Error as failure:
+            if not compiler.program.auto or settled:
+                raise
+            failures.append(failure)
+        else:
+            return compiler.finish()
+    raise max(failures, key=lambda failure: failure.at.line if isinstance(failure.at, Span) else 0)
+
+
+def _indices(statement: ast.Statement) -> tuple[str, ...]:
+    (target,) = statement.targets
+    names = tuple(index.name for index in target.subscripts if isinstance(index, ast.Name))
+    if len(set(names)) < len(target.subscripts):
+        raise Error(f"the indices of a '{statement.keyword}' are names, each used once", target.span)
+    return names
 
 
 class _Compiler:
     def __init__(
-        self, statements: Sequence[ast.Statement], overrides: Mapping[str, object], drawn: Collection[str]
+        self,
+        statements: Sequence[ast.Statement],
+        overrides: Mapping[str, object],
+        settled: Mapping[str, Domain],
+        drawn: Collection[str],
+        guess: ty.Dtype,
     ) -> None:
         self.program = Program()
         self.names = Names(
             {t.name.name: t.span for s in statements[::-1] if s.keyword in _DECLARING for t in s.targets}
         )
         self.checker = Checker(self.names, Shapes(self.program.agreements))
-        self.overrides, self.drawn = overrides, drawn
+        self.overrides, self.settled, self.drawn, self.guess = overrides, settled, drawn, guess
         self.settable: list[str] = []
         self.factor_names: dict[str, Span] = {}
 
@@ -96,20 +126,35 @@ class _Compiler:
 
     def _domain(self, statement: ast.Statement, written: ast.Node) -> None:
         name = statement.targets[0].name
-        domain = self._domain_of(written, "a domain is {a, b}, {-1, 1} or a range such as 0..9")
-        self.names.declare(name, replace(domain, label=name.name))
+        domain = self._domain_of(statement, written, "a domain is {a, b}, {-1, 1}, a range such as 0..9, or auto")
+        domain = self.program.domains[name.name] = replace(domain, label=name.name)
+        self.names.declare(name, domain)
 
-    def _domain_of(self, written: ast.Node, hint: str) -> ty.DomainSpec:
+    def _domain_of(self, statement: ast.Statement, written: ast.Node, hint: str) -> ty.DomainSpec:
         if domain := self.checker.domain(written, {}):
             return domain
+        if self._is_word(written, "auto"):
+            return self._auto(statement.targets[0].name.name, written.span)
         word = written.function if isinstance(written, ast.Call) else written
         if isinstance(word, ast.Name) and not self.names.find(word, {}):
-            if word.name in ("auto", "features") or (word.name == "real" and word is not written):
+            if word.name == "real" and word is not written:
                 raise builtins.not_yet(f"'{written.span.text}'", written)
-            if word.name not in _PLAIN_TYPES:
-                close = did_you_mean(word.name, ["bool", *_PLAIN_TYPES, *self.names.domains()])
+            if word.name not in (*_PLAIN_TYPES, "features"):
+                close = did_you_mean(word.name, ["bool", "auto", *_PLAIN_TYPES, *self.names.domains()])
                 raise Error(f"no domain '{word.name}' is declared above{close}", word.span, hint)
         raise Error(f"'{written.span.text}' is not a domain", written.span, hint)
+
+    def _is_word(self, written: ast.Node, *words: str) -> bool:
+        return isinstance(written, ast.Name) and written.name in words and not self.names.declared(written.name)
+
+    def _auto(self, name: str, span: Span) -> ty.DomainSpec:
+        if values := self.settled.get(name):
+            dtype = ty.DTYPE_OF_KIND[values.array.dtype.kind]
+            domain = ty.DomainSpec(name, dtype, ty.scalar(len(values), span), values, auto=True)
+        else:
+            domain = ty.DomainSpec(name, self.guess, ty.Size(span, ty.INT, (), name), auto=True)
+        self.program.auto[name] = domain
+        return domain
 
     def _axes(self, target: ast.Reference) -> tuple[ty.Axis, ...]:
         """Declared axes. A new name among them is a size."""
@@ -133,19 +178,32 @@ class _Compiler:
 
     def _input(self, statement: ast.Statement, written: ast.Node) -> None:
         all_axes = [self._axes(target) for target in statement.targets]
-        if isinstance(written, ast.Name) and written.name in _PLAIN_TYPES and not self.names.declared(written.name):
+        if self._is_word(written, "features"):
+            for target, axes in zip(statement.targets, all_axes, strict=True):
+                name = target.name.name
+                rows = self.program.inputs[name] = ty.Input(target.span, ty.Type("int", axes), (), name)
+                type = ty.Type("real", (*axes, self._features_axis(target)))
+                self.names.declare(target.name, ty.Features(target.span, type, (rows,), name))
+            return
+        if isinstance(written, ast.Name) and self._is_word(written, *_PLAIN_TYPES):
             type = ty.Type(_PLAIN_TYPES[written.name])
         else:
-            domain = self._domain_of(written, "an input is real, int, text, bool or a domain such as {a, b} or 1..6")
+            hint = "an input is real, int, text, features, bool or a domain such as {a, b} or 1..6"
+            domain = self._domain_of(statement, written, hint)
             type = ty.Type(domain.dtype, (), domain)
         for target, axes in zip(statement.targets, all_axes, strict=True):
             self._declare(target, replace(type, axes=axes), as_variable=target.name.name in self.drawn)
 
     def _var(self, statement: ast.Statement, written: ast.Node) -> None:
         all_axes = [self._axes(target) for target in statement.targets]
-        domain = self._domain_of(written, "a variable is bool, or has a domain such as {a, b} or 0..9")
+        domain = self._domain_of(statement, written, "a variable is bool, or has a domain such as {a, b} or 0..9")
         for target, axes in zip(statement.targets, all_axes, strict=True):
             self._declare(target, ty.Type(domain.dtype, axes, domain), as_variable=True)
+
+    def _param(self, statement: ast.Statement, written: ast.Node | None) -> None:
+        for target in statement.targets:
+            own = self.program.params[target.name.name] = parameters.check(self.checker, target, written)
+            self.names.declare(target.name, own.node)
 
     def _declare(self, target: ast.Reference, type: ty.Type, as_variable: bool) -> None:
         name = target.name.name
@@ -158,14 +216,26 @@ class _Compiler:
 
     def _let(self, statement: ast.Statement, written: ast.Node) -> None:
         (target,) = statement.targets
-        parameters = [index.name for index in target.subscripts if isinstance(index, ast.Name)]
-        if len(set(parameters)) < len(target.subscripts):
-            raise Error("the indices of a 'let' are names, each used once", target.span)
-        if parameters:
-            self._check_names(written, set(parameters))
+        indices = _indices(statement)
+        if indices:
+            self._check_names(written, set(indices))
         else:
             self.checker.check(written, {})
-        self.names.declare(target.name, Let(tuple(parameters), written, len(self.names)))
+        self.names.declare(target.name, Let(indices, written, len(self.names)))
+
+    def _features(self, statement: ast.Statement, written: ast.Node) -> None:
+        (target,) = statement.targets
+        if not (isinstance(written, ast.Set) and written.items):
+            raise Error("features are a set of templates", written.span, "write {1, word[t], suffix(word[t], 3)}")
+        indices = _indices(statement)
+        for item in written.items:
+            self._check_names(item, set(indices))
+        self.names.declare(target.name, FeatureSet(indices, written, len(self.names), self._features_axis(target)))
+
+    def _features_axis(self, target: ast.Reference) -> ty.Axis:
+        name = target.name.name
+        self.program.features[name] = ty.Axis(name, ty.Size(target.span, ty.INT, (), name))
+        return self.program.features[name]
 
     def _check_names(self, node: ast.Node, bound: set[str]) -> None:
         """The types in a `let` with indices depend on its use, but a misspelt name is wrong in any."""
@@ -200,77 +270,33 @@ class _Compiler:
         self.program.terms += [Requirement(name, written.span, *p) for p in rewrite.split_condition(condition, loop)]
 
     def _prob(self, statement: ast.Statement, written: ast.Node) -> None:
-        loop, local = loops.check(self.checker, statement.loop, {})
-        child, *parents = (self._reference(r, local) for r in (*statement.targets, *statement.parents))
-        need_single(child, "the child of a 'prob'", f"use a loop: prob {child.span.text}[i] = ... for i in ...")
-        if isinstance(written, ast.Call) and written.function.name == "normal" and not self.names.declared("normal"):
-            distribution = self._normal(written, child, local)
-        else:
-            distribution = need_number(self.checker.check(written, local), "a 'prob'")
-            self._check_table(distribution, child, parents, written.span)
-        span = statement.span.to(written.span)
-        name = " | ".join(filter(None, (child.span.text, listing(parent.span.text for parent in parents))))
-        self.program.terms.append(Conditional(name, span, child, tuple(parents), distribution, loop))
+        self.program.terms.append(distributions.check(self.checker, statement, written))
 
-    def _reference(self, reference: ast.Reference, local: Locals) -> ty.Node:
-        node = self.checker.check(reference.name, local)
-        if not isinstance(self.names.find(reference.name, local), ty.Variable | ty.Input):
-            raise Error(f"'{reference.name.name}' is not a variable or an input", reference.name.span)
-        if reference.subscripts:
-            node = indexing.subscript(self.checker, node, reference.subscripts, local, reference.span)
-        if any(arg.random for arg in node.args[1:]):
-            raise Error("a variable cannot choose the child or a parent of a 'prob'", reference.span)
-        return node
-
-    def _normal(self, call: ast.Call, child: ty.Node, local: Locals) -> ty.Node:
-        if child.type.dtype != "real":
-            raise Error(f"'normal' is for a real input, but {describe(child)}", child.span)
-        args = (self.checker.check(arg, local) for arg in bind(call, ["mean", "sd"]).values())
-        checked = tuple(need_number(need_single(arg, "'normal'"), "'normal'") for arg in args)
-        return ty.Function(call.span, ty.Type("real"), checked, "normal")
-
-    def _check_table(self, table: ty.Node, child: ty.Node, parents: list[ty.Node], span: Span) -> None:
-        if child.type.domain is None:
-            hint = "give it a domain" + (", or use normal(mean, sd)" if child.type.dtype == "real" else "")
-            raise Error(f"a table needs a child with a domain, but {describe(child)}", child.span, hint)
-        family = [*parents, child] if table.rank != 1 else [child]
-        for member in family:
-            if member.rank or member.type.domain is None:
-                hint = "give one row as a formula of the parents, such as [1 - p, p]"
-                raise Error(
-                    f"a whole table needs parents that are single values of a domain, but {describe(member)}",
-                    member.span,
-                    hint,
-                )
-        axes = [ty.Axis(m.span.text, m.type.domain.size) for m in family if m.type.domain]
-        cause = f"this 'prob' needs a table with axes {ty.show_axes(axes)} (the parents, then the child), "
-        cause += f"but it has {ty.show_axes(table.type.axes) if table.rank else 'a single number'}"
-        if table.rank != len(axes):
-            raise Error(cause, span)
-        for needed, actual, member in zip(axes, table.type.axes, family, strict=True):
-            self.checker.shapes.agree(needed, actual, span, cause)
-            own = member.type.domain
-            if own and actual.domain and actual.domain.fixed != own.fixed:
-                raise Error(f"{cause}: '{member.span.text}' takes {own.fixed}, not {actual.domain.fixed}", span)
+    def _train(self, statement: ast.Statement, written: ast.Node) -> None:
+        self.program.stages.append(self._default(written))
 
     def _infer(self, statement: ast.Statement, written: ast.Node) -> None:
         defaults = self.program.defaults
         if statement.keyword in defaults:
             line = defaults[statement.keyword].span.line
             raise Error(f"'{statement.keyword}' is already chosen, on line {line}", statement.span)
+        defaults[statement.keyword] = self._default(written)
+
+    _map = _data = _infer
+
+    def _default(self, written: ast.Node) -> Default:
         call = ast.Call(written.span, written, (), ()) if isinstance(written, ast.Name) else written
         assert isinstance(call, ast.Call)
         if call.arguments:
             raise Error("options are written name=value", call.arguments[0].span)
         bound = bind(call, [], [keyword.name for keyword, _ in call.keywords])
-        options = {name: self._option(value) for name, value in bound.items()}
-        defaults[statement.keyword] = Default(call.function.name, options, written.span)
-
-    _map = _infer
+        return Default(call.function.name, {name: self._option(value) for name, value in bound.items()}, written.span)
 
     def _option(self, written: ast.Node) -> object:
         if isinstance(written, ast.Name):  # a bare word is just a word
             return written.name
+        if isinstance(written, ast.List):
+            return list(map(self._option, written.items))
         value = self.checker.fold(need_single(self.checker.check(written, {}), "an option"))
         if not isinstance(value, ty.Literal):
             raise Error("an option cannot depend on a variable or on the data", written.span)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import lru_cache
+from itertools import count, filterfalse, groupby, repeat
+from typing import Any
 
 import numpy as np
 
 from pgmlang.compiler.typed import Dtype
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.schema import AFTER, BEFORE
 
 
 class Words:
@@ -19,20 +22,36 @@ class Words:
     def __init__(self) -> None:
         self.strings: list[str] = []
         self._codes: dict[str, int] = {}
+        self._results: dict[tuple[object, ...], Array] = {}  # of a function for each string, or -1
 
     def encode(self, values: Array) -> Array:
         """Codes for an array of strings. An array of numbers is returned as it is."""
-        if values.dtype.kind not in "UO":
-            return values
-        strings = values.ravel().tolist()
-        for string in dict.fromkeys(strings):
-            if string not in self._codes:
-                self._codes[string] = len(self.strings)
-                self.strings.append(string)
-        return np.fromiter(map(self._codes.__getitem__, strings), np.int64, len(strings)).reshape(values.shape)
+        return self.codes(values.ravel().tolist()).reshape(values.shape) if values.dtype.kind in "UO" else values
+
+    def codes(self, strings: Sequence[str]) -> Array:
+        new = list(filterfalse(self._codes.__contains__, dict.fromkeys(strings)))
+        self._codes.update(zip(new, count(len(self.strings))))
+        self.strings += new
+        return np.fromiter(map(self._codes.__getitem__, strings), np.int64, len(strings))
 
     def decode(self, codes: Array) -> Array:
         return np.asarray(np.array(self.strings)[codes])
+
+    def mapped(self, name: str, settings: Sequence[object], codes: Array) -> Array:
+        """A function at each of `codes`. It keeps a boundary marker; or if it gives no text, sees that as empty."""
+        function, key = FUNCTIONS[name], (name, *settings)
+        known = self._results.get(key, np.empty(0, np.int64))
+        known = self._results[key] = np.append(known, np.full(len(self.strings) - len(known), -1))
+        wanted = np.zeros(len(known), bool)
+        wanted[codes] = True
+        new = np.flatnonzero(wanted & (known < 0))
+        results: list[Any] = list(
+            map(function.run, map(self.strings.__getitem__, new.tolist()), *map(repeat, settings))
+        )
+        known[new] = self.codes(results) if function.gives == "text" else results
+        for marker in (self._codes[text] for text in (BEFORE, AFTER) if self._codes.get(text, len(known)) < len(known)):
+            known[marker] = marker if function.gives == "text" else function.run("", *settings)
+        return known[codes].astype(bool if function.gives == "bool" else np.int64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -42,10 +61,23 @@ class TextFunction:
     settings: dict[str, Dtype] = field(default_factory=dict)  # the parameters after the text
 
 
+class _Classes(dict[int, str]):
+    def __missing__(self, point: int) -> str:
+        c = chr(point)
+        return self.setdefault(point, "X" if c.isupper() else "x" if c.islower() else "d" if c.isdigit() else c)
+
+
+_CLASSES = _Classes()
+
+
+@lru_cache(2**12)
+def _collapsed(symbols: str) -> str:
+    return "".join(symbol for symbol, _ in groupby(symbols))
+
+
 def _shape(word: str) -> str:
     """`McDonald's` is `XxXx'x`: capitals, small letters and digits, with runs collapsed."""
-    classes = ("X" if c.isupper() else "x" if c.islower() else "d" if c.isdigit() else c for c in word)
-    return "".join(symbol for symbol, _ in groupby(classes))
+    return _collapsed(word.translate(_CLASSES))
 
 
 FUNCTIONS = {

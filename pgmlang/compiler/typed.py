@@ -5,14 +5,14 @@ Sizes may still be unknown, since they can come from the data. Indices are posit
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal as Choice
 
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.errors import Span, TooLarge
+from pgmlang.errors import Source, Span, TooLarge
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import Domain
 from pgmlang.syntax.ast import too_deep
@@ -24,17 +24,25 @@ _DEEPEST = 2 * limits.NESTING  # checking adds nodes to what was written
 
 @dataclass(frozen=True, eq=False)
 class DomainSpec:
-    """A domain as declared. A range has its `first` value; it is not `fixed` if the data sets its bounds."""
+    """A domain as declared. A range has its `first` value; it is not `fixed` if the data sets its bounds.
+
+    Before the first fit, an `auto` domain has neither.
+    """
 
     label: str
     dtype: Dtype
     size: Node
     fixed: Domain | None = None
     first: Node | None = None
+    auto: bool = False
 
     @property
     def axis(self) -> Axis:
         return Axis(self.label, self.size, self)
+
+    @property
+    def unsettled(self) -> bool:
+        return self.fixed is None and self.first is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +87,15 @@ class Node:
     type: Type
     args: tuple[Node, ...]
     random: bool = field(init=False)  # reads a variable
-    from_data: bool = field(init=False)  # reads an input or a size
+    from_data: bool = field(init=False)  # may differ from example to example
+    learned: bool = field(init=False)  # reads a parameter, or has dropout
     free: frozenset[LoopValue] = field(init=False)  # the loop values that it reads and does not itself bind
     depth: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.random = isinstance(self, Variable) or any(arg.random for arg in self.args)
-        self.from_data = isinstance(self, Input | Size) or any(arg.from_data for arg in self.args)
+        self.from_data = isinstance(self, Input | Size | Features | Dropout) or any(arg.from_data for arg in self.args)
+        self.learned = isinstance(self, Param | Dropout) or any(arg.learned for arg in self.args)
         self.free = frozenset().union(*(arg.free for arg in self.args))
         self.depth = 1 + max((arg.depth for arg in self.args), default=0)
         if self.depth > _DEEPEST:
@@ -100,7 +110,18 @@ class Node:
     @property
     def static(self) -> bool:
         """Whether its value is known without data."""
-        return not (self.random or self.from_data or self.free)
+        return not (self.random or self.from_data or self.learned or self.free)
+
+
+def within(node: Node) -> Iterator[Node]:
+    """The node, and all that it reads."""
+    stack = [node]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += node.args
+        if isinstance(node, Features):
+            stack += [read for own in node.templates or () for read in (*own.parts, *loop_operands(own.loop))]
 
 
 @dataclass(eq=False)
@@ -132,6 +153,16 @@ class Input(Named):
 
 class Variable(Named):
     pass
+
+
+class Param(Named):
+    pass
+
+
+@dataclass(eq=False)
+class Dropout(Node):
+    rate: float
+    key: int  # the same for every use of one `let`, so that they share a mask
 
 
 class LoopValue(Node):
@@ -207,7 +238,7 @@ Loop = tuple[For | Node, ...]  # a Node is the condition of an `if`
 
 @dataclass(eq=False)
 class Over(Node):
-    """`args[0]` reduced over a loop. The other args are what the loop reads."""
+    """`args[0]` reduced over a loop; or for `stack`, with an axis for it. The other args are what the loop reads."""
 
     op: str
     loop: Loop
@@ -215,6 +246,37 @@ class Over(Node):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.free -= {column for clause in self.loop if isinstance(clause, For) for column in clause.columns}
+
+
+@dataclass(eq=False)
+class Template:
+    """One item of a `features` set: for each turn of `loop`, the conjunction of `parts`."""
+
+    text: str
+    loop: Loop
+    parts: tuple[Node, ...]
+
+
+@dataclass(eq=False)
+class Features(Named):
+    """Sparse features along the last axis: those of `templates` where `indices` have the values `args`.
+
+    With no templates they are an input, and `args[0]` holds the numbers of rows in its matrix.
+    """
+
+    templates: tuple[Template, ...] | None = None
+    indices: tuple[LoopValue, ...] = ()
+
+
+@dataclass(eq=False)
+class SparseProduct(Node):
+    """The features `args[0]` contracted with one axis of `args[1]`, which is the same in every turn and example."""
+
+    axis: int
+
+
+# The loop around every other, when many examples are grounded at once.
+EXAMPLE = LoopValue(Span(Source("", ""), 0, 0), INT, ())
 
 
 def over(op: str, body: Node, loop: Loop, type: Type, span: Span) -> Over:

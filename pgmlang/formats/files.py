@@ -75,6 +75,14 @@ def read_text(path: Path) -> Source:
     return decode(read_bytes(path), path)
 
 
+def check_folder(path: Path) -> None:
+    """For use before the work whose result is to be written."""
+    if not path.parent.is_dir():
+        raise Error(f"cannot write the file: there is no folder '{path.parent}'", str(path))
+    if not os.access(path.parent, os.W_OK):
+        raise Error("cannot write the file: permission denied", str(path))
+
+
 def write(path: Path, content: bytes | str) -> None:
     """Replaces the file in one step, so that a failure leaves the old one whole. `.gz` is compressed."""
     data = content.encode() if isinstance(content, str) else content

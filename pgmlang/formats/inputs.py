@@ -25,7 +25,7 @@ def read(path: Path, wanted: Wanted) -> Array:
     if extension == ".npz":
         return _member(data, wanted.name, path)
     if data.startswith(b"\x93NUMPY") or extension == ".npy":
-        return _npy(data, path)
+        return npy(data, path)
     if is_picture(data, extension):
         return images.read(data, str(path), len(wanted.shape), wanted.shape[2] if len(wanted.shape) == 3 else None)
     return delimited.read(files.decode(data, path), wanted, prose=extension not in (".csv", ".tsv"))
@@ -63,10 +63,10 @@ def _archive(data: bytes, path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[st
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> Array:
     if member.file_size > limits.FILE_BYTES:
         raise TooLarge(f"the array holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
-    return _npy(archive.read(member), path)
+    return npy(archive.read(member), path)
 
 
-def _npy(data: bytes, path: Path) -> Array:
+def npy(data: bytes, path: Path) -> Array:
     """The header is checked against the file's length before anything is allocated, and nothing is unpickled."""
     stream, format = io.BytesIO(data), np.lib.format
     try:

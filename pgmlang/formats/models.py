@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from pgmlang.errors import Error, Source
-from pgmlang.formats import bif, files, pgm, uai, xmlbif
+from pgmlang.formats import bif, files, pgm, pgmz, uai, xmlbif
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
 
@@ -21,9 +21,11 @@ _BY_EXTENSION = {
 }
 
 
-def read(path: Path) -> Problem | Source:
-    """The model in a file of tables, or the text of a `.pgm` file."""
+def read(path: Path) -> Problem | Source | pgmz.Saved:
+    """The model in a file of tables, the text of a `.pgm` file, or a saved model."""
     data = files.read_bytes(path)
+    if pgmz.is_saved(data, path):
+        return pgmz.read(data, path)
     if files.is_image(data):
         netpbm = " (.pgm is also Netpbm's extension for grey pictures)" if data.startswith(b"P") else ""
         kind = f"a {data[:2].decode()} image" if netpbm else "an image"

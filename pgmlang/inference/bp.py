@@ -32,14 +32,22 @@ def check(query: Query) -> None:
     """Every graph fits, unless memory is short."""
 
 
-def _propagate(query: Query, options: BpOptions, maximise: bool) -> tuple[Messages, bool, int]:
+def _propagate(
+    query: Query, options: BpOptions, maximise: bool, shares: Array | None = None
+) -> tuple[Messages, bool, int]:
     """The messages, whether they converged, and after how many sweeps."""
     if query.graph.constant == -math.inf:
         raise query.infeasible()
     _require_a_state(query, query.flat.unary)
-    groups = joining(query.graph)
     messages = uniform_messages(
-        query.flat, query.links, groups, maximise, options.schedule, options.precision, query.budget
+        query.flat,
+        query.links,
+        joining(query.graph),
+        maximise,
+        options.schedule,
+        options.precision,
+        query.budget,
+        shares,
     )
     tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
     longest = max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
@@ -64,24 +72,24 @@ def _require_a_state(query: Query, scores: Array) -> None:
             raise query.infeasible(int(np.argmin(left)))
 
 
-def marginals(query: Query, options: BpOptions) -> Marginals:
-    messages, converged, iterations = _propagate(query, options, maximise=False)
+def marginals(query: Query, options: BpOptions, shares: Array | None = None) -> Marginals:
+    messages, converged, iterations = _propagate(query, options, False, shares)
     probabilities, log_z = messages.marginals()
     if log_z == -math.inf:
         _require_a_state(query, messages.log_beliefs())
         raise query.infeasible()
     joints = []
     for variables in query.joints:
-        joint = _factor_belief(query, messages, variables)
+        joint = _factor_belief(query, messages, variables, shares)
         if joint is None:
-            joint, settled = _by_clamping(query, options, probabilities, variables)
+            joint, settled = _by_clamping(query, options, probabilities, variables, shares)
             converged &= settled
         joints.append(joint)
     log_z += query.graph.constant
     return Marginals(probabilities, log_z, joints, method="bp", exact=False, converged=converged, iterations=iterations)
 
 
-def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...]) -> Array | None:
+def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...], shares: Array | None) -> Array | None:
     """The joint marginal from the belief of a factor that holds all the variables, if there is one."""
     flat, links = query.flat, query.links
     factors_at = [set(links.factor[links.edges[links.edge_at[v] : links.edge_at[v + 1]]].tolist()) for v in variables]
@@ -91,18 +99,19 @@ def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...])
     first, stop = flat.scope_at[factor : factor + 2]
     scope = flat.scope[first:stop].tolist()
     shape = flat.sizes[scope].tolist()
-    scores = flat.weight[factor] * flat.tables[flat.table_at[factor] :][: math.prod(shape)].reshape(shape)
+    share = 1.0 if shares is None else shares[factor]
+    scores = flat.weight[factor] / share * flat.tables[flat.table_at[factor] :][: math.prod(shape)].reshape(shape)
     beliefs, (sent, message_at) = messages.log_beliefs(), messages.log_messages()
     for edge, variable, states in zip(range(first, stop), scope, np.indices(shape, sparse=True), strict=True):
         belief = beliefs[flat.state_at[variable] + states]
-        scores = scores + belief - np.where(belief > -np.inf, sent[message_at[edge] + states], 0.0)
+        scores = scores + belief - np.where(belief > -np.inf, sent[message_at[edge] + states] / share, 0.0)
     return np.asarray(
         np.einsum(np.exp(scores - logsumexp(scores)), range(len(scope)), [scope.index(v) for v in variables])
     )
 
 
 def _by_clamping(
-    query: Query, options: BpOptions, probabilities: Array, variables: tuple[int, ...]
+    query: Query, options: BpOptions, probabilities: Array, variables: tuple[int, ...], shares: Array | None
 ) -> tuple[Array, bool]:
     """P(a, rest) = P(a)·P(rest | a), with one more run for each state of a."""
     flat, (first, *rest) = query.flat, variables
@@ -113,7 +122,9 @@ def _by_clamping(
     for state in np.flatnonzero(own):
         evidence = query.evidence.plus(np.array([first]), np.array([state]))
         try:
-            given = marginals(replace(query, evidence=evidence, joints=(tuple(rest),) if rest[1:] else ()), options)
+            given = marginals(
+                replace(query, evidence=evidence, joints=(tuple(rest),) if rest[1:] else ()), options, shares
+            )
         except Infeasible:
             continue
         converged &= given.converged

@@ -9,7 +9,7 @@ from typing import Any
 
 from pgmlang.backends.cpu import jit
 from pgmlang.errors import Error, Infeasible, TooLarge, did_you_mean
-from pgmlang.inference import auto, bp, enumeration, exact, options
+from pgmlang.inference import auto, bp, enumeration, exact, options, trw
 from pgmlang.inference.query import Query
 
 
@@ -29,6 +29,7 @@ ENGINES = {
         options.NoOptions, exact.check, {"infer": exact.marginals, "map": exact.best, "sample": exact.samples}
     ),
     "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}),
+    "trw": Engine(options.BpOptions, bp.check, {"infer": trw.marginals}),
 }
 
 

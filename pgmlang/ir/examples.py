@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
-from pgmlang.errors import listing, plural
+from pgmlang.errors import Error, OverBudget, listing, plural
 from pgmlang.ir.arrays import Array, offsets, ranges
 from pgmlang.ir.sparse import Sparse
 from pgmlang.ir.variables import Domain
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Column:
         entries = ranges(self.starts[examples], self.starts[examples + 1] - self.starts[examples])
         missing = None if self.missing is None else self.missing[entries]
         return replace(self, values=self.values[entries], shapes=self.shapes[examples], missing=missing)
+
+    def locate(self, entry: int) -> tuple[int, int]:
+        """The example that holds `values[entry]`, and its position there."""
+        example = int(np.searchsorted(self.starts, entry, "right")) - 1
+        return example, int(entry - self.starts[example])
 
     def example(self, number: int) -> Any:
         """As a user would write it: an array or a single value, with None for what is missing."""
@@ -108,6 +115,30 @@ class Examples(Sequence[dict[str, Any]]):
 
     def place_of(self, name: str, entry: int) -> str:
         """The place of `columns[name].values[entry]`."""
-        starts = self.columns[name].starts
-        example = int(np.searchsorted(starts, entry, "right")) - 1
-        return self.place(example, name, int(entry - starts[example]))
+        example, position = self.columns[name].locate(entry)
+        return self.place(example, name, position)
+
+
+def blaming(examples: Examples, attempt: Callable[[Examples], T]) -> T:
+    """`attempt(examples)`. If that fails, the error names the first example to fail alone, found by halving."""
+    try:
+        return attempt(examples)
+    except OverBudget:  # half of them might fit, and none is to blame
+        raise
+    except Error as error:
+        failure = error
+    while len(examples) > 1 and not isinstance(failure.at, str):
+        for half in (examples[: len(examples) // 2], examples[len(examples) // 2 :]):
+            try:
+                attempt(half)
+            except Error as error:
+                examples, failure = half, error
+                break
+        else:
+            raise failure
+    if isinstance(failure.at, str):
+        raise failure
+    place = examples.place(0)
+    raise type(failure)(
+        f"{failure.cause}, in {place}" if failure.at else failure.cause, failure.at or place, failure.hint
+    )

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from pgmlang.errors import Error, Span
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.sparse import Sparse
 from pgmlang.ir.variables import label
 
 
@@ -46,10 +47,12 @@ class Expr:
     args: tuple[Expr, ...]
     varies: bool = field(init=False)  # from row to row
     random: bool = field(init=False)  # depends on a variable
+    learned: bool = field(init=False)  # changes from one step of training to the next
 
     def __post_init__(self) -> None:
         self.varies = any(arg.varies for arg in self.args)
         self.random = any(arg.random for arg in self.args)
+        self.learned = isinstance(self, Param | Mask) or any(arg.learned for arg in self.args)
 
 
 @dataclass(eq=False)
@@ -57,7 +60,7 @@ class Const(Expr):
     value: Array  # [row, *shape]
 
     def __post_init__(self) -> None:
-        self.varies, self.random = len(self.value) != 1, False
+        self.varies, self.random, self.learned = len(self.value) != 1, False, False
 
 
 @dataclass(eq=False)
@@ -68,7 +71,22 @@ class Read(Expr):
     values: Array  # the value of each state
 
     def __post_init__(self) -> None:
-        self.varies, self.random = len(self.which) != 1, True
+        self.varies, self.random, self.learned = len(self.which) != 1, True, False
+
+
+@dataclass(eq=False)
+class Param(Expr):
+    """An array that is given at each evaluation, and has a gradient. It is the same in every row."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class Mask(Expr):
+    """Dropout's mask: in training 0 with probability `rate` and otherwise 1 / (1 − rate); and else all ones."""
+
+    rate: float
+    key: int  # masks with the same key and shape are equal
 
 
 @dataclass(eq=False)
@@ -98,6 +116,7 @@ class Bounded(Expr):
     site: Site
     axis: str  # the words for the axis in an error
     words: Sequence[str] | None = None  # the text behind the codes, if the index is text
+    lenient: bool = False  # then leaving it is no error, and gives −1 before the axis and −2 after it
 
 
 @dataclass(eq=False)
@@ -127,11 +146,30 @@ class Concat(Expr):
     axis: int  # negative
 
 
-def walk(root: Expr) -> list[Expr]:
-    """Every node once, operands first and left to right."""
+@dataclass(eq=False)
+class Stacked(Expr):
+    """All the rows of `args[0]`, as the first axis of a value that is the same in every row.
+
+    This joins expressions whose rows are different things: what is computed once per example, and read per factor.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.varies = False
+
+
+@dataclass(eq=False)
+class SparseProduct(Expr):
+    """`matrix @ args[0]`, where `args[0]` has two axes and is the same in every row."""
+
+    matrix: Sparse
+
+
+def walk(*roots: Expr, enter: Callable[[Expr], bool] = bool) -> list[Expr]:
+    """Every node once, operands first and left to right. The operands of a node that fails `enter` are left out."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False)]
+    stack = [(root, False) for root in reversed(roots)]
     while stack:
         node, ready = stack.pop()
         if ready:
@@ -139,13 +177,18 @@ def walk(root: Expr) -> list[Expr]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+            stack.extend((arg, False) for arg in (reversed(node.args) if enter(node) else ()))
     return order
 
 
 def map_leaves(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """A copy of `root` with each `Const` and `Read` replaced."""
+    """A copy of `root` with each `Read`, and each `Const` that varies from row to row, replaced."""
+
+    def affected(node: Expr) -> bool:
+        return node.varies or node.random
+
     copies: dict[Expr, Expr] = {}
-    for node in walk(root):
-        copies[node] = replace(node, args=tuple(copies[arg] for arg in node.args)) if node.args else change(node)
-    return copies[root]
+    for node in filter(affected, walk(root, enter=affected)):
+        args = tuple(copies.get(arg, arg) for arg in node.args)
+        copies[node] = replace(node, args=args) if args else change(node)
+    return copies.get(root, root)

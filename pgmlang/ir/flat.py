@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array, offsets, ragged_arange
+from pgmlang.ir.arrays import Array, offsets, ragged_arange, ranges
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph, FactorGroup
 
@@ -25,6 +25,15 @@ class Flat(NamedTuple):
     table_at: Array  # [factors], into `tables`; factors that share a table are adjacent
     weight: Array  # [factors], which multiplies the table
     tables: Array  # log-scores in C order
+
+
+def some_factors(flat: Flat, factors: Array) -> Flat:
+    """With only these factors, whose tables stay where they are."""
+    arities = flat.scope_at[factors + 1] - flat.scope_at[factors]
+    scope = flat.scope[ranges(flat.scope_at[factors], arities)]
+    return flat._replace(
+        scope_at=offsets(arities), scope=scope, table_at=flat.table_at[factors], weight=flat.weight[factors]
+    )
 
 
 def joining(graph: FactorGraph) -> list[FactorGroup]:

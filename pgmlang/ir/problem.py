@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.expr import Expr, Site
+from pgmlang.ir.layout import Layout
+from pgmlang.ir.schema import Schema
 from pgmlang.ir.variables import Variables
 
 
@@ -20,6 +22,8 @@ class Potential:
     conditional: bool = False  # each is a distribution of the last variable of its scope
     site: Site | None = None
     turns: Array | None = None  # each factor's turn of the site's loop, unless they are all the turns in order
+    emission: bool = False  # each is the probability of an input, given its scope
+    optional: bool = False  # they come from a `factor` line, which a stage of training may switch off
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +43,13 @@ class Problem:
     variables: Variables
     potentials: tuple[Potential, ...]
     draws: tuple[NormalDraw, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Grounded:
+    """A model on a data set: one graph with a part for each example, whose potentials read parameters."""
+
+    variables: Layout
+    potentials: tuple[Potential, ...]
+    labels: Array  # the state of each variable in the data, or -1
+    schema: Schema

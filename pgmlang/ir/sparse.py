@@ -29,12 +29,15 @@ class Sparse(NamedTuple):
 
     def renumbered(self, new_column: Array, width: int) -> Sparse:
         """With each column c moved to `new_column[c]`, or dropped if that is -1."""
-        columns = new_column.astype(np.int32)[self.columns]
-        kept = columns >= 0
+        return self._replace(columns=new_column.astype(np.int32)[self.columns], width=width).without_unknown()
+
+    def without_unknown(self) -> Sparse:
+        """Without the entries whose column is -1."""
+        kept = self.columns >= 0
         if kept.all():
-            return self._replace(columns=columns, width=width)
+            return self
         values = self.values[kept] if len(self.values) else self.values
-        return Sparse(offsets(kept)[self.row_at], columns[kept], values, width)
+        return Sparse(offsets(kept)[self.row_at], self.columns[kept], values, self.width)
 
     def dense(self) -> Array:
         cells = np.repeat(np.arange(self.height) * self.width, np.diff(self.row_at)) + self.columns

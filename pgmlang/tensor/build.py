@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pgmlang.errors import Span
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.sparse import Sparse
 from pgmlang.limits import Budget
 from pgmlang.tensor.evaluate import Fault, compute
 
@@ -43,6 +44,13 @@ def reshape(arg: ex.Expr, shape: Sequence[int]) -> ex.Expr:
 def insert_axes(arg: ex.Expr, at: int, count: int) -> ex.Expr:
     """`count` new axes of length 1 before axis `at`."""
     return reshape(arg, (*arg.shape[:at], *[1] * count, *arg.shape[at:]))
+
+
+def stacked(arg: ex.Expr, rows: int) -> ex.Expr:
+    """`arg`, which has so many rows if it varies, with its rows as a first axis."""
+    if not arg.varies:
+        return insert_axes(arg, 0, 1)
+    return const(arg.value) if isinstance(arg, ex.Const) else ex.Stacked((rows, *arg.shape), (arg,))
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,12 @@ class Builder:
     def matmul(self, a: ex.Expr, b: ex.Expr) -> ex.Expr:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return self.node(ex.MatMul((*batch, a.shape[-2], b.shape[-1]), (a, b)))
+
+    def sparse_product(self, matrix: Sparse, dense: ex.Expr) -> ex.Expr:
+        """Contracts the first axis of `dense`, which is the same in every row."""
+        width = math.prod(dense.shape[1:])
+        product = self.node(ex.SparseProduct((matrix.height, width), (reshape(dense, (matrix.width, width)),), matrix))
+        return reshape(product, (matrix.height, *dense.shape[1:]))
 
     def transpose(self, arg: ex.Expr, order: Sequence[int]) -> ex.Expr:
         """`order` lists every axis, as negative numbers."""

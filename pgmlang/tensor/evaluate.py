@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pgmlang.backends.cpu import sparse
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
@@ -62,23 +63,27 @@ def compute(node: ex.Expr, args: list[Array]) -> Array:
             case ex.Reduce():
                 return np.asarray(REDUCTIONS[node.op][0](first, node.axes))
             case ex.Gather():
-                return _gather(first, leading, args[1:], len(node.args[1].shape))
+                return gather(first, leading, args[1:], len(node.args[1].shape))
             case ex.Bounded():
                 return _bounded(node, *args)
             case ex.Distribution():
                 return _distribution(node, first)
             case ex.MatMul():
-                return _matmul(as_number(first), as_number(args[1]))
+                return matmul(as_number(first), as_number(args[1]))
             case ex.Reshape():
                 return first.reshape(first.shape[:leading] + node.shape)
             case ex.Transpose():
                 return first.transpose([*range(leading), *node.order])
             case ex.Concat():
                 return _concat(args, node.axis)
+            case ex.Stacked():
+                return first[None]
+            case ex.SparseProduct():
+                return sparse.multiply(node.matrix, first[0])[None]
     raise TypeError(f"no rule to evaluate {type(node).__name__}")
 
 
-def _gather(base: Array, leading: int, indices: list[Array], index_rank: int) -> Array:
+def gather(base: Array, leading: int, indices: list[Array], index_rank: int) -> Array:
     """Each leading axis of the base is indexed by itself, so that it lines up with those of the indices."""
     own = [
         np.arange(size).reshape(-1, *[1] * (leading - axis - 1 + index_rank)) if size != 1 else 0
@@ -103,6 +108,8 @@ def _bounded(node: ex.Bounded, index: Array, active: Array | None = None) -> Arr
         return position
     else:
         outside = (position < 0) | (position >= node.size) | (position != index)
+    if node.lenient:
+        return np.where(outside, np.where(index < 0, -1, -2), position)
     wrong = outside if active is None else np.logical_and(outside, active)
     if wrong.any():
         where = _first(wrong)
@@ -122,6 +129,7 @@ def _distribution(node: ex.Distribution, rows: Array) -> Array:
         shown = "[" + ", ".join([f"{p:.7g}" for p in row[:8]] + ["..."] * (len(row) > 8)) + "]"
         fault = "has a negative entry" if (row < 0).any() else f"sums to {row.sum():.7g}, not 1"
         hint = "the last axis is the child's: each innermost list is one distribution (fractions such as 1/3 are exact)"
+        hint = "learned numbers do not keep their sum: write softmax(w)" if node.learned else hint
         raise Fault(node.site, f"the row {shown} {fault}", where[-len(node.shape) - 1 :], hint)
     normalised: Array = rows / totals
     return normalised
@@ -131,10 +139,12 @@ def _first(mask: Array) -> tuple[int, ...]:
     return tuple(int(at) for at in np.unravel_index(np.argmax(mask), mask.shape))
 
 
-def _matmul(a: Array, b: Array) -> Array:
+def matmul(a: Array, b: Array) -> Array:
     if b.size == b.shape[-2] * b.shape[-1] and b.ndim <= a.ndim and a.size:  # one matrix for all: one BLAS call
         flat: Array = a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])
         return flat.reshape(*a.shape[:-1], b.shape[-1])
+    if a.size == a.shape[-2] * a.shape[-1] and a.ndim <= b.ndim and b.size and b.shape[-1] == 1:
+        return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
     return np.asarray(a @ b)
 
 

@@ -25,7 +25,7 @@ def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGro
     pieces: dict[tuple[int, ...], list[Piece]] = defaultdict(list)
     for arity in sorted({group.arity for group in groups}):
         alike = [group for group in groups if group.arity == arity]
-        keys = _scope_keys(np.concatenate([group.scopes for group in alike]))
+        keys = scope_keys(np.concatenate([group.scopes for group in alike]))
         ordered = np.sort(keys)
         repeated = ordered[1:][ordered[1:] == ordered[:-1]]
         if not len(repeated):
@@ -47,7 +47,7 @@ def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGro
     return survivors + [group for group, _ in merged], sum(constant for _, constant in merged)
 
 
-def _scope_keys(scopes: Array) -> Array:
+def scope_keys(scopes: Array) -> Array:
     """A number per row, equal for rows with the same variables."""
     if scopes.shape[1] <= 2:
         first, last = scopes[:, 0], scopes[:, -1]

@@ -37,7 +37,7 @@ def tabulate(potential: Potential, variables: Variables, budget: Budget) -> tupl
             return make(table, np.broadcast_to(weights, count).copy()), float(np.broadcast_to(offset, count).sum())
     tables = _tables(score, potential.shape, potential, budget) if isinstance(score, ex.Expr) else score
     if not tables.max() <= limits.SCORE:
-        raise _not_a_score(tables, potential, variables)
+        raise not_a_score(tables, potential, variables)
     if tables.min() < -limits.SCORE:
         tables = np.where(tables < -limits.SCORE, -np.inf, tables)
     return make(tables), 0.0
@@ -58,18 +58,18 @@ def _tables(root: ex.Expr, shape: tuple[int, ...], potential: Potential, budget:
     grids = np.indices(free, sparse=True)
     tables = np.empty((rows, *shape))
     for prefix in np.ndindex(shape[:fixed]):
-        evaluate = Evaluator(root, partial(_read_states, [*map(np.array, prefix), *grids]))
+        evaluate = Evaluator(root, partial(read_states, [*map(np.array, prefix), *grids]))
         for first in range(0, rows, step):
             chunk = slice(first, first + step)
             try:
                 values = evaluate(chunk)
             except Fault as fault:
-                raise fault.error(_turn(potential, first + fault.position[0])) from None
+                raise fault.error(turn_of(potential, first + fault.position[0])) from None
             np.moveaxis(tables[(chunk, *prefix)], 0, -1)[...] = values
     return tables
 
 
-def _read_states(states: Sequence[Array], which: Array, values: Array) -> Array:
+def read_states(states: Sequence[Array], which: Array, values: Array) -> Array:
     """`states[k]` spans the state axis of position k of the scope."""
     result = None
     for position in np.unique(np.maximum(which, 0)).tolist() if states else ():
@@ -80,11 +80,11 @@ def _read_states(states: Sequence[Array], which: Array, values: Array) -> Array:
     return np.broadcast_to(result, result.shape[: -which.ndim] + which.shape)
 
 
-def _turn(potential: Potential, row: int) -> int:
+def turn_of(potential: Potential, row: int) -> int:
     return row if potential.turns is None else int(potential.turns[row])
 
 
-def _not_a_score(tables: Array, potential: Potential, variables: Variables) -> Error:
+def not_a_score(tables: Array, potential: Potential, variables: Variables) -> Error:
     row, *states = map(int, np.unravel_index(np.argmax(~(tables <= limits.SCORE)), tables.shape))
     assignment = ", ".join(
         f"{variables.name_of(number)} = {variables.block_of(number).domain.labels[state]}"
@@ -95,7 +95,7 @@ def _not_a_score(tables: Array, potential: Potential, variables: Variables) -> E
     assert potential.site is not None
     return potential.site.error(
         f"the score of '{potential.name}' is {fault}{' when ' + assignment if assignment else ''}",
-        [_turn(potential, row)],
+        [turn_of(potential, row)],
         "look for a division by zero, the log or root of a negative number, 0 * log(0) or an overflow; "
         "where(condition, a, b) can step around it",
     )

@@ -39,6 +39,9 @@ class _State(NamedTuple):
     flat: Flat
     links: Adjacency
     plain: Plain
+    shares: (
+        Array  # [factors]: each one's share ρ of its entropy, which is 1 in plain BP; `flat.weight` is divided by it
+    )
     message_at: Array  # [edges + 1]
     messages: Array
     beliefs: Array  # unary + incoming messages, laid out as `flat.unary`
@@ -63,8 +66,18 @@ class _Scratch(NamedTuple):
 class GeneralMessages:
     precision = "double"
 
-    def __init__(self, flat: Flat, links: Adjacency, maximise: bool, schedule: str) -> None:
+    def __init__(
+        self,
+        flat: Flat,
+        links: Adjacency,
+        maximise: bool,
+        schedule: str,
+        shares: Array | None = None,
+        messages: Array | None = None,
+    ) -> None:
+        """With `shares`, it is tree-reweighted. It starts from `messages`, and updates them in place."""
         message_at = offsets(flat.sizes[flat.scope])
+        flat = flat if shares is None else flat._replace(weight=flat.weight / shares)
         plain = plain_tables(flat)
         work = offsets(entry_counts(flat) + 6 * np.diff(message_at[flat.scope_at]))
         self._steps = float(work[-1] + len(flat.unary))
@@ -76,8 +89,9 @@ class GeneralMessages:
             flat,
             links,
             plain,
+            np.ones(len(flat.weight)) if shares is None else shares,
             message_at,
-            np.zeros(message_at[-1]),
+            np.zeros(message_at[-1]) if messages is None else messages,
             flat.unary.copy(),
             team.balanced(links.edge_at + np.arange(len(links.edge_at)), self._tasks),
             team.balanced(work, self._tasks),
@@ -106,11 +120,11 @@ class GeneralMessages:
         return sum_messages(self._state.flat, self._state.messages, self._state.message_at)
 
     def marginals(self) -> tuple[Array, float]:
-        marginals = self.log_beliefs()
+        beliefs = self.log_beliefs()
+        marginals = beliefs.copy()
         log_z = normalise(self._state.flat, marginals)
         if log_z == -np.inf:
             return marginals, log_z
-        beliefs = self.log_beliefs()
         _shift_to_marginals.sized(len(beliefs))(self._state.flat.state_at, marginals, beliefs)
         state = self._state._replace(schedule=_MEASURE, beliefs=beliefs)
         run = team.new_run(0, 1, 1, 0.0, 0.0)
@@ -208,7 +222,7 @@ def _factor_belief(s: _State, factor: int, scratch: _Scratch) -> float:
         beliefs_at = flat.state_at[flat.scope[edge]] - start
         for at in range(start, end):
             belief = s.beliefs[beliefs_at + at]
-            cavity[at] = belief - s.messages[base + at] if belief > -np.inf else belief
+            cavity[at] = belief - s.messages[base + at] / s.shares[factor] if belief > -np.inf else belief
         peak, own_spread = finite_range(cavity, start, end)
         spread, offset = spread + own_spread, offset + peak
         for at in range(start, end):
@@ -237,7 +251,7 @@ def _update(s: _State, factor: int, scratch: _Scratch, damping: float) -> float:
         peak, total = finite_range(fresh, 0, size)[0], 0.0
         for at in range(size):
             total += np.exp(fresh[at] - peak)
-        return offset + peak + np.log(total)
+        return s.shares[factor] * (offset + peak + np.log(total))
     for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
         start, end = s.message_at[edge] - base, s.message_at[edge + 1] - base
         variable, change = flat.scope[edge], 0.0
@@ -247,7 +261,7 @@ def _update(s: _State, factor: int, scratch: _Scratch, damping: float) -> float:
         for at in range(start, end):
             old, new = s.messages[base + at], -np.inf
             if fresh[at] > -np.inf:
-                new = max(fresh[at] - peak, s.floor)
+                new = max(s.shares[factor] * (fresh[at] - peak), s.floor)
                 new += damping * (old - new)
             if new != old:
                 s.messages[base + at] = new

@@ -80,6 +80,15 @@ def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> 
     ]
 
 
+def expectations(state: Pass, cost: float) -> tuple[Array, Array]:
+    """The marginals, and those of every factor, laid out as `Flat.tables` and so summed where a table is shared."""
+    flat, room = state.flat, state.tree.room
+    down_at = np.concatenate([room + flat.table_at, state.tree.message_at])
+    state = state._replace(down=np.zeros(room + len(flat.tables)), down_at=down_at, marginals=np.zeros(len(flat.unary)))
+    _run(state, True, cost)
+    return state.marginals, state.down[room:]
+
+
 def _run(state: Pass, downward: bool, cost: float) -> bool:
     tree, flat = state.tree, state.flat
     block, totals = np.empty((2, _LARGEST_BLOCK))

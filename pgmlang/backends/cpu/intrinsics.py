@@ -1,4 +1,4 @@
-"""What kernels need and numba lacks: vectors of float32 as values, atomic counters and the denormal mode.
+"""What kernels need and numba lacks: vectors as values, rows of float64, atomic counters and the denormal mode.
 
 LLVM maps a vector of any length onto the machine's registers, so the same kernel serves SSE, AVX and NEON.
 """
@@ -244,6 +244,36 @@ def lane_sum(_: Any, x: Any) -> Any:
 @_literal_intrinsic
 def lane_max(_: Any, x: Any) -> Any:
     return types.float32(x), lambda _, builder, __, args: _fold(builder, args[0], lambda a, b: larger(builder, a, b))
+
+
+def _row(context: Any, builder: Any, signature: Any, args: Any, first: int, lanes: int) -> Any:
+    """A pointer to `lanes` float64, from an array and a position in it that are the arguments `first` and the next."""
+    own = types.none(*signature.args[first : first + 2])
+    return _pointer(context, builder, own, args[first : first + 2], ir.VectorType(ir.DoubleType(), lanes))
+
+
+@_literal_intrinsic
+def add_lanes(_: Any, target: Any, to: Any, source: Any, start: Any, scale: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if count := lanes.literal_value:
+            into, of = (_row(context, builder, signature, args, first, count) for first in (0, 2))
+            operands = builder.load(of, align=8), _splat(builder, args[4], count), builder.load(into, align=8)
+            builder.store(_call(builder, f"llvm.fmuladd.v{count}f64", operands[0].type, *operands), into, align=8)
+
+    return types.none(target, to, source, start, types.float64, lanes), emit
+
+
+@_literal_intrinsic
+def dot_lanes(_: Any, a: Any, a_start: Any, b: Any, b_start: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = ir.Constant(ir.DoubleType(), -0.0)
+        if count := lanes.literal_value:
+            rows = [builder.load(_row(context, builder, signature, args, first, count), align=8) for first in (0, 2)]
+            total = _call(builder, f"llvm.vector.reduce.fadd.v{count}f64", total.type, total, builder.fmul(*rows))
+            total.fastmath.add("reassoc")
+        return total
+
+    return types.float64(a, a_start, b, b_start, lanes), emit
 
 
 @_literal_intrinsic

@@ -49,6 +49,12 @@ def helper(function: F) -> F:
     return function
 
 
+def reassociated(function: F) -> F:
+    """Marks a kernel whose sums may be added up in any fixed order, which lets them be vectorised."""
+    function.__dict__["fastmath"] = {"reassoc", "contract"}
+    return function
+
+
 def replaced_by(module: str) -> Callable[[F], F]:
     """Marks a function whose compiled form is the intrinsic of the same name in `module`."""
 
@@ -101,10 +107,11 @@ class Kernel(Generic[P, R]):
             # numba notices edits to the kernel's own file only, and not the constants: put both into the cache's name.
             variant = "_".join(f"{name}{value}" for name, value in self._constants.items())
             twin.__qualname__ = f"{twin.__name__}_{variant}_{_source_digest()}"
+            options = {**_OPTIONS, "no_cfunc_wrapper": True, "fastmath": self._function.__dict__.get("fastmath", False)}
             try:
-                dispatcher = numba.njit(twin, cache=True, no_cfunc_wrapper=True, **_OPTIONS)
+                dispatcher = numba.njit(twin, cache=True, **options)
             except RuntimeError:  # no folder can be written
-                dispatcher = numba.njit(twin, no_cfunc_wrapper=True, **_OPTIONS)
+                dispatcher = numba.njit(twin, **options)
             signature = tuple(map(numba.typeof, args))
             if not _from_cache(dispatcher, signature):
                 with numba.core.event.install_listener("numba:compile", _announcer()):
@@ -154,7 +161,7 @@ def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> 
 @cache
 def _source_digest() -> str:
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), here.parent.parent / "ir" / "flat.py"]
+    files = [*sorted(here.glob("*.py")), *(here.parent.parent / "ir" / name for name in ("flat.py", "sparse.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:10]
 
 

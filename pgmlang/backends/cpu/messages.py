@@ -50,14 +50,20 @@ def uniform_messages(
     schedule: str,
     precision: str,
     budget: Budget,
+    shares: Array | None = None,
 ) -> Messages:
     """`groups` are the factors of `flat`. Every variable must have a state whose unary score is finite."""
     small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
     wanted = precision == "single" or (precision == "auto" and not small)
-    if wanted and schedule != "residual" and (fast := _single(flat, links, groups, maximise, schedule, budget)):
+    if (
+        wanted
+        and shares is None
+        and schedule != "residual"
+        and (fast := _single(flat, links, groups, maximise, schedule, budget))
+    ):
         return fast
     budget.require(GeneralMessages.bytes_needed(flat), "belief propagation", remedy=_REMEDY)
-    return GeneralMessages(flat, links, maximise, schedule)
+    return GeneralMessages(flat, links, maximise, schedule, shares)
 
 
 def _single(

@@ -58,7 +58,7 @@ def finite_range(values: Array, start: int, stop: int) -> tuple[float, float]:
 
 def plain_tables(flat: Flat) -> Plain:
     factors = len(flat.table_at)
-    plain = Plain(np.empty_like(flat.tables), np.empty(factors), np.empty(factors))
+    plain = Plain(np.zeros_like(flat.tables), np.empty(factors), np.empty(factors))
     _shift.sized(2 * len(flat.tables) + factors)(flat, plain)
     with np.errstate(all="ignore"):
         np.exp(plain.tables, out=plain.tables)

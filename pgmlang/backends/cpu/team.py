@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from pgmlang.ir.arrays import Array
 _APART = 16  # between counters, so that each has a cache line
 _SPINS = 2000  # before a waiting thread offers its core to others
 _NANOSECONDS_PER_TASK = 10_000  # less than this is not worth handing to another core
+_NANOSECONDS_PER_THREAD = 400_000  # less than this is not worth starting a thread for
+
+T = TypeVar("T")
 
 
 class Run(NamedTuple):
@@ -137,3 +140,42 @@ def together(
     for thread in threads:
         thread.join()
     return changes_of(run)
+
+
+def threads_for(nanoseconds: float) -> int:
+    """How many threads to start for one pass that takes this long on one core."""
+    return max(1, min(thread_count(), int(nanoseconds / _NANOSECONDS_PER_THREAD)))
+
+
+def share(work: Callable[[int], T], tasks: int, nanoseconds: float) -> list[T]:
+    """`work(task)` for every task, in order. Each thread takes the next task that is left."""
+    threads = min(tasks, threads_for(nanoseconds))
+    if threads <= 1:
+        return [work(task) for task in range(tasks)]
+    left = list(range(tasks))[::-1]
+    results: dict[int, T] = {}
+    failures: dict[int, Exception] = {}
+
+    def serve() -> None:
+        while not failures:
+            try:
+                task = left.pop()
+            except IndexError:
+                return
+            try:
+                results[task] = work(task)
+            except Exception as failure:
+                failures[task] = failure
+
+    others = [threading.Thread(target=serve, daemon=True) for _ in range(threads - 1)]
+    try:
+        for thread in others:
+            thread.start()
+        serve()
+    finally:  # also after Ctrl-C, nothing may go on writing to the caller's arrays
+        left.clear()
+        for thread in filter(threading.Thread.is_alive, others):
+            thread.join()
+    if failures:
+        raise failures[min(failures)]
+    return [results[task] for task in range(tasks)]

@@ -1,0 +1,39 @@
+"""Checks of the arguments that many of `Model`'s methods share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from pgmlang.errors import Error
+
+Named = Mapping[str, Any]
+PathLike = str | os.PathLike[str]
+
+
+def named(values: Named | None, what: str) -> Named:
+    if values is not None and not hasattr(values, "keys"):
+        raise Error(f"{what} must be a dict of names to values, not {type(values).__name__}")
+    return {} if values is None else {name: values[name] for name in values.keys()}  # noqa: SIM118 (.npz, DataFrame)
+
+
+def names(values: Any, what: str) -> list[str]:
+    """One name, or several."""
+    listed: list[Any] = [values] if isinstance(values, str) else list(values) if hasattr(values, "__iter__") else [None]
+    if not all(isinstance(name, str) for name in listed):
+        raise Error(f"{what} must be a list of names, not {values!r}")
+    return list(dict.fromkeys(listed))
+
+
+def check_backend(backend: str) -> None:
+    if backend == "cuda":
+        raise Error("this version of pgmlang has no CUDA back end", hint="use the back end 'cpu' or 'auto'")
+    if backend not in ("auto", "cpu"):
+        raise Error(f"the back end must be auto, cpu or cuda, not {backend!r}")
+
+
+def check_seed(seed: int | None) -> None:
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise Error(f"the seed must be a whole number that is 0 or more, not {seed!r}")

@@ -1,0 +1,69 @@
+"""Takes rows of log-scores out of the log domain."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu import team
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.ir.arrays import Array
+
+_BLOCK = 128  # rows, which stay in cache between the two passes over them
+
+
+class Exponentials(NamedTuple):
+    values: Array  # exp(score − the peak of its row)
+    peaks: Array  # [rows]; 0 for a row that is all −∞
+    spread: float  # the largest distance from a peak down to a finite score
+    zeros: bool  # whether some score is −∞
+
+
+def exponentials(scores: Array, row_at: Array) -> Exponentials:
+    values, peaks = np.empty(len(scores)), np.empty(len(row_at) - 1)
+    nanoseconds, run = 4.0 * len(scores), _exponentiate.sized(25 * len(scores))
+    bounds = team.balanced(row_at, 4 * team.threads_for(nanoseconds))
+    found = team.share(
+        lambda task: run(scores, row_at, values, peaks, bounds[task], bounds[task + 1]), len(bounds) - 1, nanoseconds
+    )
+    return Exponentials(values, peaks, max(spread for spread, _ in found), any(zeros for _, zeros in found))
+
+
+@helper
+def exp_of_negative(x: float) -> float:
+    """To a relative error of 1e-13, in arithmetic alone, so that a loop of it is vectorised. Below −700 it is 0."""
+    # exp(x) is exp(r) squared 12 times. While that is near 1, squaring it as exp(r) − 1 keeps the precision.
+    r = max(x, -700.0) * (1 / 4096)
+    e = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800))))
+    e = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * e))))))
+    for _ in range(4):
+        e = e * (e + 2.0)
+    e += 1.0
+    for _ in range(8):
+        e = e * e
+    return e if x > -700.0 else 0.0
+
+
+@kernel
+def _exponentiate(
+    scores: Array, row_at: Array, values: Array, peaks: Array, first: int, stop: int
+) -> tuple[float, bool]:
+    lowest, zeros = 0.0, False
+    for block in range(first, stop, _BLOCK):
+        last = min(block + _BLOCK, stop)
+        for row in range(block, last):
+            start, end, peak, low = np.uint64(row_at[row]), np.uint64(row_at[row + 1]), -np.inf, np.inf
+            for at in range(start, end):
+                peak, low = max(peak, scores[at]), min(low, scores[at])
+            if low == -np.inf:
+                zeros, peak = True, 0.0 if peak == -np.inf else peak
+                low = peak
+                for at in range(start, end):
+                    low = min(low, scores[at]) if scores[at] > -np.inf else low
+            for at in range(start, end):
+                values[at] = scores[at] - peak
+            peaks[row], lowest = peak, min(lowest, low - peak)
+        for at in range(np.uint64(row_at[block]), np.uint64(row_at[last])):
+            values[at] = exp_of_negative(values[at])
+    return -lowest, zeros

@@ -1,0 +1,195 @@
+"""The optimisers' passes over long vectors, fused so that each reads its operands from memory once.
+
+Sums are taken over fixed chunks, so they do not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu import team
+from pgmlang.backends.cpu.jit import Kernel, kernel, reassociated
+from pgmlang.ir.arrays import Array
+
+_CHUNK = 2**17
+_BLOCK = 1024  # entries that stay in the nearest cache while each row of a history passes by
+
+
+class History(NamedTuple):
+    """L-BFGS's last steps and changes of the gradient. They only shape a direction, so float32 will do."""
+
+    steps: Array  # [memory, length]
+    changes: Array
+    scale: Array  # float32 [length]: the inverse of a diagonal estimate of the Hessian
+
+
+def _over_chunks(run: Kernel[..., None], length: int, passes: int, sums: int, *args: Any) -> Array:
+    """Calls `run(*args, start, stop, totals)` for each chunk, and adds up the totals."""
+    chunks, work = -(-length // _CHUNK), run.sized(2.0 * length * passes)
+    totals = np.zeros((chunks, sums))
+    team.share(
+        lambda at: work(*args, at * _CHUNK, min(at * _CHUNK + _CHUNK, length), totals[at]), chunks, length * passes / 2
+    )
+    return totals.sum(axis=0)
+
+
+def add_scaled(target: Array, a: Array, b: Array, scale: float) -> float:
+    """Sets `target` to a + scale·b, and returns b·b."""
+    return float(_over_chunks(_add_scaled, len(target), 3, 1, target, a, b, float(scale))[0])
+
+
+def dot(a: Array, b: Array) -> float:
+    return float(_over_chunks(_dot, len(a), 2, 1, a, b)[0])
+
+
+def project(history: History, filled: int, along: Array) -> Array:
+    """The stored steps times `along`."""
+    return np.array([dot(step.astype(float), along) for step in history.steps[:filled]])
+
+
+def remember(
+    history: History, row: int, filled: int, old: tuple[Array, Array], new: tuple[Array, Array], along: Array
+) -> Array:
+    """Stores the step between two (point, gradient) in `row`.
+
+    Returns [3, memory]: the stored steps times the new change y, and times `along`; and at [2, 0], y·scale·y.
+    """
+    memory = len(history.steps)
+    totals = _over_chunks(_remember, len(along), 4 + filled, 3 * memory, history, row, filled, *old, *new, along)
+    return totals.reshape(3, memory)
+
+
+def scaled_residual(history: History, weights: Array, gradient: Array, gain: float, target: Array) -> Array:
+    """Sets `target` to gain·scale·(gradient − Σ weights·changes). Returns each change times it."""
+    return _over_chunks(
+        _scaled_residual, len(target), 3 + len(weights), len(weights), history, weights, gradient, gain, target
+    )
+
+
+def descend(history: History, weights: Array, gradient: Array, target: Array) -> float:
+    """Sets `target` to −(target + Σ weights·steps). Returns the gradient times it."""
+    return float(_over_chunks(_descend, len(target), 3 + len(weights), 1, history, weights, gradient, target)[0])
+
+
+def adam(point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float) -> None:
+    """One step of Adam (Kingma and Ba 2015), and then of soft thresholding by an L1 weight of `shrink`."""
+    corrections = 1 / (1 - 0.9**step), 1 / (1 - 0.999**step)
+    _over_chunks(
+        _adam, len(point), 8, 0, point, gradient, moments[0], moments[1], *corrections, float(rate), float(shrink)
+    )
+
+
+@kernel
+@reassociated
+def _add_scaled(target: Array, a: Array, b: Array, scale: float, start: int, stop: int, totals: Array) -> None:
+    squares = 0.0
+    for at in range(np.uint64(start), np.uint64(stop)):
+        squares += b[at] * b[at]
+        target[at] = a[at] + scale * b[at]
+    totals[0] = squares
+
+
+@kernel
+@reassociated
+def _dot(a: Array, b: Array, start: int, stop: int, totals: Array) -> None:
+    total = 0.0
+    for at in range(np.uint64(start), np.uint64(stop)):
+        total += a[at] * b[at]
+    totals[0] = total
+
+
+@kernel
+@reassociated
+def _remember(
+    history: History,
+    row: int,
+    filled: int,
+    point: Array,
+    gradient: Array,
+    new_point: Array,
+    new_gradient: Array,
+    along: Array,
+    start: int,
+    stop: int,
+    totals: Array,
+) -> None:
+    memory, step, change, scale = len(history.steps), history.steps[row], history.changes[row], history.scale
+    for block in range(start, stop, _BLOCK):
+        first, last, squares = np.uint64(block), np.uint64(min(block + _BLOCK, stop)), 0.0
+        for at in range(first, last):
+            step[at] = new_point[at] - point[at]
+        for at in range(first, last):
+            difference = new_gradient[at] - gradient[at]
+            change[at] = difference
+            squares += difference * difference * scale[at]
+        totals[2 * memory] += squares
+        for other in range(filled):
+            steps, with_change, with_along = history.steps[other], 0.0, 0.0
+            for at in range(first, last):
+                with_change += np.float64(steps[at]) * change[at]
+                with_along += steps[at] * along[at]
+            totals[other] += with_change
+            totals[memory + other] += with_along
+
+
+@kernel
+@reassociated
+def _scaled_residual(
+    history: History, weights: Array, gradient: Array, gain: float, target: Array, start: int, stop: int, totals: Array
+) -> None:
+    for block in range(start, stop, _BLOCK):
+        first, last = np.uint64(block), np.uint64(min(block + _BLOCK, stop))
+        for at in range(first, last):
+            target[at] = gradient[at]
+        for row in range(len(weights)):
+            change, weight = history.changes[row], weights[row]
+            for at in range(first, last):
+                target[at] -= weight * change[at]
+        for at in range(first, last):
+            target[at] *= gain * history.scale[at]
+        for row in range(len(weights)):
+            change, product = history.changes[row], 0.0
+            for at in range(first, last):
+                product += change[at] * target[at]
+            totals[row] += product
+
+
+@kernel
+@reassociated
+def _descend(
+    history: History, weights: Array, gradient: Array, target: Array, start: int, stop: int, totals: Array
+) -> None:
+    for block in range(start, stop, _BLOCK):
+        first, last, slope = np.uint64(block), np.uint64(min(block + _BLOCK, stop)), 0.0
+        for row in range(len(weights)):
+            step, weight = history.steps[row], weights[row]
+            for at in range(first, last):
+                target[at] += weight * step[at]
+        for at in range(first, last):
+            target[at] = -target[at]
+            slope += target[at] * gradient[at]
+        totals[0] += slope
+
+
+@kernel
+def _adam(
+    point: Array,
+    gradient: Array,
+    mean: Array,
+    square: Array,
+    mean_correction: float,
+    square_correction: float,
+    rate: float,
+    shrink: float,
+    start: int,
+    stop: int,
+    _: Array,
+) -> None:
+    for at in range(np.uint64(start), np.uint64(stop)):
+        mean[at] = 0.9 * mean[at] + 0.1 * gradient[at]
+        square[at] = 0.999 * square[at] + 0.001 * gradient[at] * gradient[at]
+        step = rate / (np.sqrt(square[at] * square_correction) + 1e-8)
+        moved, cut = point[at] - step * mean[at] * mean_correction, step * shrink
+        point[at] = moved - max(min(moved, cut), -cut)

@@ -1,0 +1,105 @@
+"""What `train`, `predict` and `eval` do."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pgmlang.cli import arguments
+from pgmlang.cli.arguments import Subject
+from pgmlang.cli.report import columns
+from pgmlang.errors import plural
+from pgmlang.formats import files, pgmz
+from pgmlang.ir.examples import Examples
+from pgmlang.model import Model
+
+if TYPE_CHECKING:
+    from pgmlang.predictions import Evaluation, Predictions
+
+Flags = dict[str, Any]
+_MOST_LABELS = 100
+
+
+def _read(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples:
+    options = {name: arguments.literal(value) for name, value in arguments.pairs(flags["data_options"], "-D")}
+    return model._read(paths, options.pop("format", None), options, labelled)
+
+
+def _shared(flags: Flags) -> Flags:
+    return {**{name: flags[name] for name in ("method", "backend", "seed")}, **arguments.options(flags["options"])}
+
+
+def train(flags: Flags) -> None:
+    pgmz.check_path(flags["output"])  # before the work, not after
+    shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
+    data, dev = (_read(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
+    fitted = model.fit(data, dev, progress=True, **shared)
+    fitted.save(flags["output"])
+    stages, parameters = fitted.history[len(model.history) :], sum(values.size for values in fitted.params.values())
+    seconds = sum(stage["seconds"] for stage in stages)
+    print(f"wrote {flags['output']}", file=sys.stderr)
+    if flags["as_json"]:
+        print(json.dumps({"parameters": parameters, "seconds": seconds, "stages": stages}, allow_nan=False), flush=True)
+    else:
+        print(
+            f"trained {plural(parameters, 'parameter')} on {plural(len(data or ()), 'example')} in {seconds:.1f} s",
+            flush=True,
+        )
+
+
+def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples, Flags]:
+    shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
+    if model._text.program.params and not model._text.weights:
+        model._text.require_fit()
+        print("warning: the model is not trained, and has its first weights", file=sys.stderr)
+    observe = [name for names in arguments.joint_names(flags["observe"]) for name in names]
+    return (
+        model,
+        _read(model, flags["data"], flags, labelled),
+        {**shared, "observe": observe, "decode": flags["decode"]},
+    )
+
+
+def _say_if_approximate(result: Predictions | Evaluation, count: int) -> None:
+    if not result.converged:
+        advice = "try -O iterations=1000 or -O damping=0.8"
+        failed = f"{len(result.unconverged):,} of {plural(count, 'example')}"
+        print(f"warning: '{result.method}' did not converge on {failed}; {advice}", file=sys.stderr)
+    elif not result.exact:
+        print(f"the labels are approximate: '{result.method}' converged on every example", file=sys.stderr)
+
+
+def predict(flags: Flags) -> None:
+    output = flags["output"]
+    if output:
+        files.check_folder(output)
+    model, data, options = _decoding(flags, False)
+    predictions = model.predict(data, marginals=flags["marginals"], **options)
+    if output:
+        predictions.save(output)
+        print(f"wrote {output}", file=sys.stderr)
+    if flags["as_json"]:
+        print(json.dumps(predictions.to_dict(), allow_nan=False), flush=True)
+    elif not output:
+        print(predictions._text(), end="", flush=True)
+    _say_if_approximate(predictions, len(data))
+
+
+def evaluate(flags: Flags) -> None:
+    model, data, options = _decoding(flags, True)
+    result = model.evaluate(data, **options)
+    print(json.dumps(result.to_dict(), allow_nan=False) if flags["as_json"] else _text(result), flush=True)
+    _say_if_approximate(result, len(data))
+
+
+def _text(result: Evaluation) -> str:
+    title, table = ("entity", result.entities) if result.entities else ("label", result.labels)
+    rows = [
+        [name or "(any)", *(f"{own[key]:.4f}" for key in ("precision", "recall", "f1")), f"{own['support']:,}"]
+        for name, own in sorted(table.items())[:_MOST_LABELS]
+    ]
+    more = ["... use --json for all"] * (len(table) > _MOST_LABELS)
+    totals = [["examples", f"{result.examples:,}"], *([name, f"{value:.4f}"] for name, value in result.items())]
+    return "\n".join([*columns([[title, "precision", "recall", "f1", "support"], *rows]), *more, "", *columns(totals)])

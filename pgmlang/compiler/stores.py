@@ -1,0 +1,125 @@
+"""Arrays that are the same in every turn of a loop. They are computed once for each example, and kept end to end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.compiler import lookups
+from pgmlang.compiler import typed as ty
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array, offsets, ranges
+from pgmlang.tensor import build
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.frames import Frame
+    from pgmlang.compiler.lower import Lowering
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """The first `lead` axes of every example's array are joined into the first of `flat`. The rest do not vary."""
+
+    flat: ex.Expr | None  # None for variables, whose numbers are the positions themselves
+    starts: Array  # [all examples]
+    shapes: Array  # [all examples, rank]
+    lead: int
+
+
+def _leading(shapes: Array) -> int:
+    """The number of axes up to the last whose length varies."""
+    return int(np.flatnonzero(np.append(True, (shapes != shapes[0]).any(axis=0)))[-1])
+
+
+def entries(lowering: Lowering, node: ty.Node) -> tuple[Array, Array]:
+    """The entries of a fixed array in each of the examples at hand, end to end, and how many each has."""
+    with lowering.fixing(lowering.marking):
+        store = lowering.stores.of(node, lowering.examples)
+    assert isinstance(store.flat, ex.Const)
+    counts = store.shapes[lowering.examples].prod(axis=1)
+    starts = store.starts[lowering.examples] * math.prod(store.flat.shape[1:])
+    return store.flat.value.ravel()[ranges(starts, counts)], counts
+
+
+class Stores:
+    def __init__(self, lowering: Lowering) -> None:
+        self._lowering = lowering
+        self._forms: dict[Hashable, int] = {}
+        self._form_of: dict[ty.Node, int] = {}
+        self._learned: dict[Hashable, ex.Expr] = {}
+
+    def forget(self) -> None:
+        self._learned.clear()
+
+    def holds(self, node: ty.Node) -> bool:
+        """Whether the node is one array for each of several examples."""
+        per_example = isinstance(node, ty.Variable) or (node.from_data and not node.random and not node.free)
+        return self._lowering.batched and per_example
+
+    def shared(self, node: ty.Node, frame: Frame) -> ex.Expr | None:
+        """The node's value, if it need not be computed for every turn, or for every use of a `let`."""
+        lowering = self._lowering
+        if node.free or node.random or not node.args:
+            return None
+        if frame is lowering.root or not node.from_data:
+            return build.insert_axes(self._once(node), 0, frame.depth) if node.learned and not frame.guards else None
+        cheap = not node.rank and isinstance(node, ty.Apply | ty.Index | ty.Position)
+        return lookups.index(lowering, node, (), frame, node.span) if self.holds(node) and not cheap else None
+
+    def of(self, node: ty.Node, examples: Array) -> Store:
+        """The array in these examples, which are among those at hand."""
+        lowering = self._lowering
+        if isinstance(node, ty.Variable):
+            return Store(None, lowering.layout.starts[node.name], lowering.layout.declared[node.name].shapes, node.rank)
+        if isinstance(node, ty.Input):
+            shapes = lowering.inputs[node.name].shapes
+            lead = _leading(shapes)
+            starts = offsets(shapes[:, :lead].prod(axis=1))
+            flat = lookups.input_entries(lowering, node.name, (int(starts[-1]), *shapes[0, lead:].tolist()))
+            return Store(flat, starts[:-1], shapes, lead)
+        with lowering.among(examples):
+            return self._joined(node, lowering.each_alike(lambda: (lowering.examples, self._once(node))))
+
+    def _joined(self, node: ty.Node, parts: list[tuple[Array, ex.Expr]]) -> Store:
+        lowering = self._lowering
+        lead = _leading(np.array([value.shape for _, value in parts], np.int64))
+        starts, shapes = (
+            np.zeros(lowering.count, np.int64),
+            np.tile(np.array(parts[0][1].shape, np.int64), (lowering.count, 1)),
+        )
+        pieces, start = [], 0
+        for examples, value in parts:
+            rows, each = build.stacked(value, len(examples)), math.prod(value.shape[:lead])
+            pieces.append(build.reshape(rows, (rows.shape[0] * each, *value.shape[lead:])))
+            starts[examples], shapes[examples] = start + each * np.arange(rows.shape[0]), value.shape
+            start += pieces[-1].shape[0]
+        flat = lowering.builder(node.span).concat(pieces, -len(pieces[0].shape)) if len(pieces) > 1 else pieces[0]
+        return Store(flat, starts, shapes, lead)
+
+    def _once(self, node: ty.Node) -> ex.Expr:
+        """With a row for each example at hand. Equal formulas of parameters become one expression."""
+        lowering = self._lowering
+        if not node.learned:
+            return lowering.by_rule(node, lowering.root)
+        key = self._form(node), lowering.examples.tobytes() if node.from_data else None
+        if key not in self._learned:
+            self._learned[key] = lowering.by_rule(node, lowering.root)
+        return self._learned[key]
+
+    def _form(self, node: ty.Node) -> int:
+        """A number that is the same for nodes that are written alike."""
+        if node not in self._form_of:
+            own: Hashable = node
+            if isinstance(node, ty.Literal):
+                own = node.value.dtype.str, node.value.shape, node.value.tobytes()
+            elif isinstance(node, ty.Index):
+                own = tuple(part is None for part in node.parts)
+            elif not isinstance(node, ty.LoopValue | ty.Over):
+                own = tuple(getattr(node, field.name) for field in fields(node)[len(fields(ty.Node)) :])
+            form = type(node).__name__, own, tuple(map(self._form, node.args))
+            self._form_of[node] = self._forms.setdefault(form, len(self._forms))
+        return self._form_of[node]

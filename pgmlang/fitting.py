@@ -1,0 +1,232 @@
+"""Joins the compiler to learning: grounds data sets, and runs training, prediction and the loss on them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pgmlang.arguments import Named
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.compiled import Compiled, Weights
+from pgmlang.compiler.program import Conditional, Program, Requirement, reads
+from pgmlang.errors import Error, plural, require_names
+from pgmlang.inference import registry
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Examples, blaming
+from pgmlang.ir.layout import Layout
+from pgmlang.ir.problem import Grounded
+from pgmlang.learning import options as methods
+from pgmlang.learning import stages
+from pgmlang.learning.evaluation import compare
+from pgmlang.learning.monitor import Judge, Params
+from pgmlang.learning.objective import Objective, terms_in_use
+from pgmlang.learning.prediction import Decoded, Decoder, Predictor
+from pgmlang.limits import Budget
+from pgmlang.progress import Bar
+
+_NUDGE = 0.1
+
+
+def parse_stage(program: Program, method: str, options: Named) -> methods.Training:
+    stage = methods.parse(method, {name: value for name, value in options.items() if name != "memory"})
+    factors = [term.name for term in program.terms if not isinstance(term, Conditional | Requirement)]
+    require_names(stage.use or (), dict.fromkeys(factors), "factor")
+    require_names(stage.learn or (), program.params, "parameter")
+    return stage
+
+
+def plan(program: Program, method: str | None, options: Named) -> tuple[list[methods.Training], Budget]:
+    """The file's stages with the caller's options; or with a `method`, one stage, which keeps what suits it from a
+    file that has only one."""
+    written = [(stage.method, stage.options) for stage in program.stages] or [("likelihood", {})]
+    if method is not None:
+        takes = methods.option_names(method)
+        inherited = written[0][1] if len(written) == 1 else {}
+        written = [(method, {name: value for name, value in inherited.items() if name in takes})]
+    stages = []
+    for name, own in written:
+        counted = options.keys() & {"iterations", "epochs"}  # the two are one option
+        own = {key: value for key, value in own.items() if not (counted and key in ("iterations", "epochs"))}
+        takes = methods.option_names(name)
+        others = {key for other, _ in written for key in methods.option_names(other)} - takes
+        stages.append(parse_stage(program, name, {**own, **{k: v for k, v in options.items() if k not in others}}))
+    return stages, Budget.parse(options.get("memory", written[0][1].get("memory")))
+
+
+def _check_generative(program: Program) -> None:
+    """Its likelihood takes the `prob` of an input to sum to 1 over that input, which a factor on it would spoil."""
+    for term in program.terms:
+        for node in () if isinstance(term, Conditional) else reads(term):
+            if isinstance(node, ty.Input) and node.name in program.observed:
+                cause = (
+                    f"'{node.name}' is the child of a 'prob', so a model in which a factor reads it cannot be trained"
+                )
+                raise Error(cause, node.span, "write both as 'prob' lines, or both as factors")
+
+
+def _split(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
+    if len(examples) < 2:
+        raise Error("one example cannot be split for 'holdout'", examples.place(0), "give dev data, or set holdout=0")
+    held = np.random.default_rng(seed).permutation(len(examples)) < min(
+        max(share * len(examples), 1), len(examples) - 1
+    )
+    return examples[~held], examples[held]
+
+
+def _task(
+    compiled: Compiled, examples: Examples, budget: Budget, seed: int, wrt: Collection[str] = ()
+) -> tuple[Compiled, stages.Task]:
+    """The model, with first weights if it had none."""
+    _check_generative(compiled.program)
+    labelled = compiled.program.variables
+    data = blaming(examples, partial(compiled.ground_all, budget=budget, labelled=labelled, differentiated=wrt))
+    compiled = compiled if compiled.weights else compiled.with_weights(compiled.first_weights(data.schema, seed))
+    ground = partial(compiled.ground_all, budget=budget, labelled=labelled, differentiated=wrt)
+    return compiled, stages.Task(examples, data, ground, budget, seed)
+
+
+def _off_the_saddle(params: Params, data: Grounded, seed: int) -> Params:
+    """The states of a variable that never has a label are alike under zero weights, and would stay so."""
+    layout = data.variables
+    latent = any(len(own := layout.numbers(name)) and (data.labels[own] < 0).all() for name in layout.declared)
+    if not latent or any(values.any() for values in params.values()):
+        return params
+    random = np.random.default_rng(seed)
+    return {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}
+
+
+def fit(
+    compiled: Compiled,
+    examples: Examples,
+    dev: Examples | None,
+    planned: Sequence[methods.Training],
+    budget: Budget,
+    seed: int,
+    progress: bool,
+) -> tuple[Compiled, list[dict[str, Any]]]:
+    if not compiled.program.params:
+        raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
+    compiled = compiled.for_data(examples)
+    if dev is None and (share := max(stage.holdout for stage in planned)):
+        examples, dev = _split(examples, share, seed)
+    compiled, task = _task(compiled, examples, budget, seed)
+    assert compiled.weights is not None
+    params, history = _off_the_saddle(compiled.weights.params, task.data, seed), []
+    for number, stage in enumerate(planned, 1):
+        bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
+        params, entry = stages.run(
+            task, stage, params, _judge(compiled, dev, stage, budget, seed) if dev else None, bar
+        )
+        history.append(entry)
+        if bar:
+            bar.finish(summary(entry))
+        if entry.get("interrupted"):
+            break
+    return compiled.with_weights(Weights(compiled.weights.schema, params)), history
+
+
+def summary(entry: Named) -> str:
+    dev = entry.get("dev")
+    stopped = "interrupted" if entry.get("interrupted") else "stopped without converging"
+    parts = [f"{'converged' if entry['converged'] else stopped} after {plural(entry['iterations'], 'iteration')}"]
+    parts += [f"{entry['seconds']:.1f} s"] + (
+        [] if entry["objective"] is None else [f"objective {entry['objective']:.7g}"]
+    )
+    parts += ["approximate"] * (entry["inference"] != "exact")
+    if dev:
+        parts.append(f"best dev {dev['measure']} {dict(dev['curve'])[dev['kept']]:.4g} at iteration {dev['kept']}")
+    return ", ".join(parts)
+
+
+def _judge(compiled: Compiled, dev: Examples, stage: methods.Training, budget: Budget, seed: int) -> Judge:
+    """A model made of `prob` lines is judged by its loss; any other by entity F1, or failing that by accuracy."""
+    program = compiled.program
+    generative = any(isinstance(term, Conditional) for term in program.terms)
+    data = blaming(dev, partial(compiled.ground_all, budget=budget, labelled=program.variables, strict=False))
+    if generative:
+        objective = Objective(data, methods.Likelihood(use=stage.use), budget, seed)
+        return lambda params, _: ("loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max))
+    in_use = tuple(terms_in_use(data, stage))
+    predictor = Predictor(replace(data, potentials=in_use, labels=np.full(len(data.labels), -1)), dev, budget)
+
+    perfect = compare(data.variables, np.maximum(data.labels, 0), dev, program.variables).metrics
+    measure = "entity_f1" if "entity_f1" in perfect else "accuracy"
+
+    def judge(params: Params, inference: str) -> tuple[str, float]:
+        states = predictor(params, decoder(program, inference, None, None, {})).states
+        return measure, compare(data.variables, states, dev, program.variables).metrics.get(measure, 0.0)
+
+    return judge
+
+
+def decoder(program: Program, trained_for: str, decode: str | None, method: str | None, options: Named) -> Decoder:
+    """Weights learned with an approximation do best with the same one, so it is the default if the file has none."""
+    if decode not in (None, "map", "marginal"):
+        raise Error(f"decode must be map or marginal, not {decode!r}")
+    by_marginals = "map" not in program.defaults and ("infer" in program.defaults or trained_for != "exact")
+    job = "infer" if decode == "marginal" or (decode is None and (by_marginals or method == "trw")) else "map"
+    default = program.defaults.get(job)
+    if default and method in (None, default.method):
+        method, options = default.method, {**default.options, **options}
+    method = method or ("auto" if trained_for == "exact" else trained_for if job == "infer" else "bp")
+    return Decoder(
+        job, method, registry.parse_options(job, method, {k: v for k, v in options.items() if k != "memory"})
+    )
+
+
+def predict(
+    compiled: Compiled, examples: Examples, observe: Collection[str], decoder: Decoder, budget: Budget
+) -> tuple[Layout, Decoded]:
+    require_names(observe, compiled.program.variables, "variable")
+    for name in set(observe) - examples.columns.keys():
+        raise Error(f"the data has no values of '{name}' to observe", examples.place(0))
+    compiled.require_fit()
+    data = blaming(examples, partial(compiled.ground_all, budget=budget, labelled=observe))
+    weights = compiled.weights or compiled.first_weights(data.schema)
+    return data.variables, Predictor(data, examples, budget)(weights.params, decoder)
+
+
+def loss(
+    compiled: Compiled, examples: Examples, stage: methods.Training, wrt: Sequence[str], budget: Budget, seed: int
+) -> tuple[float, dict[str, Any]]:
+    """The objective of a stage at the model's weights, and its gradients."""
+    program = compiled.program
+    if not isinstance(stage, methods.Optimised):
+        raise Error(f"'{stage.method}' is a closed form, and has no loss")
+    real = [name for name, node in program.inputs.items() if node.type.dtype == "real"]
+    require_names(wrt, [*program.params, *real], "parameter or real input")
+    inputs = [name for name in wrt if name in real]
+    for features in (node for term in program.terms for node in reads(term) if isinstance(node, ty.Features)):
+        for node in ty.within(features):
+            if isinstance(node, ty.Input) and node.name in inputs:
+                raise Error(
+                    f"'{node.name}' has no gradient through features", node.span, "multiply it by weights instead"
+                )
+    compiled, task = _task(compiled.for_data(examples), examples, budget, seed, inputs)
+    assert compiled.weights is not None
+    params = dict(compiled.weights.params)
+    arrays = params | {name: examples.columns[name].values for name in inputs}
+    value, found = stages.loss(task, stage, arrays, set(wrt))
+    gradients: dict[str, Any] = {}
+    for name in wrt:
+        own = found[name].copy() if name in found else np.zeros(arrays[name].size)
+        gradients[name] = own.reshape(params[name].shape) if name in params else _by_example(own, examples, name)
+    for name, weights in params.items() if stage.l2 or stage.l1 else ():
+        value += stage.l2 / 2 * float(np.vdot(weights, weights)) + stage.l1 * float(np.abs(weights).sum())
+        if name in gradients:
+            gradients[name] += stage.l2 * weights + stage.l1 * np.sign(weights)
+    return value, gradients
+
+
+def _by_example(entries: Array, examples: Examples, name: str) -> Array | list[Array]:
+    """One array with a leading axis for the examples, or a list if their shapes differ."""
+    column = examples.columns[name]
+    if (column.shapes == column.shapes[0]).all():
+        return entries.reshape(len(examples), *column.shapes[0])
+    return [
+        own.reshape(shape) for own, shape in zip(np.split(entries, column.starts[1:-1]), column.shapes, strict=True)
+    ]

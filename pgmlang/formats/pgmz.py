@@ -1,0 +1,184 @@
+"""A saved model: a zip of a JSON manifest, the words of each vocabulary as JSON, and `.npy` arrays.
+
+It is read in memory and never extracted, and it holds no pickle. docs/formats.md describes every member.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgmlang import limits
+from pgmlang.errors import Error, Source, TooLarge
+from pgmlang.formats import files, inputs
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.schema import Schema, Template, Vocabulary
+from pgmlang.ir.variables import Domain
+
+VERSION = 1
+_MANIFEST = "manifest.json"
+_KINDS = {"text", "int", "bool", "outside"}
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    source: Source
+    constants: Mapping[str, Any]
+    schema: Schema
+    params: Mapping[str, Array]
+    history: list[dict[str, Any]]
+
+
+def is_saved(data: bytes, path: Path) -> bool:
+    return files.extension(path) == ".pgmz" or (data.startswith(b"PK\3\4") and data[30:].startswith(_MANIFEST.encode()))
+
+
+def check_path(path: Path) -> None:
+    """Another extension is refused, so that a slip cannot overwrite the model's text or its data."""
+    if files.extension(path) != ".pgmz":
+        raise Error("a model with weights is saved as .pgmz", str(path), f"name the file {path.stem}.pgmz")
+    files.check_folder(path)
+
+
+def _npy(array: Array) -> bytes:
+    content = io.BytesIO()
+    np.lib.format.write_array(content, array, allow_pickle=False)
+    return content.getvalue()
+
+
+def write(saved: Saved) -> bytes:
+    """The same model always gives the same bytes. Weights hardly compress, so they are stored as they are."""
+    members: dict[str, bytes] = {}
+
+    def added(folder: str, extension: str, content: bytes) -> str:
+        name = f"{folder}/{len(members)}{extension}"
+        members[name] = content
+        return name
+
+    def array(folder: str, values: Array) -> dict[str, Any]:
+        return {"file": added(folder, ".npy", _npy(values)), "shape": list(values.shape)}
+
+    def vocabulary(own: Vocabulary) -> dict[str, Any]:
+        templates = own.templates and [
+            {"text": t.text, "loops": t.loops, "kinds": t.kinds, "keys": array("vocabularies", t.keys)}
+            for t in own.templates
+        ]
+        return {"words": added("vocabularies", ".json", json.dumps(list(own.words)).encode()), "templates": templates}
+
+    manifest = {
+        "format": "pgmz",
+        "version": VERSION,
+        "name": Path(saved.source.name).name,
+        "source": saved.source.text,
+        "constants": {name: array("constants", np.asarray(value)) for name, value in saved.constants.items()},
+        "sizes": dict(saved.schema.sizes),
+        "domains": {name: list(domain.values) for name, domain in saved.schema.domains.items()},
+        "vocabularies": {name: vocabulary(own) for name, own in saved.schema.vocabularies.items()},
+        "params": {name: array("params", values) for name, values in saved.params.items()},
+        "history": saved.history,
+    }
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, member in {_MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode(), **members}.items():
+            method = zipfile.ZIP_STORED if name.startswith("params/") else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), member, method, compresslevel=1)
+    return content.getvalue()
+
+
+def damaged(path: Path, detail: object) -> Error:
+    return Error(f"this saved model is damaged or cut short: {detail}", str(path), "copy it again, or train it again")
+
+
+def read(data: bytes, path: Path) -> Saved:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
+                raise TooLarge(f"the file holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
+            return _Reader(archive, path).saved()
+    except Error:
+        raise
+    except (
+        Exception
+    ) as failure:  # zipfile and its decompressors raise many kinds, and so does a manifest of the wrong form
+        raise damaged(path, f"it lacks {failure}" if isinstance(failure, KeyError) else failure) from None
+
+
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self._archive, self._path = archive, path
+
+    def _check(self, holds: object, what: str) -> None:
+        if not holds:
+            raise damaged(self._path, what)
+
+    def saved(self) -> Saved:
+        manifest = json.loads(self._archive.read(_MANIFEST))
+        version = manifest["version"]
+        self._check(manifest["format"] == "pgmz" and type(version) is int and version >= 1, "it has no known format")
+        if version > VERSION:
+            cause = (
+                f"this model was saved in format version {version}, by a newer pgmlang; this one reads up to {VERSION}"
+            )
+            raise Error(cause, str(self._path), "upgrade pgmlang")
+        sizes, history = dict(manifest["sizes"]), list(map(dict, manifest["history"]))
+        self._check(isinstance(manifest["source"], str), "its source is not text")
+        self._check(
+            all(type(size) is int and 0 <= size < 2**53 for size in sizes.values()), "a size is not a whole number"
+        )
+        schema = Schema(
+            {name: self._domain(values) for name, values in manifest["domains"].items()},
+            sizes,
+            {name: self._vocabulary(own) for name, own in manifest["vocabularies"].items()},
+        )
+        params = {name: self._array(own, "f").astype(float) for name, own in manifest["params"].items()}
+        self._check(all(np.isfinite(values).all() for values in params.values()), "a weight is not a finite number")
+        constants = {name: self._array(own, "biufU") for name, own in manifest["constants"].items()}
+        return Saved(Source(str(manifest["name"]), manifest["source"]), constants, schema, params, history)
+
+    def _array(self, entry: Mapping[str, Any], kinds: str) -> Array:
+        try:
+            array = inputs.npy(self._archive.read(entry["file"]), self._path)
+        except Error:
+            raise damaged(self._path, f"{entry['file']} is not a whole array of numbers") from None
+        self._check(
+            list(array.shape) == entry["shape"] and array.dtype.kind in kinds,
+            f"{entry['file']} does not fit the manifest",
+        )
+        return array
+
+    def _domain(self, values: list[Any]) -> Domain:
+        alike = set(map(type, values)) in ({str}, {int}, {bool}) and len(set(values)) == len(values)
+        self._check(
+            alike and isinstance(values, list) and np.array(values).dtype.kind in "biU",
+            "a domain is not a list of values",
+        )
+        return Domain(tuple(values))
+
+    def _vocabulary(self, entry: Mapping[str, Any]) -> Vocabulary:
+        words = json.loads(self._archive.read(entry["words"]))
+        self._check(
+            set(map(type, words)) <= {str} and all(a < b for a, b in pairwise(words)), "its words are not in order"
+        )
+        if entry["templates"] is None:
+            return Vocabulary(words)
+        return Vocabulary(words, tuple(self._template(own, len(words)) for own in entry["templates"]))
+
+    def _template(self, entry: Mapping[str, Any], words: int) -> Template:
+        keys, kinds = self._array(entry["keys"], "i").astype(np.int64), tuple(entry["kinds"])
+        self._check(
+            keys.shape[1:] == (len(kinds),) and kinds and set(kinds) <= _KINDS, "a template does not fit its keys"
+        )
+        for kind, column in zip(kinds, keys.T, strict=True):
+            inside = kind == "int" or ((column >= 0) & (column < (words if kind == "text" else 2))).all()
+            self._check(inside, "a key is out of range")
+        template = Template(str(entry["text"]), tuple(map(str, entry["loops"])), kinds, keys)
+        self._check(template.ascending, "its keys are not in order")
+        return template

@@ -1,0 +1,237 @@
+"""The methods of `Model` that have to do with weights and data sets.
+
+They import what they need when they are called, so that plain inference does not wait for it.
+"""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names
+from pgmlang.errors import Error, did_you_mean, listing, require_names
+from pgmlang.formats import files, pgmz
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Examples
+from pgmlang.ir.layout import Layout
+from pgmlang.ir.variables import Value
+from pgmlang.limits import Budget
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.compiled import Compiled
+    from pgmlang.learning.prediction import Decoded
+    from pgmlang.predictions import Evaluation, Predictions
+
+History = Sequence[dict[str, Any]]
+
+
+class Learnable:
+    """Wherever these methods take data, it is what `read` returns, a path, a sequence of dicts, a dict of arrays with
+    a leading axis for the examples, or a DataFrame."""
+
+    def __init__(self, compiled: Compiled | None, history: History) -> None:
+        self._compiled, self._history = compiled, list(history)
+
+    def _with(self, compiled: Compiled, history: History) -> Self:
+        raise NotImplementedError
+
+    @property
+    def _text(self) -> Compiled:
+        if self._compiled is None:
+            hint = "convert it to .pgm; to learn a table there, write it as softmax(w) with 'param w'"
+            raise Error("a file of tables has no parameters, and takes no data sets", hint=hint)
+        return self._compiled
+
+    def _inputs(self, inputs: Named | None) -> Named:
+        """One example's, with its named features as the compiler takes them."""
+        inputs = named(inputs, "inputs")
+        own = [name for name in self._compiled.program.features if name in inputs] if self._compiled else []
+        if not own:
+            return inputs
+        from pgmlang.formats.data import from_python
+
+        fields = [field for field in self._text.fields if field.name in own]
+        return {**inputs, **from_python([{name: inputs[name] for name in own}], fields).columns}
+
+    def read(self, path: PathLike | Iterable[PathLike], format: str | None = None, **options: Any) -> Examples:
+        """The examples in a file or a folder, or in several. `format` and `options` override the `data` line."""
+        return self._read(path, format, options, labelled=False)
+
+    def _read(
+        self, path: PathLike | Iterable[PathLike], format: str | None, options: Named, labelled: bool
+    ) -> Examples:
+        from pgmlang.formats.data import read
+
+        paths: list[Any] = (
+            [path] if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable) else list(path)
+        )
+        if not all(isinstance(own, str | os.PathLike) for own in paths):
+            raise Error(f"read takes a path or a list of paths, not {type(path).__name__}")
+        program = self._text.program
+        line = program.defaults.get("data")
+        declared = (line.method, line.options) if line else None
+        needs_labels = labelled and not program.observed
+        return read(list(map(Path, paths)), self._text.fields, format, options, declared, labelled=needs_labels)
+
+    def _examples(self, data: Any, labelled: bool) -> Examples:
+        from pgmlang.formats.data import from_python
+
+        if isinstance(data, str | os.PathLike):
+            return self._read(data, None, {}, labelled)
+        return from_python(data, self._text.fields)
+
+    def fit(
+        self,
+        data: Any,
+        dev: Any = None,
+        *,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Self:
+        """A new model, trained from this one's weights. `method` and `options` override the `train` lines.
+
+        With `dev` data, training stops early and keeps the weights that did best on it. Ctrl-C keeps the best so far.
+        """
+        from pgmlang import fitting
+
+        check_backend(backend)
+        check_seed(seed)
+        stages, budget = fitting.plan(self._text.program, method, options)
+        examples, held_out = self._examples(data, True), None if dev is None else self._examples(dev, True)
+        compiled, history = fitting.fit(self._text, examples, held_out, stages, budget, int(seed or 0), progress)
+        return self._with(compiled, [*self._history, *history])
+
+    def _decode(
+        self, examples: Examples, observe: list[str], decode: str | None, method: str | None, options: Named
+    ) -> tuple[Layout, Decoded]:
+        from pgmlang import fitting
+
+        options = dict(options)
+        check_backend(options.pop("backend", "auto"))
+        check_seed(options.pop("seed", None))
+        trained_for = self._history[-1].get("inference", "exact") if self._history else "exact"
+        decoder = fitting.decoder(self._text.program, trained_for, decode, method, options)
+        return fitting.predict(self._text, examples, observe, decoder, Budget.parse(options.get("memory")))
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        marginals: bool = False,
+        observe: Iterable[str] = (),
+        decode: str | None = None,
+        method: str | None = None,
+        **options: Any,
+    ) -> Predictions:
+        """For each example, a dict of each variable's values; or with `marginals`, of their probabilities.
+
+        The data's labels are evidence only for the variables named in `observe`. `decode` is "map" or "marginal".
+        """
+        from pgmlang.predictions import Predictions
+
+        examples = self._examples(data, False)
+        decoded = self._decode(
+            examples, names(observe, "observe"), "marginal" if marginals else decode, method, options
+        )
+        return Predictions(examples, *decoded, marginals)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        observe: Iterable[str] = (),
+        decode: str | None = None,
+        method: str | None = None,
+        **options: Any,
+    ) -> Evaluation:
+        """Metrics of what `predict` gives, against the data's labels of the variables that are not observed."""
+        from pgmlang.predictions import Evaluation
+
+        examples, observed = self._examples(data, True), names(observe, "observe")
+        scored = [name for name in self._text.program.variables if name not in observed]
+        return Evaluation(examples, *self._decode(examples, observed, decode, method, options), scored)
+
+    def loss(
+        self,
+        data: Any,
+        wrt: Iterable[str] | None = None,
+        *,
+        method: str = "likelihood",
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> tuple[float, dict[str, Any]]:
+        """The loss summed over the examples, and its gradient by each parameter or real input in `wrt`.
+
+        By default that is −log p(labels) and every parameter. It has a regulariser only if `l2` or `l1` is passed.
+        """
+        from pgmlang import fitting
+
+        check_backend(backend)
+        check_seed(seed)
+        program = self._text.program
+        stage, wanted = (
+            fitting.parse_stage(program, method, options),
+            names(program.params if wrt is None else wrt, "wrt"),
+        )
+        budget = Budget.parse(options.get("memory"))
+        return fitting.loss(self._text, self._examples(data, True), stage, wanted, budget, int(seed or 0))
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """An entry for each stage of training that led to these weights."""
+        return copy.deepcopy(self._history)
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """The weights by name, read-only. Before a fit they are the first ones."""
+        own = self._compiled.weights_like({}).params if self._compiled else {}
+        return {name: np.broadcast_to(values, values.shape) for name, values in own.items()}
+
+    def with_params(self, params: Named) -> Self:
+        """A new model in which these parameters have other values."""
+        from pgmlang.compiler.compiled import Weights
+
+        given = {name: _weights(name, values) for name, values in named(params, "params").items()}
+        require_names(given, self._text.program.params, "parameter")
+        old = self._text.weights_like({name: values.shape for name, values in given.items()})
+        for name, values in given.items():
+            if values.shape != old.params[name].shape:
+                raise Error(f"'{name}' has the shape {list(old.params[name].shape)}, but is given {list(values.shape)}")
+        return self._with(self._text.with_weights(Weights(old.schema, {**old.params, **given})), self._history)
+
+    def axis(self, name: str) -> list[Value]:
+        """What each position along an axis stands for: the names of a set's features, or the values of a domain."""
+        if (values := self._text.axis(name)) is None:
+            known = [*self._text.program.features, *self._text.program.domains]
+            hint = f"its named axes are {listing(known)}" if known else None
+            raise Error(f"the model has no features or domain '{name}'{did_you_mean(str(name), known)}", hint=hint)
+        return values
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model with its weights as a `.pgmz` file, atomically."""
+        compiled = self._text
+        weights = compiled.weights_like({})
+        pgmz.check_path(Path(path))
+        files.write(
+            Path(path),
+            pgmz.write(pgmz.Saved(compiled.source, compiled.constants, weights.schema, weights.params, self._history)),
+        )
+
+
+def _weights(name: str, values: Any) -> Array:
+    try:
+        array = np.array(values, float, order="C")
+    except (TypeError, ValueError):
+        raise Error(f"'{name}' must be given an array of numbers") from None
+    if not np.isfinite(array).all():
+        raise Error(f"'{name}' is given {array[~np.isfinite(array)][0]}, and a weight must be finite")
+    return array

@@ -1,0 +1,98 @@
+"""CAMEL: constrained approximate maximum entropy learning (Ganapathi, Vickrey, Duchi and Koller 2008), and piecewise.
+
+In place of log Z stands the dual of maximising an approximate entropy over pseudo-marginals π that agree:
+
+    log Z of a forest with the unaries (s_i + g_i − Σ_c δ_ci)  +  Σ_c ρ_c·lse((s_c + Σ_i δ_ci) / ρ_c)
+
+Here c runs over the factors off the forest, and the multipliers δ enforce agreement. It is convex, and needs no inner
+inference. The Bethe and convex entropies subtract Σ_c ρ_c·H(π_i), which the concave-convex procedure replaces by its
+tangent, g_i = Σ_c ρ_c·log π_i, in rounds. The simple entropy has no forest and g = 0; piecewise also has δ = 0.
+"""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+from pgmlang.backends.cpu.local import Local
+from pgmlang.backends.cpu.spanning import forest_shares
+from pgmlang.ir.arrays import Array, distinct_rows, ranges
+from pgmlang.ir.flat import some_factors
+from pgmlang.learning.exact import Exact, pair_forest
+from pgmlang.learning.graph import Graph, Scores
+from pgmlang.learning.normaliser import Normaliser
+from pgmlang.limits import Budget
+
+_SMOOTHING = float(os.environ.get("SM", 0.1))  # of the labels, which are the first π
+_TINY = 1e-12  # the least that a pseudo-marginal counts as, in a log
+_FLAT = float(os.environ.get("FLAT", 1e-3))  # the least curvature along a multiplier, which bounds its steps
+
+
+class Camel(Normaliser):
+    """`entropy` is bethe, convex or simple; or None for piecewise."""
+
+    def __init__(self, graph: Graph, entropy: str | None, labels: Array, budget: Budget) -> None:
+        flat = graph.skeleton
+        shares = forest_shares(flat) if entropy == "convex" else np.ones(len(flat.table_at))
+        self._concave = entropy in ("bethe", "convex")
+        kept = pair_forest(flat) & (shares == 1) & self._concave
+        off = np.flatnonzero(~kept)
+        others = some_factors(flat, off)
+        self._graph, self._table = graph, graph.table[off]
+        self._forest, self._local = Exact(graph, budget, kept=kept), Local(others, shares[off])
+        self.inference = "exact" if kept.all() else "trw" if entropy == "convex" else "bp"
+        # A *site* is a state of a variable that some factor off the forest reads.
+        states = ranges(flat.state_at[others.scope], flat.sizes[others.scope])
+        one_of, self._site = distinct_rows([states], len(states))
+        self._sites, self.multipliers = states[one_of], len(states) if entropy else 0
+        self._share = np.repeat(shares[off], np.diff(self._local.edge_at[others.scope_at]))
+        self._degree = np.bincount(self._site, self._share, len(self._sites))
+        self._tangent = np.zeros(len(self._sites))  # log π, as g has it
+        if self._concave:
+            variable = np.searchsorted(flat.state_at, self._sites, "right") - 1
+            observed = self._sites == flat.state_at[variable] + labels[variable]
+            self._tangent = np.log((1 - _SMOOTHING) * observed + _SMOOTHING / flat.sizes[variable])
+        self._beliefs, self._factor_beliefs = np.zeros(len(self._sites)), np.zeros(len(states))
+        self._rounds = 1
+
+    def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
+        graph, plain = self._graph, self._graph.plain(scores.tables)
+        if not len(self._table):
+            return self._forest.expectations(scores, plain), multipliers
+        unary, added = scores.unary, np.zeros(len(self._site))
+        if self.multipliers:  # δ is counted from ρ·log π, so that it keeps pace with g, which it then cancels
+            unary, added = unary.copy(), multipliers + self._share * self._tangent[self._site]
+            unary[self._sites] -= np.bincount(self._site, multipliers)
+        forest = self._forest.expectations(scores._replace(unary=unary), plain)
+        value, self._factor_beliefs, tables = self._local.expectations(
+            scores.tables, plain, plain.peaks[self._table], graph.shared, added
+        )
+        tables += forest.tables
+        self._beliefs = forest.unary[self._sites]
+        disagreement = self._factor_beliefs - self._beliefs[self._site] if self.multipliers else multipliers
+        return Scores(forest.unary, tables, forest.constant + value), disagreement
+
+    def curvature(self) -> Array:
+        if not self.multipliers:
+            return np.empty(0)
+        own, factors = self._beliefs[self._site], self._factor_beliefs
+        return own * (1 - own) + factors * (1 - factors) / self._share + _FLAT
+
+    def agree(self, multipliers: Array) -> None:
+        """At each variable, its factors and itself go halfway to the geometric mean of their beliefs."""
+        own, factors = np.log(self._beliefs + _TINY), np.log(self._factor_beliefs + _TINY)
+        mean = (own + np.bincount(self._site, self._share * factors)) / (1 + self._degree)
+        multipliers += 0.5 * self._share * (mean[self._site] - factors)
+
+    def next_round(self, multipliers: Array) -> float | None:
+        if not (self._concave and self.multipliers):
+            return None
+        moved = float(np.abs(self._beliefs - np.exp(self._tangent)).max())
+        self._tangent = np.log(np.maximum(self._beliefs, _TINY))
+        self._rounds += 1
+        return moved
+
+    def report(self) -> dict[str, object]:
+        gap = np.abs(self._factor_beliefs - self._beliefs[self._site]).max(initial=0.0)
+        return {"rounds": self._rounds, "disagreement": float(gap)} if self.multipliers else {"rounds": 1}

@@ -1,0 +1,70 @@
+"""Compares predictions with the labels of a data set."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pgmlang.errors import Error, listing
+from pgmlang.ir.arrays import Array, ranges
+from pgmlang.ir.examples import Column, Examples
+from pgmlang.ir.layout import Layout
+from pgmlang.ir.variables import label
+from pgmlang.learning.metrics import Scores, measure
+
+
+def column_of(variables: Layout, name: str, states: Array) -> Column:
+    """The values of one declared name, from the states of all the variables."""
+    own, chosen = variables.declared[name], states[variables.numbers(name)]
+    if own.domains.firsts is not None:
+        return Column(chosen + np.repeat(own.domains.firsts, own.counts), own.shapes)
+    domain = own.domains.of(0)
+    return (
+        Column(chosen, own.shapes, domain.labels)
+        if domain.array.dtype.kind == "U"
+        else Column(domain.array[chosen], own.shapes)
+    )
+
+
+def _distinct(column: Column) -> tuple[list[str], Array]:
+    """The labels of the column's values, and which each entry has."""
+    if column.words is not None:
+        return list(column.words) or [""], column.values
+    values, which = np.unique(column.values, return_inverse=True)
+    return list(map(label, values)), which
+
+
+def compare(variables: Layout, states: Array, examples: Examples, names: Collection[str]) -> Scores:
+    """Over the variables with these names. A gold label that is outside the domain is a miss."""
+    names = [name for name in names if name in examples.columns]
+    codes: dict[str, int] = {}
+    parts = [np.empty((3, 0), np.int64)]
+    for name in names:
+        gold, predicted, fixed = (
+            examples.columns[name],
+            column_of(variables, name, states),
+            variables.declared[name].domains.fixed,
+        )
+        lengths, prefix, coded = np.diff(gold.starts), f"{name}=" if len(names) > 1 else "", []
+        for column in (gold, predicted):
+            labels, which = _distinct(column)
+            labels = [fixed.labels[fixed.state(own)] if fixed and fixed.state(own) >= 0 else own for own in labels]
+            coded.append(np.array([codes.setdefault(prefix + own, len(codes)) for own in labels], np.int64)[which])
+        entries = ranges(predicted.starts[:-1], lengths)  # an example with no labels has none
+        wanted = coded[0] if gold.missing is None else np.where(gold.missing, -1, coded[0])
+        parts.append(np.stack([wanted, coded[1][entries], _sequence_starts(examples, predicted)[entries]]))
+    wanted, given, starts = np.concatenate(parts, axis=1)
+    if not (wanted >= 0).any():
+        raise Error(f"the data has no labels for {listing(variables.declared)} to compare with", examples.place(0))
+    return measure(wanted, given, list(codes), starts.astype(bool))
+
+
+def _sequence_starts(examples: Examples, column: Column) -> Array:
+    """An entity ends with its example, and with its sentence if an input of that name numbers them."""
+    starts = np.zeros(len(column.values) + 1, bool)
+    starts[column.starts] = True
+    sentence = examples.columns.get("sentence")
+    if sentence is not None and np.array_equal(sentence.starts, column.starts):
+        starts[1:-1] |= np.diff(sentence.values) != 0
+    return starts[:-1]

@@ -1,0 +1,156 @@
+"""A data set's factor graph. Its structure is fixed, and its scores are three expressions of the parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
+from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array, distinct_rows, offsets, ranges
+from pgmlang.ir.flat import Flat, some_factors
+from pgmlang.ir.sparse import from_entries
+from pgmlang.learning.groups import Group, compact, end_to_end, merged
+from pgmlang.tensor import build
+
+_PIECE = 1000  # variables and factors, so that Python's share of the work on a piece is small
+
+
+class Scores(NamedTuple):
+    """A number for every state, for every entry of every table, and one more: log-scores, or their marginals."""
+
+    unary: Array
+    tables: Array
+    constant: float
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Some whole examples, with variables and tables numbered from 0."""
+
+    examples: range
+    variables: slice
+    states: slice
+    factors: slice
+    entries: Array  # of its tables, among all
+    skeleton: Flat
+
+    @cached_property
+    def links(self) -> Adjacency:
+        return adjacency(self.skeleton)
+
+    def with_only(self, factors: Array) -> Piece:
+        return replace(self, skeleton=some_factors(self.skeleton, factors))
+
+    def flat(self, scores: Scores) -> Flat:
+        return self.skeleton._replace(unary=scores.unary[self.states], tables=scores.tables[self.entries])
+
+
+class Graph:
+    """`skeleton` has no scores. Its factors are in the order of their examples, and its shared tables come first."""
+
+    def __init__(self, sizes: Array, example_at: Array, groups: Sequence[Group], builder: build.Builder) -> None:
+        self.example_at, state_at = example_at, offsets(sizes)
+        joining = [compact(group, builder) for group in merged([g for g in groups if len(g.shape) > 1], builder)]
+        sharing = [np.bincount(group.which).max() > 1 for group in joining]
+        self.groups = [joining[at] for at in np.argsort(np.logical_not(sharing), kind="stable")]
+        counts = np.array([group.tables.shape[0] for group in self.groups], np.int64)
+        self.table_starts = offsets(np.repeat(np.array([math.prod(g.shape) for g in self.groups], np.int64), counts))
+        self.first_table = offsets(counts)  # of each group
+        self.shared = int(self.table_starts[self.first_table[sum(sharing)]])  # entries
+
+        def of_all(arrays: list[Array]) -> Array:
+            return np.concatenate([np.empty(0, np.int64), *arrays], axis=None)
+
+        table = of_all([first + group.which for first, group in zip(self.first_table, self.groups, strict=False)])
+        scope_at = offsets(of_all([np.full(len(group.scopes), len(group.shape)) for group in self.groups]))
+        scope, nothing = of_all([group.scopes for group in self.groups]).astype(np.int32), np.empty(0)
+        example = np.repeat(np.arange(len(example_at) - 1), np.diff(example_at))[scope[scope_at[:-1]]]
+        order = np.argsort(example, kind="stable")
+        by_group = Flat(
+            sizes.astype(np.int64),
+            state_at,
+            nothing,
+            scope_at,
+            scope,
+            self.table_starts[table],
+            np.ones(len(table)),
+            nothing,
+        )
+        self.skeleton, self.table = some_factors(by_group, order), table[order]
+        self.factor_at = offsets(np.bincount(example, minlength=len(example_at) - 1))
+        tables = [build.reshape(group.tables, (math.prod(group.tables.shape),)) for group in self.groups]
+        self.roots = [
+            _unary([group for group in groups if len(group.shape) == 1], sizes, state_at, builder),
+            end_to_end(tables or [build.const(nothing)], builder),
+            _constant([group for group in groups if not group.shape], builder),
+        ]
+
+    def plain(self, tables: Array) -> Exponentials:
+        return exponentials(tables, self.table_starts)
+
+    def piece(self, first: int, stop: int) -> Piece:
+        whole = self.skeleton
+        variables, factors = slice(*self.example_at[[first, stop]]), slice(*self.factor_at[[first, stop]])
+        state_at = whole.state_at[variables.start : variables.stop + 1]
+        scope_at, table = whole.scope_at[factors.start : factors.stop + 1], self.table[factors]
+        one_of, own_table = distinct_rows([table], len(table))
+        lengths = self.table_starts[table[one_of] + 1] - self.table_starts[table[one_of]]
+        skeleton = whole._replace(
+            sizes=whole.sizes[variables],
+            state_at=state_at - state_at[0],
+            scope_at=scope_at - scope_at[0],
+            scope=whole.scope[scope_at[0] : scope_at[-1]] - np.int32(variables.start),
+            table_at=offsets(lengths)[own_table],
+            weight=whole.weight[factors],
+        )
+        entries = ranges(self.table_starts[table[one_of]], lengths)
+        return Piece(range(first, stop), variables, slice(state_at[0], state_at[-1]), factors, entries, skeleton)
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """All the examples. Each large one is a piece by itself."""
+        work = self.example_at + self.factor_at
+        large = np.flatnonzero(np.diff(work) > _PIECE / 4)
+        ends = np.searchsorted(work, np.arange(0, work[-1], _PIECE))
+        bounds = np.unique(np.concatenate([[0, len(work) - 1], ends, large, large + 1])).tolist()
+        return [self.piece(*own) for own in pairwise(bounds)]
+
+
+def _unary(groups: list[Group], sizes: Array, state_at: Array, builder: build.Builder) -> ex.Expr:
+    """One sparse product adds up each variable's tables: row by row if all are equally long, else entry by entry."""
+    count, states = len(sizes), int(state_at[-1])
+    if not groups:
+        return build.const(np.zeros(states))
+    if len(groups) == 1 and groups[0].tables.shape[0] == count == len(groups[0].scopes):
+        in_order = np.arange(count)
+        if (groups[0].scopes[:, 0] == in_order).all() and (groups[0].which == in_order).all():
+            return build.reshape(groups[0].tables, (states,))
+    unit = int(sizes[0]) if (sizes == sizes[0]).all() else 1
+    parts, targets, sources, start = [], [], [], 0
+    for group in (compact(group, builder) for group in groups):
+        steps = np.arange(group.shape[0] // unit)
+        parts.append(build.reshape(group.tables, (group.tables.shape[0] * len(steps), unit)))
+        targets.append(state_at[group.scopes] // unit + steps)
+        sources.append(start + group.which[:, None] * len(steps) + steps)
+        start += parts[-1].shape[0]
+    terms = from_entries(np.concatenate(targets, axis=None), np.concatenate(sources, axis=None), states // unit, start)
+    return build.reshape(builder.sparse_product(terms, end_to_end(parts, builder)), (states,))
+
+
+def _constant(groups: list[Group], builder: build.Builder) -> ex.Expr:
+    terms: list[ex.Expr] = [build.const(0.0)]
+    for group in groups:
+        counts = np.bincount(group.which)
+        used = np.flatnonzero(counts)
+        entries = builder.gather(group.tables, [build.const(used)])
+        entries = entries if counts.max() == 1 else builder.apply("*", entries, build.const(counts[used].astype(float)))
+        terms.append(builder.reduce("sum", entries, [-1]))
+    return builder.apply("+", *terms)

@@ -1,0 +1,130 @@
+"""Factors whose tables are expressions of the parameters: conditioning them on labels, and merging equal scopes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array, distinct_rows, equal_rows, offsets
+from pgmlang.ir.problem import Potential
+from pgmlang.ir.sparse import from_entries
+from pgmlang.limits import Budget
+from pgmlang.tensor import build
+from pgmlang.tensor.merge import scope_keys
+from pgmlang.tensor.states import tables_of
+
+_MOST_TERMS_COMPARED = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Factor f has the variables `scopes[f]` and the table `tables[which[f]]`."""
+
+    scopes: Array  # int32 [factors, arity]
+    tables: ex.Expr  # [tables, *state counts], the same in every row
+    which: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tables.shape[1:]
+
+    def take(self, rows: Array) -> Group:
+        return replace(self, scopes=self.scopes[rows], which=self.which[rows])
+
+    def permuted(self, order: Sequence[int], builder: build.Builder) -> Group:
+        if list(order) == sorted(order):
+            return self
+        tables = builder.transpose(self.tables, [-len(order) - 1, *(axis - len(order) for axis in order)])
+        return Group(self.scopes[:, order], tables, self.which)
+
+
+def group_of(potential: Potential, budget: Budget) -> Group:
+    count, span = len(potential.scopes), potential.site.span if potential.site else None
+    if isinstance(potential.score, ex.Expr) and potential.score.varies:
+        needed = 40.0 * count * math.prod(potential.shape)
+        budget.require(needed, f"a table and its gradient for each of {count:,} factors", span, "use fewer examples")
+    tables = build.stacked(tables_of(potential, build.Builder(budget, span)), count)
+    return Group(potential.scopes, tables, np.arange(count) if tables.shape[0] > 1 else np.zeros(count, np.int64))
+
+
+def fixed_at(group: Group, positions: Sequence[int], states: Array, builder: build.Builder) -> Group:
+    """With the variables at these positions of the scope given their `states`. Each table becomes its slices."""
+    arity, count = len(group.shape), len(positions)
+    group = group.permuted([*positions, *(at for at in range(arity) if at not in positions)], builder)
+    which = group.which
+    for size, variables in zip(group.shape[:count], group.scopes.T, strict=False):
+        which = which * size + states[variables]
+    slices = build.reshape(group.tables, (math.prod(group.tables.shape[: count + 1]), *group.shape[count:]))
+    return Group(group.scopes[:, count:], slices, which)
+
+
+def conditioned(groups: Sequence[Group], states: Array, builder: build.Builder) -> list[Group]:
+    """The factors on the variables whose state is -1, numbered anew, given the states of the others."""
+    number, result = offsets(states < 0).astype(np.int32), []
+    for group in groups:
+        known = states[group.scopes] >= 0
+        for rows in equal_rows(known):
+            part = group if len(rows) == len(known) else group.take(rows)
+            part = fixed_at(part, np.flatnonzero(known[rows[0]]).tolist(), states, builder)
+            result.append(replace(part, scopes=number[part.scopes]))
+    return result
+
+
+def merged(groups: Sequence[Group], builder: build.Builder) -> list[Group]:
+    """Groups in which no scope occurs twice. Left apart, two such factors would form a loop."""
+    kept: list[Group] = []
+    clashing: dict[tuple[int, ...], list[tuple[Group, Array]]] = defaultdict(list)
+    for arity in sorted({len(group.shape) for group in groups}):
+        alike = [group for group in groups if len(group.shape) == arity]
+        keys = scope_keys(np.concatenate([group.scopes for group in alike]))
+        ordered = np.sort(keys)
+        clashes = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
+        for group, start in zip(alike, offsets(np.array([len(group.scopes) for group in alike])), strict=False):
+            clash = clashes[start : start + len(group.scopes)]
+            kept += [group] if not clash.any() else [] if clash.all() else [group.take(~clash)]
+            for part, rows in _ascending(group, np.flatnonzero(clash), builder):
+                clashing[part.shape].append((part, keys[start + rows]))
+    return kept + [_sum(parts, builder) for parts in clashing.values()]
+
+
+def _ascending(group: Group, rows: Array, builder: build.Builder) -> Iterator[tuple[Group, Array]]:
+    """These factors with their scopes sorted, in groups, each with its rows."""
+    orders = np.argsort(group.scopes[rows], axis=1)
+    for same in equal_rows(orders):
+        yield compact(group.take(rows[same]), builder).permuted(orders[same[0]].tolist(), builder), rows[same]
+
+
+def compact(group: Group, builder: build.Builder) -> Group:
+    """Without the tables that no factor has, if those are most of them."""
+    one_of, which = distinct_rows([group.which], len(group.which))
+    if 2 * len(one_of) > group.tables.shape[0]:
+        return group
+    return Group(group.scopes, builder.gather(group.tables, [build.const(group.which[one_of])]), which)
+
+
+def _sum(pieces: list[tuple[Group, Array]], builder: build.Builder) -> Group:
+    parts = [part for part, _ in pieces]
+    keys = np.concatenate([keys for _, keys in pieces])
+    one_of, target = distinct_rows([keys], len(keys))
+    starts = offsets(np.array([part.tables.shape[0] for part in parts]))
+    sources = np.concatenate([start + part.which for start, part in zip(starts, parts, strict=False)])
+    terms, which = from_entries(target, sources, len(one_of), int(starts[-1])), np.arange(len(one_of))
+    lengths = np.diff(terms.row_at)
+    if lengths.max() <= _MOST_TERMS_COMPARED:  # sums of the same tables share one table
+        columns = [
+            np.where(at < lengths, terms.columns.take(terms.row_at[:-1] + at, mode="clip"), -1)
+            for at in range(lengths.max())
+        ]
+        kinds, which = distinct_rows(columns, len(one_of))
+        terms = terms.take(kinds)
+    tables = builder.sparse_product(terms, end_to_end([part.tables for part in parts], builder))
+    return Group(np.concatenate([part.scopes for part in parts])[one_of], tables, which)
+
+
+def end_to_end(parts: Sequence[ex.Expr], builder: build.Builder) -> ex.Expr:
+    return parts[0] if len(parts) == 1 else builder.concat(parts, -len(parts[0].shape))

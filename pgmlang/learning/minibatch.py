@@ -1,0 +1,79 @@
+"""Trains by Adam or SGD. The examples are dealt into batches once, and each epoch takes those in a new order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pgmlang.backends.cpu import vectors
+from pgmlang.errors import Error
+from pgmlang.ir.arrays import Array
+from pgmlang.learning.monitor import Monitor, Params
+from pgmlang.learning.objective import Objective
+from pgmlang.learning.options import Optimised
+from pgmlang.learning.packing import Packing
+
+EPOCHS, BATCH = 30, 32
+_MULTIPLIER_STEPS = 2  # at each visit to a batch
+
+
+class Batch:
+    """Some examples. CAMEL's multipliers stay with them from one visit to the next."""
+
+    def __init__(self, objective: Objective, size: int) -> None:
+        self.objective, self.size = objective, size
+        self._multipliers = np.zeros(objective.normaliser.multipliers)
+
+    def __call__(self, params: Params, wanted: set[str], seed: int) -> tuple[float, dict[str, Array]]:
+        normaliser = self.objective.normaliser
+        for _ in range(_MULTIPLIER_STEPS if normaliser.multipliers else 0):
+            if math.isfinite(self.objective(params, set(), self._multipliers, seed)[0]):
+                normaliser.agree(self._multipliers)
+        loss, gradients, _ = self.objective(params, wanted, self._multipliers, seed)
+        if math.isfinite(loss):
+            normaliser.next_round(self._multipliers)
+        return loss, gradients
+
+
+def train(
+    batch_of: Callable[[Array], Objective],
+    count: int,
+    packing: Packing,
+    options: Optimised,
+    seed: int,
+    monitor: Monitor,
+) -> bool:
+    """`batch_of` gives the objective of the examples with these numbers. Returns whether it converged."""
+    random, point = np.random.default_rng([seed, count]), packing.first_point()
+    dealt = np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))
+    batches = [Batch(batch_of(np.sort(own)), len(own)) for own in dealt]
+    epochs = next(most for most in (options.epochs, options.iterations, EPOCHS) if most is not None)
+    adam, gradient, moments = options.optimizer != "sgd", np.empty_like(point), np.zeros((2, len(point)))
+    rate = options.rate or (0.001 if point.any() else 0.01) * (1 if adam else 10)
+    params, step = packing.params(point), 0
+    monitor.current = params
+    for epoch in range(epochs):
+        total = 0.0
+        for batch in (batches[at] for at in random.permutation(len(batches))):
+            loss, gradients = batch(params, packing.wanted, int(random.integers(2**62)))
+            share, step = batch.size / count, step + 1  # of the regulariser
+            total += loss + packing.pack(gradients, point, options.l2 * share, gradient)
+            if not math.isfinite(total):
+                raise Error(
+                    f"training diverged in epoch {epoch + 1}: the loss is not finite", hint=f"use a rate below {rate:g}"
+                )
+            if adam:
+                vectors.adam(point, gradient, moments, step, rate, options.l1 * share)
+            else:
+                length = rate / math.sqrt(1 + epoch) / batch.size
+                vectors.add_scaled(point, point, gradient, -length)
+                if options.l1:
+                    point -= np.clip(point, -length * options.l1 * share, length * options.l1 * share)
+        monitor.step(params, total + (options.l1 and options.l1 * float(np.abs(point).sum())), epochs)
+        if monitor.should_stop():
+            return False
+        if epoch and abs(monitor.curve[-2] - monitor.curve[-1]) <= options.tol * abs(total):
+            return True
+    return False

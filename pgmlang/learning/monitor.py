@@ -1,0 +1,52 @@
+"""Watches a stage of training: reports its progress, keeps its best weights, and says when to stop early."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from pgmlang.ir.arrays import Array
+
+Params = Mapping[str, Array]
+Judge = Callable[[Params, str], tuple[str, float]]  # for weights and the engine that they suit: a measure on dev data
+Progress = Callable[[int, int, str], None]  # steps done, the most there can be, and a remark
+
+
+@dataclass
+class Monitor:
+    current: Params  # may be views of the optimiser's point
+    judge: Judge | None
+    patience: int
+    progress: Progress | None
+    inference: str = "exact"
+    steps: int = 0
+    curve: list[float] = field(default_factory=list)  # the objective after each step
+    checks: list[tuple[int, float]] = field(default_factory=list)  # each step at which the dev data was measured
+    measure: str | None = None
+    _best: tuple[float, int, Params] | None = None
+
+    def step(self, params: Params, objective: float, most: int) -> None:
+        self.current, self.steps = params, self.steps + 1
+        self.curve.append(objective)
+        if self.progress:
+            dev = f", dev {self.measure} {self.checks[-1][1]:.4g}" if self.checks else ""
+            self.progress(self.steps, most, f"objective {objective:.7g}{dev}")
+
+    def should_stop(self) -> bool:
+        """Measures the current weights on the dev data. Of equally good weights, the later are kept."""
+        if self.judge is None or (self.checks and self.checks[-1][0] == self.steps):
+            return False
+        self.measure, value = self.judge(self.current, self.inference)
+        self.checks.append((self.steps, value))
+        merit = -value if self.measure == "loss" else value
+        if self._best is None or merit >= self._best[0] or math.isnan(self._best[0]):
+            self._best = merit, len(self.checks), {name: own.copy() for name, own in self.current.items()}
+        return len(self.checks) - self._best[1] >= self.patience
+
+    @property
+    def kept_step(self) -> int:
+        return self.checks[self._best[1] - 1][0] if self._best else self.steps
+
+    def best(self) -> dict[str, Array]:
+        return dict(self._best[2]) if self._best else {name: own.copy() for name, own in self.current.items()}

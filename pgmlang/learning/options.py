@@ -1,0 +1,119 @@
+"""The methods of training by name, and their options."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from pgmlang.errors import Error, did_you_mean
+from pgmlang.inference import options as checks
+
+
+@dataclass(frozen=True)
+class Training:
+    """What every method takes."""
+
+    method: ClassVar[str]
+    use: tuple[str, ...] | None = None
+    learn: tuple[str, ...] | None = None
+    holdout: float = 0.0
+
+
+@dataclass(frozen=True)
+class Moments(Training):
+    method = "moments"
+    smoothing: float = 0.0
+
+
+@dataclass(frozen=True)
+class Optimised(Training):
+    """None leaves the choice to the optimiser."""
+
+    l2: float = 0.0
+    l1: float = 0.0
+    optimizer: str | None = None
+    iterations: int | None = None
+    epochs: int | None = None
+    rate: float | None = None
+    batch: int | None = None
+    tol: float = 1e-8
+    patience: int = 10
+
+
+@dataclass(frozen=True)
+class Likelihood(Optimised):
+    method = "likelihood"
+    inference: str = "auto"
+    schedule: str = "residual"
+    damping: float = 0.0
+    sweeps: int = 50
+    residual: float = 1e-6
+    restarts: int = 2
+
+
+@dataclass(frozen=True)
+class Camel(Optimised):
+    method = "camel"
+    entropy: str = "bethe"
+    rounds: int = 100
+
+
+@dataclass(frozen=True)
+class Piecewise(Optimised):
+    method = "piecewise"
+
+
+@dataclass(frozen=True)
+class Pseudolikelihood(Optimised):
+    method = "pseudolikelihood"
+
+
+METHODS: dict[str, type[Training]] = {
+    own.method: own for own in (Likelihood, Camel, Piecewise, Pseudolikelihood, Moments)
+}
+
+
+def names(value: Any) -> tuple[str, ...]:
+    """From a list, or from text such as `a,b` or `[a, b]`."""
+    return tuple(re.findall(r"[^\s,\[\]]+", value) if isinstance(value, str) else value)
+
+
+def are_names(value: Any) -> bool:
+    return isinstance(value, str) or (isinstance(value, list | tuple | set) and all(isinstance(v, str) for v in value))
+
+
+_POSITIVE = checks.number("a positive number", lambda x: 0 < x < math.inf)
+_RULES: dict[str, checks.Rule] = {
+    **checks.RULES,
+    **dict.fromkeys(("use", "learn"), ("a list of names", are_names, names)),
+    **dict.fromkeys(("l2", "l1", "smoothing"), checks.NOT_NEGATIVE),
+    **dict.fromkeys(("iterations", "epochs", "restarts"), checks.whole(0)),
+    **dict.fromkeys(("batch", "patience", "sweeps", "rounds"), checks.whole(1)),
+    **dict.fromkeys(("rate", "residual"), _POSITIVE),
+    "holdout": checks.SHARE,
+    "optimizer": checks.one_of("lbfgs", "adam", "sgd"),
+    "inference": checks.one_of("auto", "exact", "bp", "trw"),
+    "entropy": checks.one_of("bethe", "simple", "convex"),
+}
+
+
+def _kind(method: str) -> type[Training]:
+    if not isinstance(method, str) or method not in METHODS:
+        hint = f"its methods are {', '.join(METHODS)}"
+        raise Error(f"'train' has no method '{method}'{did_you_mean(str(method), METHODS)}", hint=hint)
+    return METHODS[method]
+
+
+def option_names(method: str) -> set[str]:
+    return {option.name for option in fields(_kind(method))}
+
+
+def parse(method: str, given: Mapping[str, object]) -> Training:
+    """A regulariser of 0 is no regulariser, so every method takes that."""
+    kind = _kind(method)
+    if kind is Moments:
+        given = {name: value for name, value in given.items() if not (name in ("l1", "l2") and value == 0)}
+    return checks.parse(kind, method, given, _RULES)

@@ -1,0 +1,37 @@
+"""The parameters that a stage moves, as the one vector that an optimiser sees."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pgmlang.backends.cpu import vectors
+from pgmlang.ir.arrays import Array
+
+
+class Packing:
+    def __init__(self, params: Mapping[str, Array], wanted: set[str]) -> None:
+        self.wanted, self._params, self.length = wanted, params, 0
+        self._parts: dict[str, slice] = {}
+        for name in filter(wanted.__contains__, params):
+            self._parts[name] = slice(self.length, self.length + params[name].size)
+            self.length += params[name].size
+
+    def first_point(self, extra: int = 0) -> Array:
+        return np.concatenate([*(self._params[name] for name in self._parts), np.zeros(extra)], axis=None)
+
+    def params(self, point: Array) -> dict[str, Array]:
+        """All of them. Those that move are views of the point."""
+        return {
+            **self._params,
+            **{name: point[part].reshape(self._params[name].shape) for name, part in self._parts.items()},
+        }
+
+    def pack(self, arrays: Mapping[str, Array], point: Array, l2: float, target: Array) -> float:
+        """Sets `target` to the flat `arrays`, zero where one is absent, plus l2·point. Returns (l2 / 2)·‖point‖²."""
+        squares = 0.0
+        for name, part in self._parts.items():
+            own = np.require(arrays[name], float, ["C", "W"]) if name in arrays else np.zeros(part.stop - part.start)
+            squares += vectors.add_scaled(target[part], own, point[part], l2)
+        return l2 / 2 * squares

@@ -1,0 +1,89 @@
+"""What `predict` and `evaluate` return."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pgmlang.formats import data as data_files
+from pgmlang.ir.arrays import Array, ragged_arange, ranges
+from pgmlang.ir.examples import Examples
+from pgmlang.ir.layout import Layout
+from pgmlang.learning.evaluation import column_of, compare
+from pgmlang.learning.prediction import Decoded
+
+
+class _Status:
+    """`method` is `exact` if every example was done exactly. `unconverged` lists those on which it did not converge."""
+
+    def _set_status(self, decoded: Decoded) -> None:
+        self.method, self.exact = " and ".join(sorted(decoded.methods)) or "exact", not decoded.methods
+        self.unconverged, self.converged = decoded.unconverged, not decoded.unconverged
+
+
+class Predictions(_Status, list[dict[str, Any]]):
+    """For each example, a dict of the variables' values; or of their probabilities, with a last axis for the states."""
+
+    def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, marginals: bool) -> None:
+        self._set_status(decoded)
+        self._examples = examples
+        self._columns = {name: column_of(variables, name, decoded.states) for name in variables.declared}
+        self._probabilities = (
+            {name: _table(variables, name, decoded) for name in variables.declared} if marginals else {}
+        )
+        self.extend({} for _ in range(len(examples)))
+        for name, column in self._columns.items():
+            values = column.values if column.words is None else np.array(column.words)[column.values]
+            shapes, sizes = column.shapes.tolist(), variables.declared[name].domains.sizes.tolist()
+            for own, (start, stop), shape, size in zip(
+                self, pairwise(column.starts.tolist()), shapes, sizes, strict=True
+            ):
+                if marginals:
+                    own[name] = self._probabilities[name][1][start:stop, :size].reshape(*shape, size)
+                else:
+                    own[name] = values[start:stop].reshape(shape) if shape else values[start].item()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes them in the data's own format, or as the `.json`, `.jsonl`, `.csv` or `.npz` that the path names."""
+        data_files.write(self._examples, self._columns, Path(path), self._probabilities)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command line prints with `--json`."""
+        rows = [{name: np.asarray(values).tolist() for name, values in own.items()} for own in self]
+        return {**{key: getattr(self, key) for key in ("method", "exact", "converged")}, "predictions": rows}
+
+    def _text(self) -> str:
+        return data_files.write(self._examples, self._columns, None, self._probabilities) or ""
+
+
+def _table(variables: Layout, name: str, decoded: Decoded) -> tuple[list[str], Array]:
+    """The labels of the widest domain, and the probabilities as [entries, states], padded with zeros."""
+    assert decoded.probabilities is not None
+    numbers, domains = variables.numbers(name), variables.declared[name].domains
+    sizes, labels = variables.sizes[numbers], domains.of(int(domains.sizes.argmax())).labels
+    own = decoded.probabilities[ranges(variables.state_at[numbers], sizes)]
+    if len(own) == len(numbers) * len(labels):
+        return labels, own.reshape(len(numbers), len(labels))
+    table = np.zeros((len(numbers), len(labels)))
+    table[ragged_arange(sizes)] = own
+    return labels, table
+
+
+class Evaluation(_Status, dict[str, float]):
+    """Metrics by name, as fractions. `labels` and `entities` give the precision, recall, f1 and support of each."""
+
+    def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, names: Collection[str]) -> None:
+        self._set_status(decoded)
+        scores = compare(variables, decoded.states, examples, names)
+        self.update(scores.metrics)
+        self.examples, self.labels, self.entities = len(examples), scores.labels, scores.entities
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command line prints with `--json`."""
+        keys = ("examples", "method", "exact", "converged", "labels", "entities")
+        return {"metrics": dict(self), **{key: getattr(self, key) for key in keys}}

@@ -1,0 +1,179 @@
+"""Evaluates expressions of parameters, and sends gradients back through them (reverse-mode differentiation)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pgmlang.backends.cpu import sparse
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.sparse import Sparse
+from pgmlang.tensor.derivatives import REDUCTION_SLOPES, SLOPES
+from pgmlang.tensor.evaluate import Fault, compute, gather, matmul
+from pgmlang.tensor.operations import as_number
+
+
+class _Lookup:
+    """A `Gather` as a choice among the slices of its base. Often it chooses all of them in order, and costs nothing."""
+
+    def __init__(self, node: ex.Gather, base: Array, indices: list[Array]) -> None:
+        indexed = base.shape[: 1 + len(indices)]
+        self._count, self._width = math.prod(indexed), math.prod(base.shape[len(indexed) :])
+        chosen = gather(np.arange(self._count).reshape(indexed), 1, indices, len(node.args[1].shape))
+        self._base_shape, self._shape = base.shape, chosen.shape + base.shape[len(indexed) :]
+        whole = chosen.size == self._count and (chosen.ravel() == np.arange(self._count)).all()
+        self._chosen = None if whole else chosen.ravel()
+
+    def forward(self, base: Array) -> Array:
+        if self._chosen is None:
+            return base.reshape(self._shape)
+        if not self._count:  # only reads that a condition has switched off get here
+            return np.zeros(self._shape)
+        return base.reshape(self._count, self._width).take(self._chosen, axis=0).reshape(self._shape)
+
+    def backward(self, gradient: Array) -> Array:
+        if self._chosen is None:
+            return gradient.reshape(self._base_shape)
+        if not self._count:
+            return np.zeros(self._base_shape)
+        if self._width == 1:
+            return np.bincount(self._chosen, gradient.ravel(), self._count).reshape(self._base_shape)
+        choice = Sparse(np.arange(len(self._chosen) + 1), self._chosen.astype(np.int32), np.empty(0), self._count)
+        slices = gradient.reshape(len(self._chosen), self._width)
+        return sparse.multiply_transposed(choice, slices).reshape(self._base_shape)
+
+
+class Tape:
+    """Expressions that read no variables. Each value has the axes [row, *shape]. What they share is computed once."""
+
+    def __init__(self, roots: Sequence[ex.Expr]) -> None:
+        self._roots, self._nodes = list(roots), ex.walk(*roots)
+        self._lookups: dict[ex.Expr, _Lookup] = {}
+        self._values: dict[ex.Expr, Array] = {}
+
+    @property
+    def params(self) -> set[str]:
+        return {node.name for node in self._nodes if isinstance(node, ex.Param)}
+
+    @property
+    def noisy(self) -> bool:
+        return any(isinstance(node, ex.Mask) for node in self._nodes)
+
+    def forward(self, params: Mapping[str, Array], seed: int | None = None) -> list[Array]:
+        """The values of the roots, which must not be written to. With a `seed`, dropout is on."""
+        values = self._values
+        values.clear()
+        for node in self._nodes:
+            args = [values[arg] for arg in node.args]
+            match node:
+                case ex.Const():
+                    values[node] = node.value
+                case ex.Param():
+                    values[node] = params[node.name].reshape(1, *node.shape)
+                case ex.Mask():
+                    values[node] = _mask(node, seed)
+                case ex.Gather():
+                    if node not in self._lookups or any(index.learned for index in node.args[1:]):
+                        self._lookups[node] = _Lookup(node, args[0], args[1:])
+                    values[node] = self._lookups[node].forward(args[0])
+                case _:
+                    try:
+                        values[node] = compute(node, args)
+                    except Fault as fault:
+                        raise fault.error() from None
+        return [values[root] for root in self._roots]
+
+    def backward(self, gradients: Sequence[Array | None], wanted: set[str], squared: bool = False) -> dict[str, Array]:
+        """From a gradient for each root at the last `forward`, those of the `wanted` parameters that they reach.
+
+        If `squared`, every derivative is squared, so that the curvature at each root's entries becomes an estimate of
+        the diagonal of the Hessian (Becker and LeCun 1988).
+        """
+        needed: set[ex.Expr] = set()
+        for node in self._nodes:
+            if (isinstance(node, ex.Param) and node.name in wanted) or not needed.isdisjoint(node.args):
+                needed.add(node)
+        pending: dict[ex.Expr | str, Array] = {}
+
+        def add(node: ex.Expr, gradient: Array) -> None:
+            if node in needed and self._values[node].dtype.kind == "f":
+                key = node.name if isinstance(node, ex.Param) else node
+                gradient = _summed_to(gradient, self._values[node].shape)
+                pending[key] = pending[key] + gradient.reshape(pending[key].shape) if key in pending else gradient
+
+        for root, gradient in zip(self._roots, gradients, strict=True):
+            if gradient is not None:
+                add(root, gradient)
+        with np.errstate(all="ignore"):
+            for node in reversed(self._nodes):
+                if node in pending:
+                    through = [at for at, arg in enumerate(node.args) if arg in needed]
+                    for at, gradient in self._pull(node, pending.pop(node), through, squared):
+                        add(node.args[at], gradient)
+        return {name: gradient.ravel() for name, gradient in pending.items() if isinstance(name, str)}
+
+    def _pull(self, node: ex.Expr, gradient: Array, through: list[int], squared: bool) -> Iterator[tuple[int, Array]]:
+        """The gradients of the operands at the positions `through`, before their broadcast axes are summed."""
+        args, result = [self._values[arg] for arg in node.args], self._values[node]
+        match node:
+            case ex.Apply(op="+"):
+                yield from ((at, gradient) for at in through)
+            case ex.Apply() if node.op in SLOPES:
+                numbers = [as_number(arg) for arg in args]
+                yield from ((at, _times(gradient, SLOPES[node.op](at, numbers, result), squared)) for at in through)
+            case ex.Reduce():
+                spread = np.broadcast_to(np.expand_dims(gradient, node.axes), args[0].shape)
+                if node.op in REDUCTION_SLOPES:
+                    slope = REDUCTION_SLOPES[node.op](args[0], node.axes, np.expand_dims(result, node.axes))
+                    spread = _times(spread, slope, squared)
+                yield 0, spread
+            case ex.Gather() if 0 in through:
+                yield 0, self._lookups[node].backward(gradient)
+            case ex.Distribution():  # it divides each row by its sum, which is 1
+                yield 0, gradient if squared else gradient - (gradient * result).sum(axis=-1, keepdims=True)
+            case ex.MatMul():
+                for at in through:
+                    other = as_number(args[1 - at])
+                    yield at, _matmul_gradient(at, gradient, other * other if squared else other, args[at].shape)
+            case ex.Reshape() | ex.Stacked():
+                yield 0, gradient.reshape(args[0].shape)
+            case ex.Transpose():
+                yield 0, gradient.transpose(0, *(1 + np.argsort(node.order)))
+            case ex.Concat():
+                parts = np.split(gradient, np.cumsum([arg.shape[node.axis] for arg in args[:-1]]), node.axis)
+                yield from ((at, parts[at]) for at in through)
+            case ex.SparseProduct():
+                matrix = node.matrix._replace(values=node.matrix.values**2) if squared else node.matrix
+                yield 0, sparse.multiply_transposed(matrix, gradient[0])[None]
+
+
+def _mask(node: ex.Mask, seed: int | None) -> Array:
+    if seed is None:
+        return np.broadcast_to(1.0, (1, *node.shape))
+    kept = np.random.default_rng([seed, node.key]).random((1, *node.shape), np.float32) >= node.rate
+    return kept / (1 - node.rate)
+
+
+def _times(gradient: Array, slope: Any, squared: bool) -> Array:
+    """A zero in either wins over an infinity or a NaN in the other: it marks a branch that is not taken."""
+    product: Array = gradient * (slope * slope if squared else slope)
+    return product if np.isfinite(product.sum()) else np.where((gradient == 0) | (slope == 0), 0.0, product)
+
+
+def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
+    axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
+    return gradient.sum(axes, keepdims=True) if axes else gradient
+
+
+def _matmul_gradient(side: int, gradient: Array, other: Array, shape: tuple[int, ...]) -> Array:
+    """Of the left (0) or right (1) operand. One matrix that serves every row gets its sum in a single product."""
+    if side == 0:
+        turned = (*shape[:-2], shape[-1], shape[-2])
+        return _matmul_gradient(1, gradient.swapaxes(-1, -2), other.swapaxes(-1, -2), turned).swapaxes(-1, -2)
+    if math.prod(shape[:-2]) == 1 and gradient.size and other.size:
+        return np.asarray(other.reshape(-1, shape[-2]).T @ gradient.reshape(-1, shape[-1])).reshape(shape)
+    return matmul(other.swapaxes(-1, -2), gradient)
