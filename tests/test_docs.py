@@ -18,7 +18,11 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("source", [block for page in PAGES for block in blocks(page, "pgm")])
 def test_models(source):
-    beliefs = pgmlang.compile(source).infer({"height": [0.5, 4.2]} if "height" in source else None)
+    model, inputs = pgmlang.compile(source), {"height": [0.5, 4.2]} if "height" in source else None
+    if "input word[T] : text" in source:
+        inputs = {"word": ["Ada", "writes"]}
+        model = model.fit([{**inputs, "tag": ["B-PER", "O"]}])
+    beliefs = model.infer(inputs)
     assert all(marginal.sum(axis=-1) == pytest.approx(1) for marginal in beliefs.values())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -175,7 +175,25 @@ def _dropout(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
         raise Error("the rate of 'dropout' is a constant from 0 up to, but not including, 1", rate.span)
     if not rate.value:
         return array
-    return ty.Dropout(node.span, ty.Type("real", array.type.axes), (array,), float(rate.value), node.span.start)
+    args = (array, *(index for own in _mentioned(node, local) for index in _mask_indices(own, array.free)))
+    return ty.Dropout(node.span, ty.Type("real", array.type.axes), args, float(rate.value), node.span.start)
+
+
+def _mentioned(written: ast.Node, local: Locals) -> Iterator[ty.Node]:
+    """What the loop names and `let` indices in a formula stand for."""
+    if isinstance(written, ast.Name) and written.name in local:
+        yield local[written.name]
+    for child in written.children():
+        yield from _mentioned(child, local)
+
+
+def _mask_indices(node: ty.Node, free: frozenset[ty.LoopValue]) -> list[ty.Node]:
+    """Values and not loops where possible, so that h[s + 1] and h[t] have the same mask where s + 1 == t."""
+    if isinstance(node, ty.Group) or (isinstance(node, ty.Index) and (node.rank or node.type.dtype == "real")):
+        return [index for arg in node.args for index in _mask_indices(arg, free)]
+    if node.rank or node.random or node.learned or node.type.dtype == "real" or node.free - free:
+        return [own for own in ty.within(node) if own in free]
+    return [node]
 
 
 def _text(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:

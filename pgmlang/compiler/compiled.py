@@ -19,7 +19,7 @@ from pgmlang.ir.examples import Column, Examples, Field
 from pgmlang.ir.problem import Grounded, Problem
 from pgmlang.ir.schema import Schema, Vocabulary
 from pgmlang.ir.sparse import from_entries
-from pgmlang.ir.variables import Domain, Value
+from pgmlang.ir.variables import BOOL, Domain, Value
 from pgmlang.limits import Budget
 from pgmlang.syntax.parser import parse
 
@@ -205,7 +205,7 @@ class Compiled:
 
     def trial(self, budget: Budget) -> Problem:
         """The model on small made-up data and random weights, which is enough to show the kinds of its factors."""
-        values = {"text": Domain(tuple("abcd")), "int": Domain(range(_TRIAL_SIZE))}
+        values = {"text": Domain(tuple("abcd")), "int": Domain(range(_TRIAL_SIZE)), "bool": BOOL}
         domains = self._domains or {name: values[own.dtype] for name, own in self.program.auto.items()}
         sizes = {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants}
         program, random = compile_program(self._statements, sizes, domains), np.random.default_rng(0)

@@ -78,7 +78,7 @@ class Extractor:
                 at_indices = Frame(len(columns[0]), values=values, names=names)
                 self._found[key] = [self._extract(template, at_indices) for template in node.templates]
         if self.vocabularies is None:
-            return Sparse(np.zeros(len(columns[0]) + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0), rows
+            return Sparse(np.zeros(len(columns[0]) + 1, np.int64), np.empty(0, np.int32), np.empty(0), 1), rows
         if key not in self._matrices:
             vocabulary = self.vocabularies[node.name]
             if node.templates is None:

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang import limits
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.schema import AFTER
+from pgmlang.ir.schema import OUTSIDE
 from pgmlang.ir.variables import label
-from pgmlang.tensor import build
+from pgmlang.tensor import build, masks
 
 if TYPE_CHECKING:
     from pgmlang.compiler.lower import Lowering
@@ -70,7 +69,7 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
             return builder.apply(
                 "+", first, lowering.bounded(inside, 2**53, f"the slice {node.span.text}", frame, node.span)
             )
-    return _text(lowering, node, args)
+    return _text(lowering, node, args, frame)
 
 
 def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, node: ty.Node) -> ex.Expr:
@@ -91,6 +90,8 @@ def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, nod
     inner, (*sizes, channels) = array.shape[:depth], array.shape[depth:]
     *widths, _, outputs = kernel.shape[depth:]
     cells, taps = math.prod(sizes), math.prod(widths)
+    if not taps:
+        raise Error(f"the kernel of 'conv' has the size {widths}, and so covers nothing", node.args[1].span)
     lowering.budget.require(16.0 * cells * taps, "this convolution", node.span)
     numbers = np.pad(np.arange(cells).reshape(sizes), [((w - 1) // 2, w // 2) for w in widths], constant_values=cells)
     windows = np.lib.stride_tricks.sliding_window_view(numbers, widths) if cells else numbers[:0]
@@ -105,14 +106,14 @@ def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, nod
 
 
 def dropout(lowering: Lowering, node: ty.Dropout, frame: Frame) -> ex.Expr:
-    """What reads a loop's values has a mask for each turn, and anything else has one for each example."""
     value, builder = lowering.lower(node.args[0], frame), lowering.builder(node.span)
     if lowering.weights is not None:
         return value
-    rows = np.arange(frame.rows) if node.free else np.searchsorted(lowering.examples, lowering.example_of(frame))
-    count = frame.rows if node.free else len(lowering.examples)
-    mask = ex.Mask((count, *value.shape), (), node.rate, node.key + int(lowering.examples[0]) * limits.MODEL_BYTES)
-    return builder.apply("*", value, builder.gather(mask, [build.per_row(rows.reshape(-1))]))
+    indices = [lowering.lower(index, frame) for index in node.args[1:]]
+    columns = [lowering.example_of(frame), *(index.value for index in indices if isinstance(index, ex.Const))]
+    own = masks.identities(node.key, columns)
+    mask = ex.Mask((own.size, *value.shape[frame.depth :]), (), node.rate, own.ravel())
+    return builder.apply("*", value, builder.gather(mask, [build.per_row(np.arange(own.size).reshape(own.shape))]))
 
 
 def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int, node: ty.Node) -> ex.Expr:
@@ -121,7 +122,7 @@ def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int,
     return builder.concat(parts, axis)
 
 
-def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr]) -> ex.Expr:
+def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Frame) -> ex.Expr:
     words = lowering.words
 
     def plain(arg: ty.Node, value: float) -> object:
@@ -138,16 +139,19 @@ def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr]) -> ex.Expr
             return words.mapped(node.name, setting, values)
         distinct, inverse = np.unique(values, return_inverse=True)  # this is `text`, of numbers
         outside = lowering.marking and values.dtype.kind == "f"
-        texts = [AFTER if outside and math.isnan(v) else label(plain(node.args[0], v)) for v in distinct.tolist()]
+        texts = [OUTSIDE if outside and math.isnan(v) else label(plain(node.args[0], v)) for v in distinct.tolist()]
         return words.codes(texts)[inverse].reshape(values.shape)
 
     if len(args) == 1:
         return _map_values(args[0], lambda values: each(values, []), node)
-    builder, settings = lowering.builder(node.span), args[1]
+    builder, settings = lowering.builder(node.span), build.insert_axes(args[1], len(args[1].shape), node.rank)
     assert isinstance(settings, ex.Const)
-    settings = build.insert_axes(settings, len(settings.shape), node.rank)
-    result = None
-    for value in np.unique(args[1].value).tolist() or [0]:  # type: ignore[attr-defined]
+    distinct, result = np.unique(settings.value), None
+    if not np.isfinite(distinct).all():  # read outside its array, or in a branch that is not taken
+        if not (lowering.marking or frame.guards):
+            raise Error(f"'{node.args[1].span.text}' is not a whole number in every turn", node.args[1].span)
+        result = build.insert_axes(build.const(words.codes([OUTSIDE])[0]), 0, len(settings.shape))
+    for value in distinct[np.isfinite(distinct)].tolist() or [0]:
         setting = plain(node.args[1], int(value))
         mapped = _map_values(args[0], lambda values, setting=setting: each(values, [setting]), node)  # type: ignore[misc]
         chosen = builder.apply("==", settings, build.insert_axes(build.const(value), 0, len(settings.shape)))

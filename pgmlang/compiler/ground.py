@@ -33,7 +33,8 @@ def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozens
 
 def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
     """The features that the terms read in this data."""
-    lowering.sizes |= dict.fromkeys(program.features, np.zeros(lowering.count, np.int64))
+    # Each axis has one entry for now, so that a loop over it, as in sum(f[t] * w), has a turn.
+    lowering.sizes |= dict.fromkeys(program.features, np.ones(lowering.count, np.int64))
     network = Network(program, lowering, lowering.layout, frozenset())
     for term in program.terms:
         if any(isinstance(node, ty.Features) and node.templates for node in reads(term)):
@@ -46,7 +47,8 @@ def check_agreements(program: Program, lowering: Lowering) -> None:
     for agreement in program.agreements:
         first, second = (lowering.wholes(axis.size, lowering.root) for axis in (agreement.first, agreement.second))
         for at in np.flatnonzero(first != second)[:1]:
-            lengths = f"{agreement.first.label} is {first[at]} and {agreement.second.label} is {second[at]}"
+            both = (agreement.first.label, first[at]), (agreement.second.label, second[at])
+            lengths = " and ".join(f"{label} is {length}" for label, length in both if label != str(length))
             raise Error(f"{agreement.cause}: {lengths}", agreement.span)
 
 

@@ -24,6 +24,8 @@ Checked = tuple[Arguments, int, int]
 
 def axis(checker: Checker, written: ast.Node, local: Locals) -> ty.Axis:
     """A domain, the name of some features, or a length."""
+    if isinstance(written, ast.Slice):
+        raise Error("an axis is a length or a domain", written.span, "a range of values is written a..b")
     if features := checker.names.features_axis(written, local):
         return features
     if domain := checker.domain(written, local):

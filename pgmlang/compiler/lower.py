@@ -154,6 +154,9 @@ class Lowering(Batch):
     # Expressions
 
     def lower(self, node: ty.Node, frame: Frame) -> ex.Expr:
+        if self.differentiated and node.type.dtype != "real" and not (node.random or node.learned):
+            with self.fixing(self.marking):  # `x > 0` has no gradient, and may decide what a factor reads
+                return self.lower(node, frame)
         value = self.stores.shared(node, frame) or self.by_rule(node, frame)
         if isinstance(value, ex.Read) and (active := frame.active()) is not None:
             active = active.reshape(*active.shape, *[1] * node.rank)

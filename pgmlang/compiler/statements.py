@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 from pgmlang.compiler import builtins, distributions, loops, parameters, rewrite
 from pgmlang.compiler import typed as ty
@@ -20,6 +21,8 @@ from pgmlang.syntax import ast
 _DECLARING = ("const", "domain", "input", "var", "param", "let", "features")
 _DEFAULTS = ("data", "train", "infer", "map")  # these may use names from further down
 _PLAIN_TYPES: dict[str, ty.Dtype] = {"real": "real", "int": "int", "text": "text"}
+_AUTO_TYPES: tuple[ty.Dtype, ...] = ("text", "int", "bool")
+_MOST_GUESSES = 3  # each multiplies the attempts, so later `auto` domains share the last
 
 
 def compile_program(
@@ -30,11 +33,12 @@ def compile_program(
 ) -> Program:
     """`overrides` replace constants and set sizes. The inputs named in `drawn` are compiled as variables.
 
-    An `auto` domain that is not `settled` may turn out to hold text or whole numbers, so the model need only suit one.
+    An `auto` domain that is not `settled` may turn out to hold any of `_AUTO_TYPES`, so the model need only suit one.
     """
     failures = []
-    for guess in ("text", "int"):
-        compiler = _Compiler(statements, overrides, settled, drawn, guess)
+    count = sum(isinstance(own.value, ast.Name) and own.value.name == "auto" for own in statements)
+    for guesses in product(_AUTO_TYPES, repeat=min(count, _MOST_GUESSES)):
+        compiler = _Compiler(statements, overrides, settled, drawn, guesses)
         try:
             for statement in sorted(statements, key=lambda statement: statement.keyword in _DEFAULTS):
                 compiler.add(statement)
@@ -62,14 +66,14 @@ class _Compiler:
         overrides: Mapping[str, object],
         settled: Mapping[str, Domain],
         drawn: Collection[str],
-        guess: ty.Dtype,
+        guesses: Sequence[ty.Dtype],
     ) -> None:
         self.program = Program()
         self.names = Names(
             {t.name.name: t.span for s in statements[::-1] if s.keyword in _DECLARING for t in s.targets}
         )
         self.checker = Checker(self.names, Shapes(self.program.agreements))
-        self.overrides, self.settled, self.drawn, self.guess = overrides, settled, drawn, guess
+        self.overrides, self.settled, self.drawn, self.guesses = overrides, settled, drawn, guesses
         self.settable: list[str] = []
         self.factor_names: dict[str, Span] = {}
 
@@ -152,15 +156,17 @@ class _Compiler:
             dtype = ty.DTYPE_OF_KIND[values.array.dtype.kind]
             domain = ty.DomainSpec(name, dtype, ty.scalar(len(values), span), values, auto=True)
         else:
-            domain = ty.DomainSpec(name, self.guess, ty.Size(span, ty.INT, (), name), auto=True)
+            guess = self.guesses[min(len(self.program.auto), _MOST_GUESSES - 1)]
+            domain = ty.DomainSpec(name, guess, ty.Size(span, ty.INT, (), name), auto=True)
         self.program.auto[name] = domain
         return domain
 
     def _axes(self, target: ast.Reference) -> tuple[ty.Axis, ...]:
         """Declared axes. A new name among them is a size."""
         for written in target.subscripts:
-            if isinstance(written, ast.Slice):
-                raise Error("an axis is a length or a domain", written.span, "a range of values is written a..b")
+            if self.names.features_axis(written, {}):
+                cause = f"the features '{written.span.text}' cannot be an axis of an input or a variable"
+                raise Error(cause, written.span, "they are found in the data, so they can only shape a 'param'")
             if isinstance(written, ast.Name) and written.name != "bool" and not self.names.declared(written.name):
                 self._size(written)
         return tuple(loops.axis(self.checker, written, {}) for written in target.subscripts)
@@ -266,6 +272,9 @@ class _Compiler:
         condition = need_single(self.checker.check(written, local), "'require'", "index it, or reduce it with all(...)")
         if condition.type.dtype != "bool":
             raise Error(f"'require' needs a condition, but {describe(condition)}", written.span, "compare it: ... == 1")
+        if condition.learned:
+            cause = "a hard constraint cannot be learned, but this reads a parameter or has dropout"
+            raise Error(cause, written.span, "write it as a factor, or make the parameter a 'const'")
         name = f"require {written.span.text}"
         self.program.terms += [Requirement(name, written.span, *p) for p in rewrite.split_condition(condition, loop)]
 

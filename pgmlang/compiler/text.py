@@ -13,7 +13,7 @@ import numpy as np
 
 from pgmlang.compiler.typed import Dtype
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.schema import AFTER, BEFORE
+from pgmlang.ir.schema import MARKERS
 
 
 class Words:
@@ -49,7 +49,7 @@ class Words:
             map(function.run, map(self.strings.__getitem__, new.tolist()), *map(repeat, settings))
         )
         known[new] = self.codes(results) if function.gives == "text" else results
-        for marker in (self._codes[text] for text in (BEFORE, AFTER) if self._codes.get(text, len(known)) < len(known)):
+        for marker in (self._codes[text] for text in MARKERS if self._codes.get(text, len(known)) < len(known)):
             known[marker] = marker if function.gives == "text" else function.run("", *settings)
         return known[codes].astype(bool if function.gives == "bool" else np.int64, copy=False)
 

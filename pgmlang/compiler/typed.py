@@ -161,6 +161,8 @@ class Param(Named):
 
 @dataclass(eq=False)
 class Dropout(Node):
+    """Of `args[0]`, with a mask for each example and each combination of the values `args[1:]`."""
+
     rate: float
     key: int  # the same for every use of one `let`, so that they share a mask
 

@@ -86,7 +86,7 @@ class Mask(Expr):
     """Dropout's mask: in training 0 with probability `rate` and otherwise 1 / (1 − rate); and else all ones."""
 
     rate: float
-    key: int  # masks with the same key and shape are equal
+    identities: Array  # uint64, for each slice along the first axis: equal ones have equal masks
 
 
 @dataclass(eq=False)

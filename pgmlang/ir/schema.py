@@ -13,6 +13,8 @@ from pgmlang.ir.variables import Domain
 
 # What text reads as before and after its array, inside `features`. No file holds a NUL, so no word is taken for one.
 BEFORE, AFTER = "\0start", "\0end"
+OUTSIDE = "\0outside"  # the text of a number that was read on either side of its array
+MARKERS = {BEFORE: "<start>", AFTER: "<end>", OUTSIDE: "<outside>"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class Template:
         return np.where((self.keys[found] == keys).all(axis=1), found, -1)
 
     def names(self, words: Array) -> list[str]:
-        marks = {"bool": np.array(["false", "true"], object), "outside": np.array(["", "<outside>"], object)}
+        marks = {"bool": np.array(["false", "true"], object), "outside": np.array(["", MARKERS[OUTSIDE]], object)}
         columns = [
             (column.astype(str) if kind == "int" else marks.get(kind, words)[column]).tolist()
             for kind, column in zip(self.kinds, self.keys.T, strict=True)
@@ -89,7 +91,7 @@ class Vocabulary:
     def names(self) -> list[str]:
         if self.templates is None:
             return list(self.words)
-        words = np.array([{BEFORE: "<start>", AFTER: "<end>"}.get(word, word) for word in self.words], object)
+        words = np.array([MARKERS.get(word, word) for word in self.words], object)
         return [name for template in self.templates for name in template.names(words)]
 
 

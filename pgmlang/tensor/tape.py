@@ -14,6 +14,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.sparse import Sparse
 from pgmlang.tensor.derivatives import REDUCTION_SLOPES, SLOPES
 from pgmlang.tensor.evaluate import Fault, compute, gather, matmul
+from pgmlang.tensor.masks import mask
 from pgmlang.tensor.operations import as_number
 
 
@@ -75,7 +76,7 @@ class Tape:
                 case ex.Param():
                     values[node] = params[node.name].reshape(1, *node.shape)
                 case ex.Mask():
-                    values[node] = _mask(node, seed)
+                    values[node] = mask(node, seed)
                 case ex.Gather():
                     if node not in self._lookups or any(index.learned for index in node.args[1:]):
                         self._lookups[node] = _Lookup(node, args[0], args[1:])
@@ -138,7 +139,11 @@ class Tape:
             case ex.MatMul():
                 for at in through:
                     other = as_number(args[1 - at])
-                    yield at, _matmul_gradient(at, gradient, other * other if squared else other, args[at].shape)
+                    other = other * other if squared else other
+                    own = _matmul_gradient(at, gradient, other, args[at].shape)
+                    if not np.isfinite(own.sum()):  # from a branch that is not taken, where the gradient is zero
+                        own = _matmul_gradient(at, gradient, np.where(np.isfinite(other), other, 0.0), args[at].shape)
+                    yield at, own
             case ex.Reshape() | ex.Stacked():
                 yield 0, gradient.reshape(args[0].shape)
             case ex.Transpose():
@@ -149,13 +154,6 @@ class Tape:
             case ex.SparseProduct():
                 matrix = node.matrix._replace(values=node.matrix.values**2) if squared else node.matrix
                 yield 0, sparse.multiply_transposed(matrix, gradient[0])[None]
-
-
-def _mask(node: ex.Mask, seed: int | None) -> Array:
-    if seed is None:
-        return np.broadcast_to(1.0, (1, *node.shape))
-    kept = np.random.default_rng([seed, node.key]).random((1, *node.shape), np.float32) >= node.rate
-    return kept / (1 - node.rate)
 
 
 def _times(gradient: Array, slope: Any, squared: bool) -> Array:

@@ -38,7 +38,7 @@ def test_skip(items, nearest):
         earlier = [s for s in range(t) if items[s] == item and item[1]]
         expected += [(s, t) for s in earlier[-(nearest or t) :]]
     key, only = np.array(items, int).reshape(-1, 2).T
-    assert turns(loop_sets.skip(key, only, nearest, None)) == sorted(expected)
+    assert turns(loop_sets.skip(key, only, nearest, None, None, anything)) == sorted(expected)
 
 
 @pytest.mark.parametrize("size", range(5))

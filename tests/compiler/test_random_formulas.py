@@ -3,11 +3,13 @@
 import itertools
 import os
 import random
+import re
 
 import numpy as np
 import pytest
 
 import pgmlang
+from tests.compiler.batches import check_against_single_examples, check_gradients, random_weights
 
 N = 3
 DATA = {"a": np.array([0.5, -1.25, 2.0]), "b": np.arange(9.0).reshape(3, 3) / 4 - 1, "k": np.array([2, 0, 2])}
@@ -83,3 +85,31 @@ def test_scores_equal_pythons(seed):
         except pgmlang.Infeasible:
             scores = [-np.inf] * len(assignments)
         np.testing.assert_allclose(scores, expected, atol=1e-9, err_msg=source)
+
+
+LEARNED = """input p[N], q[N, N] : real
+input k[N] : int
+var x[N] : 0..2
+var y : bool
+param u, w[2]
+let a = tanh(u * p + w[0])
+let b = q * w[1]
+"""
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PGMLANG_FUZZ_ROUNDS", "1500")) // 300))
+def test_batches_equal_single_examples(seed):
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    for _ in range(10):
+        formula, loop = (generate(kind, rng.randint(1, 3), ["i"], rng)[0] for kind in "SL")
+        source = f"{LEARNED}factor f = {formula} {loop}".replace("if a[", "if p[")  # no loop may read a parameter
+        print(source)  # shown if the test fails
+        model = random_weights(pgmlang.compile(source), numbers)
+        fixed = re.search(r"onehot|(?<![\w\])])\[", formula)  # these have three entries, and so must N
+        data = [
+            {"p": numbers.normal(size=n), "q": numbers.normal(size=(n, n)), "y": rng.random() < 0.5}
+            | {name: numbers.integers(3, size=n) for name in "kx"}
+            for n in ([3, 3, 3] if fixed else [4, 3, 4])
+        ]
+        check_against_single_examples(model, data, ["x", "y"])
+        check_gradients(model, data, ["p", "q"], numbers)

@@ -1,0 +1,41 @@
+"""Dropout's masks. An entry is a hash of what it belongs to, so it is the same however the rows are grouped."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+
+
+def identities(key: int, columns: Sequence[Array]) -> Array:
+    """A number for each combination of values in the columns, which broadcast together."""
+    numbers = np.array([key], np.uint64)
+    for column in columns:
+        numbers = _mixed(numbers) + column.astype(np.int64).astype(np.uint64)
+    return _mixed(numbers)
+
+
+def mask(node: ex.Mask, seed: int | None) -> Array:
+    if seed is None:
+        return np.broadcast_to(1.0, (1, *node.shape))
+    rows = _mixed(node.identities + np.random.SeedSequence(seed).generate_state(1, np.uint64))
+    entries = _mixed(np.arange(math.prod(node.shape[1:]), dtype=np.uint64))
+    bits = rows.astype(np.uint32)[:, None] ^ entries.astype(np.uint32)
+    bits *= 0x85EBCA6B  # MurmurHash3's finaliser, less the steps that only serve the low bits
+    bits ^= bits >> 13
+    bits *= 0xC2B2AE35
+    kept: Array = bits >= int(node.rate * 2**32)
+    return kept.reshape(1, *node.shape) / (1 - node.rate)
+
+
+def _mixed(numbers: Array) -> Array:
+    """One step of SplitMix64."""
+    numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
+    numbers = (numbers ^ (numbers >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> 27)) * np.uint64(0x94D049BB133111EB)
+    mixed: Array = numbers ^ (numbers >> 31)
+    return mixed
