@@ -11,8 +11,6 @@ tangent, g_i = Σ_c ρ_c·log π_i, in rounds. The simple entropy has no forest 
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 
 from pgmlang.backends.cpu.local import Local
@@ -24,9 +22,9 @@ from pgmlang.learning.graph import Graph, Scores
 from pgmlang.learning.normaliser import Normaliser
 from pgmlang.limits import Budget
 
-_SMOOTHING = float(os.environ.get("SM", 0.1))  # of the labels, which are the first π
+_SMOOTHING = 0.1  # of the labels, which are the first π
 _TINY = 1e-12  # the least that a pseudo-marginal counts as, in a log
-_FLAT = float(os.environ.get("FLAT", 1e-3))  # the least curvature along a multiplier, which bounds its steps
+_FLAT = 1e-3  # the least curvature along a multiplier, which bounds its steps
 
 
 class Camel(Normaliser):
@@ -35,8 +33,8 @@ class Camel(Normaliser):
     def __init__(self, graph: Graph, entropy: str | None, labels: Array, budget: Budget) -> None:
         flat = graph.skeleton
         shares = forest_shares(flat) if entropy == "convex" else np.ones(len(flat.table_at))
-        self._concave = entropy in ("bethe", "convex")
-        kept = pair_forest(flat) & (shares == 1) & self._concave
+        concave = entropy in ("bethe", "convex")
+        kept = pair_forest(flat) & (shares == 1) & concave
         off = np.flatnonzero(~kept)
         others = some_factors(flat, off)
         self._graph, self._table = graph, graph.table[off]
@@ -49,7 +47,8 @@ class Camel(Normaliser):
         self._share = np.repeat(shares[off], np.diff(self._local.edge_at[others.scope_at]))
         self._degree = np.bincount(self._site, self._share, len(self._sites))
         self._tangent = np.zeros(len(self._sites))  # log π, as g has it
-        if self._concave:
+        self.has_rounds = concave and not kept.all()
+        if concave:
             variable = np.searchsorted(flat.state_at, self._sites, "right") - 1
             observed = self._sites == flat.state_at[variable] + labels[variable]
             self._tangent = np.log((1 - _SMOOTHING) * observed + _SMOOTHING / flat.sizes[variable])
@@ -85,13 +84,9 @@ class Camel(Normaliser):
         mean = (own + np.bincount(self._site, self._share * factors)) / (1 + self._degree)
         multipliers += 0.5 * self._share * (mean[self._site] - factors)
 
-    def next_round(self, multipliers: Array) -> float | None:
-        if not (self._concave and self.multipliers):
-            return None
-        moved = float(np.abs(self._beliefs - np.exp(self._tangent)).max())
-        self._tangent = np.log(np.maximum(self._beliefs, _TINY))
-        self._rounds += 1
-        return moved
+    def next_round(self) -> None:
+        if self.has_rounds:
+            self._tangent, self._rounds = np.log(np.maximum(self._beliefs, _TINY)), self._rounds + 1
 
     def report(self) -> dict[str, object]:
         gap = np.abs(self._factor_beliefs - self._beliefs[self._site]).max(initial=0.0)

@@ -33,7 +33,7 @@ class Batch:
                 normaliser.agree(self._multipliers)
         loss, gradients, _ = self.objective(params, wanted, self._multipliers, seed)
         if math.isfinite(loss):
-            normaliser.next_round(self._multipliers)
+            normaliser.next_round()
         return loss, gradients
 
 

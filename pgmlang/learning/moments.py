@@ -29,7 +29,9 @@ _LEAST_COUNT = 1e-9  # in place of 0, so that the weights stay finite
 def _refuse(potential: Potential, why: str) -> Error:
     hint = "use 'camel' or 'likelihood', which match moments for any model"
     return Error(
-        f"'moments' has no closed form here: '{potential.name}' {why}", potential.site.span if potential.site else None, hint
+        f"'moments' has no closed form here: '{potential.name}' {why}",
+        potential.site.span if potential.site else None,
+        hint,
     )
 
 

@@ -13,6 +13,7 @@ class Normaliser:
 
     inference = "exact"  # the engine whose answers the learned weights suit
     multipliers = 0
+    has_rounds = False  # whether it stands for a series of problems, whose minima rise to the objective
     converged = True  # whether the inference inside the last call did
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
@@ -26,9 +27,8 @@ class Normaliser:
     def agree(self, multipliers: Array) -> None:
         """Moves the multipliers towards their minimum for the scores of the last call."""
 
-    def next_round(self, multipliers: Array) -> float | None:
-        """Moves on to the next of a series of problems, and returns how far. None if there is only one."""
-        return None
+    def next_round(self) -> None:
+        """Moves on to the next problem, from the solution of the last call."""
 
     def recover(self) -> bool:
         """Tries to give better answers after the optimiser has found no step. False if nothing is left to try."""

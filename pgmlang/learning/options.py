@@ -58,7 +58,7 @@ class Likelihood(Optimised):
 class Camel(Optimised):
     method = "camel"
     entropy: str = "bethe"
-    rounds: int = 100
+    rounds: int = 200
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.adjacency import adjacency, breadth_first
 from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
 from pgmlang.backends.cpu.jit import helper, kernel
-from pgmlang.backends.cpu.rows import add_row, dot_rows, for_width, known
+from pgmlang.backends.cpu.rows import add_row, dot_rows, for_width, known, mix_rows
 from pgmlang.backends.cpu.totals import Totals, new_totals, place, summed
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
@@ -91,10 +91,10 @@ def _across(
     tables: Array, at: int, by_rows: bool, source: Array, start: int, length: int, target: Array, to: int, size: int
 ) -> None:
     """`target` becomes the table times `source`, with an entry for each row if `by_rows`, and else for each column."""
-    for state in range(size):
-        target[np.uint64(to + state)] = dot_rows(tables, at + state * length, source, start, length) if by_rows else 0.0
-    for state in range(0 if by_rows else length):
-        add_row(target, to, tables, at + state * size, source[np.uint64(start + state)], size)
+    if not by_rows:
+        mix_rows(target, to, tables, at, source, start, length, size)
+    for state in range(size if by_rows else 0):
+        target[np.uint64(to + state)] = dot_rows(tables, at + state * length, source, start, length)
 
 
 @helper

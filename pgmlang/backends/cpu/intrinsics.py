@@ -1,4 +1,4 @@
-"""What kernels need and numba lacks: vectors as values, rows of float64, atomic counters and the denormal mode.
+"""What kernels need and numba lacks: vectors of float32 as values, atomic counters and the denormal mode.
 
 LLVM maps a vector of any length onto the machine's registers, so the same kernel serves SSE, AVX and NEON.
 """
@@ -34,25 +34,25 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(_F32, vector.lanes))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def _llvm(builder: Any, name: str, *args: Any) -> Any:
-    return _call(builder, f"llvm.{name}.v{args[0].type.count}f32", args[0].type, *args)
+    return call(builder, f"llvm.{name}.v{args[0].type.count}f32", args[0].type, *args)
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
+def repeated(builder: Any, value: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _I32(0))
     return _shuffle(builder, single, [0] * lanes)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
+def pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
     """To entry `args[1]` of the array `args[0]`."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(
@@ -64,7 +64,7 @@ def _vectors(context: Any, builder: Any, kinds: Any, args: Any) -> list[Any]:
     """The arguments, with each number repeated in every lane."""
     lanes = next(kind.lanes for kind in kinds if isinstance(kind, Vector))
     return [
-        arg if isinstance(kind, Vector) else _splat(builder, context.cast(builder, arg, kind, types.float32), lanes)
+        arg if isinstance(kind, Vector) else repeated(builder, context.cast(builder, arg, kind, types.float32), lanes)
         for kind, arg in zip(kinds, args, strict=True)
     ]
 
@@ -172,53 +172,53 @@ def floats_between(builder: Any, a: Any, b: Any) -> Any:
     return builder.sitofp(builder.sub(_bits(builder, a), _bits(builder, b)), a.type)
 
 
-def _literal_intrinsic(function: Callable[..., Any]) -> Any:
+def literal_intrinsic(function: Callable[..., Any]) -> Any:
     return intrinsic(prefer_literal=True)(function)
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _splat(builder, context.cast(builder, args[0], value, types.float32), lanes.literal_value)
+        return repeated(builder, context.cast(builder, args[0], value, types.float32), lanes.literal_value)
 
     return Vector(lanes.literal_value)(value, lanes), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(
-            _pointer(context, builder, signature, args, ir.VectorType(_F32, lanes.literal_value)), align=4
+            pointer(context, builder, signature, args, ir.VectorType(_F32, lanes.literal_value)), align=4
         )
 
     return Vector(lanes.literal_value)(array, at, lanes), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _pointer(context, builder, signature, args, args[2].type), align=4)
+        builder.store(args[2], pointer(context, builder, signature, args, args[2].type), align=4)
 
     return types.none(array, at, value), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Asks for the cache line of `array[at]`, which need not exist."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _pointer(context, builder, signature, args, ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        address = pointer(context, builder, signature, args, ir.IntType(8))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.none(array, at), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def gather(_: Any, indices: Any, at: Any, array: Any, lanes: Any) -> Any:
     """`array[indices[at : at + lanes]]`, for uint32 indices."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = _pointer(context, builder, signature, args, _I32)
+        first = pointer(context, builder, signature, args, _I32)
         data = context.make_array(array)(context, builder, args[2]).data
         result = ir.Constant(ir.VectorType(_F32, lanes.literal_value), None)
         for lane in map(_I32, range(lanes.literal_value)):
@@ -236,78 +236,48 @@ def _fold(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(x, _I32(0))
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def lane_sum(_: Any, x: Any) -> Any:
     return types.float32(x), lambda _, builder, __, args: _fold(builder, args[0], builder.fadd)
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def lane_max(_: Any, x: Any) -> Any:
     return types.float32(x), lambda _, builder, __, args: _fold(builder, args[0], lambda a, b: larger(builder, a, b))
 
 
-def _row(context: Any, builder: Any, signature: Any, args: Any, first: int, lanes: int) -> Any:
-    """A pointer to `lanes` float64, from an array and a position in it that are the arguments `first` and the next."""
-    own = types.none(*signature.args[first : first + 2])
-    return _pointer(context, builder, own, args[first : first + 2], ir.VectorType(ir.DoubleType(), lanes))
-
-
-@_literal_intrinsic
-def add_lanes(_: Any, target: Any, to: Any, source: Any, start: Any, scale: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if count := lanes.literal_value:
-            into, of = (_row(context, builder, signature, args, first, count) for first in (0, 2))
-            operands = builder.load(of, align=8), _splat(builder, args[4], count), builder.load(into, align=8)
-            builder.store(_call(builder, f"llvm.fmuladd.v{count}f64", operands[0].type, *operands), into, align=8)
-
-    return types.none(target, to, source, start, types.float64, lanes), emit
-
-
-@_literal_intrinsic
-def dot_lanes(_: Any, a: Any, a_start: Any, b: Any, b_start: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = ir.Constant(ir.DoubleType(), -0.0)
-        if count := lanes.literal_value:
-            rows = [builder.load(_row(context, builder, signature, args, first, count), align=8) for first in (0, 2)]
-            total = _call(builder, f"llvm.vector.reduce.fadd.v{count}f64", total.type, total, builder.fmul(*rows))
-            total.fastmath.add("reassoc")
-        return total
-
-    return types.float64(a, a_start, b, b_start, lanes), emit
-
-
-@_literal_intrinsic
+@literal_intrinsic
 def fetch_add(_: Any, counters: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.atomic_rmw("add", _pointer(context, builder, signature, args, _I64), _I64(1), "acq_rel")
+        return builder.atomic_rmw("add", pointer(context, builder, signature, args, _I64), _I64(1), "acq_rel")
 
     return types.int64(counters, at), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def advance_from(_: Any, counters: Any, at: Any, expected: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        counter = _pointer(context, builder, signature, args, _I64)
+        counter = pointer(context, builder, signature, args, _I64)
         return builder.extract_value(builder.cmpxchg(counter, args[2], builder.add(args[2], _I64(1)), "monotonic"), 1)
 
     return types.boolean(counters, at, types.int64), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def fetch(_: Any, counters: Any, at: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(_pointer(context, builder, signature, args, _I64), "acquire", 8)
+        return builder.load_atomic(pointer(context, builder, signature, args, _I64), "acquire", 8)
 
     return types.int64(counters, at), emit
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def yield_core(_: Any) -> Any:
     name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
-    return types.int32(), lambda _, builder, __, ___: _call(builder, name, _I32)
+    return types.int32(), lambda _, builder, __, ___: call(builder, name, _I32)
 
 
-@_literal_intrinsic
+@literal_intrinsic
 def flush_denormals(_: Any, on: Any) -> Any:
     """Sets whether tiny results become zero, and returns the old setting. x86 takes 100 cycles for each otherwise."""
 
@@ -316,10 +286,10 @@ def flush_denormals(_: Any, on: Any) -> Any:
             return args[0]
         flag, word = _I32(0x8000), cgutils.alloca_once(builder, _I32)
         address = builder.bitcast(word, cgutils.voidptr_t)
-        _call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
+        call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
         old = builder.load(word)
         builder.store(builder.select(args[0], builder.or_(old, flag), builder.and_(old, builder.not_(flag))), word)
-        _call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
+        call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
         return builder.icmp_unsigned("!=", builder.and_(old, flag), _I32(0))
 
     return types.boolean(types.boolean), emit

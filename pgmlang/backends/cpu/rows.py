@@ -20,14 +20,37 @@ def for_width(kernel: Kernel[P, R], width: int, steps: float) -> Callable[P, R]:
     return kernel.specialised(WIDTH=width) if 0 < width <= _WIDEST and steps > _WORTH_COMPILING else kernel.sized(steps)
 
 
-@replaced_by("pgmlang.backends.cpu.intrinsics")
-def add_lanes(target: Array, to: int, source: Array, start: int, scale: float, lanes: int) -> None:
-    target[to : to + lanes] += scale * source[start : start + lanes]
+_INTRINSICS = "pgmlang.backends.cpu.row_intrinsics"
+
+
+@replaced_by(_INTRINSICS)
+def zero_row(lanes: int) -> Array:
+    return np.zeros(lanes)
+
+
+@replaced_by(_INTRINSICS)
+def load_row(array: Array, at: int, lanes: int) -> Array:
+    return array[at : at + lanes]
+
+
+@replaced_by(_INTRINSICS)
+def store_row(array: Array, at: int, row: Array) -> None:
+    array[at : at + len(row)] = row
+
+
+@replaced_by(_INTRINSICS)
+def plus_scaled(total: Array, row: Array, scale: float) -> Array:
+    return total + row * scale
+
+
+@replaced_by(_INTRINSICS)
+def row_dot(a: Array, b: Array) -> float:
+    return float(a @ b)
 
 
 @replaced_by("pgmlang.backends.cpu.intrinsics")
-def dot_lanes(a: Array, a_start: int, b: Array, b_start: int, lanes: int) -> float:
-    return float(a[a_start : a_start + lanes] @ b[b_start : b_start + lanes])
+def prefetch(array: Array, at: int) -> None:
+    """Plain Python does not wait for memory."""
 
 
 @helper
@@ -40,16 +63,33 @@ def known(width: int) -> int:
 def add_row(target: Array, to: int, source: Array, start: int, scale: float, width: int) -> None:
     """`target[to : to + width] += scale * source[start : start + width]`"""
     if WIDTH:
-        add_lanes(target, to, source, start, scale, WIDTH)
+        store_row(target, to, plus_scaled(load_row(target, to, WIDTH), load_row(source, start, WIDTH), scale))
     else:
         for at in range(width):
             target[np.uint64(to + at)] += scale * source[np.uint64(start + at)]
 
 
 @helper
+def mix_rows(
+    target: Array, to: int, rows: Array, start: int, weights: Array, first: int, count: int, width: int
+) -> None:
+    """`target[to : to + width]` becomes the sum of `count` adjacent rows, times `weights[first:]`."""
+    total = zero_row(WIDTH)
+    for at in range(0 if WIDTH else width):
+        target[np.uint64(to + at)] = 0.0
+    for row in range(count):
+        if WIDTH:
+            total = plus_scaled(total, load_row(rows, start + row * WIDTH, WIDTH), weights[np.uint64(first + row)])
+        else:
+            add_row(target, to, rows, start + row * width, weights[np.uint64(first + row)], width)
+    if WIDTH:
+        store_row(target, to, total)
+
+
+@helper
 def dot_rows(a: Array, a_start: int, b: Array, b_start: int, width: int) -> float:
     if WIDTH:
-        return dot_lanes(a, a_start, b, b_start, WIDTH)
+        return row_dot(load_row(a, a_start, WIDTH), load_row(b, b_start, WIDTH))
     total = 0.0
     for at in range(width):
         total += a[np.uint64(a_start + at)] * b[np.uint64(b_start + at)]

@@ -5,11 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from pgmlang.backends.cpu import team
-from pgmlang.backends.cpu.jit import kernel
-from pgmlang.backends.cpu.rows import add_row, for_width, known
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.rows import (
+    WIDTH,
+    add_row,
+    for_width,
+    known,
+    load_row,
+    plus_scaled,
+    prefetch,
+    store_row,
+    zero_row,
+)
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.sparse import Sparse
 
+_AHEAD = 150
 _SAMPLED_ENTRIES = 4096  # enough to share the columns evenly
 
 
@@ -46,15 +57,33 @@ def multiply_transposed(matrix: Sparse, dense: Array) -> Array:
     return product.reshape(matrix.width, width)
 
 
+@helper
+def _look_ahead(matrix: Sparse, entry: int, rows: Array, width: int) -> None:
+    """The row of a rare feature is far from the cache."""
+    start = int(matrix.columns[np.uint64(min(entry + _AHEAD, len(matrix.columns) - 1))]) * width
+    prefetch(rows, start)
+    prefetch(rows, start + width - 1)
+
+
 @kernel
 def _multiply(matrix: Sparse, dense: Array, product: Array, width: int, first: int, stop: int) -> None:
     width, weighted = known(width), len(matrix.values) > 0
     for row in range(first, stop):
-        for at in range(width):
+        total = zero_row(WIDTH)
+        for at in range(0 if WIDTH else width):
             product[np.uint64(row * width + at)] = 0.0
-        for entry in range(np.uint64(matrix.row_at[row]), np.uint64(matrix.row_at[row + 1])):
-            scale = matrix.values[entry] if weighted else 1.0
-            add_row(product, row * width, dense, int(matrix.columns[entry]) * width, scale, width)
+        for entry in range(matrix.row_at[row], matrix.row_at[row + 1]):
+            _look_ahead(matrix, entry, dense, width)
+            start, scale = (
+                int(matrix.columns[np.uint64(entry)]) * width,
+                matrix.values[np.uint64(entry)] if weighted else 1.0,
+            )
+            if WIDTH:
+                total = plus_scaled(total, load_row(dense, start, WIDTH), scale)
+            else:
+                add_row(product, row * width, dense, start, scale, width)
+        if WIDTH:
+            store_row(product, row * width, total)
 
 
 @kernel
@@ -63,7 +92,15 @@ def _multiply_transposed(matrix: Sparse, dense: Array, product: Array, width: in
     for at in range(np.uint64(first * width), np.uint64(stop * width)):
         product[at] = 0.0
     for row in range(len(matrix.row_at) - 1):
-        for entry in range(np.uint64(matrix.row_at[row]), np.uint64(matrix.row_at[row + 1])):
-            column = int(matrix.columns[entry])
+        for entry in range(matrix.row_at[row], matrix.row_at[row + 1]):
+            column = int(matrix.columns[np.uint64(entry)])
             if first <= column < stop:
-                add_row(product, column * width, dense, row * width, matrix.values[entry] if weighted else 1.0, width)
+                _look_ahead(matrix, entry, product, width)
+                add_row(
+                    product,
+                    column * width,
+                    dense,
+                    row * width,
+                    matrix.values[np.uint64(entry)] if weighted else 1.0,
+                    width,
+                )
