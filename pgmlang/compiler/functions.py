@@ -151,6 +151,12 @@ def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Fra
         if not (lowering.marking or frame.guards):
             raise Error(f"'{node.args[1].span.text}' is not a whole number in every turn", node.args[1].span)
         result = build.insert_axes(build.const(words.codes([OUTSIDE])[0]), 0, len(settings.shape))
+    if isinstance(args[0], ex.Const) and result is None and len(distinct):  # each entry needs only its own setting
+        subjects, own = np.broadcast_arrays(args[0].value, settings.value)
+        values = np.empty(subjects.shape, bool if node.type.dtype == "bool" else np.int64)
+        for value in distinct.tolist():
+            values[own == value] = each(subjects[own == value], [plain(node.args[1], int(value))])
+        return build.per_row(values)
     for value in distinct[np.isfinite(distinct)].tolist() or [0]:
         setting = plain(node.args[1], int(value))
         mapped = _map_values(args[0], lambda values, setting=setting: each(values, [setting]), node)  # type: ignore[misc]

@@ -5,6 +5,7 @@ Inside a frame, a node of rank r becomes an expression with `frame.depth + r` ax
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -52,8 +53,8 @@ class Lowering(Batch):
         self.weights: Mapping[str, Array] | None = None  # without them, parameters stay in the expressions
         self.differentiated = frozenset[str]()  # inputs that stay in them too
         self.marking = False  # inside a feature template, where an index may leave its axis
-        self.features = Extractor(self)
-        self.stores = stores.Stores(self)
+        itself: Lowering = weakref.proxy(self)  # a cycle would keep its arrays until Python next looks for garbage
+        self.features, self.stores = Extractor(itself), stores.Stores(itself)
 
     def use_vocabularies(self, vocabularies: Mapping[str, Vocabulary]) -> None:
         self.features.vocabularies = vocabularies

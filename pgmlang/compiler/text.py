@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import count, filterfalse, groupby, repeat
+from itertools import count, groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ class Words:
 
     def __init__(self) -> None:
         self.strings: list[str] = []
-        self._codes: dict[str, int] = {}
+        self._codes: dict[str, int] = defaultdict(count().__next__)  # looking a new string up numbers it
         self._results: dict[tuple[object, ...], Array] = {}  # of a function for each string, or -1
 
     def encode(self, values: Array) -> Array:
@@ -29,10 +31,9 @@ class Words:
         return self.codes(values.ravel().tolist()).reshape(values.shape) if values.dtype.kind in "UO" else values
 
     def codes(self, strings: Sequence[str]) -> Array:
-        new = list(filterfalse(self._codes.__contains__, dict.fromkeys(strings)))
-        self._codes.update(zip(new, count(len(self.strings))))
-        self.strings += new
-        return np.fromiter(map(self._codes.__getitem__, strings), np.int64, len(strings))
+        codes = np.fromiter(map(self._codes.__getitem__, strings), np.int64, len(strings))
+        self.strings += list(islice(reversed(self._codes), len(self._codes) - len(self.strings)))[::-1]
+        return codes
 
     def decode(self, codes: Array) -> Array:
         return np.asarray(np.array(self.strings)[codes])
@@ -42,21 +43,17 @@ class Words:
         function, key = FUNCTIONS[name], (name, *settings)
         known = self._results.get(key, np.empty(0, np.int64))
         known = self._results[key] = np.append(known, np.full(len(self.strings) - len(known), -1))
-        wanted = np.zeros(len(known), bool)
-        wanted[codes] = True
-        new = np.flatnonzero(wanted & (known < 0))
-        results: list[Any] = list(
-            map(function.run, map(self.strings.__getitem__, new.tolist()), *map(repeat, settings))
-        )
+        new = np.flatnonzero((np.bincount(codes.ravel(), minlength=len(known)) > 0) & (known < 0))
+        results: list[Any] = list(map(function.prepared(*settings), map(self.strings.__getitem__, new.tolist())))
         known[new] = self.codes(results) if function.gives == "text" else results
         for marker in (self._codes[text] for text in MARKERS if self._codes.get(text, len(known)) < len(known)):
-            known[marker] = marker if function.gives == "text" else function.run("", *settings)
+            known[marker] = marker if function.gives == "text" else function.prepared(*settings)("")
         return known[codes].astype(bool if function.gives == "bool" else np.int64, copy=False)
 
 
 @dataclass(frozen=True)
 class TextFunction:
-    run: Callable[..., object]
+    prepared: Callable[..., Callable[[str], object]]  # from the settings to a function of the text
     gives: Dtype = "text"
     settings: dict[str, Dtype] = field(default_factory=dict)  # the parameters after the text
 
@@ -81,16 +78,20 @@ def _shape(word: str) -> str:
 
 
 FUNCTIONS = {
-    "text": TextFunction(str),
-    "lower": TextFunction(str.lower),
-    "upper": TextFunction(str.upper),
-    "shape": TextFunction(_shape),
-    "prefix": TextFunction(lambda word, n: word[: max(n, 0)], settings={"n": "int"}),
-    "suffix": TextFunction(lambda word, n: word[-n:] if n > 0 else "", settings={"n": "int"}),
-    "before": TextFunction(lambda word, mark: word.partition(mark)[0] if mark else "", settings={"mark": "text"}),
-    "after": TextFunction(lambda word, mark: word.partition(mark)[2] if mark else word, settings={"mark": "text"}),
-    "length": TextFunction(len, "int"),
-    "capitalized": TextFunction(lambda word: word[:1].isupper(), "bool"),
-    "digit": TextFunction(str.isdigit, "bool"),
-    "matches": TextFunction(lambda word, pattern: bool(re.search(pattern, word)), "bool", {"pattern": "text"}),
+    "text": TextFunction(lambda: str),
+    "lower": TextFunction(lambda: str.lower),
+    "upper": TextFunction(lambda: str.upper),
+    "shape": TextFunction(lambda: _shape),
+    "prefix": TextFunction(lambda n: itemgetter(slice(max(n, 0))), settings={"n": "int"}),
+    "suffix": TextFunction(lambda n: itemgetter(slice(-n, None) if n > 0 else slice(0)), settings={"n": "int"}),
+    "before": TextFunction(
+        lambda mark: lambda word: word.partition(mark)[0] if mark else "", settings={"mark": "text"}
+    ),
+    "after": TextFunction(
+        lambda mark: lambda word: word.partition(mark)[2] if mark else word, settings={"mark": "text"}
+    ),
+    "length": TextFunction(lambda: len, "int"),
+    "capitalized": TextFunction(lambda: lambda word: word[:1].isupper(), "bool"),
+    "digit": TextFunction(lambda: str.isdigit, "bool"),
+    "matches": TextFunction(lambda pattern: lambda word: bool(re.search(pattern, word)), "bool", {"pattern": "text"}),
 }

@@ -33,15 +33,26 @@ class Sparse(NamedTuple):
 
     def without_unknown(self) -> Sparse:
         """Without the entries whose column is -1."""
-        kept = self.columns >= 0
-        if kept.all():
+        unknown = np.flatnonzero(self.columns < 0)
+        if not len(unknown):
             return self
-        values = self.values[kept] if len(self.values) else self.values
-        return Sparse(offsets(kept)[self.row_at], self.columns[kept], values, self.width)
+        values = np.delete(self.values, unknown) if len(self.values) else self.values
+        return Sparse(
+            self.row_at - np.searchsorted(unknown, self.row_at), np.delete(self.columns, unknown), values, self.width
+        )
+
+    def _cells(self) -> Array:
+        return np.repeat(np.arange(self.height) * self.width, np.diff(self.row_at)) + self.columns
+
+    def ascending(self) -> Sparse:
+        """With each row's entries in the order of their columns."""
+        order = np.argsort(self._cells(), kind="stable")
+        return self._replace(
+            columns=self.columns[order], values=self.values[order] if len(self.values) else self.values
+        )
 
     def dense(self) -> Array:
-        cells = np.repeat(np.arange(self.height) * self.width, np.diff(self.row_at)) + self.columns
-        sums = np.bincount(cells, self.values if len(self.values) else None, self.height * self.width)
+        sums = np.bincount(self._cells(), self.values if len(self.values) else None, self.height * self.width)
         return sums.astype(float, copy=False).reshape(self.height, self.width)
 
 

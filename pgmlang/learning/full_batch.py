@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -21,19 +22,19 @@ _STEPS_PER_ROUND = 10  # the next round moves the minimum, so it does not pay to
 _ROUNDING = 1e-10  # of an objective, relative to it
 
 
+def _evaluate(objective: Objective, packing: Packing, l2: float, point: Array, gradient: Array) -> float:
+    loss, gradients, slope = objective(packing.params(point), packing.wanted, point[packing.length :])
+    gradient[packing.length :] = slope
+    return loss + packing.pack(gradients, point, l2, gradient)
+
+
 class FullBatch:
     def __init__(self, objective: Objective, packing: Packing, options: Optimised) -> None:
         self._objective, self._packing, self._options = objective, packing, options
         self._most = next(count for count in (options.iterations, options.epochs, ITERATIONS) if count is not None)
         self._rescale_at = 0
         point = packing.first_point(objective.normaliser.multipliers)
-        self.optimiser = Lbfgs(self._evaluate, point, options.l1, packing.length)
-
-    def _evaluate(self, point: Array, gradient: Array) -> float:
-        packing = self._packing
-        loss, gradients, slope = self._objective(packing.params(point), packing.wanted, point[packing.length :])
-        gradient[packing.length :] = slope
-        return loss + packing.pack(gradients, point, self._options.l2, gradient)
+        self.optimiser = Lbfgs(partial(_evaluate, objective, packing, options.l2), point, options.l1, packing.length)
 
     def _rescale(self) -> None:
         """Features differ a hundred-thousandfold in how often they occur, and L-BFGS is slow to find that out.
@@ -44,7 +45,7 @@ class FullBatch:
         packing, scale = self._packing, self.optimiser.scale
         if (diagonal := self._objective.curvature(packing.wanted)) is None:
             return
-        curvature = np.empty(packing.length)
+        curvature = self.optimiser.spare[: packing.length]
         packing.pack(diagonal, self.optimiser.point, 0.0, curvature)
         if math.isfinite(mean := curvature.sum() / max(packing.length, 1)):
             curvature += max(self._options.l2, 1e-2 * mean, 1e-6)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang import limits
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
 from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
 from pgmlang.ir import expr as ex
@@ -29,6 +30,19 @@ class Scores(NamedTuple):
     unary: Array
     tables: Array
     constant: float
+
+    @property
+    def valid(self) -> bool:
+        """Whether none is NaN or too large."""
+        return all(
+            top <= limits.SCORE for top in (self.unary.max(initial=0), self.tables.max(initial=0), self.constant)
+        )
+
+
+def scores_of(values: Sequence[Array]) -> Scores:
+    """From the values of a graph's roots."""
+    unary, tables = (np.require(value[0], float, ["C", "W"]) for value in values[:2])
+    return Scores(unary, tables, float(values[2].sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +106,16 @@ class Graph:
             end_to_end(tables or [build.const(nothing)], builder),
             _constant([group for group in groups if not group.shape], builder),
         ]
+
+    def labelled(self, labels: Array) -> tuple[Array, Array, Array]:
+        """What the labels pick: states, and entries of the tables whose variables all have one, with how often."""
+        flat, entries = self.skeleton, [np.empty(0, np.int64)]
+        for group, first in zip(self.groups, self.first_table, strict=False):
+            states = labels[group.scopes]
+            known = (states >= 0).all(axis=1)
+            within = np.ravel_multi_index((group.which[known], *states[known].T), group.tables.shape)
+            entries.append(self.table_starts[first] + within)
+        return (flat.state_at[:-1] + labels)[labels >= 0], *np.unique(np.concatenate(entries), return_counts=True)
 
     def plain(self, tables: Array) -> Exponentials:
         return exponentials(tables, self.table_starts)

@@ -19,7 +19,7 @@ _ROUNDING = 1e-13  # of a value, relative to it
 
 def memory_for(length: int) -> int:
     """Small problems can keep more steps for nothing. At millions of weights, each costs as much as it saves."""
-    return min(max(int(3e6 / max(length, 1)), 6), 30)
+    return min(max(int(1e6 / max(length, 1)), 4), 30)
 
 
 def bytes_needed(length: int) -> float:
@@ -32,7 +32,7 @@ class Lbfgs:
     def __init__(self, function: Function, point: Array, l1: float, weights: int) -> None:
         self._function, self._l1, self._weights = function, l1, weights
         self.point, self._trial = point, np.empty_like(point)
-        self._gradient, self._trial_gradient, self._direction = (np.zeros_like(point) for _ in range(3))
+        self._gradient, self._trial_gradient, self._direction = (np.zeros(len(point)) for _ in range(3))
         memory = memory_for(len(point))
         steps, changes = np.empty((2, memory, len(point)), np.float32)
         self._history = vectors.History(steps, changes, np.ones(len(point), np.float32))
@@ -41,6 +41,7 @@ class Lbfgs:
         self._gain = 1.0
         self._last: tuple[Array, Array] | None = None  # the point and gradient before the last step
         self.scale = self._history.scale  # the caller may change it between steps
+        self.spare = self._direction  # and use this for its own ends
         self.evaluations = 0
         self.value = self._evaluate(self.point, self._gradient)
 

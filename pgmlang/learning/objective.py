@@ -17,7 +17,7 @@ from pgmlang.ir.problem import Grounded, Potential
 from pgmlang.learning import options as methods
 from pgmlang.learning.camel import Camel
 from pgmlang.learning.exact import Exact
-from pgmlang.learning.graph import Graph, Scores
+from pgmlang.learning.graph import Graph, Scores, scores_of
 from pgmlang.learning.groups import Group, conditioned, fixed_at, group_of
 from pgmlang.learning.loopy import Loopy
 from pgmlang.learning.normaliser import Normaliser
@@ -59,6 +59,14 @@ def _given_the_rest(groups: list[Group], labels: Array, builder: Builder) -> lis
     ]
 
 
+def _log_z_of_network(conditionals: list[Potential], sizes: Array) -> float:
+    """A Bayesian network sums to 1, apart from the variables that are nobody's child."""
+    orphans = np.ones(len(sizes), bool)
+    for own in conditionals:
+        orphans[own.scopes[:, -1]] = False
+    return float(np.log(sizes[orphans]).sum())
+
+
 class Objective:
     """Without the regulariser."""
 
@@ -71,19 +79,14 @@ class Objective:
         emissions = [group_of(own, budget) for own in potentials if own.emission]
         if isinstance(options, methods.Pseudolikelihood):
             prior = _given_the_rest(prior, data.labels, builder)
-        self._log_z = 0.0
-        if (
-            all(own.conditional for own in priors) and type(options) is methods.Likelihood
-        ):  # a Bayesian network has Z = 1
-            orphans = np.ones(len(variables), bool)
-            for own in priors:
-                orphans[own.scopes[:, -1]] = False
-            self._log_z, free = (
-                float(np.log(variables.sizes[orphans]).sum()),
-                Graph(_NONE, np.zeros(1, int), [], builder),
-            )
+        self._log_z, labels = 0.0, data.labels
+        if all(own.conditional for own in priors) and isinstance(options, methods.Likelihood):
+            self._log_z, free = _log_z_of_network(priors, variables.sizes), Graph(_NONE, np.zeros(1, int), [], builder)
+            self._labelled = free.labelled(labels[:0])
         else:
             free = Graph(variables.sizes, variables.example_at, prior, builder)
+            self._labelled = free.labelled(labels)
+            prior = [group.take((labels[group.scopes] < 0).any(axis=1)) for group in prior]
         clamped = hidden_graph(data, prior + emissions, builder)
         self._clamped = _inference(clamped, options, budget, seed)
         self.normaliser: Normaliser
@@ -92,8 +95,8 @@ class Objective:
         else:
             self.normaliser = _inference(free, options, budget, seed)
         self.tape = Tape([*free.roots, *clamped.roots])
-        self._shared = free.shared, clamped.shared
-        self._marginals: tuple[Scores, Scores] | None = None
+        self._shared = free.shared
+        self._surplus: Scores | None = None  # the marginals of the last call, less the labels
 
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
@@ -102,29 +105,36 @@ class Objective:
 
         Where the scores are not numbers, or rule the labels out, the loss is infinite. With a `seed`, dropout is on.
         """
-        self._marginals = None
-        values = [np.require(value[0], float, ["C", "W"]) for value in self.tape.forward(params, seed)]
-        if not all(value.max(initial=0.0) < np.inf for value in values):
+        self._surplus = None
+        values = self.tape.forward(params, seed)
+        scores, hidden = scores_of(values[:3]), scores_of(values[3:])
+        if not (scores.valid and hidden.valid):
             return math.inf, {}, multipliers
-        free, slope = self.normaliser(Scores(values[0], values[1], float(values[2].sum())), multipliers)
-        clamped, _ = self._clamped(Scores(values[3], values[4], float(values[5].sum())), _NONE)
-        loss = self._log_z + free.constant - clamped.constant
+        (free, slope), (clamped, _) = self.normaliser(scores, multipliers), self._clamped(hidden, _NONE)
+        states, entries, counts = self._labelled
+        labelled = float(scores.unary[states].sum() + (scores.tables[entries] * counts).sum())
+        loss = self._log_z + free.constant - labelled - clamped.constant
         if not math.isfinite(loss):
             return math.inf, {}, multipliers
-        self._marginals = free, clamped
+        free.unary[states] -= 1.0
+        free.tables[entries] -= counts
+        self._surplus = free
         gradients = [free.unary, free.tables, np.array(1.0), -clamped.unary, -clamped.tables, np.array(-1.0)]
         return loss, self.tape.backward([gradient[None] for gradient in gradients], wanted), slope
 
     def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
-        """A rough diagonal of the Hessian at the last call, from the variance of each state. None for a network."""
-        assert self._marginals is not None
-        free, shared = self._marginals[0], self._shared[0]
-        if not len(free.unary):
+        """A rough diagonal of the Hessian at the last call, from each state's variance. None for a Bayesian network."""
+        free, self._surplus, (states, entries, counts) = self._surplus, None, self._labelled
+        if free is None or not len(free.unary):
             return None
-        tables = free.tables * (1 - free.tables)
-        tables[:shared] = free.tables[:shared]
-        variances = [(free.unary * (1 - free.unary))[None], tables[None], None, None, None, None]
-        return self.tape.backward(variances, wanted, squared=True)
+        free.unary[states] += 1.0
+        free.tables[entries] += counts
+        for marginals in (
+            free.unary,
+            free.tables[self._shared :],
+        ):  # a shared table has sums, which will do as they are
+            marginals *= 1 - marginals
+        return self.tape.backward([free.unary[None], free.tables[None], None, None, None, None], wanted, squared=True)
 
     def recover(self) -> bool:
         return any([self.normaliser.recover(), self._clamped.recover()])

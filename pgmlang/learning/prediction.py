@@ -22,7 +22,7 @@ from pgmlang.ir.problem import Grounded
 from pgmlang.ir.variables import Block, Domain, Variables
 from pgmlang.learning import faults
 from pgmlang.learning.exact import JunctionTree, affordable_entries, pair_forest
-from pgmlang.learning.graph import Piece, Scores
+from pgmlang.learning.graph import Piece, Scores, scores_of
 from pgmlang.learning.groups import group_of
 from pgmlang.learning.objective import hidden_graph
 from pgmlang.limits import Budget
@@ -61,9 +61,8 @@ class Predictor:
         self._trees: dict[range, JunctionTree | None] = {}
 
     def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
-        values = [np.require(value[0], float, ["C", "W"]) for value in self._tape.forward(params)]
-        scores = Scores(values[0], values[1], float(values[2].sum()))
-        if not (all(value.max(initial=0.0) < np.inf for value in values) and scores.constant > -np.inf):
+        scores = scores_of(self._tape.forward(params))
+        if not (scores.valid and scores.constant > -np.inf):
             faults.check_scores(self._data, params, self._budget, self._examples)
             raise Error("the scores are too large to add up")
         flat, summing = self._graph.skeleton, decoder.job == "infer"

@@ -45,7 +45,7 @@ class _Lookup:
             return np.bincount(self._chosen, gradient.ravel(), self._count).reshape(self._base_shape)
         choice = Sparse(np.arange(len(self._chosen) + 1), self._chosen.astype(np.int32), np.empty(0), self._count)
         slices = gradient.reshape(len(self._chosen), self._width)
-        return sparse.multiply_transposed(choice, slices).reshape(self._base_shape)
+        return (sparse.Transposed.of(choice, 0) @ slices).reshape(self._base_shape)
 
 
 class Tape:
@@ -54,6 +54,7 @@ class Tape:
     def __init__(self, roots: Sequence[ex.Expr]) -> None:
         self._roots, self._nodes = list(roots), ex.walk(*roots)
         self._lookups: dict[ex.Expr, _Lookup] = {}
+        self._transposed: dict[ex.Expr, sparse.Transposed] = {}
         self._values: dict[ex.Expr, Array] = {}
 
     @property
@@ -152,8 +153,10 @@ class Tape:
                 parts = np.split(gradient, np.cumsum([arg.shape[node.axis] for arg in args[:-1]]), node.axis)
                 yield from ((at, parts[at]) for at in through)
             case ex.SparseProduct():
-                matrix = node.matrix._replace(values=node.matrix.values**2) if squared else node.matrix
-                yield 0, sparse.multiply_transposed(matrix, gradient[0])[None]
+                if node not in self._transposed:
+                    self._transposed[node] = sparse.Transposed.of(node.matrix, node.shape[1])
+                matrix = self._transposed[node]
+                yield 0, ((matrix.squared() if squared else matrix) @ gradient[0])[None]
 
 
 def _times(gradient: Array, slope: Any, squared: bool) -> Array:

@@ -33,16 +33,16 @@ def exponentials(scores: Array, row_at: Array) -> Exponentials:
 @helper
 def exp_of_negative(x: float) -> float:
     """To a relative error of 1e-13, in arithmetic alone, so that a loop of it is vectorised. Below −700 it is 0."""
-    # exp(x) is exp(r) squared 12 times. While that is near 1, squaring it as exp(r) − 1 keeps the precision.
-    r = max(x, -700.0) * (1 / 4096)
-    e = 1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800))))
-    e = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * e))))))
-    for _ in range(4):
-        e = e * (e + 2.0)
-    e += 1.0
-    for _ in range(8):
-        e = e * e
-    return e if x > -700.0 else 0.0
+    r = x if x > -700.0 else -700.0
+    n = np.rint(r * 1.4426950408889634)
+    r -= n * 0.6931471805599453  # |r| ≤ 0.35, and exp(x) is 2^n·exp(r)
+    square = r * r  # two chains of half the length
+    odd = 1 + square * (
+        1 / 6 + square * (1 / 120 + square * (1 / 5040 + square * (1 / 362880 + square * (1 / 39916800))))
+    )
+    even = 1 + square * (1 / 2 + square * (1 / 24 + square * (1 / 720 + square * (1 / 40320 + square * (1 / 3628800)))))
+    power: float = np.int64((np.int64(np.int32(n)) + 1023) << 52).view(np.float64)
+    return (even + r * odd) * power if x > -700.0 else 0.0
 
 
 @kernel
@@ -55,7 +55,7 @@ def _exponentiate(
         for row in range(block, last):
             start, end, peak, low = np.uint64(row_at[row]), np.uint64(row_at[row + 1]), -np.inf, np.inf
             for at in range(start, end):
-                peak, low = max(peak, scores[at]), min(low, scores[at])
+                peak, low = scores[at] if scores[at] > peak else peak, scores[at] if scores[at] < low else low
             if low == -np.inf:
                 zeros, peak = True, 0.0 if peak == -np.inf else peak
                 low = peak

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from pgmlang.backends.cpu import team
@@ -17,11 +19,12 @@ from pgmlang.backends.cpu.rows import (
     store_row,
     zero_row,
 )
-from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.arrays import Array
 from pgmlang.ir.sparse import Sparse
 
-_AHEAD = 150
-_SAMPLED_ENTRIES = 4096  # enough to share the columns evenly
+_AHEAD = 75  # entries
+_MOST_PARTS = 8  # of a transposed product: each reads all of the dense matrix
+_SAMPLE = 4096  # entries, which show how to share the columns evenly
 
 
 def _plain(dense: Array) -> Array:
@@ -34,33 +37,66 @@ def multiply(matrix: Sparse, dense: Array) -> Array:
     product = np.empty(matrix.height * width)
     steps = (len(matrix.columns) + matrix.height) * (width + 2.0)
     run, bounds = for_width(_multiply, width, steps), team.balanced(matrix.row_at, 4 * team.threads_for(steps / 3))
-    team.share(
-        lambda task: run(matrix, flat, product, width, bounds[task], bounds[task + 1]), len(bounds) - 1, steps / 3
-    )
+    team.share(lambda at: run(matrix, flat, product, width, bounds[at], bounds[at + 1]), len(bounds) - 1, steps / 3)
     return product.reshape(matrix.height, width)
 
 
-def multiply_transposed(matrix: Sparse, dense: Array) -> Array:
-    """`matrix.T @ dense`. Each thread reads the whole matrix and keeps to its own columns, so nothing is copied."""
-    width, flat = dense.shape[1], _plain(dense)
-    product = np.empty(matrix.width * width)
-    steps = (len(matrix.columns) + matrix.width) * (width + 2.0)
-    tasks = min(team.threads_for(steps / 3), 1 + width // 2)  # more would spend their time in passing entries over
-    bounds = np.array([0, matrix.width])
-    if tasks > 1 and len(matrix.columns):
-        sample = np.sort(np.random.default_rng(0).choice(matrix.columns, _SAMPLED_ENTRIES))
-        bounds = np.concatenate([[0], sample[offsets(np.full(tasks, len(sample) // tasks))[1:-1]], [matrix.width]])
-    run = for_width(_multiply_transposed, width, steps)
-    team.share(
-        lambda task: run(matrix, flat, product, width, bounds[task], bounds[task + 1]), len(bounds) - 1, steps / 3
-    )
-    return product.reshape(matrix.width, width)
+@dataclass(frozen=True, eq=False)
+class Transposed:
+    """Each thread takes a range of the columns, so none needs a copy of the product, or of the matrix."""
+
+    matrix: Sparse
+    bounds: Array  # [parts + 1], into the columns
+    cuts: list[Array]  # [parts + 1][rows]: where each part's entries start in each row
+
+    @classmethod
+    def of(cls, matrix: Sparse, width: int) -> Transposed:
+        """For dense matrices of this width."""
+        parts = min(team.threads_for(len(matrix.columns) * (width + 2.0) / 3), _MOST_PARTS)
+        inner, cuts = np.empty(0, np.int64), np.empty((parts - 1, matrix.height), np.int64)
+        if parts > 1:
+            sample = np.sort(np.random.default_rng(0).choice(matrix.columns, _SAMPLE))
+            inner = sample[np.arange(1, parts) * _SAMPLE // parts].astype(np.int64)
+            if not _cut(matrix, inner, cuts):
+                matrix = matrix.ascending()
+                _cut(matrix, inner, cuts)
+        return cls(matrix, np.concatenate([[0], inner, [matrix.width]]), [matrix.row_at[:-1], *cuts, matrix.row_at[1:]])
+
+    def squared(self) -> Transposed:
+        return replace(self, matrix=self.matrix._replace(values=self.matrix.values**2))
+
+    def __matmul__(self, dense: Array) -> Array:
+        matrix, width, flat, cuts, bounds = self.matrix, dense.shape[1], _plain(dense), self.cuts, self.bounds
+        product, steps = np.empty(matrix.width * width), (len(matrix.columns) + matrix.width) * (width + 2.0)
+        run = for_width(_multiply_transposed, width, steps)
+
+        def work(at: int) -> None:
+            run(matrix, cuts[at], cuts[at + 1], flat, product, width, bounds[at], bounds[at + 1])
+
+        team.share(work, len(bounds) - 1, steps / 3)
+        return product.reshape(matrix.width, width)
+
+
+@kernel
+def _cut(matrix: Sparse, bounds: Array, cuts: Array) -> bool:
+    """False if a row has a column of a later part before one of an earlier part."""
+    for part in range(len(bounds)):
+        for row in range(len(matrix.row_at) - 1):
+            cut = matrix.row_at[row]
+            for entry in range(matrix.row_at[row], matrix.row_at[row + 1]):
+                if matrix.columns[entry] < bounds[part]:
+                    if entry > cut:
+                        return False
+                    cut += 1
+            cuts[part, row] = cut
+    return True
 
 
 @helper
-def _look_ahead(matrix: Sparse, entry: int, rows: Array, width: int) -> None:
-    """The row of a rare feature is far from the cache."""
-    start = int(matrix.columns[np.uint64(min(entry + _AHEAD, len(matrix.columns) - 1))]) * width
+def _look_ahead(matrix: Sparse, entry: int, rows: Array, width: int, first: int, stop: int) -> None:
+    """The row of a rare feature is far from the cache. One that another thread is writing is left alone."""
+    column = int(matrix.columns[np.uint64(min(entry + _AHEAD, len(matrix.columns) - 1))])
+    start = min(max(column, first), stop - 1) * width
     prefetch(rows, start)
     prefetch(rows, start + width - 1)
 
@@ -73,7 +109,7 @@ def _multiply(matrix: Sparse, dense: Array, product: Array, width: int, first: i
         for at in range(0 if WIDTH else width):
             product[np.uint64(row * width + at)] = 0.0
         for entry in range(matrix.row_at[row], matrix.row_at[row + 1]):
-            _look_ahead(matrix, entry, dense, width)
+            _look_ahead(matrix, entry, dense, width, -(2**31), 2**31)
             start, scale = (
                 int(matrix.columns[np.uint64(entry)]) * width,
                 matrix.values[np.uint64(entry)] if weighted else 1.0,
@@ -87,20 +123,14 @@ def _multiply(matrix: Sparse, dense: Array, product: Array, width: int, first: i
 
 
 @kernel
-def _multiply_transposed(matrix: Sparse, dense: Array, product: Array, width: int, first: int, stop: int) -> None:
+def _multiply_transposed(
+    matrix: Sparse, starts: Array, stops: Array, dense: Array, product: Array, width: int, first: int, stop: int
+) -> None:
     width, weighted = known(width), len(matrix.values) > 0
     for at in range(np.uint64(first * width), np.uint64(stop * width)):
         product[at] = 0.0
-    for row in range(len(matrix.row_at) - 1):
-        for entry in range(matrix.row_at[row], matrix.row_at[row + 1]):
-            column = int(matrix.columns[np.uint64(entry)])
-            if first <= column < stop:
-                _look_ahead(matrix, entry, product, width)
-                add_row(
-                    product,
-                    column * width,
-                    dense,
-                    row * width,
-                    matrix.values[np.uint64(entry)] if weighted else 1.0,
-                    width,
-                )
+    for row in range(len(starts)):
+        for entry in range(starts[row], stops[row]):
+            _look_ahead(matrix, entry, product, width, first, stop)
+            start = int(matrix.columns[np.uint64(entry)]) * width
+            add_row(product, start, dense, row * width, matrix.values[np.uint64(entry)] if weighted else 1.0, width)
