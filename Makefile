@@ -6,6 +6,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/pgmlang infer asia --given xray=yes --given smoke=no
 	$(BIN)/python examples/denoise.py demo.png
+	$(BIN)/python examples/tagger.py
 
 test: .venv/installed
 	$(BIN)/pytest -q
@@ -21,6 +22,8 @@ bench: .venv/peers
 	$(BIN)/python benchmarks/exact.py
 	$(BIN)/python benchmarks/uai.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/crf.py
+	$(BIN)/python benchmarks/camel.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

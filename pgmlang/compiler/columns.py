@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +20,8 @@ from pgmlang.ir.layout import Domains
 from pgmlang.ir.variables import BOOL, Domain, label
 
 
-def fields(program: Program) -> list[Field]:
-    """The inputs and variables, as readers of data see them."""
+def fields(program: Program, sizes: Mapping[str, int]) -> list[Field]:
+    """The inputs and variables, as readers of data see them. `sizes` are those that a fit has settled."""
     found = []
     for name, node in (*program.inputs.items(), *program.variables.items()):
         domain, axes = node.type.domain, node.type.axes
@@ -30,7 +30,7 @@ def fields(program: Program) -> list[Field]:
             name in program.variables,
             "features" if name in program.features else "auto" if domain and domain.unsettled else node.type.dtype,
             tuple(axis.label for axis in axes),
-            tuple(axis.known for axis in axes),
+            tuple(sizes.get(axis.size.name) if isinstance(axis.size, ty.Size) else axis.known for axis in axes),
             domain.fixed if domain else None,
         )
         found.append(field)

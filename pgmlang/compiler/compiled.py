@@ -61,7 +61,7 @@ class Compiled:
 
     @property
     def fields(self) -> list[Field]:
-        return columns.fields(self.program)
+        return columns.fields(self.program, self.weights.schema.sizes if self.weights else {})
 
     def _lowering(self, budget: Budget, count: int, schema: Schema | None) -> Lowering:
         lowering = Lowering(budget, count)
