@@ -10,8 +10,8 @@ from pgmlang.errors import Error, listing
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.layout import Layout
-from pgmlang.ir.variables import label
-from pgmlang.learning.metrics import Scores, measure
+from pgmlang.ir.variables import element_name, label
+from pgmlang.learning.metrics import Scores, measure, measure_sets
 
 
 def column_of(variables: Layout, name: str, states: Array) -> Column:
@@ -38,6 +38,8 @@ def _distinct(column: Column) -> tuple[list[str], Array]:
 def compare(variables: Layout, states: Array, examples: Examples, names: Collection[str]) -> Scores:
     """Over the variables with these names. A gold label that is outside the domain is a miss."""
     names = [name for name in names if name in examples.columns]
+    if len(names) == 1 and _is_set(examples.columns[names[0]]):
+        return _compare_sets(names[0], examples.columns[names[0]], column_of(variables, names[0], states))
     codes: dict[str, int] = {}
     parts = [np.empty((3, 0), np.int64)]
     for name in names:
@@ -58,6 +60,26 @@ def compare(variables: Layout, states: Array, examples: Examples, names: Collect
     if not (wanted >= 0).any():
         raise Error(f"the data has no labels for {listing(variables.declared)} to compare with", examples.place(0))
     return measure(wanted, given, list(codes), starts.astype(bool))
+
+
+def _is_set(gold: Column) -> bool:
+    """A bool array, with something to compare with."""
+    known = len(gold.values) > 0 and (gold.missing is None or not gold.missing.all())
+    return known and gold.values.dtype == bool and gold.shapes.shape[1] > 0
+
+
+def _compare_sets(name: str, gold: Column, predicted: Column) -> Scores:
+    lengths = np.diff(gold.starts)
+    given = predicted.values
+    if len(given) != len(gold.values):  # an example with no labels has no entries
+        given = given[ranges(predicted.starts[:-1], lengths)]
+    wanted = gold.values.astype(np.int8)
+    if gold.missing is not None:
+        wanted[gold.missing] = -1
+    shapes, positions = gold.shapes[lengths > 0], None
+    if (shapes == shapes[0]).all():
+        positions = [element_name(name, (at,)) for at in range(shapes[0, 0])] if shapes.shape[1] == 1 else []
+    return measure_sets(wanted, given, gold.starts, positions)
 
 
 def _sequence_starts(examples: Examples, column: Column) -> Array:

@@ -1,4 +1,4 @@
-"""Accuracy and F1 by label, and by entity as conlleval scores chunk tags."""
+"""Accuracy and F1: by label, by entity as conlleval scores chunk tags, and by example for sets of labels."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pgmlang.ir.arrays import Array
 PREFIXES = ("B-", "I-", "E-", "S-", "L-", "U-")
 OPENING = ("B", "S", "U")
 CLOSING = ("E", "S", "L", "U")
+THRESHOLDS = np.concatenate([np.arange(1, 6), np.arange(10, 80, 5)]) / 100
 
 Table = dict[str, dict[str, float]]
 
@@ -49,6 +50,65 @@ def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array)
     hits = wanted_type[(wanted_last >= 0) & (wanted_last == given_last) & (wanted_type == given_type)]
     metrics |= {f"entity_{name}": rate for name, rate in _rates(len(wanted), len(given), len(hits)).items()}
     return Scores(metrics, by_label, _table(tags.types, wanted, given, hits))
+
+
+def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequence[str] | None) -> Scores:
+    """Scores flat arrays of 0 and 1, in which `starts` are the offsets of the examples, with the end.
+
+    A gold entry of -1 is in no count, nor is an example or a position that has only those. `positions` names the
+    entries of an example, if all have the same ones; there is no macro F1 without it. It may be empty, for no table.
+    """
+    known, wanted = gold >= 0, gold > 0
+    given = (predicted > 0) & known
+    marks = (known, wanted, given, wanted & given)
+    by_example = np.stack([_sums(mark, starts) for mark in marks])
+    entries, support, guesses, hits = by_example[:, by_example[0] > 0]
+    wrong = int((support + guesses - 2 * hits).sum())
+    metrics = {
+        "accuracy": _ratio(int(entries.sum()) - wrong, int(entries.sum())),
+        "example_f1": float(_mean_ratio(2 * hits, support + guesses)),
+        "micro_f1": _ratio(2 * int(hits.sum()), int((support + guesses).sum())),
+    }
+    rows: list[dict[str, float] | None] = []
+    if positions is not None:
+        counts = [mark.reshape(-1, np.diff(starts).max()).sum(axis=0).tolist() for mark in marks]
+        rows = [_rates(*own) | {"support": own[0]} if seen else None for seen, *own in zip(*counts, strict=True)]
+        f1s = [row["f1"] for row in rows if row]
+        metrics["macro_f1"] = _ratio(sum(f1s), len(f1s))
+    metrics["hamming_loss"] = _ratio(wrong, int(entries.sum()))
+    metrics["iou"] = float(_mean_ratio(hits, support + guesses - hits))
+    return Scores(metrics, {name: row for name, row in zip(positions or (), rows, strict=False) if row}, {})
+
+
+def best_threshold(probabilities: Array, gold: Array, starts: Array) -> tuple[float, float]:
+    """The lowest of `THRESHOLDS` with the best example F1, and that F1. A probability above the threshold is true.
+
+    `gold` and `starts` are as for `measure_sets`.
+    """
+    entries = np.flatnonzero((probabilities > THRESHOLDS[0]) & (gold >= 0))
+    passed = np.searchsorted(THRESHOLDS, probabilities[entries])
+    cell = (np.searchsorted(starts, entries, "right") - 1) * len(THRESHOLDS) + passed - 1
+
+    def above(cells: Array) -> Array:
+        """[thresholds, examples]"""
+        counts = np.bincount(cells, minlength=(len(starts) - 1) * len(THRESHOLDS)).reshape(-1, len(THRESHOLDS))
+        return counts[:, ::-1].cumsum(axis=1)[:, ::-1].T
+
+    scored = _sums(gold >= 0, starts) > 0
+    sizes = above(cell) + _sums(gold > 0, starts)
+    f1 = _mean_ratio(2 * above(cell[gold[entries] > 0])[:, scored], sizes[:, scored])
+    return float(THRESHOLDS[f1.argmax()]), float(f1.max())
+
+
+def _sums(marks: Array, starts: Array) -> Array:
+    """The number of marks in each example."""
+    return np.diff(np.searchsorted(np.flatnonzero(marks), starts))
+
+
+def _mean_ratio(parts: Array, wholes: Array) -> Array:
+    """Over the last axis. Where nothing is wanted and nothing is given, the answer is right."""
+    ratios = np.where(wholes > 0, parts / np.maximum(wholes, 1), 1.0)
+    return np.asarray(ratios.sum(axis=-1) / max(ratios.shape[-1], 1))
 
 
 def _are_chunk_tags(occurring: set[str], labels: set[str]) -> bool:

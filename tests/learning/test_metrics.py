@@ -7,7 +7,8 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from pgmlang.learning.metrics import measure
+import pgmlang
+from pgmlang.learning.metrics import THRESHOLDS, best_threshold, measure, measure_sets
 
 MISSING = "?"
 SCHEMES = {
@@ -159,3 +160,61 @@ def test_many_labels_need_no_confusion_matrix():
     codes = np.arange(100_000)
     scores = measure(codes, codes, [f"B-{code}" for code in codes], codes == 0)
     assert set(scores.metrics.values()) == {1}
+
+
+def overlap(pairs):
+    """The F1 and the IoU of (gold, predicted) pairs; None if nothing is true or predicted."""
+    wanted, given = ({at for at, pair in enumerate(pairs) if pair[side]} for side in (0, 1))
+    both, either = len(wanted & given), len(wanted | given)
+    return (2 * both / (both + either), both / either) if either else None
+
+
+def by_sets(gold, predicted):
+    rows = [[(g, p) for g, p in zip(*own, strict=True) if g >= 0] for own in zip(gold, predicted, strict=True)]
+    pairs = [pair for row in rows for pair in row]
+    f1, iou = np.mean([overlap(row) or (1, 1) for row in rows if row], axis=0)
+    accuracy = np.mean([g == p for g, p in pairs])
+    micro = (overlap(pairs) or (0,))[0]
+    return {"accuracy": accuracy, "example_f1": f1, "micro_f1": micro, "hamming_loss": 1 - accuracy, "iou": iou}
+
+
+def random_sets(seed, lengths):
+    draw = np.random.default_rng(seed)
+    gold = [draw.choice([-1, 0, 1], length, p=[0.3, 0.5, 0.2]) for length in lengths]
+    return gold, [draw.random(length).round(2) ** 2 for length in lengths], np.cumsum([0, *lengths])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_sets_of_labels(seed):
+    gold, chances, starts = random_sets(seed, [5] * 6)
+    predicted = np.array(chances) > 0.6
+    scores = measure_sets(np.concatenate(gold), predicted.ravel(), starts, list("abcde"))
+    columns = {
+        name: [(g, p) for g, p in zip(wanted, given, strict=True) if g >= 0]
+        for name, wanted, given in zip("abcde", np.transpose(gold), predicted.T, strict=True)
+    }
+    f1s = {name: (overlap(pairs) or (0,))[0] for name, pairs in columns.items() if pairs}
+    assert {name: row["f1"] for name, row in scores.labels.items()} == pytest.approx(f1s)
+    assert scores.metrics == pytest.approx(by_sets(gold, predicted) | {"macro_f1": np.mean(list(f1s.values()))})
+    assert json.loads(json.dumps(asdict(scores))) == asdict(scores)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ragged_sets_and_their_best_threshold(seed):
+    gold, chances, starts = random_sets(seed, [0, 3, 1, 9, 0, 12, 2, 0])
+    truths = {limit: by_sets(gold, [own > limit for own in chances]) for limit in THRESHOLDS.tolist()}
+    flat = np.concatenate(gold), np.concatenate(chances)
+    assert measure_sets(flat[0], flat[1] > 0.25, starts, None).metrics == pytest.approx(truths[0.25])
+    threshold, f1 = best_threshold(flat[1], flat[0], starts)
+    assert f1 == pytest.approx(truths[threshold]["example_f1"])
+    assert f1 == pytest.approx(max(truth["example_f1"] for truth in truths.values()))
+
+
+def test_a_bool_array_is_evaluated_as_a_set(tmp_path):
+    (tmp_path / "m.pgm").write_text("input x[L] : real\nvar y[L] : bool\nfactor own = x[i] * y[i] for i in L\n")
+    examples = [{"x": [1, 1, -1], "y": [True, False, None]}, {"x": [1, 1, 1]}, {"x": [-1] * 3, "y": [False] * 3}]
+    scores = pgmlang.load(tmp_path / "m.pgm").evaluate(examples)
+    assert scores == pytest.approx(
+        {"accuracy": 0.8, "example_f1": 5 / 6, "micro_f1": 2 / 3, "macro_f1": 1 / 3, "hamming_loss": 0.2, "iou": 0.75}
+    )
+    assert list(scores.labels) == ["y[0]", "y[1]", "y[2]"]
