@@ -9,12 +9,13 @@ from pgmlang.errors import Error, listing
 from pgmlang.formats.data import registry
 from pgmlang.formats.data.conform import conform
 from pgmlang.formats.data.joining import joined
+from pgmlang.formats.data.multilabel import agreeing, aligned
 from pgmlang.formats.data.python import from_python
 from pgmlang.formats.data.reader import Request
 from pgmlang.formats.data.writing import write
 from pgmlang.ir.examples import Examples, Field
 
-__all__ = ["check_options", "from_python", "read", "write"]
+__all__ = ["aligned", "check_options", "from_python", "read", "write"]
 
 
 def read(
@@ -45,7 +46,7 @@ def read(
         if labelled and not any(name in part.columns for name in variables):
             raise Error(f"it has no labels: nothing in it is named {listing(variables)}", str(path))
         parts.append(part)
-    return conform(joined(parts), fields, from_text=True)
+    return conform(joined(agreeing(parts, fields)), fields, from_text=True)
 
 
 def check_options(format: str, options: Mapping[str, object], fields: Sequence[Field]) -> None:

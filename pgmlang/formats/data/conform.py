@@ -80,6 +80,8 @@ class _Typing:
             codes, words = coding.in_use(column.values, column.words)
             column = replace(column, values=codes if self.field.kind == "real" else codes.astype(np.int64), words=words)
         kind = self.field.kind
+        if kind == "bool" and column.words is None and column.values.dtype == bool:
+            return Column(column.values, column.shapes)
         if domain := self.field.domain or (BOOL if kind == "bool" else None):
             return self._in_domain(column, domain)
         if kind == "text":

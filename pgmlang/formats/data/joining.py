@@ -80,7 +80,7 @@ class _Several(Stored):
         texts = [text for part, own in self._shares(predictions) if (text := part.rewritten(own))]
         if self.format == "mixed" or len(texts) < len(self.parts) or len({text.head for text in texts}) > 1:
             return None
-        return Rewritten(texts[0].head, "".join(text.body for text in texts))
+        return texts[0]._replace(body="".join(text.body for text in texts))
 
     def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
         """A numbered subfolder for each folder read, since their files may have the same names."""

@@ -67,6 +67,7 @@ class Rewritten(NamedTuple):
 
     head: str
     body: str
+    counted: bool = False  # the number of examples goes before the head
 
 
 class Stored(Origin):

@@ -33,10 +33,18 @@ FORMATS = {
     "conll": Format("conll", (".conll", ".iob", ".iob2", ".bio")),
     "crfsuite": Format("crfsuite", (".crfsuite",)),
     "csv": Format("table", (".csv", ".tsv")),
+    "arff": Format("arff", (".arff",)),
+    "libsvm": Format("libsvm", (".svm", ".libsvm", ".svmlight")),
+    "xc": Format("xc", (".xc",)),
     "npz": Format("npz", (".npz",)),
     "folder": Format("folder"),
 }
-_UNREAD = (".conllu", ".arff", ".svm", ".libsvm", ".json", ".jsonl", ".npy")  # their content could pass for another's
+_UNREAD = (".conllu", ".json", ".jsonl", ".npy")  # their content could pass for another's
+_OPENINGS = {  # of the first line that is no comment
+    "arff": r"(?i)@(relation|attribute)\s",
+    "xc": r"\d+\s+\d+\s+\d+\s*\n\s*(\d+(,\d+)*\s+)*\d+:",
+    "libsvm": r"([-+\d.,]+\s+)*(qid|\d+):[-+.\d]+(\s|$)",
+}
 
 
 def module(name: str) -> Reader:
@@ -69,7 +77,12 @@ def _by_content(path: Path, fields: Sequence[Field]) -> str:
         return "npz"
     if any(field.kind == "features" for field in fields):
         return "crfsuite"
-    first_line = files.decode(data, path).text.lstrip().partition("\n")[0]
+    text = files.decode(data, path).text
+    opening = re.sub(r"\A(\s*[%#].*)*+\s*", "", text[:100_000])
+    multilabel = next((name for name, pattern in _OPENINGS.items() if re.match(pattern, opening)), None)
+    if multilabel and not any(field.kind == "text" for field in fields):
+        return multilabel
+    first_line = text.lstrip().partition("\n")[0]
     headers = {cell.strip(' "').lower() for cell in re.split("[,;\t]", first_line)}
     inputs = [field for field in fields if not field.variable]
     tokens = any(field.kind in ("text", "auto") and field.shape == (None,) for field in inputs)

@@ -39,7 +39,7 @@ def write(
             return None
         own = not path or extension not in _ANY_DATA or registry.by_extension(path) == origin.format
         if own and (text := origin.rewritten(predictions)):
-            content = text.head + text.body
+            content = (f"{origin.count} " if text.counted else "") + text.head + text.body
     if path is None:
         return content if isinstance(content, str) else _json_lines(predictions, len(examples))
     files.write(path, _converted(examples, predictions, path) if content is None else content)

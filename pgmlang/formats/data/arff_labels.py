@@ -1,0 +1,100 @@
+"""Which attributes of an ARFF file are labels: Mulan names them in an XML file, and MEKA counts them with `-C`."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from xml.parsers import expat
+
+from pgmlang.errors import Error, did_you_mean, listing, plural
+from pgmlang.formats import files
+from pgmlang.formats.data.arff_syntax import Header
+
+_COUNT = r"[-+]?[0-9]{1,9}"
+_HINT = "name Mulan's XML file with -D labels=FILE, or count them: -D labels=6 is the first six, -6 the last six"
+
+log = logging.getLogger("pgmlang")
+
+
+def positions(path: Path, header: Header, option: str | None) -> list[int]:
+    """In the order of the attributes, whatever that of the XML file."""
+    if option is not None and re.fullmatch(_COUNT, option):
+        return _counted(int(option), header, path)
+    if option is not None:
+        beside = path.parent / option
+        return _named(beside if beside.is_file() and not Path(option).exists() else Path(option), header)
+    neighbours = sorted(file for file in path.parent.glob("*.[xX][mM][lL]*") if files.extension(file) == ".xml")
+    if namesakes := [file for file in neighbours if _is_namesake(file, path)]:
+        return _named(max(namesakes, key=lambda file: len(_stem(file))), header)
+    options = header.relation.partition(":")[2]
+    stated = re.search(rf"(?<!\S)-C\s+({_COUNT})\b", options) or re.search(rf"(?<!\S)-c\s+({_COUNT})\b", options)
+    fitting = {}
+    for file in neighbours:
+        with suppress(Error):
+            found = _named(file, header)
+            if not stated or len(found) == abs(int(stated[1])):
+                fitting[tuple(found)] = file
+    if len(fitting) > 1:
+        raise Error(f"{listing(file.name for file in fitting.values())} name different labels", str(path), _HINT)
+    for own, file in fitting.items():
+        log.info("%s: its labels are taken to be the %d that %s names", path, len(own), file.name)
+        return list(own)
+    if not stated:
+        raise Error("no XML file beside it and no -C in its @relation says what the labels are", str(path), _HINT)
+    if "weka.filters" in options:
+        log.warning(
+            "%s: '%s' is taken from @relation, but filters may have moved the labels; %s", path, stated[0], _HINT
+        )
+    return _counted(int(stated[1]), header, path)
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).stem
+
+
+def _is_namesake(xml: Path, path: Path) -> bool:
+    """`yeast.xml` serves `yeast.arff` and `yeast-train.arff`."""
+    return bool(re.match(rf"{re.escape(_stem(xml))}($|[-_. ])", _stem(path)))
+
+
+def _counted(count: int, header: Header, path: Path) -> list[int]:
+    width = len(header.attributes)
+    if not 0 < abs(count) < width:
+        cause = f"{plural(abs(count), 'label')} among {plural(width, 'attribute')} leaves no labels or no features"
+        raise Error(cause, str(path), _HINT)
+    return list(range(count) if count > 0 else range(width + count, width))
+
+
+def _named(xml: Path, header: Header) -> list[int]:
+    known = Counter(attribute.name for attribute in header.attributes)
+    names = _names(xml)
+    for name, line in names.items():
+        if known[name] != 1:
+            cause = f"the data has {plural(known[name], 'attribute')} named '{name}'"
+            raise Error(cause + ("" if known[name] else did_you_mean(name, known)), f"{xml}:{line}", _HINT)
+    return [at for at, attribute in enumerate(header.attributes) if attribute.name in names]
+
+
+def _names(xml: Path) -> dict[str, int]:
+    """The line of every label, at any depth of a hierarchy."""
+    parser, names = expat.ParserCreate(), {}
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] == "label":
+            names[attributes.get("name", "")] = parser.CurrentLineNumber
+
+    def entity(*_: object) -> None:
+        raise Error("entity declarations are not read", f"{xml}:{parser.CurrentLineNumber}")
+
+    parser.StartElementHandler, parser.EntityDeclHandler = start, entity
+    try:
+        parser.Parse(re.sub(r"<\?xml[^>\n]*\?>", "", files.read_text(xml).text, count=1), True)
+    except expat.ExpatError as failure:
+        cause = f"this is not well-formed XML: {expat.ErrorString(failure.code)}"
+        raise Error(cause, f"{xml}:{failure.lineno}") from None
+    if not names:
+        raise Error('it has no <label name="...">', str(xml), _HINT)
+    return names

@@ -1,0 +1,149 @@
+"""What the multi-label formats share: a row of features and a row of labels for each example."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.errors import Error, plural, shorten
+from pgmlang.formats.data.lines import Lines
+from pgmlang.formats.data.prediction import Prediction
+from pgmlang.formats.data.reader import Request, Stored
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.limits import Budget
+
+Place = Callable[[int], str]
+
+log = logging.getLogger("pgmlang")
+
+
+def bound(request: Request, format: str) -> tuple[Field, Field]:
+    """The input that takes the features, and the variable that takes the labels."""
+    kinds = [(field.kind, len(field.shape)) for field in (*request.inputs, *request.variables)]
+    if kinds != [("real", 1), ("bool", 1)] or len(request.inputs) != 1:
+        hint = "declare 'input x[D] : real' and 'var y[L] : bool', and no other input or variable"
+        raise Error(f"the format {format} gives the features and the labels of each example", hint=hint)
+    return request.inputs[0], request.variables[0]
+
+
+def zeros(count: int, width: int, dtype: type, place: str) -> Array:
+    what = f"a dense table of {plural(count, 'example')} by {plural(width, 'column')}"
+    Budget().require(float(count) * width * np.dtype(dtype).itemsize, what, place, "use fewer examples or columns")
+    return np.zeros((count, width), dtype)
+
+
+def column(matrix: Array, missing: Array | None = None) -> Column:
+    shapes = np.full((len(matrix), 1), matrix.shape[1], np.int64)
+    return Column(matrix.ravel(), shapes, missing=None if missing is None else missing.ravel())
+
+
+def numbers(words: Sequence[str], place: Place) -> Array:
+    """`place` says where a word stands, from its position."""
+    values = np.full(len(words), np.nan)
+    if "_" not in "".join(words):  # Python reads 1_0 as ten
+        with suppress(ValueError):
+            values = np.fromiter(map(float, words), np.float64, len(words))
+    if not np.isfinite(values).all():
+        at = next(at for at, word in enumerate(words) if not _is_finite(word))
+        raise Error(f"'{shorten(words[at])}' is not a finite number", place(at))
+    return values
+
+
+def _is_finite(word: str) -> bool:
+    try:
+        return "_" not in word and bool(np.isfinite(float(word)))
+    except ValueError:
+        return False
+
+
+def indices(words: Sequence[str]) -> Array:
+    """From words that are known to be digits."""
+    return np.fromiter(map(int, words), np.int64, len(words))
+
+
+def refuse_repeats(rows: Array, positions: Array, place: Place) -> None:
+    """`rows` ascend, and `place` says where a row stands."""
+    same_row = np.diff(rows) == 0
+    if (same_row & (np.diff(positions) <= 0)).any():
+        ordered = positions[np.lexsort((positions, rows))]
+        if (twice := same_row & (np.diff(ordered) == 0)).any():
+            raise Error(f"the index {ordered[twice.argmax()]} comes twice in this row", place(rows[twice.argmax()]))
+
+
+def within(field: Field, positions: Array, width: int, place: Place) -> Array:
+    """Which entries lie inside the width. A new feature adds nothing, but a new label could never be predicted."""
+    inside = positions < width
+    if not inside.all():
+        first = int(inside.argmin())
+        if field.variable:
+            cause = f"there is no label {positions[first]}: '{field.name}' has {plural(width, 'label')}, from 0"
+            hint = f"train a model that declares 'var {field.name}[{positions.max() + 1}] : bool'"
+            raise Error(cause, place(first), hint)
+        count = plural(int((~inside).sum()), "value")
+        log.info("%s: '%s' ends at the index %d; ignored past it: %s", place(first), field.name, width - 1, count)
+    return inside
+
+
+@dataclass(eq=False)
+class Rows(Lines):
+    """An example a line. `names` are those of the columns, if the format has any."""
+
+    names: Sequence[str]
+
+    def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
+        return super().place(example)
+
+    def predicted(self, predictions: Mapping[str, Prediction]) -> Array | None:
+        """[examples, labels], or None if there are probabilities, for which these formats have no place."""
+        (prediction,) = predictions.values()
+        return prediction.column.values.reshape(self.count, -1) if prediction.probabilities is None else None
+
+
+def agreeing(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
+    """With each libsvm file as wide as the widest part."""
+    for part in parts[1:]:
+        _check_names(part, parts[0])
+    return [_resized(part, fields, parts) for part in parts]
+
+
+def aligned(examples: Examples, training: Examples, fields: Sequence[Field]) -> Examples:
+    """Held-out examples, with the widths of the training data if their file does not state any."""
+    _check_names(examples, training)
+    return _resized(examples, fields, [training])
+
+
+def _check_names(examples: Examples, other: Examples) -> None:
+    own, first = examples.origin, other.origin
+    if isinstance(own, Rows) and isinstance(first, Rows) and own.names and first.names and own.names != first.names:
+        cause = f"its attributes differ from those of {first.file}"
+        raise Error(cause, own.file, "the files need the same features and labels, in the same order")
+
+
+def _resized(examples: Examples, fields: Sequence[Field], models: Sequence[Examples]) -> Examples:
+    if not (isinstance(examples.origin, Stored) and examples.origin.format == "libsvm" and examples):
+        return examples
+    columns = dict(examples.columns)
+    for field in fields:
+        widths = [int(model.columns[field.name].shapes.max()) for model in models if field.name in model.columns]
+        if field.name in columns and widths:
+            columns[field.name] = _with_width(examples, field, max(widths))
+    return Examples(columns, len(examples), examples.origin, examples.numbers)
+
+
+def _with_width(examples: Examples, field: Field, width: int) -> Column:
+    old = examples.columns[field.name]
+    lengths = old.shapes[:, 0]
+    if lengths.max() == width:
+        return old
+    given = np.flatnonzero(lengths)  # the others are unlabelled
+    values = old.values.reshape(len(given), int(lengths.max()))
+    rows, positions = np.nonzero(values[:, width:])
+    within(field, positions + width, width, lambda at: examples.place(given[rows[at]]))
+    new = zeros(len(given), width, values.dtype.type, examples.place(0))
+    new[:, : values.shape[1]] = values[:, :width]
+    return Column(new.ravel(), np.where(old.shapes > 0, width, 0))
