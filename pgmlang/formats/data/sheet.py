@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from pgmlang.errors import Error, plural
 from pgmlang.formats import delimited, outputs
-from pgmlang.formats.data import cells, headers
+from pgmlang.formats.data import cells, coding, headers
 from pgmlang.formats.data.cells import Cells
-from pgmlang.ir.arrays import Array
+from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Field
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.I)
 _TOP = 20  # lines in which a header is looked for
+_SAMPLE = 4 * _TOP  # lines that are split to learn the layout of a file of decimals
+_DECIMAL = re.compile(r"[0-9]\.[0-9]")
 
 log = logging.getLogger("pgmlang")
 
@@ -32,6 +34,39 @@ class Sheet:
     place: str  # of the header, or else of the first row
     rows: Array  # their lines, from 0
     width: int
+    unsplit: Sequence[str] = ()  # all the lines, if `cells` holds only the first ones
+
+    def whole(self) -> Sheet:
+        """With all the lines in `cells`."""
+        if not self.unsplit:
+            return self
+        return replace(self, cells=_split("\n".join(self.unsplit), self.separator, self.file), unsplit=())
+
+    def parsed(self, reals: Collection[int]) -> tuple[Sheet, Array | None]:
+        """The cells outside the columns `reals`, and [rows, width] with the numbers in those.
+
+        Coding cells as words is slow if they all differ. Anything but plain finite numbers gives all the cells instead.
+        """
+        if not (self.unsplit and reals):
+            return self.whole(), None
+        kinds = np.dtype([(str(at), np.float64 if at in reals else object) for at in range(self.width)])
+        lines = [self.unsplit[row] for row in self.rows.tolist()]
+        try:
+            records = np.loadtxt(lines, kinds, comments=None, delimiter=self.separator)
+        except ValueError:
+            return self.whole(), None
+        coder = coding.Coder("", "\0")
+        numbers, codes = np.zeros((len(lines), self.width)), np.full((len(lines), self.width), cells.EMPTY, np.int32)
+        for at in range(self.width):
+            if at in reals:
+                numbers[:, at] = records[str(at)]
+            else:
+                codes[:, at] = coder(records[str(at)].tolist())
+        if not np.isfinite(numbers).all():
+            return self.whole(), None
+        widths = np.zeros(len(self.unsplit), np.int64)
+        widths[self.rows] = self.width
+        return replace(self, cells=Cells(codes.ravel(), offsets(widths), coder.words).stripped()), numbers
 
 
 def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> Sheet | None:
@@ -40,7 +75,8 @@ def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> 
     if stated := delimited.STATED_SEPARATOR.match(text):
         text = text[stated.end() - 1 :]
     separator, header_line = _header(text, stated[1] if stated else ",;\t| ", fields, bound)
-    table = _split(text, separator, file)
+    unsplit = _lines_of_decimals(text, separator, header_line)
+    table = _split("\n".join(unsplit[:_SAMPLE]) if unsplit else text, separator, file)
     rows = np.flatnonzero(table.reach)
     if '""' in text:  # a spreadsheet writes an empty cell of a single column so, and it is a gap, not a blank row
         rows = np.union1d(rows, np.flatnonzero([line == '""' for line in text.split("\n")]))
@@ -66,7 +102,24 @@ def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> 
         has = plural(int(max(table.reach[line], min(table.widths[line], width))), "value")
         raise Error(f"this row has {has}, and {'the header' if header else 'most have'} {width}", f"{file}:{line + 1}")
     place = f"{file}:{(rows[0] if header_line is None else header_line) + 1}"
-    return Sheet(file, table, separator, header, place, rows, width)
+    rows = np.append(rows, np.arange(_SAMPLE, len(unsplit)))
+    return Sheet(file, table, separator, header, place, rows, width, unsplit)
+
+
+def _lines_of_decimals(text: str, separator: str, header_line: int | None) -> list[str]:
+    """All the lines, if those below the top are rows of one width with decimals, so that a sample speaks for them."""
+    if separator == " " or not _DECIMAL.search(text[-1000:]):
+        return []
+    lines = text.rstrip("\n").split("\n")
+    rows = lines[_TOP:]
+    if len(lines) <= _SAMPLE or (header_line is not None and lines[header_line] in rows):
+        return []
+    count = rows[0].count(separator)
+    plain = all(
+        row.count(separator) == count and '"' not in row and row.rpartition(separator)[2].strip() for row in rows
+    )
+    totals = any(_TOTAL.fullmatch(lines[at].partition(separator)[0].strip()) for at in (_SAMPLE - 1, -1))
+    return lines if plain and not totals and all(map(_DECIMAL.search, rows)) else []
 
 
 def _split(text: str, separator: str, file: str) -> Cells:

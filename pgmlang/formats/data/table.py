@@ -44,8 +44,10 @@ def read(path: Path, request: Request) -> Examples:
     else:
         header, layouts = _by_position(table, names, request)
     _check_complete(table, header, layouts, request)
-    row_at = _example_rows(table, header, layouts, request)
-    columns = {f.name: _column(table, f, layouts[f.name], row_at, request) for f in request.fields if f.name in layouts}
+    fields = [field for field in request.fields if field.name in layouts]
+    split, numbers = table.parsed(_real_columns(header, fields, layouts, request))
+    row_at = _example_rows(split, header, layouts, request)
+    columns = {field.name: _column(split, numbers, field, layouts[field.name], row_at, request) for field in fields}
     return Examples(columns, len(row_at) - 1, _Rows(table.file, table.rows, row_at, table, layouts))
 
 
@@ -111,6 +113,16 @@ def _check_complete(table: Sheet, header: Sequence[str], layouts: Mapping[str, L
         log.info("%s: with no column, these are missing throughout: %s", table.file, listing(f.name for f in absent))
 
 
+def _real_columns(
+    header: Sequence[str], fields: Sequence[Field], layouts: Mapping[str, Layout], request: Request
+) -> set[int]:
+    """There are none if an option needs one of them as it is written."""
+    reals = {at for field in fields if field.kind == "real" for at in layouts[field.name].positions}
+    by = request.word("by")
+    grouping = by is not None and any(headers.key(header[at]) == headers.key(by) for at in reals if at < len(header))
+    return set() if grouping or any(map(delimited.is_number, request.missing())) else reals
+
+
 def _example_rows(table: Sheet, header: Sequence[str], layouts: Mapping[str, Layout], request: Request) -> Array:
     """Where each example starts among the rows, then where the last one ends."""
     along = {
@@ -139,8 +151,11 @@ def _example_rows(table: Sheet, header: Sequence[str], layouts: Mapping[str, Lay
     return row_at
 
 
-def _column(table: Sheet, field: Field, layout: Layout, row_at: Array, request: Request) -> Column:
-    codes, lengths = table.cells.columns(table.rows, layout.positions), np.diff(row_at)
+def _column(
+    table: Sheet, numbers: Array | None, field: Field, layout: Layout, row_at: Array, request: Request
+) -> Column:
+    numbers, lengths = numbers if field.kind == "real" else None, np.diff(row_at)
+    codes = table.cells.columns(table.rows, layout.positions) if numbers is None else numbers.take(layout.positions, 1)
     shapes = np.tile(np.array(layout.shape, np.int64), (len(lengths), 1))
     if layout.along_rows:
         shapes = np.column_stack([lengths, shapes])
@@ -150,6 +165,8 @@ def _column(table: Sheet, field: Field, layout: Layout, row_at: Array, request: 
             hint = "the option by names the column that tells the examples apart"
             raise Error(cause, f"{table.file}:{table.rows[differs.argmax()] + 1}", hint)
         codes = codes[row_at[:-1]]
+    if numbers is not None:
+        return Column(codes.ravel(), shapes)
     free_text = not field.variable and field.kind == "text" and field.domain is None
     column = coding.text_column(
         field, codes, table.cells.words, shapes, ["", *(() if free_text else request.missing("?", "NA"))]
@@ -175,7 +192,7 @@ class _Rows(Lines):
         return super().place(example, name, entry // len(layout.positions) if layout else 0)
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        table = self.table
+        table = self.table.whole()
         words = np.array(list(map(_as_written, table.cells.words)), object)
         columns = words[table.cells.columns(table.rows, range(table.width))].T.tolist()
         header = list(table.header or [""] * table.width)

@@ -118,3 +118,33 @@ def test_ocr_letters(data):
     examples = read([data / "sequence/ocr/letter.data.gz"], SEQUENCES, None, {}, declared)
     assert (len(examples), len(examples.columns["px"].values)) == (6877, 52152 * 128)
     assert "".join(examples[0]["tag"]) == "ommanding"
+
+
+def _decimals(odd=None, at=150):
+    rows = ["A title", "", "id,x0,x1,y", *(f"r{n // 2},{n}.5, -{n}e-1,{n % 2}" for n in range(200))]
+    return "\n".join(rows[:at] + ([] if odd is None else [odd]) + rows[at:]) + "\n"
+
+
+_DECIMALS = [given("x", "real", "D"), var("y", "bool")]
+
+
+@pytest.mark.parametrize(
+    ("odd", "at"), [(None, 0), ("", 150), (",,,", 150), ("id,x0,x1,y", 150), ("Total,1.5,2.5,100", 203)]
+)
+def test_a_long_table_of_decimals(tmp_path, odd, at):
+    examples = load(tmp_path, "a.csv", _decimals(odd, at), _DECIMALS)
+    assert plain(examples, "x") == [[n + 0.5, -n / 10] for n in range(200)]
+    assert plain(examples, "y") == [bool(n % 2) for n in range(200)]
+    written = write(examples, {"y": labels(*[True] * 200)}, None)
+    assert written.endswith("r99,199.5,-199e-1,true\n")
+
+
+@pytest.mark.parametrize("odd", ["r,1.5,nan,1", "r,1.5,,1", "r,1.5,1_0,1", "r,1.5,1", "r,1.5,2,1,1", "r,1.5,-99,1"])
+def test_a_fault_deep_in_a_table_of_decimals(tmp_path, odd):
+    with pytest.raises(Error, match=r"a\.csv:151"):
+        load(tmp_path, "a.csv", _decimals(odd), _DECIMALS, **({"missing": "-99"} if "-99" in odd else {}))
+
+
+def test_runs_of_rows_in_a_table_of_decimals(tmp_path):
+    examples = load(tmp_path, "a.csv", _decimals(), [given("x", "real", "T", "D"), var("y", "bool", "T")], by="id")
+    assert plain(examples, "x")[-1] == [[198.5, -19.8], [199.5, -19.9]]
