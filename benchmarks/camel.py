@@ -1,6 +1,6 @@
 """The comparison of Ganapathi, Vickrey, Duchi and Koller (2008): CAMEL's variants beside piecewise and the double loop.
 
-Each method is trained with every setting in its list, to the same tolerance. The setting that does best on the dev split
+Each method is trained with every setting in its list, to the same tolerance. The one that does best on the dev split
 is scored on the test split, and its training time is given. Of settings within 0.1 points, the quickest wins.
 
 python benchmarks/camel.py [ner] [corel] [sowerby]
