@@ -19,11 +19,25 @@ def spanning(flat: Flat, candidates: Array) -> Array:
 
 
 def forest_shares(flat: Flat) -> Array:
-    """For each factor, the share of some spanning forests that hold it. Each forest prefers the least used factors."""
-    uses, forests = np.zeros(len(flat.table_at)), 0
-    while forests < _FORESTS or not uses.all():
-        uses += spanning(flat, np.argsort(uses, kind="stable"))
-        forests += 1
+    """For each factor, the share of some spanning forests that hold it. Each forest prefers the least used factors.
+
+    The shares depend neither on the order of the factors nor on the rest of a batch, so that training, prediction
+    and inference on one example all have the same ones.
+    """
+    if not (count := len(flat.table_at)):
+        return np.empty(0)
+    scope, starts = flat.scope.astype(np.int64), flat.scope_at[:-1]
+    lowest, highest = np.minimum.reduceat(scope, starts), np.maximum.reduceat(scope, starts)
+    within = scope - np.repeat(lowest, np.diff(flat.scope_at))
+    order = np.lexsort((np.add.reduceat(within**2, starts), np.add.reduceat(within, starts), lowest, highest - lowest))
+    part = np.arange(len(flat.sizes))
+    _connect.sized(4 * len(scope))(flat, part)
+    part, (uses, forests), rounds = part[lowest], np.zeros((2, count)), 0
+    while len(order):
+        uses += spanning(flat, order[np.argsort(uses[order], kind="stable")])
+        forests[order], rounds = rounds + 1, rounds + 1
+        if rounds >= _FORESTS:
+            order = order[np.isin(part[order], part[uses == 0])]
     return uses / forests
 
 
@@ -33,6 +47,17 @@ def _root(parent: Array, variable: int) -> int:
         parent[variable] = parent[parent[variable]]
         variable = parent[variable]
     return variable
+
+
+@kernel
+def _connect(flat: Flat, parent: Array) -> None:
+    """Gives the variables of each connected part the same `parent`."""
+    for factor in range(len(flat.table_at)):
+        first = flat.scope_at[factor]
+        for edge in range(first + 1, flat.scope_at[factor + 1]):
+            parent[_root(parent, int(flat.scope[edge]))] = _root(parent, int(flat.scope[first]))
+    for variable in range(len(parent)):
+        parent[variable] = _root(parent, variable)
 
 
 @kernel
