@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from pgmlang.errors import Error
@@ -25,6 +26,12 @@ def names(values: Any, what: str) -> list[str]:
     if not all(isinstance(name, str) for name in listed):
         raise Error(f"{what} must be a list of names, not {values!r}")
     return list(dict.fromkeys(listed))
+
+
+def path_of(path: PathLike, call: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"{call} takes a path, not {type(path).__name__}")
+    return Path(path)
 
 
 def check_backend(backend: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 from pgmlang.arguments import Named
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
-from pgmlang.compiler.program import Conditional, Program, Requirement, reads
+from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
 from pgmlang.errors import Error, plural, require_names
 from pgmlang.inference import registry
 from pgmlang.ir.arrays import Array
@@ -23,12 +24,14 @@ from pgmlang.learning import options as methods
 from pgmlang.learning import stages
 from pgmlang.learning.evaluation import compare
 from pgmlang.learning.monitor import Judge, Params
-from pgmlang.learning.objective import Objective, terms_in_use
+from pgmlang.learning.objective import terms_in_use
 from pgmlang.learning.prediction import Decoded, Decoder, Predictor
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
 
 _NUDGE = 0.1
+
+log = logging.getLogger("pgmlang")
 
 
 def parse_stage(program: Program, method: str, options: Named) -> methods.Training:
@@ -39,9 +42,28 @@ def parse_stage(program: Program, method: str, options: Named) -> methods.Traini
     return stage
 
 
-def plan(program: Program, method: str | None, options: Named) -> tuple[list[methods.Training], Budget]:
+def _in_use(term: Factor | Conditional, stage: methods.Training) -> bool:
+    return stage.use is None or isinstance(term, Conditional | Requirement) or term.name in stage.use
+
+
+def _params_of(term: Factor | Conditional) -> set[str]:
+    return {node.name for node in reads(term) if isinstance(node, ty.Param)}
+
+
+def _require_weights(program: Program, stage: methods.Training) -> None:
+    read = {name for term in program.terms if _in_use(term, stage) for name in _params_of(term)}
+    if not read.intersection(program.params if stage.learn is None else stage.learn):
+        chosen = stage.use is not None or stage.learn is not None
+        cause = f"no factor of the stage '{stage.method}' reads a parameter that it may move"
+        raise Error(cause, hint="see its 'use' and 'learn'" if chosen else "use the parameters in a factor")
+
+
+def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[list[methods.Training], Budget]:
     """The file's stages with the caller's options; or with a `method`, one stage, which keeps what suits it from a
     file that has only one."""
+    program = compiled.program
+    if not program.params:
+        raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
     written = [(stage.method, stage.options) for stage in program.stages] or [("likelihood", {})]
     if method is not None:
         takes = methods.option_names(method)
@@ -54,6 +76,7 @@ def plan(program: Program, method: str | None, options: Named) -> tuple[list[met
         takes = methods.option_names(name)
         others = {key for other, _ in written for key in methods.option_names(other)} - takes
         stages.append(parse_stage(program, name, {**own, **{k: v for k, v in options.items() if k not in others}}))
+        _require_weights(program, stages[-1])
     return stages, Budget.parse(options.get("memory", written[0][1].get("memory")))
 
 
@@ -108,25 +131,40 @@ def fit(
     seed: int,
     progress: bool,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
-    if not compiled.program.params:
-        raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
     compiled = compiled.for_data(examples)
     if dev is None and (share := max(stage.holdout for stage in planned)):
         examples, dev = _split(examples, share, seed)
     compiled, task = _task(compiled, examples, budget, seed)
     assert compiled.weights is not None
-    params, history = _off_the_saddle(compiled.weights.params, task.data, seed), []
+    params = _off_the_saddle(compiled.weights.params, task.data, seed)
+    history: list[dict[str, Any]] = []
     for number, stage in enumerate(planned, 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
-        params, entry = stages.run(
-            task, stage, params, _judge(compiled, dev, stage, budget, seed) if dev else None, bar
-        )
+        try:
+            judge = _judge(compiled, dev, stage, params, budget, seed) if dev else None
+            params, entry = stages.run(task, stage, params, judge, bar)
+        except KeyboardInterrupt:
+            if not history:
+                raise
+            history[-1]["interrupted"] = True
+            log.warning("interrupted between stages; the weights so far are kept")
+            break
         history.append(entry)
         if bar:
             bar.finish(summary(entry))
         if entry.get("interrupted"):
             break
+    _warn_of_factors_left_out(compiled.program, planned[len(history) - 1], params)
     return compiled.with_weights(Weights(compiled.weights.schema, params)), history
+
+
+def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:
+    """`use` holds for its stage alone. A factor whose weights are all zero is taken to do no harm."""
+    for term in program.terms:
+        if not _in_use(term, last) and not isinstance(term, Conditional):
+            read = _params_of(term)
+            if not read or any(params[name].any() for name in read):
+                log.warning("the last stage left out '%s', but predictions will use it", term.name)
 
 
 def summary(entry: Named) -> str:
@@ -142,13 +180,17 @@ def summary(entry: Named) -> str:
     return ", ".join(parts)
 
 
-def _judge(compiled: Compiled, dev: Examples, stage: methods.Training, budget: Budget, seed: int) -> Judge:
+def _judge(
+    compiled: Compiled, dev: Examples, stage: methods.Training, first: Params, budget: Budget, seed: int
+) -> Judge:
     """A model made of `prob` lines is judged by its loss; any other by entity F1, or failing that by accuracy."""
     program = compiled.program
     generative = any(isinstance(term, Conditional) for term in program.terms)
-    data = blaming(dev, partial(compiled.ground_all, budget=budget, labelled=program.variables, strict=False))
-    if generative:
-        objective = Objective(data, methods.Likelihood(use=stage.use), budget, seed)
+    ground = partial(compiled.ground_all, budget=budget, labelled=program.variables, strict=False)
+    data = blaming(dev, ground)
+    if generative:  # one impossible example would make all weights equally bad, so it is an error
+        task = stages.Task(dev, data, ground, budget, seed)
+        objective = task.loss(methods.Likelihood(use=stage.use), first, set())[0]
         return lambda params, _: ("loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max))
     in_use = tuple(terms_in_use(data, stage))
     predictor = Predictor(replace(data, potentials=in_use, labels=np.full(len(data.labels), -1)), dev, budget)
@@ -215,11 +257,9 @@ def loss(
     for name in wrt:
         own = found[name].copy() if name in found else np.zeros(arrays[name].size)
         gradients[name] = own.reshape(params[name].shape) if name in params else _by_example(own, examples, name)
-    for name, weights in params.items() if stage.l2 or stage.l1 else ():
-        value += stage.l2 / 2 * float(np.vdot(weights, weights)) + stage.l1 * float(np.abs(weights).sum())
-        if name in gradients:
-            gradients[name] += stage.l2 * weights + stage.l1 * np.sign(weights)
-    return value, gradients
+    for name in params.keys() & gradients if stage.l2 or stage.l1 else ():
+        gradients[name] += stage.l2 * params[name] + stage.l1 * np.sign(params[name])
+    return value + stages.penalty(stage, params.values()), gradients
 
 
 def _by_example(entries: Array, examples: Examples, name: str) -> Array | list[Array]:

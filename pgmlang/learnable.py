@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
 from pgmlang.errors import Error, did_you_mean, listing, require_names
 from pgmlang.formats import files, pgmz
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Examples
+from pgmlang.ir.examples import Examples, Origin
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.variables import Value
 from pgmlang.limits import Budget
@@ -28,6 +28,13 @@ if TYPE_CHECKING:
     from pgmlang.predictions import Evaluation, Predictions
 
 History = Sequence[dict[str, Any]]
+
+
+class _DevOrigin(Origin):
+    """Dev data from Python, which has no file name to tell it from the training data."""
+
+    def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
+        return f"dev {super().place(example, name, entry)}"
 
 
 class Learnable:
@@ -85,6 +92,13 @@ class Learnable:
             return self._read(data, None, {}, labelled)
         return from_python(data, self._text.fields)
 
+    def _dev_examples(self, data: Any) -> Examples:
+        try:
+            own = self._examples(data, True)
+        except Error as failure:
+            raise type(failure)(f"{failure.cause}, in the dev data", failure.at, failure.hint) from None
+        return Examples(own.columns, len(own), _DevOrigin(), own.numbers) if type(own.origin) is Origin else own
+
     def fit(
         self,
         data: Any,
@@ -104,8 +118,8 @@ class Learnable:
 
         check_backend(backend)
         check_seed(seed)
-        stages, budget = fitting.plan(self._text.program, method, options)
-        examples, held_out = self._examples(data, True), None if dev is None else self._examples(dev, True)
+        stages, budget = fitting.plan(self._text, method, options)
+        examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
         compiled, history = fitting.fit(self._text, examples, held_out, stages, budget, int(seed or 0), progress)
         return self._with(compiled, [*self._history, *history])
 
@@ -138,9 +152,8 @@ class Learnable:
         from pgmlang.predictions import Predictions
 
         examples = self._examples(data, False)
-        decoded = self._decode(
-            examples, names(observe, "observe"), "marginal" if marginals else decode, method, options
-        )
+        decode = "marginal" if marginals and decode in (None, "map") else decode
+        decoded = self._decode(examples, names(observe, "observe"), decode, method, options)
         return Predictions(examples, *decoded, marginals)
 
     def evaluate(
@@ -157,6 +170,8 @@ class Learnable:
 
         examples, observed = self._examples(data, True), names(observe, "observe")
         scored = [name for name in self._text.program.variables if name not in observed]
+        if observed and not scored and len(observed) == len(self._text.program.variables):
+            raise Error("every variable is observed, so there is nothing to evaluate", hint="observe fewer")
         return Evaluation(examples, *self._decode(examples, observed, decode, method, options), scored)
 
     def loss(
@@ -210,7 +225,7 @@ class Learnable:
 
     def axis(self, name: str) -> list[Value]:
         """What each position along an axis stands for: the names of a set's features, or the values of a domain."""
-        if (values := self._text.axis(name)) is None:
+        if (values := self._text.axis(str(name))) is None:
             known = [*self._text.program.features, *self._text.program.domains]
             hint = f"its named axes are {listing(known)}" if known else None
             raise Error(f"the model has no features or domain '{name}'{did_you_mean(str(name), known)}", hint=hint)
@@ -218,20 +233,22 @@ class Learnable:
 
     def save(self, path: PathLike) -> None:
         """Writes the model with its weights as a `.pgmz` file, atomically."""
-        compiled = self._text
+        compiled, file = self._text, path_of(path, "save")
         weights = compiled.weights_like({})
-        pgmz.check_path(Path(path))
+        pgmz.check_path(file)
         files.write(
-            Path(path),
+            file,
             pgmz.write(pgmz.Saved(compiled.source, compiled.constants, weights.schema, weights.params, self._history)),
         )
 
 
 def _weights(name: str, values: Any) -> Array:
     try:
+        if np.iscomplexobj(values):
+            raise TypeError
         array = np.array(values, float, order="C")
-    except (TypeError, ValueError):
-        raise Error(f"'{name}' must be given an array of numbers") from None
+    except (TypeError, ValueError, OverflowError):
+        raise Error(f"'{name}' must be given an array of real numbers") from None
     if not np.isfinite(array).all():
         raise Error(f"'{name}' is given {array[~np.isfinite(array)][0]}, and a weight must be finite")
     return array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from pgmlang import evidence, resources
-from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, path_of
 from pgmlang.errors import Error, Source, did_you_mean, listing, located
 from pgmlang.formats import files, models, pgmz, uai_evidence
 from pgmlang.inference import registry
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 Memory = float | str | None
 
+logging.getLogger("pgmlang").addHandler(logging.NullHandler())  # or Python would print warnings unasked
+
 
 def compile(source: str, const: Named | None = None) -> Model:
     """Compiles `.pgm` text. `const` overrides constants and sets sizes."""
@@ -44,9 +47,7 @@ def compile(source: str, const: Named | None = None) -> Model:
 
 def load(path: PathLike, const: Named | None = None) -> Model:
     """Reads a `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not, or a bundled model."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"load takes a path, not {type(path).__name__}")
-    file = Path(path)
+    file = path_of(path, "load")
     if not os.path.exists(file) or os.path.isdir(file):
         bundled = resources.bundled_models()
         if str(path) not in bundled and len(file.parts) == 1:
@@ -261,7 +262,7 @@ class Model(Learnable):
                 variables.name_of(number): variables.block_of(number).domain.values[state]
                 for number, state in zip(case.variables.tolist(), case.states.tolist(), strict=True)
             }
-            for case in uai_evidence.read(files.read_text(Path(path)), variables.sizes)
+            for case in uai_evidence.read(files.read_text(path_of(path, "read_evidence")), variables.sizes)
         ]
 
     def export(self, path: PathLike, inputs: Named | None = None, given: Named | Iterable[Named] | None = None) -> None:
@@ -269,7 +270,7 @@ class Model(Learnable):
 
         Beside a UAI file, `given` (one case, or a list of them) is written to the same name with `.evid` added.
         """
-        path = Path(path)
+        path = path_of(path, "export")
         format = models.target_format(path)
         if given and format not in ("uai", "lg"):
             raise Error("only a UAI model has a file for evidence", str(path))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
@@ -10,12 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang.arguments import PathLike, path_of
+from pgmlang.errors import Error
 from pgmlang.formats import data as data_files
+from pgmlang.formats import files
 from pgmlang.ir.arrays import Array, ragged_arange, ranges
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.layout import Layout
 from pgmlang.learning.evaluation import column_of, compare
 from pgmlang.learning.prediction import Decoded
+
+
+def check_path(path: Path) -> None:
+    """A model's extension is refused, so that a slip cannot overwrite the model."""
+    if files.extension(path) in (".pgm", ".pgmz"):
+        raise Error("this is a name for a model, not for predictions", str(path), "use the data's extension, or .json")
+    files.check_folder(path)
 
 
 class _Status:
@@ -48,9 +57,10 @@ class Predictions(_Status, list[dict[str, Any]]):
                 else:
                     own[name] = values[start:stop].reshape(shape) if shape else values[start].item()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes them in the data's own format, or as the `.json`, `.jsonl`, `.csv` or `.npz` that the path names."""
-        data_files.write(self._examples, self._columns, Path(path), self._probabilities)
+        check_path(file := path_of(path, "save"))
+        data_files.write(self._examples, self._columns, file, self._probabilities)
 
     def to_dict(self) -> dict[str, Any]:
         """What the command line prints with `--json`."""

@@ -11,7 +11,7 @@ from pgmlang.cli import arguments
 from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns
 from pgmlang.errors import plural
-from pgmlang.formats import files, pgmz
+from pgmlang.formats import pgmz
 from pgmlang.ir.examples import Examples
 from pgmlang.model import Model
 
@@ -32,8 +32,11 @@ def _shared(flags: Flags) -> Flags:
 
 
 def train(flags: Flags) -> None:
+    from pgmlang import fitting
+
     pgmz.check_path(flags["output"])  # before the work, not after
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
+    fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
     data, dev = (_read(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
     fitted = model.fit(data, dev, progress=True, **shared)
     fitted.save(flags["output"])
@@ -72,9 +75,11 @@ def _say_if_approximate(result: Predictions | Evaluation, count: int) -> None:
 
 
 def predict(flags: Flags) -> None:
+    from pgmlang.predictions import check_path
+
     output = flags["output"]
     if output:
-        files.check_folder(output)
+        check_path(output)
     model, data, options = _decoding(flags, False)
     predictions = model.predict(data, marginals=flags["marginals"], **options)
     if output:

@@ -26,6 +26,7 @@ from pgmlang.ir.variables import Domain
 VERSION = 1
 _MANIFEST = "manifest.json"
 _KINDS = {"text", "int", "bool", "outside"}
+_ENGINES = ("exact", "bp", "trw")
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,7 @@ class _Reader:
             raise damaged(self._path, what)
 
     def saved(self) -> Saved:
-        manifest = json.loads(self._archive.read(_MANIFEST))
+        manifest = json.loads(self._archive.read(_MANIFEST), parse_constant=int)  # which refuses NaN and Infinity
         version = manifest["version"]
         self._check(manifest["format"] == "pgmz" and type(version) is int and version >= 1, "it has no known format")
         if version > VERSION:
@@ -129,6 +130,9 @@ class _Reader:
             )
             raise Error(cause, str(self._path), "upgrade pgmlang")
         sizes, history = dict(manifest["sizes"]), list(map(dict, manifest["history"]))
+        self._check(
+            all(own.get("inference", "exact") in _ENGINES for own in history), "its history has no known engine"
+        )
         self._check(isinstance(manifest["source"], str), "its source is not text")
         self._check(
             all(type(size) is int and 0 <= size < 2**53 for size in sizes.values()), "a size is not a whole number"

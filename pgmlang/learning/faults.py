@@ -57,6 +57,13 @@ def check_scores(data: Grounded, params: Mapping[str, Array], budget: Budget, ex
             raise Infeasible(cause, place, "correct the data, or loosen the model")
 
 
+def check_gradients(gradients: Mapping[str, Array]) -> None:
+    for name, gradient in gradients.items():
+        if not np.isfinite(gradient).all():
+            hint = "look for a root or a log at 0, and start the parameters elsewhere: param w = randn(0.1)"
+            raise Error(f"the gradient by '{name}' is not a finite number", hint=hint)
+
+
 def infinite_loss(data: Grounded, params: Mapping[str, Array], budget: Budget, examples: Examples) -> Error:
     check_scores(data, params, budget, examples)
     return Infeasible(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pgmlang import limits
 from pgmlang.backends.cpu import vectors
 from pgmlang.errors import Error
 from pgmlang.ir.arrays import Array
@@ -16,6 +17,7 @@ from pgmlang.learning.options import Optimised
 from pgmlang.learning.packing import Packing
 
 EPOCHS, BATCH = 30, 32
+_WINDOW = 5  # epochs in which the objective must stand still, since two may be alike by chance
 _MULTIPLIER_STEPS = 2  # at each visit to a batch
 
 
@@ -54,16 +56,20 @@ def train(
     rate = options.rate or (0.001 if point.any() else 0.01) * (1 if adam else 10)
     params, step = packing.params(point), 0
     monitor.current = params
+    converged = False
+
+    def require(finite: bool) -> None:
+        if not finite:
+            cause = f"training diverged in epoch {-(-max(step, 1) // len(batches))}: the loss is not finite"
+            raise Error(cause, hint=f"use a rate below {rate:g}")
+
     for epoch in range(epochs):
         total = 0.0
         for batch in (batches[at] for at in random.permutation(len(batches))):
             loss, gradients = batch(params, packing.wanted, int(random.integers(2**62)))
             share, step = batch.size / count, step + 1  # of the regulariser
             total += loss + packing.pack(gradients, point, options.l2 * share, gradient)
-            if not math.isfinite(total):
-                raise Error(
-                    f"training diverged in epoch {epoch + 1}: the loss is not finite", hint=f"use a rate below {rate:g}"
-                )
+            require(math.isfinite(total))
             if adam:
                 vectors.adam(point, gradient, moments, step, rate, options.l1 * share)
             else:
@@ -71,9 +77,11 @@ def train(
                 vectors.add_scaled(point, point, gradient, -length)
                 if options.l1:
                     point -= np.clip(point, -length * options.l1 * share, length * options.l1 * share)
+        require(point.min(initial=0) >= -limits.SCORE and point.max(initial=0) <= limits.SCORE)
         monitor.step(params, total + (options.l1 and options.l1 * float(np.abs(point).sum())), epochs)
         if monitor.should_stop():
-            return False
-        if epoch and abs(monitor.curve[-2] - monitor.curve[-1]) <= options.tol * abs(total):
-            return True
-    return False
+            break
+        if converged := epoch >= _WINDOW and bool(np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total)):
+            break
+    require(math.isfinite(batches[0](params, set(), seed)[0]))  # no loss has yet seen the last step
+    return converged

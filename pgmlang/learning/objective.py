@@ -86,7 +86,7 @@ class Objective:
         else:
             free = Graph(variables.sizes, variables.example_at, prior, builder)
             self._labelled = free.labelled(labels)
-            prior = [group.take((labels[group.scopes] < 0).any(axis=1)) for group in prior]
+            prior = [group.take(np.flatnonzero((labels[group.scopes] < 0).any(axis=1))) for group in prior]
         clamped = hidden_graph(data, prior + emissions, builder)
         self._clamped = _inference(clamped, options, budget, seed)
         self.normaliser: Normaliser
@@ -120,7 +120,7 @@ class Objective:
         free.tables[entries] -= counts
         self._surplus = free
         gradients = [free.unary, free.tables, np.array(1.0), -clamped.unary, -clamped.tables, np.array(-1.0)]
-        return loss, self.tape.backward([gradient[None] for gradient in gradients], wanted), slope
+        return float(loss), self.tape.backward([gradient[None] for gradient in gradients], wanted), slope
 
     def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
         """A rough diagonal of the Hessian at the last call, from each state's variance. None for a Bayesian network."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pgmlang.backends.cpu import jit
-from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
@@ -47,6 +46,7 @@ class Task:
             loss, gradients, _ = objective(params, wanted, np.zeros(objective.normaliser.multipliers))
             if not math.isfinite(loss):
                 raise faults.infinite_loss(data, params, self.budget, examples)
+            faults.check_gradients(gradients)
             return objective, loss, gradients
 
         faults.check_labels(self.data, self.examples, options)
@@ -69,6 +69,13 @@ def loss(task: Task, options: Optimised, params: Params, wanted: set[str]) -> tu
     return value, gradients
 
 
+def penalty(options: Optimised, weights: Iterable[Array]) -> float:
+    """The value of the regulariser."""
+    if not (options.l2 or options.l1):
+        return 0.0
+    return sum(options.l2 / 2 * float(np.vdot(own, own)) + options.l1 * float(np.abs(own).sum()) for own in weights)
+
+
 def run(
     task: Task, options: Training, params: Params, judge: Judge | None, progress: Progress | None
 ) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -79,9 +86,7 @@ def run(
         params if options.learn is None else options.learn
     )
     if not wanted:
-        raise Error(
-            "no factor of this stage reads a parameter that it may move, on this data", hint="see its 'use' and 'learn'"
-        )
+        log.warning("'%s' has nothing to learn: on this data, no factor reads a weight that it moves", options.method)
     monitor = Monitor(params, judge, getattr(options, "patience", 1), progress)
     entry: dict[str, Any] = {"method": options.method, "converged": False}
     try:
@@ -105,7 +110,8 @@ def run(
 
 def _match_moments(task: Task, options: Moments, wanted: set[str], monitor: Monitor, entry: dict[str, Any]) -> None:
     faults.check_labels(task.data, task.examples, options)
-    monitor.current = moments.solve(task.data, monitor.current, wanted, options, task.budget)
+    if wanted:
+        monitor.current = moments.solve(task.data, monitor.current, wanted, options, task.budget)
     objective, entry["objective"], _ = task.loss(Likelihood(use=options.use), monitor.current, set())
     monitor.inference, entry["converged"] = objective.inference, True
 
@@ -115,8 +121,13 @@ def _optimise(
 ) -> None:
     stochastic = noisy or any(given is not None for given in (options.rate, options.batch, options.epochs))
     entry["optimizer"] = options.optimizer or ("adam" if stochastic else "lbfgs")
-    objective, entry["objective"], _ = task.loss(options, monitor.current, set())
+    objective, value = task.loss(options, monitor.current, set() if entry["optimizer"] == "lbfgs" else packing.wanted)[
+        :2
+    ]
+    entry["objective"] = first = value + penalty(options, (monitor.current[name] for name in sorted(packing.wanted)))
     monitor.inference = objective.inference
+    if any(own.any() for own in monitor.current.values()):  # they may be better than any that follow
+        monitor.should_stop()
     if entry["optimizer"] != "lbfgs":
         del objective
 
@@ -124,14 +135,17 @@ def _optimise(
             return Objective(task.ground(task.examples[numbers]), options, task.budget, task.seed)
 
         entry["converged"] = minibatch.train(batch_of, len(task.examples), packing, options, task.seed, monitor)
+        if not noisy and monitor.curve and monitor.curve[-1] > first + abs(first) + 1:  # dropout alone raises it
+            log.warning("the objective rose from %.4g to %.4g; try a lower rate", first, monitor.curve[-1])
         return
     if noisy:
         log.warning("dropout is off under L-BFGS, which needs the same function at every step; use optimizer=adam")
     length = packing.length + objective.normaliser.multipliers
     task.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} numbers", remedy="use optimizer=adam")
     training = FullBatch(objective, packing, options)
-    entry["objective"] = training.optimiser.value
     try:
         entry["converged"] = training.run(monitor) and objective.converged
     finally:
         entry |= {"evaluations": training.optimiser.evaluations, **objective.report()}
+    if not (monitor.steps or entry["converged"]):  # if a gradient is to blame, this says so
+        task.loss(options, monitor.current, packing.wanted)
