@@ -1,0 +1,142 @@
+"""`train`, `predict` and `eval`."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pgmlang
+from tests.learning.tagging import BIO, CHAIN, SKIP, conll, sentences
+
+FILES = {
+    "m.pgm": CHAIN + BIO + SKIP,
+    "train.conll": conll(sentences(20)),
+    "dev.conll": conll(sentences(10, seed=1)),
+    "wide.conll": "a O\nb c O\n",
+    "empty.conll": "",
+    "broken.conll": "a O\n\na O\ne I-X\n",
+    "outside.conll": "a O\nb B-Y\n",
+    "bare.conll": "a\nb\n",
+    "real.pgm": "input x : real\nvar a, b : bool\nparam w\nfactor f = w * x * a\nrequire a and a == b\n",
+    "nan.csv": "x,a,b\n1,true,true\nnan,true,true\n",
+    "gap.csv": "x,a,b\n1,true,true\n1,?,true\n",
+    "hidden.csv": "x,a,b\n1,true,true\n1,?,false\n",
+    "unlabelled.csv": "x,a,b\n1,?,?\n",
+    "normal.pgm": "input x : real\nvar z : bool\nparam m[2], s\nprob x | z = normal(m[z], exp(s))\n",
+    "x.csv": "x\n1\n2\n50\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+
+
+def as_json(cli, command):
+    status, output, errors = cli(*command.split(), "--json")
+    assert status == 0, errors
+    return json.loads(output, parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "camel", "piecewise", "pseudolikelihood"])
+def test_train_predict_and_eval(cli, method):
+    trained = as_json(cli, f"train m.pgm --data train.conll --dev dev.conll -o m.pgmz --method {method} -O l2=1")
+    fitted = pgmlang.load("m.pgmz")
+    assert trained["parameters"] == sum(own.size for own in fitted.params.values()) and trained["seconds"] > 0
+    assert trained["stages"] == fitted.history and trained["stages"][0]["method"] == method
+    assert trained["stages"][0].keys() >= {"iterations", "objective", "converged", "seconds"}
+    scores = as_json(cli, "eval m.pgmz --data dev.conll --data dev.conll")
+    assert scores["examples"] == 20 and scores["metrics"] == pytest.approx(fitted.evaluate("dev.conll"))
+    assert as_json(cli, "predict m.pgmz --data dev.conll -o out.conll") == fitted.predict("dev.conll").to_dict()
+    status, output, errors = cli("predict", "m.pgmz", "--data", "dev.conll")
+    assert (status, output) == (0, Path("out.conll").read_text())
+    assert ("approximate" in errors) == (method in ("camel", "piecewise"))
+    assert [line.split()[-1] for line in output.splitlines() if line] == [
+        tag for own in fitted.predict("dev.conll") for tag in own["tag"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("m.pgm --data wide.conll", "wide.conll:2"),
+        ("m.pgm --data empty.conll", "empty.conll"),
+        ("m.pgm --data absent.conll", "absent.conll"),
+        ("m.pgm --data bare.conll", "bare.conll"),
+        ("m.pgm --data train.conll --dev bare.conll", "bare.conll"),
+        ("m.pgm --data outside.conll", "outside.conll:2"),
+        *((f"m.pgm --data broken.conll --method {own}", "broken.conll:4") for own in ("camel", "pseudolikelihood")),
+        ("m.pgm --data broken.conll -O optimizer=adam", "broken.conll:4"),
+        ("real.pgm --data nan.csv", "nan.csv:3"),
+        ("real.pgm --data gap.csv --method camel", "gap.csv:3"),
+        ("real.pgm --data hidden.csv", "hidden.csv:3"),
+        ("real.pgm --data unlabelled.csv", "no labels"),
+        ("real.pgm --data x.csv", "x.csv"),
+        ("m.pgm --data train.conll --method moments", "no closed form"),
+        ("m.pgm --data train.conll --method camle", "did you mean 'camel'"),
+        ("m.pgm --data train.conll -O l3=1", "l3"),
+        ("m.pgm --data train.conll -O l2=-1", "l2"),
+        ("m.pgm --data train.conll -O entropy=convex", "entropy"),
+        ("m.pgm --data train.conll -O use=emision", "did you mean 'emission'"),
+        ("m.pgm --data train.conll -O use=emission -O learn=step", "'use' and 'learn'"),
+        ("m.pgm --data train.conll -D colums=3", "colums"),
+        ("m.pgm --data train.conll -o out.txt", "out.pgmz"),
+        ("m.pgm --data train.conll -o absent/m.pgmz", "absent"),
+        ("ising --data train.conll", "no parameters"),
+        ("normal.pgm --data x.csv -O optimizer=sgd -O rate=1e6", "diverged"),
+        ("normal.pgm --data x.csv -O optimizer=sgd -O rate=1e308 -O epochs=1", "diverged"),
+        ("m.pgm --data train.conll -O rate=1e308 -O epochs=1", "diverged"),
+        ("m.pgm --data train.conll --dev dev.conll -O rate=1e308", "diverged"),
+    ],
+)
+def test_training_says_what_is_wrong(cli, arguments, message):
+    status, output, errors = cli("train", "-o", "m.pgmz", *arguments.split())
+    assert (status, output) == (1, "") and message in errors
+    assert not Path("m.pgmz").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("predict m.pgm --data dev.conll", 1, "train the model first"),
+        ("predict m.pgmz --data dev.conll -o absent/out.conll", 1, "absent"),
+        ("predict m.pgmz --data dev.conll -o m.pgmz", 1, "m.pgmz"),
+        ("predict m.pgmz --data dev.conll --observe tags", 1, "did you mean 'tag'"),
+        ("predict m.pgmz --data bare.conll --observe tag", 1, "bare.conll"),
+        ("predict m.pgmz --data broken.conll --observe tag", 1, "broken.conll:4"),
+        ("predict m.pgmz --data dev.conll --method pb", 1, "pb"),
+        ("predict m.pgmz --data dev.conll --set T=3", 1, "constants"),
+        ("eval m.pgmz --data bare.conll", 1, "bare.conll"),
+        ("eval m.pgmz --data dev.conll --observe tag", 1, "observed"),
+        ("eval m.pgmz", 2, "--data"),
+        ("train m.pgm --data train.conll", 2, "--output"),
+        ("train m.pgm --data train.conll -o m.pgmz -O l2", 2, "NAME=VALUE"),
+    ],
+)
+def test_other_faults(cli, command, status, message):
+    pgmlang.load("m.pgm").fit("train.conll", iterations=1).save("m.pgmz")
+    found, output, errors = cli(*command.split())
+    assert (found, output) == (status, "") and message in errors
+
+
+def test_sigint_saves_the_weights_so_far():
+    options = "m.pgm --data train.conll -o m.pgmz -O epochs=1000000 -O tol=0 -O l2=1 -O batch=5 --json"
+    with subprocess.Popen(
+        [sys.executable, "-m", "pgmlang", "train", *options.split()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
+    ) as process:
+        try:
+            next(line for line in process.stderr if "objective" in line)
+            process.send_signal(signal.SIGINT)
+            output, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert process.returncode == 0 and "Traceback" not in errors
+    assert json.loads(output)["stages"][0]["interrupted"] and pgmlang.load("m.pgmz").params["emit"].any()
