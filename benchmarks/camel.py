@@ -1,7 +1,8 @@
 """The comparison of Ganapathi, Vickrey, Duchi and Koller (2008): CAMEL's variants beside piecewise and the double loop.
 
-Each method is trained with every setting in its list, to the same tolerance. The one that does best on the dev split
-is scored on the test split, and its training time is given. Of settings within 0.1 points, the quickest wins.
+Each method is trained with each strength of l2, to the same tolerance. The one that does best on the dev split
+is scored on the test split, and its training time is given. Of those within 0.1 points, the quickest wins. The double
+loop's inner tolerance is loose because on Corel's dev split a tighter one was several times slower and no better.
 
 python benchmarks/camel.py [ner] [corel] [sowerby]
 """
@@ -18,27 +19,26 @@ METHODS = {
     "simple CAMEL": {"method": "camel", "entropy": "simple"},
     "convex CAMEL": {"method": "camel", "entropy": "convex"},
     "Bethe CAMEL": {"method": "camel", "entropy": "bethe"},
-    "double loop": {"method": "likelihood", "inference": "bp"},
+    "double loop": {"method": "likelihood", "inference": "bp", "residual": 0.01, "iterations": 150},
 }
 
 
-def compare(title, model, splits, score, methods, settings):
-    """`settings` gives a method's list from its name."""
+def compare(title, model, splits, score, methods, strengths):
     train, dev, test = splits
     model.fit(train, iterations=1)  # loads the kernels
-    row = table(title, "method", "setting", "dev", "test", "seconds", "iterations", "rounds", "BP converged", "in test")
+    row = table(title, "method", "l2", "dev", "test", "seconds", "iterations", "rounds", "BP converged", "in test")
     for name, method in methods.items():
         tried = []
-        for setting in settings(name):
-            fitted = model.fit(train, **method, **setting)
-            tried.append((score(fitted, dev)[0], fitted.history[0]["seconds"], setting, fitted))
-            print(f"{name} {setting}: dev {tried[-1][0]:.2f}, {tried[-1][1]:.1f} s", file=sys.stderr, flush=True)
+        for l2 in strengths:
+            fitted = model.fit(train, **method, l2=l2)
+            tried.append((score(fitted, dev)[0], fitted.history[0]["seconds"], l2, fitted))
+            print(f"{name}, l2={l2}: dev {tried[-1][0]:.2f}, {tried[-1][1]:.1f} s", file=sys.stderr, flush=True)
         best = max(own[0] for own in tried)
-        on_dev, seconds, setting, fitted = min((own for own in tried if own[0] >= best - 0.1), key=lambda own: own[1])
+        on_dev, seconds, l2, fitted = min((own for own in tried if own[0] >= best - 0.1), key=lambda own: own[1])
         (stage,), (on_test, result) = fitted.history, score(fitted, test)
         row(
             name,
-            ", ".join(f"{key}={value:g}" for key, value in setting.items()),
+            l2,
             f"{on_dev:.2f}",
             f"{on_test:.2f}",
             seconds,
@@ -54,13 +54,10 @@ def ner():
         result = fitted.evaluate(data)
         return 100 * result["entity_f1"], result
 
-    def settings(name):
-        return [{"l2": l2, **({"residual": 1e-3} if name == "double loop" else {})} for l2 in (0.5, 2)]
-
     paths = [need_data() / "sequence" / "conll2002" / f"ned.{part}.gz" for part in ("train", "testa", "testb")]
     for name, methods in (("ner_chain", {"chain": {}}), ("ner_skip", {"no edges": {"use": ["emission"]}, **METHODS})):
         model = pgmlang.load(name)
-        compare(f"`{name}` on Dutch: entity F1", model, list(map(model.read, paths)), entity_f1, methods, settings)
+        compare(f"`{name}` on Dutch: entity F1", model, list(map(model.read, paths)), entity_f1, methods, (0.5, 2))
 
 
 def pictures(name):
@@ -74,10 +71,6 @@ def pictures(name):
         )
         return 100 * right / sum(own["pixels"].sum() for own in graphs), found
 
-    def settings(method):
-        inner = [{"residual": 1e-2}, {"residual": 1e-4}] if method == "double loop" else [{}]
-        return [{"l2": l2, **own} for l2 in (0.1, 1, 10) for own in inner]
-
     methods = {"no edges": {"use": ["appearance"]}, **METHODS}
     compare(
         f"`segmentation` on {name.title()}: pixel accuracy",
@@ -85,7 +78,7 @@ def pictures(name):
         superpixels.split(name),
         pixel_accuracy,
         methods,
-        settings,
+        (0.1, 1, 10),
     )
 
 

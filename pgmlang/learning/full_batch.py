@@ -74,6 +74,7 @@ class FullBatch:
                     return True
                 values = [optimiser.value]
                 continue
+            self._objective.accept()
             values.append(optimiser.value)
             monitor.step(self._packing.params(optimiser.point), optimiser.value, self._most)
             if monitor.steps % _CHECK_EVERY == 0 and monitor.should_stop():

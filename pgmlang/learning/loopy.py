@@ -1,6 +1,7 @@
 """The double loop: belief propagation inside every evaluation of the likelihood.
 
-Messages are kept from one evaluation to the next. Where they do not converge, the gradient is not that of the value,
+Each evaluation starts from the messages of the last step that was taken, so a trial that went too far leaves no trace.
+Where they do not converge, the gradient is not that of the value,
 and the optimiser may find no step. They are then reset, and after that restarted at random.
 """
 
@@ -18,6 +19,8 @@ from pgmlang.learning.graph import Graph, Piece, Scores
 from pgmlang.learning.normaliser import Normaliser
 from pgmlang.learning.options import Likelihood
 
+_PROGRESS = 10  # steps since a failure, after which the next one counts as the first
+
 
 class Loopy(Normaliser):
     def __init__(self, graph: Graph, options: Likelihood, seed: int) -> None:
@@ -28,9 +31,9 @@ class Loopy(Normaliser):
         self._local = Local(flat, self._shares)
         self._state_of = ranges(flat.state_at[flat.scope], flat.sizes[flat.scope])  # each entry of a message
         self._share_of = np.repeat(self._shares, np.diff(self._local.edge_at[flat.scope_at]))
-        self._messages = np.zeros(len(self._state_of))
+        self._messages, self._kept = np.zeros((2, len(self._state_of)))
         self._pieces = [piece for piece in graph.pieces if len(piece.skeleton.table_at)]
-        self._runs = self._converged = self._restarts = 0
+        self._runs = self._converged = self._restarts = self._failures = self._steps = 0
 
     def _propagate(self, piece: Piece, scores: Scores) -> bool:
         options, edge_at = (
@@ -45,6 +48,7 @@ class Loopy(Normaliser):
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
         graph, pieces = self._graph, self._pieces
+        self._messages[:] = self._kept
         converged = team.share(lambda at: self._propagate(pieces[at], scores), len(pieces), 100.0 * len(self._messages))
         self._runs, self._converged, self.converged = (
             self._runs + len(pieces),
@@ -56,7 +60,6 @@ class Loopy(Normaliser):
         marginals = beliefs.copy()
         log_z = normalise(flat, marginals)
         if not np.isfinite(log_z):
-            self._messages[:] = 0.0
             return Scores(marginals, np.zeros(len(scores.tables)), -np.inf), multipliers
         firsts = flat.state_at[:-1]  # log-marginals, without the underflow that taking the logs would keep
         beliefs -= np.repeat(
@@ -70,10 +73,15 @@ class Loopy(Normaliser):
         )
         return Scores(marginals, tables, log_z + value + scores.constant), multipliers
 
+    def accept(self) -> None:
+        self._kept[:] = self._messages
+        self._steps += 1
+
     def recover(self) -> bool:
-        if self._restarts > self._options.restarts:
+        self._failures, self._steps = 1 if self._steps >= _PROGRESS else self._failures + 1, 0
+        if self._failures > 1 + self._options.restarts:
             return False
-        self._messages[:] = self._random.normal(size=len(self._messages)) if self._restarts else 0.0
+        self._kept[:] = self._random.normal(size=len(self._kept)) if self._failures > 1 else 0.0
         self._restarts += 1
         return True
 

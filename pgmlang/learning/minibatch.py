@@ -35,6 +35,7 @@ class Batch:
                 normaliser.agree(self._multipliers)
         loss, gradients, _ = self.objective(params, wanted, self._multipliers, seed)
         if math.isfinite(loss):
+            self.objective.accept()
             normaliser.next_round()
         return loss, gradients
 

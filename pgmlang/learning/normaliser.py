@@ -30,6 +30,9 @@ class Normaliser:
     def next_round(self) -> None:
         """Moves on to the next problem, from the solution of the last call."""
 
+    def accept(self) -> None:
+        """The optimiser has moved to the point of the last call."""
+
     def recover(self) -> bool:
         """Tries to give better answers after the optimiser has found no step. False if nothing is left to try."""
         return False

@@ -136,6 +136,10 @@ class Objective:
             marginals *= 1 - marginals
         return self.tape.backward([free.unary[None], free.tables[None], None, None, None, None], wanted, squared=True)
 
+    def accept(self) -> None:
+        self.normaliser.accept()
+        self._clamped.accept()
+
     def recover(self) -> bool:
         return any([self.normaliser.recover(), self._clamped.recover()])
 
