@@ -24,6 +24,7 @@ bench: .venv/peers
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/crf.py
 	$(BIN)/python benchmarks/camel.py
+	$(BIN)/python benchmarks/spen.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

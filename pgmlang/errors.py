@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 _EXCERPT_WIDTH = 100
 
@@ -71,6 +72,20 @@ class Infeasible(Error):
 
 class TooLarge(Error):
     """The job passes a limit of size, memory or time, so it was not started."""
+
+
+class Unsuited(Error):
+    """The method does not fit this kind of model."""
+
+
+class NotFinite(Error):
+    """A computation has run into a NaN or an infinity."""
+
+
+class Diverged(NotFinite):
+    """Training has. `model` has the last weights that were good."""
+
+    model: Any = None
 
 
 class OverBudget(TooLarge):

@@ -13,7 +13,7 @@ from pgmlang import limits
 from pgmlang.errors import Error, Infeasible, TooLarge, shorten
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.evidence import Evidence
-from pgmlang.ir.variables import Block, Domain, Variables
+from pgmlang.ir.variables import Block, Interval, Variables
 
 
 def parse_given(given: Mapping[str, Any] | None, variables: Variables) -> Evidence:
@@ -76,8 +76,8 @@ def _unknown(values: Array) -> Array:
 
 def _state(value: object, number: int, block: Block, variables: Variables) -> int:
     state, size = block.domain.state(value), variables.sizes[number]
-    if not 0 <= state < size:
-        raise Error(Domain(block.domain.values[:size]).no_such_value(value, f"'{block.name_of(number)}'"))
+    if state < 0 or (state >= size and not isinstance(block.domain, Interval)):
+        raise Error(type(block.domain)(block.domain.values[:size]).no_such_value(value, f"'{block.name_of(number)}'"))
     return state
 
 
@@ -86,7 +86,8 @@ def _states(values: Array, numbers: Array, block: Block, variables: Variables) -
         states = block.domain.states(values)
     except TypeError:  # an entry is a list
         states = np.array([block.domain.state(value) for value in values], np.int64)
-    for at in np.flatnonzero((states < 0) | (states >= variables.sizes[numbers]))[:1]:
+    beyond = (states >= variables.sizes[numbers]) & (not isinstance(block.domain, Interval))
+    for at in np.flatnonzero((states < 0) | beyond)[:1]:
         _state(values[at], int(numbers[at]), block, variables)
     return states
 

@@ -10,22 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang import labelling
 from pgmlang.arguments import Named
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
 from pgmlang.errors import Error, plural, require_names
-from pgmlang.inference import registry
+from pgmlang.formats.data import aligned
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
-from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
 from pgmlang.learning import options as methods
 from pgmlang.learning import stages
-from pgmlang.learning.evaluation import compare
-from pgmlang.learning.monitor import Judge, Params
-from pgmlang.learning.objective import terms_in_use
-from pgmlang.learning.prediction import Decoded, Decoder, Predictor
+from pgmlang.learning.monitor import Params
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
 
@@ -34,16 +31,26 @@ _NUDGE = 0.1
 log = logging.getLogger("pgmlang")
 
 
+def usual_method(program: Program) -> str:
+    if not program.energies:
+        return "likelihood"
+    return "unrolled" if program.stages and program.stages[-1].method == "unrolled" else "ssvm"
+
+
 def parse_stage(program: Program, method: str, options: Named) -> methods.Training:
     stage = methods.parse(method, {name: value for name, value in options.items() if name != "memory"})
     factors = [term.name for term in program.terms if not isinstance(term, Conditional | Requirement)]
     require_names(stage.use or (), dict.fromkeys(factors), "factor")
     require_names(stage.learn or (), program.params, "parameter")
+    if labelling.inner_decoder(program, stage)[0] is None:
+        for energy in (term for term in program.energies if stage.uses(term.name)):
+            hint = "use the method ssvm or unrolled, or leave it out of this stage: use=[...]"
+            raise Error(f"'{method}' needs every term as a table, and '{energy.name}' is an energy", hint=hint)
     return stage
 
 
 def _in_use(term: Factor | Conditional, stage: methods.Training) -> bool:
-    return stage.use is None or isinstance(term, Conditional | Requirement) or term.name in stage.use
+    return isinstance(term, Conditional | Requirement) or stage.uses(term.name)
 
 
 def _params_of(term: Factor | Conditional) -> set[str]:
@@ -64,7 +71,7 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[list[m
     program = compiled.program
     if not program.params:
         raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
-    written = [(stage.method, stage.options) for stage in program.stages] or [("likelihood", {})]
+    written = [(stage.method, stage.options) for stage in program.stages] or [(usual_method(program), {})]
     if method is not None:
         takes = methods.option_names(method)
         inherited = written[0][1] if len(written) == 1 else {}
@@ -131,7 +138,7 @@ def fit(
     seed: int,
     progress: bool,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
-    compiled = compiled.for_data(examples)
+    compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
     if dev is None and (share := max(stage.holdout for stage in planned)):
         examples, dev = _split(examples, share, seed)
     compiled, task = _task(compiled, examples, budget, seed)
@@ -141,8 +148,10 @@ def fit(
     for number, stage in enumerate(planned, 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
         try:
-            judge = _judge(compiled, dev, stage, params, budget, seed) if dev else None
-            params, entry = stages.run(task, stage, params, judge, bar)
+            judge = labelling.judge(compiled, dev, stage, params, budget, seed) if dev else None
+            decoder, steps = labelling.inner_decoder(compiled.program, stage)
+            entry: dict[str, Any] = {"inference_options": steps} if steps else {}
+            params = stages.run(replace(task, decoder=decoder), stage, params, judge, bar, entry)
         except KeyboardInterrupt:
             if not history:
                 raise
@@ -152,7 +161,7 @@ def fit(
         history.append(entry)
         if bar:
             bar.finish(summary(entry))
-        if entry.get("interrupted"):
+        if entry.get("interrupted") or entry.get("diverged"):
             break
     _warn_of_factors_left_out(compiled.program, planned[len(history) - 1], params)
     return compiled.with_weights(Weights(compiled.weights.schema, params)), history
@@ -169,7 +178,7 @@ def _warn_of_factors_left_out(program: Program, last: methods.Training, params: 
 
 def summary(entry: Named) -> str:
     dev = entry.get("dev")
-    stopped = "interrupted" if entry.get("interrupted") else "stopped without converging"
+    stopped = next((why for why in ("interrupted", "diverged") if entry.get(why)), "stopped without converging")
     parts = [f"{'converged' if entry['converged'] else stopped} after {plural(entry['iterations'], 'iteration')}"]
     parts += [f"{entry['seconds']:.1f} s"] + (
         [] if entry["objective"] is None else [f"objective {entry['objective']:.7g}"]
@@ -177,59 +186,7 @@ def summary(entry: Named) -> str:
     parts += ["approximate"] * (entry["inference"] != "exact")
     if dev:
         parts.append(f"best dev {dev['measure']} {dict(dev['curve'])[dev['kept']]:.4g} at iteration {dev['kept']}")
-    return ", ".join(parts)
-
-
-def _judge(
-    compiled: Compiled, dev: Examples, stage: methods.Training, first: Params, budget: Budget, seed: int
-) -> Judge:
-    """A model made of `prob` lines is judged by its loss; any other by entity F1, or failing that by accuracy."""
-    program = compiled.program
-    generative = any(isinstance(term, Conditional) for term in program.terms)
-    ground = partial(compiled.ground_all, budget=budget, labelled=program.variables, strict=False)
-    data = blaming(dev, ground)
-    if generative:  # one impossible example would make all weights equally bad, so it is an error
-        task = stages.Task(dev, data, ground, budget, seed)
-        objective = task.loss(methods.Likelihood(use=stage.use), first, set())[0]
-        return lambda params, _: ("loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max))
-    in_use = tuple(terms_in_use(data, stage))
-    predictor = Predictor(replace(data, potentials=in_use, labels=np.full(len(data.labels), -1)), dev, budget)
-
-    perfect = compare(data.variables, np.maximum(data.labels, 0), dev, program.variables).metrics
-    measure = "entity_f1" if "entity_f1" in perfect else "accuracy"
-
-    def judge(params: Params, inference: str) -> tuple[str, float]:
-        states = predictor(params, decoder(program, inference, None, None, {})).states
-        return measure, compare(data.variables, states, dev, program.variables).metrics.get(measure, 0.0)
-
-    return judge
-
-
-def decoder(program: Program, trained_for: str, decode: str | None, method: str | None, options: Named) -> Decoder:
-    """Weights learned with an approximation do best with the same one, so it is the default if the file has none."""
-    if decode not in (None, "map", "marginal"):
-        raise Error(f"decode must be map or marginal, not {decode!r}")
-    by_marginals = "map" not in program.defaults and ("infer" in program.defaults or trained_for != "exact")
-    job = "infer" if decode == "marginal" or (decode is None and (by_marginals or method == "trw")) else "map"
-    default = program.defaults.get(job)
-    if default and method in (None, default.method):
-        method, options = default.method, {**default.options, **options}
-    method = method or ("auto" if trained_for == "exact" else trained_for if job == "infer" else "bp")
-    return Decoder(
-        job, method, registry.parse_options(job, method, {k: v for k, v in options.items() if k != "memory"})
-    )
-
-
-def predict(
-    compiled: Compiled, examples: Examples, observe: Collection[str], decoder: Decoder, budget: Budget
-) -> tuple[Layout, Decoded]:
-    require_names(observe, compiled.program.variables, "variable")
-    for name in set(observe) - examples.columns.keys():
-        raise Error(f"the data has no values of '{name}' to observe", examples.place(0))
-    compiled.require_fit()
-    data = blaming(examples, partial(compiled.ground_all, budget=budget, labelled=observe))
-    weights = compiled.weights or compiled.first_weights(data.schema)
-    return data.variables, Predictor(data, examples, budget)(weights.params, decoder)
+    return ", ".join(parts + [f"threshold {entry.get('threshold')}"] * ("threshold" in entry))
 
 
 def loss(
@@ -252,7 +209,9 @@ def loss(
     assert compiled.weights is not None
     params = dict(compiled.weights.params)
     arrays = params | {name: examples.columns[name].values for name in inputs}
-    value, found = stages.loss(task, stage, arrays, set(wrt))
+    value, found = stages.loss(
+        replace(task, decoder=labelling.inner_decoder(program, stage)[0]), stage, arrays, set(wrt)
+    )
     gradients: dict[str, Any] = {}
     for name in wrt:
         own = found[name].copy() if name in found else np.zeros(arrays[name].size)

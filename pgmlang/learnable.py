@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
-from pgmlang.errors import Error, did_you_mean, listing, require_names
+from pgmlang.errors import Diverged, Error, did_you_mean, listing, require_names
 from pgmlang.formats import files, pgmz
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, Origin
@@ -24,7 +24,7 @@ from pgmlang.limits import Budget
 
 if TYPE_CHECKING:
     from pgmlang.compiler.compiled import Compiled
-    from pgmlang.learning.prediction import Decoded
+    from pgmlang.learning.solver import Decoded
     from pgmlang.predictions import Evaluation, Predictions
 
 History = Sequence[dict[str, Any]]
@@ -53,6 +53,11 @@ class Learnable:
             hint = "convert it to .pgm; to learn a table there, write it as softmax(w) with 'param w'"
             raise Error("a file of tables has no parameters, and takes no data sets", hint=hint)
         return self._compiled
+
+    @property
+    def _trained(self) -> Named:
+        """The last stage's entry in the history, which says how its weights are best used."""
+        return self._history[-1] if self._history else {}
 
     def _inputs(self, inputs: Named | None) -> Named:
         """One example's, with its named features as the compiler takes them."""
@@ -121,19 +126,23 @@ class Learnable:
         stages, budget = fitting.plan(self._text, method, options)
         examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
         compiled, history = fitting.fit(self._text, examples, held_out, stages, budget, int(seed or 0), progress)
-        return self._with(compiled, [*self._history, *history])
+        fitted = self._with(compiled, [*self._history, *history])
+        if diverged := history[-1].get("diverged"):
+            failure = Diverged(diverged["cause"], f"stage {len(history)} ({history[-1]['method']})", diverged["hint"])
+            failure.model = fitted
+            raise failure
+        return fitted
 
     def _decode(
         self, examples: Examples, observe: list[str], decode: str | None, method: str | None, options: Named
     ) -> tuple[Layout, Decoded]:
-        from pgmlang import fitting
+        from pgmlang import labelling
 
         options = dict(options)
         check_backend(options.pop("backend", "auto"))
         check_seed(options.pop("seed", None))
-        trained_for = self._history[-1].get("inference", "exact") if self._history else "exact"
-        decoder = fitting.decoder(self._text.program, trained_for, decode, method, options)
-        return fitting.predict(self._text, examples, observe, decoder, Budget.parse(options.get("memory")))
+        decoder = labelling.decoder(self._text.program, self._trained, decode, method, options)
+        return labelling.predict(self._text, examples, observe, decoder, Budget.parse(options.get("memory")))
 
     def predict(
         self,
@@ -179,14 +188,15 @@ class Learnable:
         data: Any,
         wrt: Iterable[str] | None = None,
         *,
-        method: str = "likelihood",
+        method: str | None = None,
         backend: str = "auto",
         seed: int | None = None,
         **options: Any,
     ) -> tuple[float, dict[str, Any]]:
         """The loss summed over the examples, and its gradient by each parameter or real input in `wrt`.
 
-        By default that is −log p(labels) and every parameter. It has a regulariser only if `l2` or `l1` is passed.
+        By default that is −log p(labels), or with energies the loss of `ssvm` or `unrolled`; and every parameter.
+        It has a regulariser only if `l2` or `l1` is passed, and dropout is off.
         """
         from pgmlang import fitting
 
@@ -194,7 +204,7 @@ class Learnable:
         check_seed(seed)
         program = self._text.program
         stage, wanted = (
-            fitting.parse_stage(program, method, options),
+            fitting.parse_stage(program, method or fitting.usual_method(program), options),
             names(program.params if wrt is None else wrt, "wrt"),
         )
         budget = Budget.parse(options.get("memory"))

@@ -27,6 +27,7 @@ from pgmlang.learnable import History, Learnable
 from pgmlang.limits import Budget
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.tensor.draws import draw_normals
+from pgmlang.tensor.energies import score_of
 from pgmlang.tensor.potentials import factor_graph
 
 if TYPE_CHECKING:
@@ -179,10 +180,12 @@ class Model(Learnable):
     def _request(self, job: str, method: str | None, backend: str, seed: int | None, options: Named) -> _Request:
         check_backend(backend)
         check_seed(seed)
-        default = self._compiled.program.defaults.get(job) if self._compiled else None
+        default = self._compiled.program.default(job) if self._compiled else None
         if default and method in (None, default.method):
             method, options = default.method, {**default.options, **options}
         options, method = dict(options), "auto" if method is None else method
+        if method == "gradient" and (threshold := self._trained.get("threshold")) is not None:
+            options.setdefault("threshold", threshold)
         budget = Budget.parse(options.pop("memory", None))
         return _Request(method, registry.parse_options(job, method, options), budget)
 
@@ -222,7 +225,7 @@ class Model(Learnable):
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed)
         answer, seconds = registry.run("map", request.method, query, request.options)
         return Best(
-            graph.variables, answer, seconds, graph.score(answer.states[0]) + query.evidence.score(answer.states[0])
+            graph.variables, answer, seconds, score_of(graph, answer.states[0]) + query.evidence.score(answer.states[0])
         )
 
     def sample(
@@ -252,7 +255,7 @@ class Model(Learnable):
     ) -> float:
         """The log-score of a value for every variable: −∞ if it is impossible."""
         graph = self.ground(inputs, backend=backend, memory=memory)
-        return graph.score(evidence.parse_assignment(assignment, graph.variables))
+        return score_of(graph, evidence.parse_assignment(assignment, graph.variables))
 
     def read_evidence(self, path: PathLike, inputs: Named | None = None) -> list[dict[str, Value]]:
         """The cases in a UAI evidence file, each ready to pass as `given`."""
@@ -286,6 +289,10 @@ class Model(Learnable):
             raise Error(
                 f"this format cannot hold the real input '{problem.draws[0].name}'", str(path), "give its values"
             )
+        if len(graph.variables.real):
+            raise Error("this format cannot hold a real variable", str(path))
+        for energy in graph.energies:
+            raise Error(f"this format cannot hold the energy '{energy.name}'", str(path), "write it as a factor")
         cases: list[Evidence] = [
             evidence.parse_given(case, graph.variables)
             for case in ([given] if isinstance(given, Mapping) else given or ())

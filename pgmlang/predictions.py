@@ -17,7 +17,7 @@ from pgmlang.ir.arrays import Array, ragged_arange, ranges
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.layout import Layout
 from pgmlang.learning.evaluation import column_of, compare
-from pgmlang.learning.prediction import Decoded
+from pgmlang.learning.solver import Decoded
 
 
 def check_path(path: Path) -> None:
@@ -42,9 +42,8 @@ class Predictions(_Status, list[dict[str, Any]]):
         self._set_status(decoded)
         self._examples = examples
         self._columns = {name: column_of(variables, name, decoded.states) for name in variables.declared}
-        self._probabilities = (
-            {name: _table(variables, name, decoded) for name in variables.declared} if marginals else {}
-        )
+        discrete = [name for name, column in self._columns.items() if column.values.dtype.kind != "f"]
+        self._probabilities = {name: _table(variables, name, decoded) for name in discrete if marginals}
         self.extend({} for _ in range(len(examples)))
         for name, column in self._columns.items():
             values = column.values if column.words is None else np.array(column.words)[column.values]
@@ -52,7 +51,7 @@ class Predictions(_Status, list[dict[str, Any]]):
             for own, (start, stop), shape, size in zip(
                 self, pairwise(column.starts.tolist()), shapes, sizes, strict=True
             ):
-                if marginals:
+                if name in self._probabilities:
                     own[name] = self._probabilities[name][1][start:stop, :size].reshape(*shape, size)
                 else:
                     own[name] = values[start:stop].reshape(shape) if shape else values[start].item()

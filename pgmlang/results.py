@@ -15,7 +15,7 @@ from pgmlang.errors import Error, did_you_mean
 from pgmlang.formats import files, images, outputs, uai_results
 from pgmlang.inference.query import Answer, Assignments, Marginals
 from pgmlang.ir.arrays import Array, ragged_arange
-from pgmlang.ir.variables import Block, Variables, element_name, label
+from pgmlang.ir.variables import REAL_STEPS, Block, Interval, Variables, element_name, label
 from pgmlang.viz import pictures
 
 
@@ -96,6 +96,8 @@ class Result(Mapping[Any, Any]):
                 content = self._csv()
             case ".png" if grid := pictures.largest_grid(self._variables):
                 content = images.png(pictures.grey_levels(grid, self._expected_states(grid)))
+            case _ if len(self._variables.real):
+                raise Error("this kind of file cannot hold a real variable", str(path), "write .json, .npz or .csv")
             case ".png":
                 content = pictures.bars(self._variables, self._probabilities(), self._status())
             case _:
@@ -112,17 +114,20 @@ class Beliefs(Result):
         self, variables: Variables, answer: Marginals, seconds: float, joints: dict[tuple[int, ...], Array]
     ) -> None:
         super().__init__(variables, answer, seconds)
-        self.log_z = float(answer.log_z)
+        self.log_z = None if answer.log_z is None else float(answer.log_z)
         self._flat, self._joints = answer.probabilities, joints
 
     def __repr__(self) -> str:
-        return f"<Beliefs of {len(self._variables):,} variables: {self._status()}; log Z = {self.log_z:.6g}>"
+        log_z = "" if self.log_z is None else f"; log Z = {self.log_z:.6g}"
+        return f"<Beliefs of {len(self._variables):,} variables: {self._status()}{log_z}>"
 
     def __getitem__(self, key: str | tuple[str, ...]) -> Array:
         if isinstance(key, tuple):
             return self._joint(key)
         block, numbers = self._find(key)
         state_at = self._variables.state_at
+        if isinstance(block.domain, Interval):
+            return block.domain.at(self._flat[state_at[numbers] + 1] * REAL_STEPS)
         if not numbers.ndim:
             return self._flat[state_at[numbers] : state_at[numbers + 1]]
         own = self._flat[state_at[block.start] : state_at[block.start + block.count]]
@@ -150,9 +155,10 @@ class Beliefs(Result):
             yield ",".join(map(self._variables.name_of, numbers)), list(map(",".join, product(*labels))), table
 
     def _rows(self) -> Iterator[tuple[str, dict[str, float]]]:
-        probabilities = iter(self._flat.tolist())
-        for name, labels in zip(self._variables.names(), self._variables.labels(), strict=True):
-            yield name, dict(zip(labels, probabilities, strict=False))
+        probabilities, real = iter(self._flat.tolist()), set(self._variables.real.tolist())
+        for number, (name, labels) in enumerate(zip(self._variables.names(), self._variables.labels(), strict=True)):
+            row = dict(zip(labels, probabilities, strict=False))
+            yield name, {"value": sum(float(end) * share for end, share in row.items())} if number in real else row
 
     def _joint_rows(self) -> dict[str, dict[str, float]]:
         return {
@@ -174,6 +180,8 @@ class Beliefs(Result):
         return {**self, **{name: table for name, _, table in self._named_joints()}}
 
     def _expected_states(self, block: Block) -> Array:
+        if isinstance(block.domain, Interval):
+            return self._flat[self._variables.state_at[block.numbers] + 1]
         return np.asarray(self[block.name] @ np.arange(len(block.domain)))
 
     def _probabilities(self) -> Array:
@@ -181,6 +189,8 @@ class Beliefs(Result):
 
     def _uai(self, extension: str) -> str:
         if extension == ".pr":
+            if self.log_z is None:
+                raise Error(f"'{self.method}' gives no log Z to write")
             return uai_results.write_log_z(self.log_z)
         return uai_results.write_marginals(self._flat, self._variables.sizes)
 
@@ -194,14 +204,14 @@ class _States(Result):
 
     def _values(self, key: str) -> Array:
         block, numbers = self._find(key)
-        return np.asarray(block.domain.array[self._states[:, numbers]])
+        return block.domain.at(self._states[:, numbers])
 
     def _labels(self) -> list[list[str]]:
         """[assignments][variables]"""
         labels = np.empty(self._states.shape, object)
         for block in self._variables.blocks.values():
             own = slice(block.start, block.start + block.count)
-            labels[:, own] = np.array(block.domain.labels, object)[self._states[:, own]]
+            labels[:, own] = block.domain.labels_at(self._states[:, own])
         return list(labels.tolist())
 
     def _probabilities(self) -> Array:
@@ -235,7 +245,7 @@ class Best(_States):
         return outputs.csv_text(["variable", "value"], self.to_dict()["assignment"].items())
 
     def _expected_states(self, block: Block) -> Array:
-        return np.asarray(self._states[0, block.numbers])
+        return self._states[0, block.numbers] / (REAL_STEPS if isinstance(block.domain, Interval) else 1)
 
     def _uai(self, extension: str) -> str:
         return uai_results.write_assignment(self._states[0], extension[1:].upper())

@@ -58,9 +58,7 @@ _QUERY = _flags(
     _MODEL,
     _EVIDENCE,
     click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several."),
-    click.option(
-        "--method", metavar="NAME", help="auto or exact; for infer and map also bp or enumerate; for infer, trw."
-    ),
+    click.option("--method", metavar="NAME", help="auto, exact, bp, gradient and others."),
     _RUN,
     click.option("-o", "--output", metavar="FILE", type=Path, help="Write .json, .npz, .csv, .png or a UAI result."),
 )
@@ -136,7 +134,7 @@ def sample(n: int, **flags: Any) -> None:
 @_flags(
     _DATA,
     click.option("--dev", metavar="FILE", type=Path, multiple=True, help="Examples by which to stop early."),
-    click.option("--method", metavar="NAME", help="likelihood, camel, piecewise, pseudolikelihood or moments."),
+    click.option("--method", metavar="NAME", help="likelihood, camel, ssvm, unrolled and others."),
     _RUN,
     click.option("-o", "--output", metavar="OUT.pgmz", type=Path, required=True, help="Where to save the model."),
 )

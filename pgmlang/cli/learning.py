@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pgmlang.cli import arguments
 from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns
-from pgmlang.errors import plural
+from pgmlang.errors import Diverged, plural
 from pgmlang.formats import pgmz
 from pgmlang.ir.examples import Examples
 from pgmlang.model import Model
@@ -38,7 +38,14 @@ def train(flags: Flags) -> None:
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
     fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
     data, dev = (_read(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
-    fitted = model.fit(data, dev, progress=True, **shared)
+    try:
+        fitted = model.fit(data, dev, progress=True, **shared)
+    except Diverged as failure:
+        path = flags["output"]
+        path = path.with_name("diverged-" + path.name) if path.exists() else path  # the old file may be the better
+        failure.model.save(path)
+        print(f"wrote {path}, with the last weights that were good", file=sys.stderr)
+        raise
     fitted.save(flags["output"])
     stages, parameters = fitted.history[len(model.history) :], sum(values.size for values in fitted.params.values())
     seconds = sum(stage["seconds"] for stage in stages)

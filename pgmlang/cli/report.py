@@ -29,6 +29,8 @@ def headline(result: Beliefs | Best | Samples) -> str:
     if isinstance(result, Samples):
         return f"{plural(len(result._states), 'draw')} ({result._status()})"
     name, value = ("log Z", result.log_z) if isinstance(result, Beliefs) else ("score", result.score)
+    if value is None:
+        return f"log Z is unknown ({result._status()})"
     return f"{name} = {round(value, 6) + 0.0:.10g} ({result._status()})"
 
 
@@ -44,7 +46,7 @@ def text(result: Beliefs | Best | Samples) -> str:
 
 
 def _probability(p: float) -> str:
-    return f"{p:.4f}" if p == 0 or p >= 5e-5 else f"{p:.0e}"
+    return f"{p:.4f}" if p == 0 or abs(p) >= 5e-5 else f"{p:.0e}"
 
 
 def _beliefs(beliefs: Beliefs) -> list[str]:
@@ -71,13 +73,13 @@ def _best(best: Best) -> list[str]:
     for block in best._variables.blocks.values():
         name, states = _printable(block.name), best._states[0, block.numbers]
         if not block.shape:
-            lines.append(f"{name} = {_printable(block.domain.labels[states])}")
+            lines.append(f"{name} = {_printable(block.domain.labels_at(states).item())}")
         elif (
             len(block.shape) <= 2
             and block.count <= _MOST_LINES * len(block.shape) ** 2
             and max(block.shape) <= _MOST_LINES
         ):
-            table = columns(np.array(block.domain.labels, object)[np.atleast_2d(states)].tolist())
+            table = columns(block.domain.labels_at(np.atleast_2d(states)).tolist())
             lines += (
                 [f"{name} = {' '.join(table[0].split())}"]
                 if len(block.shape) == 1

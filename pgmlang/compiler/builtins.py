@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 Rule = Callable[["Checker", ast.Call, Locals], ty.Node]
 
 
-def not_yet(what: str, node: ast.Node | ast.Statement) -> Error:
-    return Error(f"{what} is part of the language, but this version of pgmlang cannot run it", node.span)
-
-
 def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
     name = node.function.name
     if name in local or checker.names.declared(name):
@@ -34,7 +30,7 @@ def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
     if name in _RULES:
         return _RULES[name](checker, node, local)
     if name == "tree":
-        raise not_yet(f"'{name}'", node)
+        raise Error("'tree' is part of the language, but this version of pgmlang cannot run it", node.span)
     if name in ("randn", "glorot"):
         raise Error(f"'{name}' can only be the whole right side of a 'param' line", node.span)
     if name in loops.SETS:

@@ -31,7 +31,7 @@ def fields(program: Program, sizes: Mapping[str, int]) -> list[Field]:
             "features" if name in program.features else "auto" if domain and domain.unsettled else node.type.dtype,
             tuple(axis.label for axis in axes),
             tuple(sizes.get(axis.size.name) if isinstance(axis.size, ty.Size) else axis.known for axis in axes),
-            domain.fixed if domain else None,
+            domain.fixed if domain and domain.dtype != "real" else None,
         )
         found.append(field)
     return found

@@ -193,7 +193,8 @@ class Compiled:
         else:
             schema = Schema(self._domains, self._shaping_sizes(program, lowering), ground.survey(program, lowering))
             lowering.use_vocabularies(schema.vocabularies)
-        return Grounded(lowering.layout, ground.ground(program, lowering).potentials, labels, schema)
+        problem = ground.ground(program, lowering)
+        return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies)
 
     # Without data
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pgmlang.compiler import sparse_inputs
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
@@ -77,6 +78,10 @@ def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, n
     other, *columns = right.shape[depth:]
     if shared != other:
         raise Error(f"'@' contracts an axis of length {shared} with one of length {other}", node.span)
+    if sparse := sparse_inputs.product(builder, left, right, False) or sparse_inputs.product(
+        builder, right, left, True
+    ):
+        return sparse
     product = builder.matmul(
         build.reshape(left, (*left.shape[:depth], math.prod(rows), shared)),
         build.reshape(right, (*right.shape[:depth], shared, math.prod(columns))),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +14,11 @@ from pgmlang.compiler import typed as ty
 from pgmlang.compiler.conditionals import Network
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.lower import Lowering
-from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
+from pgmlang.compiler.program import Conditional, EnergyTerm, Factor, Program, Requirement, reads
 from pgmlang.errors import Error, Infeasible, TooLarge
 from pgmlang.ir import expr as ex
 from pgmlang.ir.layout import Declared, Layout
-from pgmlang.ir.problem import Potential, Problem
+from pgmlang.ir.problem import Energy, Potential, Problem
 from pgmlang.ir.schema import Vocabulary
 from pgmlang.tensor import build
 
@@ -26,9 +27,13 @@ def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozens
     """`drawn` names real inputs that the data lacks because they are to be sampled."""
     check_agreements(program, lowering)
     network = Network(program, lowering, lowering.layout, drawn)
-    potentials = [own for term in program.terms for own in _potentials(term, lowering, network)]
+    parts = [own for term in program.terms for own in _parts(term, lowering, network)]
     network.check()
-    return Problem(lowering.layout, tuple(potentials), tuple(network.draws))
+    potentials, energies = (
+        (own for own in parts if isinstance(own, Potential)),
+        (own for own in parts if isinstance(own, Energy)),
+    )
+    return Problem(lowering.layout, tuple(potentials), tuple(network.draws), tuple(energies))
 
 
 def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
@@ -38,7 +43,7 @@ def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
     network = Network(program, lowering, lowering.layout, frozenset())
     for term in program.terms:
         if any(isinstance(node, ty.Features) and node.templates for node in reads(term)):
-            _potentials(term, lowering, network)
+            _parts(term, lowering, network)
     lowering.stores.forget()
     return {name: lowering.features.surveyed(name) for name in program.features}
 
@@ -69,14 +74,16 @@ def lay_out(program: Program, lowering: Lowering) -> Layout:
     return Layout(declared, lowering.count)
 
 
-def _potentials(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential]:
-    def of_examples_at_hand() -> list[Potential]:
+def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential | Energy]:
+    def of_examples_at_hand() -> Sequence[Potential | Energy]:
         frame, _ = frames.run(lowering, term.loop, lowering.root)
         if not frame.rows:
             return []
         if isinstance(term, Conditional):
             return network.add(term, frame)
         score, site = _score(term, lowering, frame), lowering.site(term.span, frame)
+        if isinstance(term, EnergyTerm):
+            return [Energy(term.name, score, lowering.examples, site)]
         potentials = scopes.potentials(term.name, score, frame.rows, site, lowering.layout, lowering.budget)
         return [replace(own, optional=not isinstance(term, Requirement)) for own in potentials]
 

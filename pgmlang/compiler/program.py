@@ -23,6 +23,10 @@ class Requirement(Factor):
     """A `require` line: `score` is the condition."""
 
 
+class EnergyTerm(Factor):
+    """An `energy` line: `score` is the energy, and there is no loop."""
+
+
 @dataclass(frozen=True, eq=False)
 class Conditional:
     """A `prob` line. `child` and `parents` are variables or inputs, indexed or whole."""
@@ -74,6 +78,15 @@ class Program:
     agreements: list[Agreement] = field(default_factory=list)
     defaults: dict[str, Default] = field(default_factory=dict)
     stages: list[Default] = field(default_factory=list)
+
+    @property
+    def energies(self) -> list[EnergyTerm]:
+        return [term for term in self.terms if isinstance(term, EnergyTerm)]
+
+    def default(self, job: str) -> Default | None:
+        """The line for a job. With energies, `gradient` on one of `infer` and `map` also serves the other."""
+        other = self.defaults.get({"infer": "map", "map": "infer"}.get(job, job))
+        return self.defaults.get(job, other if other and other.method == "gradient" and self.energies else None)
 
     @property
     def observed(self) -> list[str]:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from pgmlang.compiler import builtins, distributions, loops, parameters, rewrite
+from pgmlang.compiler import builtins, distributions, energies, loops, parameters, rewrite
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.inputs import constant_array
 from pgmlang.compiler.names import FeatureSet, Let, Names
-from pgmlang.compiler.program import Default, Factor, Program, Requirement
+from pgmlang.compiler.program import Default, EnergyTerm, Factor, Program, Requirement
 from pgmlang.compiler.shapes import Shapes, describe, need_number, need_single, need_value
 from pgmlang.compiler.signatures import bind
 from pgmlang.errors import Error, Span, did_you_mean, listing
@@ -78,11 +78,8 @@ class _Compiler:
         self.factor_names: dict[str, Span] = {}
 
     def add(self, statement: ast.Statement) -> None:
-        rule = getattr(self, "_" + statement.keyword, None)
-        if rule is None:
-            raise builtins.not_yet(f"'{statement.keyword}'", statement)
         self.checker.start_statement()
-        rule(statement, statement.value)
+        getattr(self, "_" + statement.keyword)(statement, statement.value)
 
     def finish(self) -> Program:
         for name in self.overrides:
@@ -141,8 +138,8 @@ class _Compiler:
             return self._auto(statement.targets[0].name.name, written.span)
         word = written.function if isinstance(written, ast.Call) else written
         if isinstance(word, ast.Name) and not self.names.find(word, {}):
-            if word.name == "real" and word is not written:
-                raise builtins.not_yet(f"'{written.span.text}'", written)
+            if word.name == "real" and isinstance(written, ast.Call) and statement.keyword == "var":
+                return energies.interval(self.checker, written)
             if word.name not in (*_PLAIN_TYPES, "features"):
                 close = did_you_mean(word.name, ["bool", "auto", *_PLAIN_TYPES, *self.names.domains()])
                 raise Error(f"no domain '{word.name}' is declared above{close}", word.span, hint)
@@ -257,15 +254,28 @@ class _Compiler:
         for child in () if isinstance(node, ast.Set) else node.children():
             self._check_names(child, bound)
 
-    def _factor(self, statement: ast.Statement, written: ast.Node) -> None:
+    def _term_name(self, statement: ast.Statement) -> ast.Name:
         name = statement.targets[0].name
         if name.name in self.factor_names:
             line = self.factor_names[name.name].line
-            raise Error(f"there is already a factor '{name.name}', on line {line}", name.span, "rename one of the two")
+            raise Error(
+                f"there is already a factor or energy '{name.name}', on line {line}", name.span, "rename one of the two"
+            )
         self.factor_names[name.name] = name.span
+        return name
+
+    def _energy(self, statement: ast.Statement, written: ast.Node) -> None:
+        name = self._term_name(statement)
+        value = need_number(need_single(self.checker.check(written, {}), "an energy"), "an energy")
+        energies.check(value)
+        self.program.terms.append(EnergyTerm(name.name, written.span, value, ()))
+
+    def _factor(self, statement: ast.Statement, written: ast.Node) -> None:
+        name = self._term_name(statement)
         loop, local = loops.check(self.checker, statement.loop, {})
         score = need_number(need_single(self.checker.check(written, local), "a factor"), "a factor")
-        self.program.terms += [Factor(name.name, written.span, *piece) for piece in rewrite.split_sum(score, loop)]
+        for piece in rewrite.split_sum(score, loop):
+            self.program.terms.append(energies.if_real(Factor(name.name, written.span, *piece)))
 
     def _require(self, statement: ast.Statement, written: ast.Node) -> None:
         loop, local = loops.check(self.checker, statement.loop, {})
@@ -275,11 +285,14 @@ class _Compiler:
         if condition.learned:
             cause = "a hard constraint cannot be learned, but this reads a parameter or has dropout"
             raise Error(cause, written.span, "write it as a factor, or make the parameter a 'const'")
+        energies.refuse_real([condition], "a 'require'")
         name = f"require {written.span.text}"
         self.program.terms += [Requirement(name, written.span, *p) for p in rewrite.split_condition(condition, loop)]
 
     def _prob(self, statement: ast.Statement, written: ast.Node) -> None:
-        self.program.terms.append(distributions.check(self.checker, statement, written))
+        term = distributions.check(self.checker, statement, written)
+        energies.refuse_real([term.child, *term.parents, term.distribution], "a 'prob'")
+        self.program.terms.append(term)
 
     def _train(self, statement: ast.Statement, written: ast.Node) -> None:
         self.program.stages.append(self._default(written))

@@ -26,7 +26,7 @@ from pgmlang.ir.variables import Domain
 VERSION = 1
 _MANIFEST = "manifest.json"
 _KINDS = {"text", "int", "bool", "outside"}
-_ENGINES = ("exact", "bp", "trw")
+_ENGINES = ("exact", "bp", "trw", "gradient", "meanfield")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +132,9 @@ class _Reader:
         sizes, history = dict(manifest["sizes"]), list(map(dict, manifest["history"]))
         self._check(
             all(own.get("inference", "exact") in _ENGINES for own in history), "its history has no known engine"
+        )
+        self._check(
+            all(isinstance(own.get("inference_options", {}), dict) for own in history), "its history is not whole"
         )
         self._check(isinstance(manifest["source"], str), "its source is not text")
         self._check(

@@ -12,9 +12,11 @@ from pgmlang.inference.options import NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import joining, unary_scores
+from pgmlang.tensor.energies import energy_of
 from pgmlang.tensor.operations import logsumexp
 
 _MOST_ASSIGNMENTS = 2**25
+_CHUNK = 2**14  # variables, over all the assignments whose energies are computed at once
 
 
 def _free(query: Query) -> tuple[Array, Array]:
@@ -50,6 +52,11 @@ def _scores(query: Query, free: Array, fixed: Array) -> tuple[Array, list[Array]
         scores += group.take(~touched).score(fixed)
         for scope, table in zip(group.scopes[touched], group.take(touched).dense(), strict=True):
             scores += table[tuple(states[variable] for variable in scope)]
+    for first in range(0, scores.size if graph.energies else 0, step := max(1, _CHUNK // (len(fixed) + 1))):
+        numbers = np.arange(first, min(first + step, scores.size))
+        assignments = np.tile(fixed, (len(numbers), 1))
+        assignments[:, free] = np.transpose(np.unravel_index(numbers, shape)) if shape else 0
+        scores.reshape(-1)[numbers] -= energy_of(graph.energies, assignments)
     if scores.max() == -np.inf:
         raise query.infeasible()
     return scores, states

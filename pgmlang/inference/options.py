@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pgmlang.errors import Error, did_you_mean
 
@@ -26,6 +26,39 @@ class BpOptions:
     iterations: int = 200
     precision: str = "auto"
     seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class GradientOptions:
+    method: ClassVar[str] = "gradient"
+    cautious: ClassVar[bool] = False  # whether even a rate that is given shrinks after a step that went too far
+    update: str = "mirror"
+    steps: int = 200
+    rate: float | None = None  # by default, it adapts
+    momentum: float = 0.0
+    nesterov: bool = False
+    entropy: float = 0.0
+    start: str = "uniform"
+    tol: float = 1e-5
+    threshold: float | None = None
+
+    def as_gradient(self) -> GradientOptions:
+        return self
+
+
+class _MeanFieldSteps(GradientOptions):
+    cautious = True
+
+
+@dataclass(frozen=True)
+class MeanFieldOptions:
+    method: ClassVar[str] = "meanfield"
+    steps: int = 200
+    damping: float = 0.5
+    tol: float = 1e-7
+
+    def as_gradient(self) -> GradientOptions:
+        return _MeanFieldSteps(steps=self.steps, rate=1 - self.damping, entropy=1.0, start="local", tol=self.tol)
 
 
 Rule = tuple[str, Callable[[Any], bool], Callable[[Any], Any]]  # what an option must be, its test, and its type
@@ -48,6 +81,14 @@ NOT_NEGATIVE = number("a number that is 0 or more", lambda x: 0 <= x < math.inf)
 RULES: dict[str, Rule] = {
     "schedule": one_of("parallel", "sequential", "residual"),
     "precision": one_of("auto", "single", "double"),
+    "update": one_of("mirror", "projected"),
+    "start": one_of("uniform", "local"),
+    "nesterov": ("true or false", lambda value: isinstance(value, bool), bool),
+    "rate": number("a positive number", lambda x: 0 < x < math.inf),
+    "steps": whole(0),
+    "entropy": NOT_NEGATIVE,
+    "momentum": SHARE,
+    "threshold": SHARE,
     "damping": SHARE,
     "tol": NOT_NEGATIVE,
     "iterations": whole(1),
@@ -59,6 +100,7 @@ def parse(kind: type[Options], method: str, given: Mapping[str, object], rules: 
     known = [option.name for option in fields(kind)]  # type: ignore[arg-type]
     values = {}
     for name, value in given.items():
+        name = "steps" if name == "iterations" and name not in known and "steps" in known else name
         if name not in known:
             hint = f"its options are {', '.join([*known, 'memory'])}" if known else "its only option is memory"
             raise Error(f"'{method}' has no option '{name}'{did_you_mean(name, known)}", hint=hint)

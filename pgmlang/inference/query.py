@@ -57,7 +57,7 @@ class Answer:
 @dataclass(frozen=True, eq=False)
 class Marginals(Answer):
     probabilities: Array  # laid out as `Variables.state_at`
-    log_z: float
+    log_z: float | None
     joints: list[Array]
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgmlang.backends.cpu import jit
-from pgmlang.errors import Error, Infeasible, TooLarge, did_you_mean
-from pgmlang.inference import auto, bp, enumeration, exact, options, trw
+from pgmlang.errors import Error, Infeasible, TooLarge, Unsuited, did_you_mean
+from pgmlang.inference import auto, bp, enumeration, exact, gradient, options, trw
 from pgmlang.inference.query import Query
 
 
@@ -18,18 +18,25 @@ class Engine:
     options: type
     check: Callable[[Query], None]  # raises if the graph does not fit
     jobs: Mapping[str, Callable[[Query, Any], Any]]
+    energies: bool = False  # whether it takes them
 
 
 ENGINES = {
-    "auto": Engine(options.BpOptions, auto.check, {"infer": auto.marginals, "map": auto.best, "sample": auto.samples}),
+    "auto": Engine(
+        options.BpOptions, auto.check, {"infer": auto.marginals, "map": auto.best, "sample": auto.samples}, True
+    ),
     "enumerate": Engine(
-        options.NoOptions, enumeration.check, {"infer": enumeration.marginals, "map": enumeration.best}
+        options.NoOptions, enumeration.check, {"infer": enumeration.marginals, "map": enumeration.best}, True
     ),
     "exact": Engine(
         options.NoOptions, exact.check, {"infer": exact.marginals, "map": exact.best, "sample": exact.samples}
     ),
     "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}),
     "trw": Engine(options.BpOptions, bp.check, {"infer": trw.marginals}),
+    "meanfield": Engine(options.MeanFieldOptions, gradient.check, {"infer": gradient.marginals}, True),
+    "gradient": Engine(
+        options.GradientOptions, gradient.check, {"infer": gradient.marginals, "map": gradient.best}, True
+    ),
 }
 
 
@@ -41,10 +48,31 @@ def parse_options(job: str, method: str, given: Mapping[str, object]) -> object:
     return options.parse(ENGINES[method].options, method, given)
 
 
+def parse_threshold(value: object) -> float | None:
+    return None if value is None else options.parse(options.GradientOptions, "predict", {"threshold": value}).threshold
+
+
+def _check_terms(method: str, query: Query) -> None:
+    variables, evidence = query.graph.variables, query.evidence
+    if len(variables.real) and method not in ("auto", "gradient"):
+        raise Unsuited(
+            f"'{method}' needs discrete variables, and '{variables.name_of(int(variables.real[0]))}' is real"
+        )
+    given = {*evidence.variables.tolist(), *(number for number, _ in evidence.soft)} if len(variables.real) else set()
+    for number in given.union(*query.joints).intersection(variables.real.tolist()):
+        raise Error(
+            f"the real variable '{variables.name_of(number)}' cannot be evidence, or part of a joint",
+            hint="make it an input",
+        )
+    for energy in () if ENGINES[method].energies else query.graph.energies:
+        raise Unsuited(f"'{method}' needs every term as a table, and '{energy.name}' is an energy", energy.site.span)
+
+
 def fits(method: str, query: Query) -> bool:
     try:
+        _check_terms(method, query)
         ENGINES[method].check(query)
-    except TooLarge:
+    except (TooLarge, Unsuited):
         return False
     except Infeasible:
         pass  # which is its answer
@@ -55,20 +83,17 @@ def run(job: str, method: str, query: Query, parsed_options: object) -> tuple[An
     """The engine's answer, and the seconds that it took apart from loading kernels."""
     start = time.perf_counter() - jit.loading_seconds()
     try:
+        _check_terms(method, query)
         answer = ENGINES[method].jobs[job](query, parsed_options)
-    except TooLarge as refusal:
-        if method in ("auto", "bp") and job != "sample":  # nothing is left to suggest
-            raise
+    except (TooLarge, Unsuited) as refusal:
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
-        fitting = " or ".join(f"'{name}'" for name in others if job != "sample" and fits(name, query))
-        advice = (
-            f"use the method {fitting}"
-            if fitting
-            else "only exact sampling exists: give more evidence, or use a smaller model"
-        )
-        raise TooLarge(
-            refusal.cause,
-            refusal.at,
-            f"{refusal.hint}; {advice}" if refusal.hint and fitting else refusal.hint or advice,
-        ) from None
+        exhausted = method in ("auto", "bp") and isinstance(refusal, TooLarge)  # the others need no less
+        fitting = " or ".join(f"'{name}'" for name in others if job != "sample" and not exhausted and fits(name, query))
+        if fitting:
+            advice: str | None = "; ".join(filter(None, (refusal.hint, f"use the method {fitting}")))
+        elif job == "sample" and isinstance(refusal, TooLarge):
+            advice = refusal.hint or "only exact sampling exists: give more evidence, or use a smaller model"
+        else:
+            advice = refusal.hint
+        raise type(refusal)(refusal.cause, refusal.at, advice) from None
     return answer, time.perf_counter() - jit.loading_seconds() - start

@@ -87,6 +87,7 @@ class Mask(Expr):
 
     rate: float
     identities: Array  # uint64, for each slice along the first axis: equal ones have equal masks
+    entries: Array | None = None  # if each slice is just one entry of a row: its place there
 
 
 @dataclass(eq=False)
@@ -160,7 +161,7 @@ class Stacked(Expr):
 
 @dataclass(eq=False)
 class SparseProduct(Expr):
-    """`matrix @ args[0]`, where `args[0]` has two axes and is the same in every row."""
+    """`matrix @ args[0]`, where `args[0]` has two axes and is the same in every row. `args[1]` scales the entries."""
 
     matrix: Sparse
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.problem import Energy
 from pgmlang.ir.variables import Variables
 
 if TYPE_CHECKING:
@@ -75,11 +76,12 @@ class FactorGroup:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FactorGraph:
-    """A model on one example: score(y) = constant + the sum of its factors, no two of which have the same scope."""
+    """A model on one example: score(y) = constant + its factors − its energies. No two factors have the same scope."""
 
     variables: Variables
     groups: tuple[FactorGroup, ...]
     constant: float = 0.0
+    energies: tuple[Energy, ...] = ()
 
     @property
     def factor_count(self) -> int:
@@ -89,7 +91,7 @@ class FactorGraph:
         return f"<FactorGraph of {len(self.variables):,} variables and {self.factor_count:,} factors>"
 
     def score(self, states: Array) -> float:
-        """The score of the assignment that gives variable v its state `states[v]`."""
+        """Of the assignment that gives variable v its state `states[v]`, apart from the energies."""
         return self.constant + sum(group.score(states) for group in self.groups)
 
     def to_networkx(self) -> networkx.Graph:

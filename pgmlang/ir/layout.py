@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.ir.arrays import Array, offsets, ranges
-from pgmlang.ir.variables import Block, Domain, Variables
+from pgmlang.ir.variables import Block, Domain, Interval, Variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +56,11 @@ class Layout(Variables):
     def sizes(self) -> Array:
         sizes = np.array([own.domains.sizes for own in self.declared.values()], np.int32).T
         return np.repeat(sizes.ravel(), self._counts.ravel())
+
+    @cached_property
+    def real(self) -> Array:
+        names = [name for name, own in self.declared.items() if isinstance(own.domains.fixed, Interval)]
+        return np.concatenate([np.empty(0, np.int64), *map(self.numbers, names)])
 
     def numbers(self, name: str) -> Array:
         """Of the variables of one name, example after example."""

@@ -39,10 +39,21 @@ class NormalDraw:
 
 
 @dataclass(frozen=True, eq=False)
+class Energy:
+    """An `energy` line in some examples: a scalar expression with a row for each, which reads variables by number."""
+
+    name: str
+    value: Expr
+    examples: Array
+    site: Site
+
+
+@dataclass(frozen=True, eq=False)
 class Problem:
     variables: Variables
     potentials: tuple[Potential, ...]
     draws: tuple[NormalDraw, ...] = ()
+    energies: tuple[Energy, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,3 +64,4 @@ class Grounded:
     potentials: tuple[Potential, ...]
     labels: Array  # the state of each variable in the data, or -1
     schema: Schema
+    energies: tuple[Energy, ...] = ()

@@ -41,6 +41,12 @@ class Sparse(NamedTuple):
             self.row_at - np.searchsorted(unknown, self.row_at), np.delete(self.columns, unknown), values, self.width
         )
 
+    def scaled(self, *factors: Array) -> Sparse:
+        """With each entry times its factor, if there are any."""
+        for own in factors:
+            self = self._replace(values=self.values * own.ravel() if len(self.values) else np.array(own.ravel()))
+        return self
+
     def _cells(self) -> Array:
         return np.repeat(np.arange(self.height) * self.width, np.diff(self.row_at)) + self.columns
 
@@ -54,6 +60,13 @@ class Sparse(NamedTuple):
     def dense(self) -> Array:
         sums = np.bincount(self._cells(), self.values if len(self.values) else None, self.height * self.width)
         return sums.astype(float, copy=False).reshape(self.height, self.width)
+
+
+def from_dense(matrix: Array) -> Sparse:
+    rows, columns = np.nonzero(matrix)
+    values = matrix[rows, columns].astype(float)
+    row_at = offsets(np.bincount(rows, minlength=len(matrix)))
+    return Sparse(row_at, columns.astype(np.int32), values[:0] if (values == 1).all() else values, matrix.shape[1])
 
 
 def from_entries(rows: Array, columns: Array, height: int, width: int) -> Sparse:

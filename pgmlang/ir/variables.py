@@ -76,10 +76,48 @@ class Domain:
         distinct, inverse = np.unique(values, return_inverse=True)
         return np.array([self.state(value) for value in distinct], np.int64)[inverse].reshape(values.shape)
 
+    def at(self, states: Array) -> Array:
+        return np.asarray(self.array[states])
+
+    def labels_at(self, states: Array) -> Array:
+        return np.asarray(np.array(self.labels, object)[states])
+
     def no_such_value(self, value: object, owner: str) -> str:
         """The cause for an error about `value`."""
         close = did_you_mean(label(value), self.labels[:1000]) if self.array.dtype.kind != "i" else ""
         return f"'{label(value)}' is not a value of {owner}, which takes {self}{close}"
+
+
+REAL_STEPS = 2**52  # between the ends of an interval: as many as a float64 can tell apart
+
+
+class Interval(Domain):
+    """`real(low, high)`. Its two `values` are the ends, of which the relaxation takes a mean. A state counts steps."""
+
+    def __str__(self) -> str:
+        return f"real({', '.join(self.labels)})"
+
+    def state(self, value: object) -> int:
+        try:
+            return int(self.states(np.array([float(label(value))]))[0])
+        except ValueError:
+            return -1
+
+    def states(self, values: Array) -> Array:
+        if values.dtype.kind not in "biuf":
+            return super().states(values)
+        shares = (values - self.array[0]) / (self.array[1] - self.array[0])
+        return np.where((shares >= 0) & (shares <= 1), np.rint(shares * REAL_STEPS), -1).astype(np.int64)
+
+    def at(self, states: Array) -> Array:
+        return between(self.array, states)
+
+    def labels_at(self, states: Array) -> Array:
+        return np.char.mod("%.12g", self.at(states)).astype(object)
+
+
+def between(ends: Array, states: Array) -> Array:
+    return np.asarray(ends[0] + (ends[1] - ends[0]) * (states / REAL_STEPS))
 
 
 BOOL = Domain((False, True))
@@ -163,6 +201,12 @@ class Variables:
     def state_at(self) -> Array:
         """Where each variable's states start in an array that has an entry for every state."""
         return offsets(self.sizes)
+
+    @cached_property
+    def real(self) -> Array:
+        """The numbers of the real variables."""
+        own = [block.numbers for block in self._ordered if isinstance(block.domain, Interval)]
+        return np.concatenate([np.empty(0, np.int64), *own], axis=None)
 
     def block_of(self, number: int) -> Block:
         return self._ordered[bisect.bisect_right(self._ordered, number, key=lambda block: block.start) - 1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pgmlang.errors import Error, listing
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.layout import Layout
-from pgmlang.ir.variables import element_name, label
+from pgmlang.ir.variables import Interval, element_name, label
 from pgmlang.learning.metrics import Scores, measure, measure_sets
 
 
@@ -20,11 +21,9 @@ def column_of(variables: Layout, name: str, states: Array) -> Column:
     if own.domains.firsts is not None:
         return Column(chosen + np.repeat(own.domains.firsts, own.counts), own.shapes)
     domain = own.domains.of(0)
-    return (
-        Column(chosen, own.shapes, domain.labels)
-        if domain.array.dtype.kind == "U"
-        else Column(domain.array[chosen], own.shapes)
-    )
+    if domain.array.dtype.kind == "U":
+        return Column(chosen, own.shapes, domain.labels)
+    return Column(domain.at(chosen), own.shapes)
 
 
 def _distinct(column: Column) -> tuple[list[str], Array]:
@@ -38,6 +37,13 @@ def _distinct(column: Column) -> tuple[list[str], Array]:
 def compare(variables: Layout, states: Array, examples: Examples, names: Collection[str]) -> Scores:
     """Over the variables with these names. A gold label that is outside the domain is a miss."""
     names = [name for name in names if name in examples.columns]
+    if real := [name for name in names if isinstance(variables.declared[name].domains.fixed, Interval)]:
+        errors = np.concatenate([_errors(examples.columns[name], column_of(variables, name, states)) for name in real])
+        others = [name for name in names if name not in real]
+        scores = compare(variables, states, examples, others) if others or not len(errors) else Scores({}, {}, {})
+        return replace(
+            scores, metrics=scores.metrics | ({"squared_error": float(np.mean(errors**2))} if len(errors) else {})
+        )
     if len(names) == 1 and _is_set(examples.columns[names[0]]):
         return _compare_sets(names[0], examples.columns[names[0]], column_of(variables, names[0], states))
     codes: dict[str, int] = {}
@@ -58,8 +64,16 @@ def compare(variables: Layout, states: Array, examples: Examples, names: Collect
         parts.append(np.stack([wanted, coded[1][entries], _sequence_starts(examples, predicted)[entries]]))
     wanted, given, starts = np.concatenate(parts, axis=1)
     if not (wanted >= 0).any():
-        raise Error(f"the data has no labels for {listing(variables.declared)} to compare with", examples.place(0))
+        raise Error(
+            f"the data has no labels for {listing(variables.declared) or 'any variable'} to compare with",
+            examples.place(0),
+        )
     return measure(wanted, given, list(codes), starts.astype(bool))
+
+
+def _errors(gold: Column, predicted: Column) -> Array:
+    errors = predicted.values[ranges(predicted.starts[:-1], np.diff(gold.starts))] - gold.values
+    return errors if gold.missing is None else errors[~gold.missing]
 
 
 def _is_set(gold: Column) -> bool:

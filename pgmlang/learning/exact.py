@@ -10,7 +10,7 @@ import numpy as np
 from pgmlang import limits
 from pgmlang.backends.cpu import calibrate, team
 from pgmlang.backends.cpu.buckets import Tree, build_tree
-from pgmlang.backends.cpu.exponentials import Exponentials
+from pgmlang.backends.cpu.exponentials import Exponentials, softmax
 from pgmlang.backends.cpu.forest import Forest
 from pgmlang.backends.cpu.spanning import spanning
 from pgmlang.backends.cpu.tables import Plain, entry_counts, plain_tables
@@ -83,6 +83,9 @@ class Exact(Normaliser):
         self._graph, self._budget, self._frugal, self._kept = graph, budget, frugal, kept
         self._table = graph.table if kept is None else graph.table[kept]
         self._forest: Forest | None = None
+        self._independent = not len(self._table)
+        if self._independent:
+            return
         if kept is not None:
             self._forest = Forest(some_factors(graph.skeleton, np.flatnonzero(kept)))
         elif pair_forest(graph.skeleton).all():
@@ -103,6 +106,9 @@ class Exact(Normaliser):
 
     def expectations(self, scores: Scores, plain: Exponentials) -> Scores:
         graph = self._graph
+        if self._independent:
+            log_z, marginals = softmax(scores.unary, graph.skeleton.state_at)
+            return Scores(marginals, np.zeros(len(scores.tables)), log_z + scores.constant)
         found = self._forest and self._forest.expectations(scores.unary, graph.skeleton.state_at, plain, graph.shared)
         if found:
             log_z, unary, tables = found

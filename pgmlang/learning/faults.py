@@ -11,9 +11,9 @@ from pgmlang.errors import Error, Infeasible
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning.groups import group_of
 from pgmlang.learning.options import Likelihood, Training
 from pgmlang.limits import Budget
+from pgmlang.tensor.groups import group_of
 from pgmlang.tensor.tabulate import not_a_score, turn_of
 from pgmlang.tensor.tape import Tape
 
@@ -66,6 +66,9 @@ def check_gradients(gradients: Mapping[str, Array]) -> None:
 
 def infinite_loss(data: Grounded, params: Mapping[str, Array], budget: Budget, examples: Examples) -> Error:
     check_scores(data, params, budget, examples)
+    for energy in data.energies[:1]:
+        hint = "look for a division by zero, or the log or root of a number that can reach 0"
+        return Error("an energy or its slope is not a finite number", energy.site.span, hint)
     return Infeasible(
         "no values of the missing labels make this example possible", hint="correct the data, or loosen the model"
     )

@@ -9,8 +9,8 @@ import numpy as np
 
 from pgmlang.ir.arrays import Array
 from pgmlang.learning.lbfgs import Lbfgs
+from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Monitor
-from pgmlang.learning.objective import Objective
 from pgmlang.learning.options import Optimised
 from pgmlang.learning.packing import Packing
 
@@ -22,14 +22,14 @@ _STEPS_PER_ROUND = 10  # the next round moves the minimum, so it does not pay to
 _ROUNDING = 1e-10  # of an objective, relative to it
 
 
-def _evaluate(objective: Objective, packing: Packing, l2: float, point: Array, gradient: Array) -> float:
+def _evaluate(objective: Loss, packing: Packing, l2: float, point: Array, gradient: Array) -> float:
     loss, gradients, slope = objective(packing.params(point), packing.wanted, point[packing.length :])
     gradient[packing.length :] = slope
     return loss + packing.pack(gradients, point, l2, gradient)
 
 
 class FullBatch:
-    def __init__(self, objective: Objective, packing: Packing, options: Optimised) -> None:
+    def __init__(self, objective: Loss, packing: Packing, options: Optimised) -> None:
         self._objective, self._packing, self._options = objective, packing, options
         self._most = next(count for count in (options.iterations, options.epochs, ITERATIONS) if count is not None)
         self._rescale_at = 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -17,9 +17,8 @@ from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, distinct_rows, offsets, ranges
 from pgmlang.ir.flat import Flat, some_factors
-from pgmlang.ir.sparse import from_entries
-from pgmlang.learning.groups import Group, compact, end_to_end, merged
 from pgmlang.tensor import build
+from pgmlang.tensor.groups import Group, compact, end_to_end, merged, unary_of
 
 _PIECE = 1000  # variables and factors, so that Python's share of the work on a piece is small
 
@@ -102,20 +101,29 @@ class Graph:
         self.factor_at = offsets(np.bincount(example, minlength=len(example_at) - 1))
         tables = [build.reshape(group.tables, (math.prod(group.tables.shape),)) for group in self.groups]
         self.roots = [
-            _unary([group for group in groups if len(group.shape) == 1], sizes, state_at, builder),
+            unary_of([group for group in groups if len(group.shape) == 1], sizes, state_at, builder),
             end_to_end(tables or [build.const(nothing)], builder),
             _constant([group for group in groups if not group.shape], builder),
         ]
 
-    def labelled(self, labels: Array) -> tuple[Array, Array, Array]:
-        """What the labels pick: states, and entries of the tables whose variables all have one, with how often."""
-        flat, entries = self.skeleton, [np.empty(0, np.int64)]
+    def _picks(self, labels: Array) -> Iterator[tuple[Array, Array]]:
+        """For each group, of the factors whose variables all have a label: its entry, and the first variable."""
         for group, first in zip(self.groups, self.first_table, strict=False):
             states = labels[group.scopes]
             known = (states >= 0).all(axis=1)
             within = np.ravel_multi_index((group.which[known], *states[known].T), group.tables.shape)
-            entries.append(self.table_starts[first] + within)
-        return (flat.state_at[:-1] + labels)[labels >= 0], *np.unique(np.concatenate(entries), return_counts=True)
+            yield self.table_starts[first] + within, group.scopes[known, 0]
+
+    def labelled(self, labels: Array) -> tuple[Array, Array, Array]:
+        """What the labels pick: states, and entries of the tables with how often."""
+        entries = np.concatenate([np.empty(0, np.int64), *(own for own, _ in self._picks(labels))])
+        return (self.skeleton.state_at[:-1] + labels)[labels >= 0], *np.unique(entries, return_counts=True)
+
+    def score_by_example(self, scores: Scores, states: Array) -> Array:
+        own, examples = scores.unary[self.skeleton.state_at[:-1] + states], len(self.example_at) - 1
+        for entries, variables in self._picks(states):
+            own += np.bincount(variables, scores.tables[entries], len(own))
+        return np.bincount(np.repeat(np.arange(examples), np.diff(self.example_at)), own, examples)
 
     def plain(self, tables: Array) -> Exponentials:
         return exponentials(tables, self.table_starts)
@@ -146,27 +154,6 @@ class Graph:
         ends = np.searchsorted(work, np.arange(0, work[-1], _PIECE))
         bounds = np.unique(np.concatenate([[0, len(work) - 1], ends, large, large + 1])).tolist()
         return [self.piece(*own) for own in pairwise(bounds)]
-
-
-def _unary(groups: list[Group], sizes: Array, state_at: Array, builder: build.Builder) -> ex.Expr:
-    """One sparse product adds up each variable's tables: row by row if all are equally long, else entry by entry."""
-    count, states = len(sizes), int(state_at[-1])
-    if not groups:
-        return build.const(np.zeros(states))
-    if len(groups) == 1 and groups[0].tables.shape[0] == count == len(groups[0].scopes):
-        in_order = np.arange(count)
-        if (groups[0].scopes[:, 0] == in_order).all() and (groups[0].which == in_order).all():
-            return build.reshape(groups[0].tables, (states,))
-    unit = int(sizes[0]) if (sizes == sizes[0]).all() else 1
-    parts, targets, sources, start = [], [], [], 0
-    for group in (compact(group, builder) for group in groups):
-        steps = np.arange(group.shape[0] // unit)
-        parts.append(build.reshape(group.tables, (group.tables.shape[0] * len(steps), unit)))
-        targets.append(state_at[group.scopes] // unit + steps)
-        sources.append(start + group.which[:, None] * len(steps) + steps)
-        start += parts[-1].shape[0]
-    terms = from_entries(np.concatenate(targets, axis=None), np.concatenate(sources, axis=None), states // unit, start)
-    return build.reshape(builder.sparse_product(terms, end_to_end(parts, builder)), (states,))
 
 
 def _constant(groups: list[Group], builder: build.Builder) -> ex.Expr:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
 from pgmlang import limits
 from pgmlang.backends.cpu import vectors
-from pgmlang.errors import Error
+from pgmlang.errors import Diverged
 from pgmlang.ir.arrays import Array
+from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Monitor, Params
-from pgmlang.learning.objective import Objective
 from pgmlang.learning.options import Optimised
 from pgmlang.learning.packing import Packing
 
@@ -24,9 +24,14 @@ _MULTIPLIER_STEPS = 2  # at each visit to a batch
 class Batch:
     """Some examples. CAMEL's multipliers stay with them from one visit to the next."""
 
-    def __init__(self, objective: Objective, size: int) -> None:
+    def __init__(self, objective: Loss, size: int) -> None:
         self.objective, self.size = objective, size
         self._multipliers = np.zeros(objective.normaliser.multipliers)
+
+    def loss(self, params: Params) -> float:
+        loss = self.objective(params, set(), self._multipliers)[0]
+        self.objective.release()
+        return loss
 
     def __call__(self, params: Params, wanted: set[str], seed: int) -> tuple[float, dict[str, Array]]:
         normaliser = self.objective.normaliser
@@ -37,32 +42,29 @@ class Batch:
         if math.isfinite(loss):
             self.objective.accept()
             normaliser.next_round()
+        self.objective.release()
         return loss, gradients
 
 
+def deal(count: int, options: Optimised, random: np.random.Generator) -> list[Array]:
+    """The numbers of the examples in each batch."""
+    return list(map(np.sort, np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))))
+
+
 def train(
-    batch_of: Callable[[Array], Objective],
-    count: int,
-    packing: Packing,
-    options: Optimised,
-    seed: int,
-    monitor: Monitor,
+    batches: Sequence[Batch], packing: Packing, options: Optimised, random: np.random.Generator, monitor: Monitor
 ) -> bool:
-    """`batch_of` gives the objective of the examples with these numbers. Returns whether it converged."""
-    random, point = np.random.default_rng([seed, count]), packing.first_point()
-    dealt = np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))
-    batches = [Batch(batch_of(np.sort(own)), len(own)) for own in dealt]
+    """Returns whether it converged. The monitor sees only weights that have given a finite loss, or their average."""
+    point, count = packing.first_point(), sum(batch.size for batch in batches)
     epochs = next(most for most in (options.epochs, options.iterations, EPOCHS) if most is not None)
     adam, gradient, moments = options.optimizer != "sgd", np.empty_like(point), np.zeros((2, len(point)))
     rate = options.rate or (0.001 if point.any() else 0.01) * (1 if adam else 10)
-    params, step = packing.params(point), 0
-    monitor.current = params
-    converged = False
+    params, kept, step = packing.params(point), point, 0
 
     def require(finite: bool) -> None:
         if not finite:
-            cause = f"training diverged in epoch {-(-max(step, 1) // len(batches))}: the loss is not finite"
-            raise Error(cause, hint=f"use a rate below {rate:g}")
+            cause = f"training diverged in epoch {monitor.steps + 1}, at step {step}: the loss is not finite"
+            raise Diverged(cause, hint=f"use a rate below {rate:g}")
 
     for epoch in range(epochs):
         total = 0.0
@@ -79,10 +81,11 @@ def train(
                 if options.l1:
                     point -= np.clip(point, -length * options.l1 * share, length * options.l1 * share)
         require(point.min(initial=0) >= -limits.SCORE and point.max(initial=0) <= limits.SCORE)
-        monitor.step(params, total + (options.l1 and options.l1 * float(np.abs(point).sum())), epochs)
+        require(math.isfinite(batches[0].loss(params)))  # no loss has yet seen the last step
+        kept = point + min(options.average, epoch / (epoch + 4)) * (kept - point)  # early epochs are soon forgotten
+        monitor.step(packing.params(kept), total + (options.l1 and options.l1 * float(np.abs(point).sum())), epochs)
         if monitor.should_stop():
-            break
-        if converged := epoch >= _WINDOW and bool(np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total)):
-            break
-    require(math.isfinite(batches[0](params, set(), seed)[0]))  # no loss has yet seen the last step
-    return converged
+            return False
+        if epoch >= _WINDOW and np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total):
+            return True
+    return False

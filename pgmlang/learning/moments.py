@@ -15,11 +15,10 @@ from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Grounded, Potential
-from pgmlang.learning.groups import Group, group_of
-from pgmlang.learning.objective import terms_in_use
 from pgmlang.learning.options import Moments
 from pgmlang.limits import Budget
 from pgmlang.tensor import build
+from pgmlang.tensor.groups import Group, group_of
 from pgmlang.tensor.merge import scope_keys
 from pgmlang.tensor.tape import Tape
 
@@ -59,7 +58,7 @@ def _entries(potential: Potential, group: Group, params: Mapping[str, Array], ma
 def solve(
     data: Grounded, params: Mapping[str, Array], wanted: set[str], options: Moments, budget: Budget
 ) -> dict[str, Array]:
-    potentials = [own for own in terms_in_use(data, options) if own.shape or own.emission]
+    potentials = [own for own in data.potentials if own.shape or own.emission]
     directed = all(own.conditional or own.emission for own in potentials)
     weights = np.concatenate([np.empty(0), *params.values()], axis=None)
     marks = np.cumsum(np.random.default_rng(0).uniform(1, 2, len(weights)))

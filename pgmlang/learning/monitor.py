@@ -5,11 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from pgmlang.ir.arrays import Array
 
 Params = Mapping[str, Array]
-Judge = Callable[[Params, str], tuple[str, float]]  # for weights and the engine that they suit: a measure on dev data
+
+
+class Verdict(NamedTuple):
+    """A measure on dev data, and the threshold at which it was taken."""
+
+    measure: str
+    value: float
+    threshold: float | None = None
+
+
+Judge = Callable[[Params, Mapping[str, Any]], Verdict]  # of weights, given their stage's entry in the history
 Progress = Callable[[int, int, str], None]  # steps done, the most there can be, and a remark
 
 
@@ -19,11 +30,12 @@ class Monitor:
     judge: Judge | None
     patience: int
     progress: Progress | None
-    inference: str = "exact"
+    entry: dict[str, Any] = field(default_factory=dict)  # the stage's, in the history
     steps: int = 0
     curve: list[float] = field(default_factory=list)  # the objective after each step
     checks: list[tuple[int, float]] = field(default_factory=list)  # each step at which the dev data was measured
     measure: str | None = None
+    threshold: float | None = None  # for the best weights
     _best: tuple[float, int, Params] | None = None
 
     def step(self, params: Params, objective: float, most: int) -> None:
@@ -37,11 +49,12 @@ class Monitor:
         """Measures the current weights on the dev data. Of equally good weights, the later are kept."""
         if self.judge is None or (self.checks and self.checks[-1][0] == self.steps):
             return False
-        self.measure, value = self.judge(self.current, self.inference)
+        self.measure, value, threshold = self.judge(self.current, self.entry)
         self.checks.append((self.steps, value))
-        merit = -value if self.measure == "loss" else value
+        merit = -value if self.measure in ("loss", "squared_error") else value
         if self._best is None or merit >= self._best[0] or math.isnan(self._best[0]):
             self._best = merit, len(self.checks), {name: own.copy() for name, own in self.current.items()}
+            self.threshold = threshold
         return len(self.checks) - self._best[1] >= self.patience
 
     @property

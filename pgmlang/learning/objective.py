@@ -18,19 +18,17 @@ from pgmlang.learning import options as methods
 from pgmlang.learning.camel import Camel
 from pgmlang.learning.exact import Exact
 from pgmlang.learning.graph import Graph, Scores, scores_of
-from pgmlang.learning.groups import Group, conditioned, fixed_at, group_of
 from pgmlang.learning.loopy import Loopy
+from pgmlang.learning.loss import Loss
+from pgmlang.learning.margin import Margin
 from pgmlang.learning.normaliser import Normaliser
+from pgmlang.learning.solver import Decoder
 from pgmlang.limits import Budget
 from pgmlang.tensor.build import Builder
+from pgmlang.tensor.groups import Group, conditioned, fixed_at, group_of
 from pgmlang.tensor.tape import Tape
 
 _NONE = np.empty(0)
-
-
-def terms_in_use(data: Grounded, options: methods.Training) -> list[Potential]:
-    """`use` chooses among the `factor` lines. A `prob` or a `require` has no name, and always holds."""
-    return [own for own in data.potentials if options.use is None or own.name in options.use or not own.optional]
 
 
 def hidden_graph(data: Grounded, groups: list[Group], builder: Builder) -> Graph:
@@ -67,11 +65,12 @@ def _log_z_of_network(conditionals: list[Potential], sizes: Array) -> float:
     return float(np.log(sizes[orphans]).sum())
 
 
-class Objective:
-    """Without the regulariser."""
-
-    def __init__(self, data: Grounded, options: methods.Training, budget: Budget, seed: int) -> None:
-        builder, variables, potentials = Builder(budget), data.variables, terms_in_use(data, options)
+class Objective(Loss):
+    def __init__(
+        self, data: Grounded, options: methods.Training, decoder: Decoder | None, budget: Budget, seed: int
+    ) -> None:
+        """`decoder` is for `ssvm`."""
+        builder, variables, potentials = Builder(budget), data.variables, data.potentials
         priors = [
             own for own in potentials if not own.emission and own.shape
         ]  # emissions sum to 1, and constants cancel
@@ -89,8 +88,9 @@ class Objective:
             prior = [group.take(np.flatnonzero((labels[group.scopes] < 0).any(axis=1))) for group in prior]
         clamped = hidden_graph(data, prior + emissions, builder)
         self._clamped = _inference(clamped, options, budget, seed)
-        self.normaliser: Normaliser
-        if isinstance(options, methods.Camel | methods.Piecewise):
+        if decoder:
+            self.normaliser = Margin(free, labels, decoder, budget)
+        elif isinstance(options, methods.Camel | methods.Piecewise):
             self.normaliser = Camel(free, getattr(options, "entropy", None), data.labels, budget)
         else:
             self.normaliser = _inference(free, options, budget, seed)
@@ -101,10 +101,6 @@ class Objective:
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
     ) -> tuple[float, dict[str, Array], Array]:
-        """The loss, its gradient by the `wanted` parameters that it reads (flat), and that by the multipliers.
-
-        Where the scores are not numbers, or rule the labels out, the loss is infinite. With a `seed`, dropout is on.
-        """
         self._surplus = None
         values = self.tape.forward(params, seed)
         scores, hidden = scores_of(values[:3]), scores_of(values[3:])
@@ -135,6 +131,10 @@ class Objective:
         ):  # a shared table has sums, which will do as they are
             marginals *= 1 - marginals
         return self.tape.backward([free.unary[None], free.tables[None], None, None, None, None], wanted, squared=True)
+
+    def release(self) -> None:
+        self._surplus = None
+        self.tape.release()
 
     def accept(self) -> None:
         self.normaliser.accept()

@@ -21,6 +21,9 @@ class Training:
     learn: tuple[str, ...] | None = None
     holdout: float = 0.0
 
+    def uses(self, term: str) -> bool:
+        return self.use is None or term in self.use
+
 
 @dataclass(frozen=True)
 class Moments(Training):
@@ -39,6 +42,7 @@ class Optimised(Training):
     epochs: int | None = None
     rate: float | None = None
     batch: int | None = None
+    average: float = 0.0
     tol: float = 1e-8
     patience: int = 10
 
@@ -71,8 +75,24 @@ class Pseudolikelihood(Optimised):
     method = "pseudolikelihood"
 
 
+@dataclass(frozen=True)
+class Ssvm(Optimised):
+    method = "ssvm"
+    loss: str | None = None
+    inference: str | None = None
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Unrolled(Optimised):
+    method = "unrolled"
+    loss: str | None = None
+    inference: str | None = None
+    steps: int | None = None
+
+
 METHODS: dict[str, type[Training]] = {
-    own.method: own for own in (Likelihood, Camel, Piecewise, Pseudolikelihood, Moments)
+    own.method: own for own in (Likelihood, Camel, Piecewise, Pseudolikelihood, Moments, Ssvm, Unrolled)
 }
 
 
@@ -93,7 +113,8 @@ _RULES: dict[str, checks.Rule] = {
     **dict.fromkeys(("iterations", "epochs", "restarts"), checks.whole(0)),
     **dict.fromkeys(("batch", "patience", "sweeps", "rounds"), checks.whole(1)),
     **dict.fromkeys(("rate", "residual"), _POSITIVE),
-    "holdout": checks.SHARE,
+    **dict.fromkeys(("holdout", "average"), checks.SHARE),
+    "loss": checks.one_of("squared", "hamming", "log", "f1"),
     "optimizer": checks.one_of("lbfgs", "adam", "sgd"),
     "inference": checks.one_of("auto", "exact", "bp", "trw"),
     "entropy": checks.one_of("bethe", "simple", "convex"),
@@ -116,4 +137,7 @@ def parse(method: str, given: Mapping[str, object]) -> Training:
     kind = _kind(method)
     if kind is Moments:
         given = {name: value for name, value in given.items() if not (name in ("l1", "l2") and value == 0)}
-    return checks.parse(kind, method, given, _RULES)
+    searches = (
+        {"inference": checks.one_of("auto", "exact", "bp", "gradient", "meanfield")} if kind in (Ssvm, Unrolled) else {}
+    )
+    return checks.parse(kind, method, given, _RULES | searches)

@@ -6,55 +6,75 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pgmlang.backends.cpu import jit
+from pgmlang.errors import Diverged, Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import faults, lbfgs, minibatch, moments
+from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed
 from pgmlang.learning.full_batch import FullBatch
+from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
-from pgmlang.learning.objective import Objective, terms_in_use
-from pgmlang.learning.options import Likelihood, Moments, Optimised, Training
+from pgmlang.learning.objective import Objective
+from pgmlang.learning.options import Likelihood, Moments, Optimised, Ssvm, Training, Unrolled
 from pgmlang.learning.packing import Packing
+from pgmlang.learning.solver import Decoder
 from pgmlang.limits import Budget
 
 log = logging.getLogger("pgmlang")
 
 
+def in_use(data: Grounded, options: Training) -> Grounded:
+    """`use` chooses among factors and energies. A `prob` or a `require` has no name, and always holds."""
+    potentials = tuple(own for own in data.potentials if options.uses(own.name) or not own.optional)
+    return replace(data, potentials=potentials, energies=tuple(own for own in data.energies if options.uses(own.name)))
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What all the stages share."""
-
     examples: Examples
     data: Grounded
     ground: Callable[[Examples], Grounded]  # some of them
     budget: Budget
     seed: int
+    decoder: Decoder | None = None  # the inference inside `ssvm` and `unrolled`
 
-    def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Objective, float, dict[str, Array]]:
+    def part(self, numbers: Array) -> Task:
+        return replace(self, examples=(examples := self.examples[numbers]), data=self.ground(examples))
+
+    def _objective(self, data: Grounded, options: Training) -> Loss:
+        if isinstance(options, Ssvm | Unrolled) and self.decoder and self.decoder.method in relaxed.METHODS:
+            return relaxed.RelaxedLoss(data, options, self.decoder, self.budget)
+        if len(data.variables.real):
+            raise Error(
+                f"'{options.method}' needs discrete variables", hint="use ssvm or unrolled, with inference=gradient"
+            )
+        return Objective(data, options, self.decoder, self.budget, self.seed)
+
+    def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
         """With the multipliers at zero. If it is not finite, the error says which example is to blame."""
 
-        def attempt(examples: Examples) -> tuple[Objective, float, dict[str, Array]]:
-            data = self.data if examples is self.examples else self.ground(examples)
-            objective = Objective(data, options, self.budget, self.seed)
+        def attempt(examples: Examples) -> tuple[Loss, float, dict[str, Array]]:
+            data = in_use(self.data if examples is self.examples else self.ground(examples), options)
+            objective = self._objective(data, options)
             loss, gradients, _ = objective(params, wanted, np.zeros(objective.normaliser.multipliers))
             if not math.isfinite(loss):
                 raise faults.infinite_loss(data, params, self.budget, examples)
             faults.check_gradients(gradients)
             return objective, loss, gradients
 
-        faults.check_labels(self.data, self.examples, options)
         return blaming(self.examples, attempt)
 
 
 def loss(task: Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
     """Without the regulariser, and with any multipliers at their optimum."""
+    faults.check_labels(task.data, task.examples, options)
     objective, value, gradients = task.loss(options, params, wanted)
     converged = objective.converged
     if objective.normaliser.multipliers:
@@ -77,75 +97,84 @@ def penalty(options: Optimised, weights: Iterable[Array]) -> float:
 
 
 def run(
-    task: Task, options: Training, params: Params, judge: Judge | None, progress: Progress | None
-) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The best weights, and what happened. Ctrl-C ends the stage with the best weights so far."""
-    start = time.perf_counter() - jit.loading_seconds()
-    nodes = ex.walk(*(own.score for own in terms_in_use(task.data, options) if isinstance(own.score, ex.Expr)))
-    wanted = {node.name for node in nodes if isinstance(node, ex.Param)} & set(
-        params if options.learn is None else options.learn
+    task: Task, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
+) -> dict[str, Array]:
+    """Returns the best weights, and fills in `entry`. Ctrl-C or divergence ends the stage with the best so far."""
+    start, data = time.perf_counter() - jit.loading_seconds(), in_use(task.data, options)
+    faults.check_labels(data, task.examples, options)
+    nodes = ex.walk(
+        *(own.score for own in data.potentials if isinstance(own.score, ex.Expr)), *(own.value for own in data.energies)
     )
+    wanted = {node.name for node in nodes if isinstance(node, ex.Param)}
+    wanted &= set(params if options.learn is None else options.learn)
     if not wanted:
         log.warning("'%s' has nothing to learn: on this data, no factor reads a weight that it moves", options.method)
-    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress)
-    entry: dict[str, Any] = {"method": options.method, "converged": False}
+    entry |= {"method": options.method, "converged": False, "inference": "exact", "objective": None}
+    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress, entry)
     try:
-        if isinstance(options, Moments):
-            _match_moments(task, options, wanted, monitor, entry)
+        if isinstance(options, Optimised):
+            _optimise(task, options, Packing(params, wanted), any(isinstance(node, ex.Mask) for node in nodes), monitor)
         else:
-            assert isinstance(options, Optimised)
-            _optimise(
-                task, options, Packing(params, wanted), any(isinstance(node, ex.Mask) for node in nodes), monitor, entry
-            )
+            assert isinstance(options, Moments)
+            monitor.current = moments.solve(data, params, wanted, options, task.budget) if wanted else params
+            objective, entry["objective"], _ = task.loss(Likelihood(use=options.use), monitor.current, set())
+            entry |= {"inference": objective.inference, "converged": True}
         monitor.should_stop()
     except KeyboardInterrupt:
         entry["interrupted"] = True
         log.warning("interrupted after %d iterations; the best weights so far are kept", monitor.steps)
-    entry |= {"iterations": monitor.steps, "inference": monitor.inference, "curve": monitor.curve}
-    entry["objective"] = monitor.curve[monitor.kept_step - 1] if monitor.kept_step else entry.get("objective")
+    except Diverged as failure:
+        entry["diverged"] = {"cause": failure.cause, "hint": failure.hint}
+    entry |= {"iterations": monitor.steps, "curve": monitor.curve}
+    if monitor.kept_step:
+        entry["objective"] = monitor.curve[monitor.kept_step - 1]
     if monitor.checks:
         entry["dev"] = {"measure": monitor.measure, "kept": monitor.kept_step, "curve": list(map(list, monitor.checks))}
-    return monitor.best(), {**entry, "seconds": time.perf_counter() - jit.loading_seconds() - start}
+    if monitor.threshold is not None:
+        entry["threshold"] = monitor.threshold
+    entry["seconds"] = time.perf_counter() - jit.loading_seconds() - start
+    return monitor.best()
 
 
-def _match_moments(task: Task, options: Moments, wanted: set[str], monitor: Monitor, entry: dict[str, Any]) -> None:
-    faults.check_labels(task.data, task.examples, options)
-    if wanted:
-        monitor.current = moments.solve(task.data, monitor.current, wanted, options, task.budget)
-    objective, entry["objective"], _ = task.loss(Likelihood(use=options.use), monitor.current, set())
-    monitor.inference, entry["converged"] = objective.inference, True
-
-
-def _optimise(
-    task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor, entry: dict[str, Any]
-) -> None:
+def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
     stochastic = noisy or any(given is not None for given in (options.rate, options.batch, options.epochs))
-    entry["optimizer"] = options.optimizer or ("adam" if stochastic else "lbfgs")
-    objective, value = task.loss(options, monitor.current, set() if entry["optimizer"] == "lbfgs" else packing.wanted)[
-        :2
-    ]
-    entry["objective"] = first = value + penalty(options, (monitor.current[name] for name in sorted(packing.wanted)))
-    monitor.inference = objective.inference
-    if any(own.any() for own in monitor.current.values()):  # they may be better than any that follow
-        monitor.should_stop()
-    if entry["optimizer"] != "lbfgs":
-        del objective
-
-        def batch_of(numbers: Array) -> Objective:
-            return Objective(task.ground(task.examples[numbers]), options, task.budget, task.seed)
-
-        entry["converged"] = minibatch.train(batch_of, len(task.examples), packing, options, task.seed, monitor)
-        if not noisy and monitor.curve and monitor.curve[-1] > first + abs(first) + 1:  # dropout alone raises it
-            log.warning("the objective rose from %.4g to %.4g; try a lower rate", first, monitor.curve[-1])
+    monitor.entry["optimizer"] = options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
+    if monitor.entry["optimizer"] != "lbfgs":
+        _in_batches(task, options, packing, noisy, monitor)
         return
     if noisy:
         log.warning("dropout is off under L-BFGS, which needs the same function at every step; use optimizer=adam")
+    objective, value, _ = task.loss(options, monitor.current, set())
+    _begin(objective, value, options, packing, monitor)
     length = packing.length + objective.normaliser.multipliers
     task.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} numbers", remedy="use optimizer=adam")
     training = FullBatch(objective, packing, options)
     try:
-        entry["converged"] = training.run(monitor) and objective.converged
+        monitor.entry["converged"] = training.run(monitor) and objective.converged
     finally:
-        entry |= {"evaluations": training.optimiser.evaluations, **objective.report()}
-    if not (monitor.steps or entry["converged"]):  # if a gradient is to blame, this says so
+        monitor.entry |= {"evaluations": training.optimiser.evaluations, **objective.report()}
+    if not (monitor.steps or monitor.entry["converged"]):  # if a gradient is to blame, this says so
         task.loss(options, monitor.current, packing.wanted)
+
+
+def _in_batches(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+    random, batches, value = np.random.default_rng([task.seed, len(task.examples)]), [], 0.0
+    for numbers in minibatch.deal(len(task.examples), options, random):
+        objective, own, _ = task.part(numbers).loss(options, monitor.current, packing.wanted)
+        objective.release()
+        batches.append(minibatch.Batch(objective, len(numbers)))
+        value += own
+    approximate = (batch.objective for batch in batches if batch.objective.inference != "exact")
+    first = _begin(next(approximate, objective), value, options, packing, monitor)
+    monitor.entry["converged"] = minibatch.train(batches, packing, options, random, monitor)
+    if not noisy and monitor.curve and monitor.curve[-1] > first + abs(first) + 1:  # dropout alone raises it
+        log.warning("the objective rose from %.4g to %.4g; try a lower rate", first, monitor.curve[-1])
+
+
+def _begin(objective: Loss, value: float, options: Optimised, packing: Packing, monitor: Monitor) -> float:
+    """Notes, and returns, the objective at the first weights."""
+    value += penalty(options, (monitor.current[name] for name in sorted(packing.wanted)))
+    monitor.entry |= {"objective": value, "inference": objective.inference}
+    if any(own.any() for own in monitor.current.values()):  # they may be better than any that follow
+        monitor.should_stop()
+    return value

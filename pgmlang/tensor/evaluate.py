@@ -79,7 +79,7 @@ def compute(node: ex.Expr, args: list[Array]) -> Array:
             case ex.Stacked():
                 return first[None]
             case ex.SparseProduct():
-                return sparse.multiply(node.matrix, first[0])[None]
+                return sparse.multiply(node.matrix.scaled(*args[1:]), first[0])[None]
     raise TypeError(f"no rule to evaluate {type(node).__name__}")
 
 

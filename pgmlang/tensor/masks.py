@@ -23,7 +23,8 @@ def mask(node: ex.Mask, seed: int | None) -> Array:
     if seed is None:
         return np.broadcast_to(1.0, (1, *node.shape))
     rows = _mixed(node.identities + np.random.SeedSequence(seed).generate_state(1, np.uint64))
-    entries = _mixed(np.arange(math.prod(node.shape[1:]), dtype=np.uint64))
+    places = np.arange(math.prod(node.shape[1:])) if node.entries is None else node.entries[:, None]
+    entries = _mixed(places.astype(np.uint64))
     bits = rows.astype(np.uint32)[:, None] ^ entries.astype(np.uint32)
     bits *= 0x85EBCA6B  # MurmurHash3's finaliser, less the steps that only serve the low bits
     bits ^= bits >> 13

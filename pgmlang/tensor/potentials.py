@@ -25,4 +25,4 @@ def factor_graph(problem: Problem, budget: Budget) -> FactorGraph:
     groups, offset = merge(groups, budget)
     classified = [classify(group) for group in groups]
     constant += offset + sum(offset for _, offset in classified)
-    return FactorGraph(problem.variables, tuple(group for group, _ in classified), constant)
+    return FactorGraph(problem.variables, tuple(group for group, _ in classified), constant, problem.energies)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,13 +58,9 @@ class Tape:
         self._transposed: dict[ex.Expr, sparse.Transposed] = {}
         self._values: dict[ex.Expr, Array] = {}
 
-    @property
-    def params(self) -> set[str]:
-        return {node.name for node in self._nodes if isinstance(node, ex.Param)}
-
-    @property
-    def noisy(self) -> bool:
-        return any(isinstance(node, ex.Mask) for node in self._nodes)
+    def release(self) -> None:
+        """Frees the values of the last `forward`."""
+        self._values.clear()
 
     def forward(self, params: Mapping[str, Array], seed: int | None = None) -> list[Array]:
         """The values of the roots, which must not be written to. With a `seed`, dropout is on."""
@@ -155,7 +152,8 @@ class Tape:
             case ex.SparseProduct():
                 if node not in self._transposed:
                     self._transposed[node] = sparse.Transposed.of(node.matrix, node.shape[1])
-                matrix = self._transposed[node]
+                matrix = self._transposed[node]  # one with a mask is in ascending order, so this has kept its order
+                matrix = replace(matrix, matrix=matrix.matrix.scaled(*args[1:]))
                 yield 0, ((matrix.squared() if squared else matrix) @ gradient[0])[None]
 
 

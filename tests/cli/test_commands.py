@@ -33,7 +33,11 @@ def test_map_and_sample(cli):
 
 def test_check(cli):
     result = as_json(cli, "check", "ising")
-    assert (result["variables"], result["factors"], result["methods"]) == (64, 176, ["auto", "exact", "bp", "trw"])
+    assert (result["variables"], result["factors"], result["methods"]) == (
+        64,
+        176,
+        ["auto", "exact", "bp", "trw", "meanfield", "gradient"],
+    )
     assert result["groups"][1] == {"name": "coupling", "count": 112, "kind": "potts"}
     result = as_json(cli, "check", "stereo")
     assert (result["variables"], result["groups"][1]) == (

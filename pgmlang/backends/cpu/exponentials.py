@@ -30,6 +30,28 @@ def exponentials(scores: Array, row_at: Array) -> Exponentials:
     return Exponentials(values, peaks, max(spread for spread, _ in found), any(zeros for _, zeros in found))
 
 
+def softmax(scores: Array, row_at: Array) -> tuple[float, Array]:
+    """The sum of the rows' log-sums, and each row as probabilities."""
+    own = exponentials(scores, row_at)
+    return _normalise.sized(2 * len(scores))(own.values, row_at) + float(own.peaks.sum()), own.values
+
+
+@kernel
+def _normalise(values: Array, row_at: Array) -> float:
+    log_sum, product = 0.0, 1.0
+    for row in range(len(row_at) - 1):
+        start, stop, total = np.uint64(row_at[row]), np.uint64(row_at[row + 1]), 0.0
+        for at in range(start, stop):
+            total += values[at]
+        inverse = 1 / total if total > 0.0 else 0.0
+        for at in range(start, stop):
+            values[at] *= inverse
+        product *= total
+        if product > 1e200:  # one log serves many rows
+            log_sum, product = log_sum + np.log(product), 1.0
+    return log_sum + np.log(product)
+
+
 @helper
 def exp_of_negative(x: float) -> float:
     """To a relative error of 1e-13, in arithmetic alone, so that a loop of it is vectorised. Below −700 it is 0."""

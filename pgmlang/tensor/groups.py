@@ -128,3 +128,24 @@ def _sum(pieces: list[tuple[Group, Array]], builder: build.Builder) -> Group:
 
 def end_to_end(parts: Sequence[ex.Expr], builder: build.Builder) -> ex.Expr:
     return parts[0] if len(parts) == 1 else builder.concat(parts, -len(parts[0].shape))
+
+
+def unary_of(groups: list[Group], sizes: Array, state_at: Array, builder: build.Builder) -> ex.Expr:
+    """One sparse product adds up each variable's tables: row by row if all are equally long, else entry by entry."""
+    count, states = len(sizes), int(state_at[-1])
+    if not groups:
+        return build.const(np.zeros(states))
+    if len(groups) == 1 and groups[0].tables.shape[0] == count == len(groups[0].scopes):
+        in_order = np.arange(count)
+        if (groups[0].scopes[:, 0] == in_order).all() and (groups[0].which == in_order).all():
+            return build.reshape(groups[0].tables, (states,))
+    unit = int(sizes[0]) if (sizes == sizes[0]).all() else 1
+    parts, targets, sources, start = [], [], [], 0
+    for group in (compact(group, builder) for group in groups):
+        steps = np.arange(group.shape[0] // unit)
+        parts.append(build.reshape(group.tables, (group.tables.shape[0] * len(steps), unit)))
+        targets.append(state_at[group.scopes] // unit + steps)
+        sources.append(start + group.which[:, None] * len(steps) + steps)
+        start += parts[-1].shape[0]
+    terms = from_entries(np.concatenate(targets, axis=None), np.concatenate(sources, axis=None), states // unit, start)
+    return build.reshape(builder.sparse_product(terms, end_to_end(parts, builder)), (states,))

@@ -1,0 +1,131 @@
+"""Energy networks: the table of Belanger and McCallum (2016), their block task, horses, and speed beside PyTorch.
+
+Every choice is made on rows held out of the training file. PGMLANG_SEEDS sets the number of seeds (3).
+
+python benchmarks/spen.py [bibtex] [delicious] [blocks] [horses] [speed]
+"""
+
+import os
+import re
+import sys
+
+import numpy as np
+from common import fastest, need_data, table, timed
+
+import pgmlang
+from pgmlang import resources
+
+SEEDS = range(int(os.environ.get("PGMLANG_SEEDS", 3)))
+PUBLISHED = {
+    "bibtex": {"binary_relevance": 37.2, "low_rank": 39.0, "mlp": 38.9, "spen_paper": 42.2},
+    "delicious": {"binary_relevance": 26.5, "low_rank": 35.3, "mlp": 37.0, "spen_paper": 35.2},
+}
+
+
+def without_energy(name):
+    """The same network, stages and inference."""
+    return pgmlang.compile(re.sub(r"(?m)^energy .*\n", "", resources.bundled_models()[name].read_text()))
+
+
+def files(name):
+    return [next((need_data() / "multilabel" / name).glob(f"*-{part}.arff*")) for part in ("train", "test")]
+
+
+def spread(values):
+    return f"{100 * np.mean(values):.1f}" + (f" ± {100 * np.std(values, ddof=1):.1f}" if len(values) > 1 else "")
+
+
+def multilabel(name, titles=("binary_relevance", "low_rank", "mlp", "spen_paper", "spen, no energy", "spen")):
+    row = table(f"{name.title()}: test example F1", "model", "published", "ours")
+    train, test = map(pgmlang.load("spen").read, files(name))
+    for title in titles:
+        model = without_energy("spen") if "no energy" in title else pgmlang.load(title)
+        row(
+            title,
+            PUBLISHED[name].get(title, ""),
+            spread([model.fit(train, seed=seed).evaluate(test)["example_f1"] for seed in SEEDS]),
+        )
+
+
+def block_task(count, seed, part=0):
+    mixing = np.random.default_rng(seed).normal(size=(64, 16))
+    x = np.random.default_rng([seed, part + 1]).normal(size=(count, 64))
+    scores = (x @ mixing).reshape(count, 4, 4)
+    return {"x": x, "y": (scores == scores.max(axis=2, keepdims=True)).reshape(count, 16)}
+
+
+def blocks():
+    row = table("The block task: test example F1", "examples", "linear", "MLP", "SPEN", "published")
+    models = [without_energy("blockmax"), pgmlang.load("mlp", {"DROPOUT": 0.1}), pgmlang.load("blockmax")]
+    for count, published in ((1500, "80.0, 81.6, 91.5"), (15000, "81.8, 96.3, 96.7")):
+        options = {"epochs": 10} if count > 1500 else {}
+        fitted = [[model.fit(block_task(count, seed), seed=seed, **options) for seed in SEEDS] for model in models]
+        scores = [[own[seed].evaluate(block_task(5000, seed, 1))["example_f1"] for seed in SEEDS] for own in fitted]
+        row(f"{count:,}", *map(spread, scores), published)
+        if count == 1500:
+            measurements = fitted[-1][0].params["C"]
+    print(
+        "\nThe measurements learned from 1,500 examples:\n\n"
+        + "\n".join("".join(f"{c:5.1f}" for c in own) for own in measurements)
+    )
+
+
+def small_horses():
+    """At 32x32, as is usual for this set. The first 200 are for training."""
+    from PIL import Image
+
+    def small(kind, number, mode):
+        with Image.open(
+            need_data() / "segmentation" / "weizmann-horses" / f"{kind}s" / f"{kind}-{number}.png"
+        ) as image:
+            return np.asarray(image.convert(mode).resize((32, 32), Image.Resampling.BOX)) / 255
+
+    folder = need_data() / "segmentation" / "weizmann-horses" / "images"
+    numbers = sorted(int(path.stem.partition("-")[2]) for path in folder.glob("*.png"))
+    pictures = [{"image": small("image", n, "RGB"), "mask": small("mask", n, "L") > 0.5} for n in numbers]
+    return pictures[:200], pictures[200:]
+
+
+def horses():
+    row, (train, test) = table("Weizmann horses, 32x32", "model", "IoU", "pixel accuracy"), small_horses()
+    for title, model in (("horses, no energy", without_energy("horses")), ("horses", pgmlang.load("horses"))):
+        result = model.fit(train).evaluate(test)
+        row(title, *(f"{100 * result[metric]:.1f}" for metric in ("iou", "accuracy")))
+
+
+def speed():
+    import torch
+    from spen_peer import Peer
+
+    model = pgmlang.load("spen_paper")
+    train, test = map(model.read, files("bibtex"))
+    fitted = model.fit(train, epochs=5)
+    print(f"\n`spen` trains on Bibtex in {timed(lambda: pgmlang.load('spen').fit(train))[0]:.0f} s")
+    peer = Peer(fitted.params)
+    (x, y), (new, _) = (
+        [torch.tensor(np.array([own[name] for own in data], np.float32)) for name in "xy"] for data in (train, test)
+    )
+    ours = np.array([own["y"][:, 1] for own in fitted.predict(test, marginals=True, tol=0)])
+    print(f"\nlargest difference from PyTorch's predictions: {np.abs(ours - peer.predict(new).numpy()).max():.0e}")
+
+    def epochs(count):
+        return lambda: fitted.fit(train, method="ssvm", rate=1e-4, batch=64, epochs=count)
+
+    row = table("`spen_paper` on Bibtex", "job", "PyTorch, s", "pgmlang, s", "speed-up")
+    theirs, none, five = fastest(lambda: peer.epoch(x, y), epochs(0), epochs(5), rounds=3)
+    row("an epoch of SSVM", theirs, (five - none) / 5, f"{5 * theirs / (five - none):.1f}x")
+    theirs, own = fastest(lambda: peer.predict(new), lambda: fitted.predict(test))
+    row("predict the test set", theirs, own, f"{theirs / own:.1f}x")
+    row, random = (
+        table("Prediction for 500 examples", "labels", "seconds", "microseconds a label"),
+        np.random.default_rng(0),
+    )
+    for labels in (100, 1000, 10000):
+        sized = pgmlang.load("spen_paper", {"D": 100, "L": labels}).with_params({"c2": random.normal(size=15)})
+        (seconds,) = fastest(lambda sized=sized: sized.predict({"x": np.ones((500, 100))}, tol=0), rounds=3)
+        row(f"{labels:,}", seconds, 1e6 * seconds / 500 / labels)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or (*PUBLISHED, "blocks", "horses", "speed"):
+        multilabel(part) if part in PUBLISHED else {"blocks": blocks, "horses": horses, "speed": speed}[part]()

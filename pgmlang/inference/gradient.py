@@ -1,0 +1,96 @@
+"""`gradient` and `meanfield`: local optima of the relaxed score (Belanger and McCallum 2016).
+
+Mean field is the case with an entropy of weight 1, in which a mirror step is its damped parallel update. A step costs
+one evaluation of the energies, and the total size of the tables.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pgmlang.errors import Error
+from pgmlang.inference.descent import Descent, descend
+from pgmlang.inference.options import GradientOptions, MeanFieldOptions
+from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.relaxation import Relaxation
+from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.flat import joining, unary_scores
+from pgmlang.ir.variables import REAL_STEPS, Variables
+from pgmlang.tensor import build
+from pgmlang.tensor.groups import Group
+
+
+def _relaxation(query: Query) -> Relaxation:
+    graph, sizes = query.graph, query.graph.variables.sizes
+    entries = sum(
+        group.count * (group.entries if group.weights is not None else group.entries // group.shape[-1])
+        for group in joining(graph)
+    )
+    query.budget.require(32.0 * entries + 100.0 * graph.variables.state_at[-1], "gradient inference", remedy="use 'bp'")
+    unary, groups = unary_scores(graph, query.evidence), []
+    possible = np.maximum.reduceat(unary, graph.variables.state_at[:-1]) > -np.inf if len(sizes) else np.ones(0, bool)
+    if not possible.all() or graph.constant == -math.inf:
+        raise query.infeasible(None if possible.all() else int(possible.argmin()))
+    for size in np.unique(sizes):
+        own = np.flatnonzero(sizes == size)
+        tables = build.const(unary[graph.variables.state_at[own, None] + np.arange(size)])
+        groups.append(("", Group(own[:, None], tables, np.arange(len(own)))))
+    for group in joining(graph):
+        tables = build.const(group.tables if group.weights is None else group.dense())
+        groups.append((group.name, Group(group.scopes, tables, np.arange(group.count) % tables.shape[0])))
+    relaxation = Relaxation(sizes, np.array([0, len(sizes)]), groups, graph.energies, build.Builder(query.budget))
+    relaxation.bind({})
+    return relaxation
+
+
+def check(query: Query) -> None:
+    _relaxation(query)
+
+
+def rounded(probabilities: Array, sizes: Array, threshold: float | None) -> Array:
+    """Each variable's likeliest state. With a threshold, one of two states takes the second if that has more."""
+    firsts = offsets(sizes)[:-1]
+    if not len(sizes) or (sizes == 2).all():
+        return (probabilities[1::2] > (0.5 if threshold is None else threshold)).astype(np.int64)
+    top = probabilities == np.repeat(np.maximum.reduceat(probabilities, firsts), sizes)
+    states: Array = np.flatnonzero(top)[offsets(top)[firsts]] - firsts
+    if threshold is not None:
+        states[sizes == 2] = probabilities[firsts[sizes == 2] + 1] > threshold
+    return states
+
+
+def states_of(probabilities: Array, variables: Variables, threshold: float | None) -> Array:
+    """Discrete variables are rounded, and real ones stay where they are."""
+    states = rounded(probabilities, variables.sizes, threshold)
+    if len(variables.real):
+        states[variables.real] = np.rint(probabilities[variables.state_at[variables.real] + 1] * REAL_STEPS)
+    return states
+
+
+def _status(found: Descent, method: str) -> dict[str, object]:
+    return {"method": method, "exact": False, "converged": bool(found.converged[0]), "iterations": int(found.steps[0])}
+
+
+def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marginals:
+    relaxation = _relaxation(query)
+    found, state_at = descend(relaxation, options.as_gradient()), query.graph.variables.state_at
+    probabilities, log_z = relaxation.space.probabilities(found.point), None
+    if isinstance(options, MeanFieldOptions):  # without energies, this is a lower bound
+        entropy = -float(probabilities @ np.log(np.where(probabilities > 0, probabilities, 1.0)))
+        log_z = query.graph.constant + float(relaxation.value(found.point)[0]) + entropy
+        if math.isnan(log_z):
+            raise Error("an energy is not a number at the point that was found")
+    joints = [
+        np.einsum(*(part for at, v in enumerate(own) for part in (probabilities[state_at[v] : state_at[v + 1]], [at])))
+        for own in query.joints
+    ]
+    return Marginals(probabilities, log_z, joints, **_status(found, options.method))  # type: ignore[arg-type]
+
+
+def best(query: Query, options: GradientOptions) -> Assignments:
+    relaxation = _relaxation(query)
+    found = descend(relaxation, options)
+    states = states_of(relaxation.space.probabilities(found.point), query.graph.variables, options.threshold)
+    return Assignments(states[None], **_status(found, options.method))  # type: ignore[arg-type]

@@ -1,0 +1,62 @@
+"""Recognises the label energy of a SPEN, `c @ g(C @ y + b)`, whose whole descent has a kernel of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu.label_energy import ACTIVATIONS
+from pgmlang.inference.spaces import Box, Simplices
+from pgmlang.ir import expr as ex
+from pgmlang.ir.problem import Energy
+from pgmlang.tensor import build
+
+
+class Network(NamedTuple):
+    activation: int
+    roots: tuple[ex.Expr, ex.Expr, ex.Expr]  # C as [measurements, labels], b and c
+
+
+def _bare(node: ex.Expr) -> ex.Expr:
+    while isinstance(node, ex.Reshape):
+        node = node.args[0]
+    return node
+
+
+def _sides(node: ex.Expr) -> tuple[ex.Expr, ex.Expr] | None:
+    """Of two operands, the one that reads variables, and the one that does not."""
+    if sorted(arg.random for arg in node.args) != [False, True]:
+        return None
+    fixed, random = sorted(node.args, key=lambda arg: arg.random)
+    return _bare(random), fixed
+
+
+def find(energies: Sequence[Energy], space: Simplices) -> Network | None:
+    """Only where that is the one energy, and reads all the variables, which are truth values."""
+    if len(energies) != 1 or not isinstance(space, Box) or not space.length:
+        return None
+    outer = _bare(energies[0].value)
+    if not (isinstance(outer, ex.MatMul) and (sides := _sides(outer))):
+        return None
+    active, mix = sides
+    if not (isinstance(active, ex.Apply) and active.op in ACTIVATIONS and len(active.shape) == 1):
+        return None
+    product = _bare(active.args[0])
+    offset: ex.Expr = build.const(np.zeros(active.shape))
+    if isinstance(product, ex.Apply) and product.op == "+" and (sides := _sides(product)):
+        product, offset = sides
+    if not (isinstance(product, ex.MatMul) and (sides := _sides(product))):
+        return None
+    read, matrix = sides
+    labels = math.prod(read.shape)
+    whole = isinstance(read, ex.Read) and np.array_equal(read.which.ravel(), np.arange(space.length))
+    if not (whole and isinstance(read, ex.Read) and read.values.tolist() == [0, 1] and not matrix.varies):
+        return None
+    if matrix is product.args[1] and matrix.shape == (labels, *active.shape):
+        matrix = ex.Transpose(matrix.shape[::-1], (matrix,), (-1, -2))
+    elif matrix is product.args[1] or matrix.shape != (*active.shape, labels):
+        return None
+    return Network(ACTIVATIONS.index(active.op), (matrix, offset, build.reshape(mix, active.shape)))

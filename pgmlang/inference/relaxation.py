@@ -1,0 +1,196 @@
+"""The score of a model as a smooth function of a point, for one example or many.
+
+A factor becomes its expectation under independent distributions. In an energy, a variable becomes its mean and
+`onehot` its distribution. At a corner, both equal the discrete score. Whatever does not depend on the point is on an
+outer tape, which runs once for all the steps of inference.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pgmlang.errors import NotFinite, Unsuited
+from pgmlang.inference import measurements
+from pgmlang.inference.spaces import POINT, Simplices, space_of
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.problem import Energy
+from pgmlang.tensor import build
+from pgmlang.tensor.groups import Group, unary_of
+from pgmlang.tensor.tangents import tangents
+from pgmlang.tensor.tape import Tape
+
+_DIRECTION = "the direction"
+FORBIDDEN = -1e8  # the score of a state that is ruled out: the first step leaves it with exactly no probability
+
+
+def _expectation(group: Group, space: Simplices, builder: build.Builder) -> ex.Expr:
+    shared = group.tables.shape[0] == 1
+    tables = group.tables if shared else builder.gather(group.tables, [build.per_row(group.which)])
+    for axis in reversed(range(len(group.shape))):
+        size, rest = group.shape[axis], math.prod(group.shape[:axis])
+        beliefs = space.probability(group.scopes[:, axis, None], np.arange(size))
+        tables = builder.matmul(build.reshape(tables, (rest, size)), build.reshape(beliefs, (size, 1)))
+    return build.reshape(tables, ())
+
+
+def _relaxed(energy: ex.Expr, space: Simplices) -> ex.Expr:
+    """In an energy, only `onehot` compares a variable."""
+    relaxed: dict[ex.Expr, ex.Expr] = {}
+
+    def of(node: ex.Expr) -> ex.Expr:
+        if isinstance(node, ex.Read) and node not in relaxed:
+            relaxed[node] = space.mean(np.maximum(node.which, 0), node.values)
+        return relaxed.get(node, node)
+
+    for node in ex.walk(energy, enter=lambda node: node.random):
+        if isinstance(node, ex.Apply) and node.op == "==" and node.random:
+            read, values = node.args
+            assert isinstance(read, ex.Read) and isinstance(values, ex.Const)
+            order = np.argsort(read.values)
+            states = order[np.searchsorted(read.values, values.value, sorter=order)]
+            relaxed[node] = space.probability(np.maximum(read.which, 0), states)
+        elif node.random and node.args:
+            relaxed[node] = replace(node, args=tuple(map(of, node.args)))
+    return of(energy)
+
+
+def _cut(terms: Sequence[tuple[ex.Expr, Array]]) -> tuple[list[ex.Expr], dict[str, ex.Expr]]:
+    """The terms, with a parameter for each largest learned part that does not read the point; and those parts."""
+    moving: set[ex.Expr] = set()
+    inner: dict[ex.Expr, ex.Expr] = {}
+    parts: dict[str, ex.Expr] = {}
+
+    def inside(node: ex.Expr, rows: int) -> ex.Expr:
+        if node.learned and node not in inner:
+            name = f"part {len(parts)}"
+            parts[name] = node
+            inner[node] = ex.Param((rows, *node.shape) if node.varies else node.shape, (), name)
+            if node.varies:
+                inner[node] = ex.Gather(node.shape, (inner[node], build.per_row(np.arange(rows))))
+        return inner.get(node, node)
+
+    for root, examples in terms:
+        for node in ex.walk(root):
+            if (isinstance(node, ex.Param) and node.name == POINT) or not moving.isdisjoint(node.args):
+                moving.add(node)
+                inner.setdefault(node, replace(node, args=tuple(inside(arg, len(examples)) for arg in node.args)))
+    return [inside(root, len(examples)) for root, examples in terms], parts
+
+
+class Relaxation:
+    """`bind` sets the parameters. Gradients by them gather over `pull` and `curve`, until `gradients` collects them."""
+
+    def __init__(
+        self,
+        sizes: Array,
+        example_at: Array,
+        groups: Sequence[tuple[str, Group]],
+        energies: Sequence[Energy],
+        builder: build.Builder,
+    ) -> None:
+        self.space, self._variables_at = space_of(sizes, example_at, builder), example_at
+        self._joining = [(name, group) for name, group in groups if len(group.shape) > 1]
+        terms = [(builder.apply("negative", _relaxed(own.value, self.space)), own.examples) for own in energies] + [
+            (_expectation(group, self.space, builder), np.searchsorted(example_at, group.scopes[:, 0], "right") - 1)
+            for _, group in self._joining
+        ]
+        self._examples = [examples for _, examples in terms]
+        self._terms, self._parts = _cut(terms)
+        self._inner = Tape(self._terms)
+        self._network = None if self._joining else measurements.find(energies, self.space)
+        unary = unary_of([group for _, group in groups if len(group.shape) == 1], sizes, self.space.state_at, builder)
+        self._outer = Tape(
+            [
+                unary,
+                *self._parts.values(),
+                *(own.tables for _, own in self._joining),
+                *(self._network.roots if self._network else ()),
+            ]
+        )
+
+    def bind(self, params: Mapping[str, Array], seed: int | None = None, allowed: Array | None = None) -> None:
+        """Only the states that are `allowed` may have probability."""
+        scores, *rest = self._outer.forward(params, seed)
+        self._values = dict(zip(self._parts, rest, strict=False))
+        for (name, _), tables in zip(self._joining, rest[len(self._parts) :], strict=False):
+            if tables.min(initial=0.0) == -np.inf:
+                raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
+        self.network = (self._network.activation, rest[-3:]) if self._network else None
+        scores = scores[0] if allowed is None else np.where(allowed, scores[0], -np.inf)
+        self.ruled_out = None
+        if scores.min(initial=0.0) == -np.inf:
+            self.ruled_out = self.space.slopes(np.where(scores == -np.inf, FORBIDDEN, 0.0))[0]
+            scores = np.where(scores == -np.inf, FORBIDDEN, scores)
+        self.slopes, self._rest = self.space.slopes(scores)
+        self._by_slopes, self._by_rest = np.zeros(self.space.length), np.zeros(len(self._variables_at) - 1)
+        self._by_parts: dict[str, Array] = {}
+
+    def release(self) -> None:
+        """Frees what `bind` and the steps since have computed."""
+        self._values, self._by_parts, self.network = {}, {}, None
+        self.slopes = self._rest = self._by_slopes = np.empty(0)
+        for tape in (self._outer, self._inner, self.__dict__.get("_tangents", self._inner)):
+            tape.release()
+
+    def allows(self, corner: Array) -> bool:
+        return self.ruled_out is None or not (self.space.gaps(corner, self.ruled_out) > 0).any()
+
+    def value(self, point: Array) -> Array:
+        """For each example."""
+        totals = self.space.totals(self.slopes * point + (0.0 if self._rest is None else self._rest))
+        for values, examples in zip(self._inner.forward({**self._values, POINT: point}), self._examples, strict=True):
+            totals += np.bincount(examples, np.broadcast_to(values, len(examples)), len(totals))
+        return totals
+
+    def gradient(self, point: Array) -> Array:
+        self._inner.forward({**self._values, POINT: point})
+        found = self._inner.backward([np.ones(len(examples)) for examples in self._examples], {POINT})
+        gradient = self.slopes + found.get(POINT, 0.0)
+        if not np.isfinite(gradient.sum()):
+            hint = "an energy needs a slope at every point: write log(y + 1e-6), or use update=mirror with an entropy"
+            raise NotFinite("the gradient of the score is not a finite number", hint=hint)
+        return gradient
+
+    def _gather(self, found: Mapping[str, Array]) -> None:
+        for name in found.keys() & self._parts.keys():
+            self._by_parts[name] = self._by_parts.get(name, 0.0) + found[name]
+
+    def pull(self, point: Array, weights: Array) -> None:
+        """Adds the gradient of Σ weights·value(point)."""
+        self._by_slopes += self.space.spread(weights) * point
+        self._by_rest += weights
+        self._inner.forward({**self._values, POINT: point})
+        self._gather(self._inner.backward([weights[examples] for examples in self._examples], set(self._parts)))
+
+    def pull_slopes(self, weights: Array) -> None:
+        """Adds the gradient of weights·slopes."""
+        self._by_slopes += weights
+
+    @cached_property
+    def _tangents(self) -> Tape:
+        return Tape(tangents(self._terms, POINT, _DIRECTION))
+
+    def curve(self, point: Array, direction: Array) -> Array | float:
+        """Adds the gradient of direction·gradient(point), and returns that by the point: the Hessian times it."""
+        self.pull_slopes(direction)
+        self._tangents.forward({**self._values, POINT: point, _DIRECTION: direction})
+        found = self._tangents.backward([np.ones(len(own)) for own in self._examples], {POINT, *self._parts})
+        self._gather(found)
+        return found.get(POINT, 0.0)
+
+    def gradients(self, wanted: set[str]) -> dict[str, Array]:
+        by_rest = np.repeat(self._by_rest, np.diff(self._variables_at))
+        parts = [
+            self._by_parts[name].reshape(own.shape) if name in self._by_parts else None
+            for name, own in self._values.items()
+        ]
+        unused = [None] * (len(self._joining) + 3 * bool(self._network))
+        return self._outer.backward(
+            [self.space.score_gradient(self._by_slopes, by_rest)[None], *parts, *unused], wanted
+        )

@@ -1,0 +1,46 @@
+"""How far a point of the relaxation is from the labels, for each example."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pgmlang.errors import Error
+from pgmlang.inference.descent import Bonus
+from pgmlang.inference.spaces import Box, Simplices
+from pgmlang.ir.arrays import Array
+
+_FLOOR = 1e-12  # added to a probability in a log, and to the size of an empty set of labels
+
+
+class Cost:
+    """`squared` and `hamming` are 1 for each variable that is wholly wrong. `f1` is 1 − soft F1."""
+
+    def __init__(self, name: str, space: Simplices, labels: Array, real: Array) -> None:
+        self._name, self._space, self.gold = name, space, space.corner(labels, real)
+        self._two_sided = isinstance(space, Box)  # an entry then stands for both states
+        if len(real) and name != "squared":
+            raise Error(f"the loss '{name}' is not for real variables", hint="use loss=squared")
+        if name == "f1" and not self._two_sided:
+            raise Error("the loss 'f1' is for variables that have two values", hint="use loss=log or loss=squared")
+
+    def __call__(self, point: Array) -> tuple[Array, Array]:
+        """The costs, and their gradient."""
+        space, gold = self._space, self.gold
+        if self._name == "f1":
+            sizes = space.totals(point + gold) + _FLOOR
+            f1 = (2 * space.totals(point * gold) + _FLOOR) / sizes
+            return 1 - f1, space.spread(f1 / sizes) - gold * space.spread(2 / sizes)
+        if self._name == "squared":
+            weight = 1.0 if self._two_sided else 0.5
+            return weight * space.totals((point - gold) ** 2), 2 * weight * (point - gold)
+        sign = 2 * gold - 1 if self._two_sided else gold
+        right = np.where(gold == 1, point, 1 - point if self._two_sided else 1.0)  # the probability of the label
+        if self._name == "hamming":
+            return space.totals(1 - right), -sign
+        return space.totals(np.log((1 + _FLOOR) / (right + _FLOOR))), -sign / (right + _FLOOR)
+
+    def as_bonus(self) -> Bonus:
+        if self._name in ("squared", "hamming"):
+            bowl = 0.0 if self._name == "hamming" else 2.0 if self._two_sided else 1.0
+            return Bonus(self(np.zeros(self._space.length))[1], bowl)
+        return Bonus(np.zeros(self._space.length), rest=lambda point: self(point)[1])

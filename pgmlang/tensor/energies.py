@@ -1,0 +1,37 @@
+"""The energies of whole assignments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.ir.problem import Energy
+from pgmlang.ir.variables import between
+from pgmlang.tensor.evaluate import Evaluator
+
+
+def energy_of(energies: Sequence[Energy], states: Array) -> Array:
+    """Their sum for each row of `states`, which is [assignments, variables]."""
+
+    def read(which: Array, values: Array) -> Array:
+        return (
+            between(values, states[:, which])
+            if values.dtype.kind == "f"
+            else values.take(states[:, which], mode="clip")
+        )
+
+    total = np.zeros(len(states))
+    for energy in energies:
+        values = Evaluator(energy.value, read)()
+        if not (values > -np.inf).all():
+            hint = "look for a division by zero, or the log or root of a negative number"
+            raise energy.site.error(f"the energy '{energy.name}' is not a number for some assignment", [0], hint)
+        total += values[..., 0]
+    return total
+
+
+def score_of(graph: FactorGraph, states: Array) -> float:
+    return graph.score(states) - float(energy_of(graph.energies, states[None])[0])
