@@ -32,7 +32,7 @@ def interval(checker: Checker, written: ast.Call) -> ty.DomainSpec:
     values = tuple(float(end.value) for end in ends if isinstance(end, ty.Literal) and not end.rank)
     if len(values) < 2 or not -math.inf < values[0] < values[1] < math.inf:
         raise Error("'real' takes two finite constants, the smaller first", written.span)
-    return ty.DomainSpec(written.span.text, "real", ty.scalar(2, written.span), Interval(values))
+    return ty.DomainSpec(written.span.text, "real", ty.scalar(2, written.span), Interval(values))  # type: ignore[arg-type]
 
 
 def _real_variable(roots: Iterable[ty.Node]) -> ty.Node | None:

@@ -163,7 +163,8 @@ def test_real_variables(kind, best, cli):
     model = pgmlang.compile(REAL.format(kind=kind))
     found = model.map(method="gradient", steps=1000)
     assert found["r"] == pytest.approx([0.25, 2.75], abs=1e-4) and found["k"] == best
-    assert found.score == pytest.approx(int(best), abs=1e-6) and model.infer()["r"] == pytest.approx(found["r"], abs=1e-3)
+    assert found.score == pytest.approx(int(best), abs=1e-6)
+    assert model.infer()["r"] == pytest.approx(found["r"], abs=1e-3)
     assert model.score({"r": [1.25, 3], "k": 0}) == pytest.approx(-1 - 2 * 0.25**2)
     for call, words in (
         (lambda: model.map(method="enumerate"), "'r.0.' is real"),
