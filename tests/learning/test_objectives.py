@@ -124,7 +124,7 @@ def test_camels_gradients_by_weights_and_by_multipliers(field, entropy):
     model, rng, weights = field.model(), np.random.default_rng(0), field.weights()
     compiled = model._text
     data = compiled.ground_all(model._examples(field.data(3), True), Budget(), compiled.program.variables)
-    objective = Objective(data, fitting.parse_stage(compiled.program, "camel", {"entropy": entropy}), Budget(), 0)
+    objective = Objective(data, fitting.parse_stage(compiled.program, "camel", {"entropy": entropy}), None, Budget(), 0)
     multipliers, along = rng.normal(size=(2, objective.normaliser.multipliers))
     direction = field.weights(seed=2)
 

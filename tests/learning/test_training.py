@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmlang
-from pgmlang import fitting
+from pgmlang import labelling
 from pgmlang.learning.monitor import Monitor
 from tests.compiler.batches import check_against_single_examples, check_gradients, with_random_weights
 from tests.learning import fields
@@ -189,14 +189,14 @@ def test_weights_that_this_data_does_not_reach_stay_as_they_are(method, optimize
 
 
 def test_ctrl_c_between_stages_keeps_the_earlier_ones(monkeypatch):
-    data, judges = sentences(10), [fitting._judge]
+    data, judges = sentences(10), [labelling.judge]
 
     def once(*arguments):
         if not judges:
             raise KeyboardInterrupt
         return judges.pop()(*arguments)
 
-    monkeypatch.setattr(fitting, "_judge", once)
+    monkeypatch.setattr(labelling, "judge", once)
     fitted = pgmlang.compile(CHAIN + "train likelihood(iterations=2)\n" * 2).fit(data, data)
     assert [stage["interrupted"] for stage in fitted.history] == [True] and fitted.params["step"].any()
 
