@@ -101,9 +101,8 @@ def _check_generative(program: Program) -> None:
 def _split(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
     if len(examples) < 2:
         raise Error("one example cannot be split for 'holdout'", examples.place(0), "give dev data, or set holdout=0")
-    held = np.random.default_rng(seed).permutation(len(examples)) < min(
-        max(share * len(examples), 1), len(examples) - 1
-    )
+    count = min(max(share * len(examples), 1), len(examples) - 1)
+    held = np.random.default_rng(seed).permutation(len(examples)) < count
     return examples[~held], examples[held]
 
 
@@ -180,9 +179,9 @@ def summary(entry: Named) -> str:
     dev = entry.get("dev")
     stopped = next((why for why in ("interrupted", "diverged") if entry.get(why)), "stopped without converging")
     parts = [f"{'converged' if entry['converged'] else stopped} after {plural(entry['iterations'], 'iteration')}"]
-    parts += [f"{entry['seconds']:.1f} s"] + (
-        [] if entry["objective"] is None else [f"objective {entry['objective']:.7g}"]
-    )
+    parts.append(f"{entry['seconds']:.1f} s")
+    if entry["objective"] is not None:
+        parts.append(f"objective {entry['objective']:.7g}")
     parts += ["approximate"] * (entry["inference"] != "exact")
     if dev:
         parts.append(f"best dev {dev['measure']} {dict(dev['curve'])[dev['kept']]:.4g} at iteration {dev['kept']}")

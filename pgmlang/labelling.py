@@ -128,9 +128,8 @@ def judge(
     data = blaming(dev, ground)
     if any(isinstance(term, Conditional) for term in program.terms) and not stages.in_use(data, stage).energies:
         # One impossible example would make all weights equally bad, so it is an error.
-        objective = stages.Task(dev, data, ground, budget, seed).loss(methods.Likelihood(use=stage.use), first, set())[
-            0
-        ]
+        task = stages.Task(dev, data, ground, budget, seed)
+        objective, _, _ = task.loss(methods.Likelihood(use=stage.use), first, set())
         return lambda params, _: Verdict("loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max))
     unlabelled, variables = replace(stages.in_use(data, stage), labels=np.full(len(data.labels), -1)), data.variables
     perfect = compare(variables, np.maximum(data.labels, 0), dev, program.variables).metrics

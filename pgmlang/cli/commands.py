@@ -96,8 +96,7 @@ def _answer(job: str, kind: type[Beliefs | Best | Samples], flags: dict[str, Any
     else:
         print(report.headline(result) if output else report.text(result), flush=True)
     if not result.converged:
-        advice = "try -O iterations=1000, -O damping=0.8 or -O schedule=sequential"
-        print(f"warning: '{result.method}' did not converge; {advice}", file=sys.stderr)
+        print(report.not_converged(result.method), file=sys.stderr)
 
 
 @app.command()

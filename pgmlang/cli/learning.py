@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pgmlang.cli import arguments
 from pgmlang.cli.arguments import Subject
-from pgmlang.cli.report import columns
+from pgmlang.cli.report import columns, not_converged
 from pgmlang.errors import Diverged, plural
 from pgmlang.formats import pgmz
 from pgmlang.ir.examples import Examples
@@ -74,9 +74,8 @@ def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples, Flags]:
 
 def _say_if_approximate(result: Predictions | Evaluation, count: int) -> None:
     if not result.converged:
-        advice = "try -O iterations=1000 or -O damping=0.8"
-        failed = f"{len(result.unconverged):,} of {plural(count, 'example')}"
-        print(f"warning: '{result.method}' did not converge on {failed}; {advice}", file=sys.stderr)
+        where = f" on {len(result.unconverged):,} of {plural(count, 'example')}"
+        print(not_converged(result.method, where), file=sys.stderr)
     elif not result.exact:
         print(f"the labels are approximate: '{result.method}' converged on every example", file=sys.stderr)
 

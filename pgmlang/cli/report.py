@@ -34,6 +34,14 @@ def headline(result: Beliefs | Best | Samples) -> str:
     return f"{name} = {round(value, 6) + 0.0:.10g} ({result._status()})"
 
 
+def not_converged(method: str, where: str = "") -> str:
+    """A model that was trained through a few gradient steps is meant to stop there, so more need not be better."""
+    if method in ("gradient", "meanfield"):
+        return f"warning: '{method}' took all its steps without converging{where}; -O steps=N allows more"
+    advice = "try -O iterations=1000, -O damping=0.8 or -O schedule=sequential"
+    return f"warning: '{method}' did not converge{where}; {advice}"
+
+
 def text(result: Beliefs | Best | Samples) -> str:
     body = (
         _beliefs(result)

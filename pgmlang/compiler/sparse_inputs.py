@@ -21,7 +21,9 @@ def product(builder: build.Builder, rows: ex.Expr, weights: ex.Expr, weights_fir
     mask = None
     if isinstance(rows, ex.Apply) and rows.op == "*" and len(rows.args) == 2 and isinstance(rows.args[1], ex.Gather):
         rows, mask = rows.args[0], rows.args[1].args[0]
-    if not (isinstance(rows, ex.Const) and _FEWEST <= rows.value.size >= np.count_nonzero(rows.value) / _DENSEST):
+    if not isinstance(rows, ex.Const) or rows.value.size < _FEWEST:
+        return None
+    if np.count_nonzero(rows.value) > _DENSEST * rows.value.size:
         return None
     matrix = from_dense(rows.value)
     args = [builder.transpose(weights, [-1, -2]) if weights_first else weights]

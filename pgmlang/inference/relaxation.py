@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmlang.errors import NotFinite, Unsuited
+from pgmlang.errors import Infeasible, NotFinite, Unsuited
 from pgmlang.inference import measurements
 from pgmlang.inference.spaces import POINT, Simplices, space_of
 from pgmlang.ir import expr as ex
@@ -105,14 +105,8 @@ class Relaxation:
         self._inner = Tape(self._terms)
         self._network = None if self._joining else measurements.find(energies, self.space)
         unary = unary_of([group for _, group in groups if len(group.shape) == 1], sizes, self.space.state_at, builder)
-        self._outer = Tape(
-            [
-                unary,
-                *self._parts.values(),
-                *(own.tables for _, own in self._joining),
-                *(self._network.roots if self._network else ()),
-            ]
-        )
+        tables, operands = [own.tables for _, own in self._joining], self._network.roots if self._network else ()
+        self._outer = Tape([unary, *self._parts.values(), *tables, *operands])
 
     def bind(self, params: Mapping[str, Array], seed: int | None = None, allowed: Array | None = None) -> None:
         """Only the states that are `allowed` may have probability."""
@@ -125,6 +119,8 @@ class Relaxation:
         scores = scores[0] if allowed is None else np.where(allowed, scores[0], -np.inf)
         self.ruled_out = None
         if scores.min(initial=0.0) == -np.inf:
+            if np.maximum.reduceat(scores, self.space.state_at[:-1]).min() == -np.inf:
+                raise Infeasible("the evidence and the constraints leave a variable with no possible value")
             self.ruled_out = self.space.slopes(np.where(scores == -np.inf, FORBIDDEN, 0.0))[0]
             scores = np.where(scores == -np.inf, FORBIDDEN, scores)
         self.slopes, self._rest = self.space.slopes(scores)

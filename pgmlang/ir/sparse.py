@@ -63,7 +63,7 @@ class Sparse(NamedTuple):
 
 
 def from_dense(matrix: Array) -> Sparse:
-    rows, columns = np.nonzero(matrix)
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])  # several times quicker than np.nonzero
     values = matrix[rows, columns].astype(float)
     row_at = offsets(np.bincount(rows, minlength=len(matrix)))
     return Sparse(row_at, columns.astype(np.int32), values[:0] if (values == 1).all() else values, matrix.shape[1])

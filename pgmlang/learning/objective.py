@@ -71,9 +71,8 @@ class Objective(Loss):
     ) -> None:
         """`decoder` is for `ssvm`."""
         builder, variables, potentials = Builder(budget), data.variables, data.potentials
-        priors = [
-            own for own in potentials if not own.emission and own.shape
-        ]  # emissions sum to 1, and constants cancel
+        # The probability of an input sums to 1, and a factor with no variables cancels.
+        priors = [own for own in potentials if not own.emission and own.shape]
         prior = [group_of(own, budget) for own in priors]
         emissions = [group_of(own, budget) for own in potentials if own.emission]
         if isinstance(options, methods.Pseudolikelihood):
@@ -125,10 +124,7 @@ class Objective(Loss):
             return None
         free.unary[states] += 1.0
         free.tables[entries] += counts
-        for marginals in (
-            free.unary,
-            free.tables[self._shared :],
-        ):  # a shared table has sums, which will do as they are
+        for marginals in (free.unary, free.tables[self._shared :]):  # a shared table's sums will do as they are
             marginals *= 1 - marginals
         return self.tape.backward([free.unary[None], free.tables[None], None, None, None, None], wanted, squared=True)
 

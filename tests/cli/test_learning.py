@@ -96,7 +96,7 @@ def test_train_predict_and_eval(cli, method):
 def test_training_says_what_is_wrong(cli, arguments, message):
     status, output, errors = cli("train", "-o", "m.pgmz", *arguments.split())
     assert (status, output) == (1, "") and message in errors
-    assert Path("m.pgmz").exists() == ("diverged" in str(words))  # then it has the last good weights
+    assert Path("m.pgmz").exists() == (message == "diverged")  # then it has the last good weights
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,10 @@ def test_observed_labels_and_enumeration_in_prediction():
         found = model.predict(data, observe=["a"], method=method)
         assert found == [{"a": True, "b": True}, {"a": False, "b": False}, {"a": False, "b": True}]
         assert found.exact == (method == "auto")
+        with pytest.raises(pgmlang.Infeasible):
+            pgmlang.compile("var a, b : bool\nenergy e = a * b\nrequire a").predict(
+                [{"a": False}], observe="a", method=method
+            )
 
 
 DIVERGES = """
