@@ -21,15 +21,16 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     model, memory = subject.model, options.pop("memory", None)
     method_options.parse(method_options.NoOptions, "check", options)
     compiled, budget = model._compiled, Budget.parse(memory)
+    energies = dict.fromkeys((term.name, "energy") for term in (compiled.program.energies if compiled else ()))
     if compiled and not subject.inputs and (missing := compiled.needs_data()):
         try:
             kinds: list[tuple[str, str | None]] = [
                 (g.name, g.kind) for g in factor_graph(compiled.trial(budget), budget).groups
             ]
         except Error:  # the made-up data may break the model where real data would not
-            kinds = [(term.name, None) for term in compiled.program.terms]
-        groups = [{"name": name, "count": None, "kind": kind} for name, kind in dict.fromkeys(kinds)]
-        methods = list(registry.ENGINES)
+            kinds = [(term.name, None) for term in compiled.program.terms if (term.name, "energy") not in energies]
+        groups = [{"name": name, "count": None, "kind": kind} for name, kind in dict.fromkeys([*kinds, *energies])]
+        methods = [name for name, engine in registry.ENGINES.items() if engine.energies or not energies]
         return {
             "model": model.name,
             "variables": None,
@@ -42,6 +43,7 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     counts: dict[tuple[str, str], int] = {}
     for group in graph.groups:
         counts[group.name, group.kind] = counts.get((group.name, group.kind), 0) + group.count
+    counts |= dict.fromkeys(energies, 1)
     query = Query(graph, budget=budget)
     return {
         "model": model.name,
