@@ -147,6 +147,7 @@ def judge(
         if thresholded and found.probabilities is not None:
             threshold, f1 = best_threshold(found.probabilities[1::2], data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)
-        return Verdict(measure, compare(variables, found.states, dev, program.variables).metrics.get(measure, 0.0))
+        states = found.states if found.probabilities is None else states_of(found.probabilities, variables, None)
+        return Verdict(measure, compare(variables, states, dev, program.variables).metrics.get(measure, 0.0))
 
     return verdict

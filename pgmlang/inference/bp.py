@@ -38,7 +38,7 @@ def _propagate(
     """The messages, whether they converged, and after how many sweeps."""
     if query.graph.constant == -math.inf:
         raise query.infeasible()
-    _require_a_state(query, query.flat.unary)
+    query.require_a_state(query.flat.unary)
     messages = uniform_messages(
         query.flat,
         query.links,
@@ -64,19 +64,11 @@ def _propagate(
     return messages, converged or bool(tol == 0 and changes[-1] < _DEFAULT_TOL[messages.precision]), done
 
 
-def _require_a_state(query: Query, scores: Array) -> None:
-    """A zero in a message is a proof, so a variable with no belief left shows that nothing is possible."""
-    if scores.min(initial=0.0) == -np.inf:
-        left = np.maximum.reduceat(scores, query.flat.state_at[:-1]) > -np.inf
-        if not left.all():
-            raise query.infeasible(int(np.argmin(left)))
-
-
 def marginals(query: Query, options: BpOptions, shares: Array | None = None) -> Marginals:
     messages, converged, iterations = _propagate(query, options, False, shares)
     probabilities, log_z = messages.marginals()
     if log_z == -math.inf:
-        _require_a_state(query, messages.log_beliefs())
+        query.require_a_state(messages.log_beliefs())
         raise query.infeasible()
     joints = []
     for variables in query.joints:
@@ -138,7 +130,7 @@ def _by_clamping(
 def best(query: Query, options: BpOptions) -> Assignments:
     messages, converged, iterations = _propagate(query, options, maximise=True)
     beliefs = messages.log_beliefs()
-    _require_a_state(query, beliefs)
+    query.require_a_state(beliefs)
     flat, links = query.flat, query.links
     order = breadth_first(flat, links, np.arange(len(flat.sizes)))
     states = decode(flat, links, order, beliefs, *messages.log_messages())

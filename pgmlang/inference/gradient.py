@@ -16,7 +16,7 @@ from pgmlang.inference.options import GradientOptions, MeanFieldOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.relaxation import Relaxation
 from pgmlang.ir.arrays import Array, offsets
-from pgmlang.ir.flat import joining, unary_scores
+from pgmlang.ir.flat import joining, unary_groups, unary_scores
 from pgmlang.ir.variables import REAL_STEPS, Variables
 from pgmlang.tensor import build
 from pgmlang.tensor.groups import Group
@@ -30,14 +30,10 @@ def _relaxation(query: Query) -> Relaxation:
     )
     query.budget.require(32.0 * entries + 100.0 * graph.variables.state_at[-1], "gradient inference", remedy="use 'bp'")
     unary, groups = unary_scores(graph, query.evidence), []
-    possible = np.maximum.reduceat(unary, graph.variables.state_at[:-1]) > -np.inf if len(sizes) else np.ones(0, bool)
-    if not possible.all() or graph.constant == -math.inf:
-        raise query.infeasible(None if possible.all() else int(possible.argmin()))
-    for size in np.unique(sizes):
-        own = np.flatnonzero(sizes == size)
-        tables = build.const(unary[graph.variables.state_at[own, None] + np.arange(size)])
-        groups.append(("", Group(own[:, None], tables, np.arange(len(own)))))
-    for group in joining(graph):
+    query.require_a_state(unary)
+    if graph.constant == -math.inf:
+        raise query.infeasible()
+    for group in (*unary_groups(unary, sizes, graph.variables.state_at), *joining(graph)):
         tables = build.const(group.tables if group.weights is None else group.dense())
         groups.append((group.name, Group(group.scopes, tables, np.arange(group.count) % tables.shape[0])))
     relaxation = Relaxation(sizes, np.array([0, len(sizes)]), groups, graph.energies, build.Builder(query.budget))
@@ -49,7 +45,7 @@ def check(query: Query) -> None:
     _relaxation(query)
 
 
-def rounded(probabilities: Array, sizes: Array, threshold: float | None) -> Array:
+def _rounded(probabilities: Array, sizes: Array, threshold: float | None) -> Array:
     """Each variable's likeliest state. With a threshold, one of two states takes the second if that has more."""
     firsts = offsets(sizes)[:-1]
     if not len(sizes) or (sizes == 2).all():
@@ -63,7 +59,7 @@ def rounded(probabilities: Array, sizes: Array, threshold: float | None) -> Arra
 
 def states_of(probabilities: Array, variables: Variables, threshold: float | None) -> Array:
     """Discrete variables are rounded, and real ones stay where they are."""
-    states = rounded(probabilities, variables.sizes, threshold)
+    states = _rounded(probabilities, variables.sizes, threshold)
     if len(variables.real):
         states[variables.real] = np.rint(probabilities[variables.state_at[variables.real] + 1] * REAL_STEPS)
     return states

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
 from pgmlang.errors import Infeasible
 from pgmlang.ir.arrays import Array
@@ -32,6 +34,13 @@ class Query:
     @cached_property
     def links(self) -> Adjacency:
         return adjacency(self.flat)
+
+    def require_a_state(self, scores: Array) -> None:
+        """A zero in a score or a message is a proof: if a variable has no state left, nothing is possible."""
+        if scores.min(initial=0.0) == -np.inf:
+            left = np.maximum.reduceat(scores, self.graph.variables.state_at[:-1]) > -np.inf
+            if not left.all():
+                raise self.infeasible(int(np.argmin(left)))
 
     def infeasible(self, variable: int | None = None) -> Infeasible:
         """The error for a model with no possible assignment; `variable` is one that has no value left."""

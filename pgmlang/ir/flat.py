@@ -90,3 +90,9 @@ def unary_scores(graph: FactorGraph, evidence: Evidence) -> Array:
     given, state = ragged_arange(sizes[evidence.variables])
     unary[(state_at[evidence.variables[given]] + state)[state != evidence.states[given]]] = -np.inf
     return unary
+
+
+def unary_groups(unary: Array, sizes: Array, state_at: Array) -> list[FactorGroup]:
+    """Scores for every state as a factor on each variable, with a group for each number of states."""
+    alike = ((size, np.flatnonzero(sizes == size)[:, None]) for size in np.unique(sizes))
+    return [FactorGroup("", own.astype(np.int32), unary[state_at[own] + np.arange(size)]) for size, own in alike]

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from pgmlang.errors import NotFinite
-from pgmlang.inference.gradient import rounded
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded
@@ -35,14 +34,7 @@ class Predictor:
         if not (scores.valid and scores.constant > -np.inf):
             faults.check_scores(self._data, params, self._budget, self._examples)
             raise NotFinite("the scores are too large to add up")
-        found, flat, labels, variables = (
-            self._solve(scores, decoder),
-            self._graph.skeleton,
-            self._data.labels,
-            self._data.variables,
-        )
-        if found.probabilities is not None:
-            found.states = rounded(found.probabilities, flat.sizes, None)
+        found, labels, variables = self._solve(scores, decoder), self._data.labels, self._data.variables
         if (hidden := labels < 0).all():
             return found
         states, starts = labels.copy(), variables.state_at[:-1]
@@ -50,7 +42,7 @@ class Predictor:
         if found.probabilities is not None:
             probabilities = np.zeros(variables.state_at[-1])
             probabilities[starts + states] = 1.0
-            probabilities[ranges(starts[hidden], flat.sizes)] = found.probabilities
+            probabilities[ranges(starts[hidden], variables.sizes[hidden])] = found.probabilities
             found.probabilities = probabilities
         found.states = states
         return found

@@ -13,7 +13,6 @@ import numpy as np
 
 from pgmlang.errors import Error, NotFinite
 from pgmlang.inference.descent import back_through, descend
-from pgmlang.inference.gradient import states_of
 from pgmlang.inference.options import GradientOptions, MeanFieldOptions
 from pgmlang.inference.relaxation import Relaxation
 from pgmlang.ir.arrays import Array
@@ -96,9 +95,10 @@ class RelaxedPredictor:
             self._allowed[(data.variables.state_at[:-1] + data.labels)[known]] = True
 
     def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
-        relaxation, steps = self._relaxation, _steps(decoder)
-        relaxation.bind(params, allowed=self._allowed)
-        found = descend(relaxation, steps)
-        probabilities = relaxation.space.probabilities(found.point)
-        states = states_of(probabilities, self._variables, steps.threshold)
+        self._relaxation.bind(params, allowed=self._allowed)
+        found = descend(self._relaxation, _steps(decoder))
+        states, probabilities = (
+            np.zeros(len(self._variables), np.int64),
+            self._relaxation.space.probabilities(found.point),
+        )
         return Decoded(states, probabilities, {decoder.method}, np.flatnonzero(~found.converged).tolist())

@@ -16,7 +16,7 @@ from pgmlang.errors import Error, Infeasible, TooLarge
 from pgmlang.inference import registry
 from pgmlang.inference.query import Query
 from pgmlang.ir.arrays import Array, offsets
-from pgmlang.ir.flat import some_factors
+from pgmlang.ir.flat import some_factors, unary_groups
 from pgmlang.ir.graph import FactorGraph, FactorGroup
 from pgmlang.ir.variables import Block, Domain, Variables
 from pgmlang.learning.exact import JunctionTree, affordable_entries, pair_forest
@@ -35,7 +35,7 @@ class Decoder:
 
 @dataclass
 class Decoded:
-    states: Array  # [variables]
+    states: Array  # [variables]; with probabilities, it is for the caller to round those into it
     probabilities: Array | None  # laid out as `Variables.state_at`
     methods: set[str] = field(default_factory=set)  # the approximate ones that ran
     unconverged: list[int] = field(default_factory=list)  # examples
@@ -111,12 +111,8 @@ class Solver:
 
     def _factor_graph(self, example: int, scores: Scores) -> FactorGraph:
         graph, (first, stop) = self._graph, self._graph.example_at[example : example + 2]
-        sizes, state_at, groups = graph.skeleton.sizes[first:stop], graph.skeleton.state_at[first:stop], []
-        for size in np.unique(sizes):
-            own = np.flatnonzero(sizes == size)
-            groups.append(
-                FactorGroup("", own[:, None].astype(np.int32), scores.unary[state_at[own, None] + np.arange(size)])
-            )
+        sizes = graph.skeleton.sizes[first:stop]
+        groups = unary_groups(scores.unary, sizes, graph.skeleton.state_at[first:stop])
         for group, (order, starts), table in zip(graph.groups, self._rows_by_example, graph.first_table, strict=False):
             if len(rows := order[starts[example] : starts[example + 1]]):
                 tables = scores.tables[graph.table_starts[table] :][: np.prod(group.tables.shape)].reshape(

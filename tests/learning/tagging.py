@@ -29,3 +29,13 @@ def sentences(count, seed=0, longest=6):
 
 def conll(data):
     return "".join("".join(map("{} {}\n".format, own["word"], own["tag"])) + "\n" for own in data)
+
+
+NAMED = """
+    domain Tag = auto
+    input x[T] : features
+    var tag[T] : Tag
+    param emit[x, Tag], step[Tag, Tag]
+    factor emission = (x[t] @ emit)[tag[t]] for t in T
+    factor transition = step[tag[s], tag[t]] for s, t in chain(T)
+"""

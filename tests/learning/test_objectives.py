@@ -12,6 +12,7 @@ from pgmlang.limits import Budget
 from tests.compiler.batches import check_gradients
 from tests.learning import fields
 from tests.learning.fields import LOOPY, PAIRS, SECOND_ORDER, TREE, TRIPLE, Field, flat
+from tests.learning.tagging import NAMED
 
 loopy = pytest.mark.parametrize("field", LOOPY.values(), ids=LOOPY)
 
@@ -199,14 +200,7 @@ def test_the_weights_equal_crfsuites(tmp_path):
     trainer.train(str(tmp_path / "crf"))
     tagger = pycrfsuite.Tagger()
     tagger.open(str(tmp_path / "crf"))
-    fitted = pgmlang.compile("""
-        domain Tag = auto
-        input x[T] : features
-        var tag[T] : Tag
-        param emit[x, Tag], step[Tag, Tag]
-        factor emission = (x[t] @ emit)[tag[t]] for t in T
-        factor transition = step[tag[s], tag[t]] for s, t in chain(T)
-    """).fit(data, method="camel", l2=1.0, tol=1e-11)
+    fitted = pgmlang.compile(NAMED).fit(data, method="camel", l2=1.0, tol=1e-11)
     info, tags = tagger.info(), fitted.axis("Tag")
     assert_allclose(fitted.params["step"], [[info.transitions[a, b] for b in tags] for a in tags], atol=1e-3)
     emit = [[info.state_features[name, tag] for tag in tags] for name in fitted.axis("x")]

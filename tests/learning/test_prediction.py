@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import pgmlang
 from tests.compiler.batches import with_random_weights
 from tests.learning.fields import PAIRS, TREE, TRIPLE
-from tests.learning.tagging import BIO, CHAIN, SKIP, sentences
+from tests.learning.tagging import BIO, CHAIN, NAMED, SKIP, sentences
 
 DATA = sentences(14)
 
@@ -94,16 +94,6 @@ def test_a_label_that_training_never_saw():
     assert found.domain("tag") == ["B-X", "O"]
     assert declared.evaluate(test)["accuracy"] == found.evaluate(test)["accuracy"] == 0.5
     assert declared.loss(data)[0] < declared.loss(test)[0] < np.inf
-
-
-NAMED = """
-    domain Tag = auto
-    input x[T] : features
-    var tag[T] : Tag
-    param emit[x, Tag], step[Tag, Tag]
-    factor emission = (x[t] @ emit)[tag[t]] for t in T
-    factor transition = step[tag[s], tag[t]] for s, t in chain(T)
-"""
 
 
 def test_a_feature_far_larger_than_in_training():
