@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/python examples/tagger.py
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _SECONDS_PER_STEP = 1e-6  # of an inner loop in plain Python
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_SIBLINGS = re.compile(rb"pgmlang\.backends\.cpu(\.\w+| import \([^)]*| import .*)")
 
 log = logging.getLogger("pgmlang")
 
@@ -106,7 +108,7 @@ class Kernel(Generic[P, R]):
             twin = _twin(self._function, self._constants, {})
             # numba notices edits to the kernel's own file only, and not the constants: put both into the cache's name.
             variant = "_".join(f"{name}{value}" for name, value in self._constants.items())
-            twin.__qualname__ = f"{twin.__name__}_{variant}_{_source_digest()}"
+            twin.__qualname__ = f"{twin.__name__}_{variant}_{_source_digest(self._function.__module__)}"
             options = {**_OPTIONS, "no_cfunc_wrapper": True, "fastmath": self._function.__dict__.get("fastmath", False)}
             try:
                 dispatcher = numba.njit(twin, cache=True, **options)
@@ -159,10 +161,16 @@ def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> 
 
 
 @cache
-def _source_digest() -> str:
+def _source_digest(module: str) -> str:
+    """Of a kernel's module, every module here that it leads to, and the types that kernels take."""
     here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), *(here.parent.parent / "ir" / name for name in ("flat.py", "sparse.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:10]
+    sources, left = {}, [module.rpartition(".")[2]]
+    while left:
+        if (name := left.pop()) not in sources and (path := here / f"{name}.py").exists():
+            sources[name] = path.read_bytes()
+            left += re.findall(r"\w+", b" ".join(_SIBLINGS.findall(sources[name])).decode())
+    types = [(here.parent.parent / "ir" / name).read_bytes() for name in ("flat.py", "sparse.py")]
+    return hashlib.sha256(b"".join([*(sources[name] for name in sorted(sources)), *types])).hexdigest()[:10]
 
 
 @cache
