@@ -227,7 +227,7 @@ class Best(_States):
     def __init__(self, variables: Variables, answer: Assignments, seconds: float, score: float) -> None:
         super().__init__(variables, answer, seconds)
         self.score = score
-        self.bound = score if self.exact else None
+        self.bound = score if self.exact else None if answer.bound is None else max(score, float(answer.bound))
 
     def __repr__(self) -> str:
         return f"<Best assignment of {len(self._variables):,} variables: {self._status()}; score = {self.score:.6g}>"

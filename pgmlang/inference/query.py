@@ -73,3 +73,4 @@ class Marginals(Answer):
 @dataclass(frozen=True, eq=False)
 class Assignments(Answer):
     states: Array  # [draws, variables]; one row for `map`
+    bound: float | None = None  # on the best score, soft evidence included; `exact` if the score meets it

@@ -11,6 +11,7 @@ import numpy as np
 
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Energy
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.variables import Variables
 
 if TYPE_CHECKING:
@@ -76,23 +77,25 @@ class FactorGroup:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FactorGraph:
-    """A model on one example: score(y) = constant + its factors − its energies. No two factors have the same scope."""
+    """A model on one example: score(y) = constant + its factors − its energies. No two tables have the same scope."""
 
     variables: Variables
     groups: tuple[FactorGroup, ...]
     constant: float = 0.0
     energies: tuple[Energy, ...] = ()
+    special: tuple[SpecialGroup, ...] = ()
 
     @property
     def factor_count(self) -> int:
-        return sum(group.count for group in self.groups)
+        return sum(group.count for group in self.groups) + sum(group.count for group in self.special)
 
     def __repr__(self) -> str:
         return f"<FactorGraph of {len(self.variables):,} variables and {self.factor_count:,} factors>"
 
     def score(self, states: Array) -> float:
         """Of the assignment that gives variable v its state `states[v]`, apart from the energies."""
-        return self.constant + sum(group.score(states) for group in self.groups)
+        tables = sum(group.score(states) for group in self.groups)
+        return self.constant + tables + sum(float(group.score(states)) for group in self.special)
 
     def to_networkx(self) -> networkx.Graph:
         """The bipartite graph: variables by name (`s[0,1]`), and factors as `(group name, number)`."""
@@ -109,4 +112,11 @@ class FactorGraph:
             graph.add_nodes_from(factors, kind="factor", bipartite=1)
             for column in group.scopes.T.tolist():
                 graph.add_edges_from(zip(factors, map(names.__getitem__, column), strict=True))
+        for special in self.special:
+            first = used.get(special.name, 0)
+            used[special.name] = first + special.count
+            factors = [(special.name, first + row) for row in range(special.count)]
+            graph.add_nodes_from(factors, kind="factor", bipartite=1)
+            owners = np.repeat(np.arange(special.count), np.diff(special.scope_at)).tolist()
+            graph.add_edges_from((factors[f], names[v]) for f, v in zip(owners, special.scope.tolist(), strict=True))
         return graph

@@ -8,6 +8,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.expr import Expr, Site
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.schema import Schema
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.variables import Variables
 
 
@@ -54,6 +55,7 @@ class Problem:
     potentials: tuple[Potential, ...]
     draws: tuple[NormalDraw, ...] = ()
     energies: tuple[Energy, ...] = ()
+    special: tuple[SpecialGroup, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,3 +67,4 @@ class Grounded:
     labels: Array  # the state of each variable in the data, or -1
     schema: Schema
     energies: tuple[Energy, ...] = ()
+    special: tuple[SpecialGroup, ...] = ()

@@ -25,4 +25,5 @@ def factor_graph(problem: Problem, budget: Budget) -> FactorGraph:
     groups, offset = merge(groups, budget)
     classified = [classify(group) for group in groups]
     constant += offset + sum(offset for _, offset in classified)
-    return FactorGraph(problem.variables, tuple(group for group, _ in classified), constant, problem.energies)
+    tables = tuple(group for group, _ in classified)
+    return FactorGraph(problem.variables, tables, constant, problem.energies, problem.special)
