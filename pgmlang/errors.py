@@ -70,6 +70,10 @@ class Infeasible(Error):
     """It is proven that no assignment satisfies the evidence and the constraints."""
 
 
+class NotFound(Error):
+    """A search met no assignment that satisfies the constraints, and did not prove that there is none."""
+
+
 class TooLarge(Error):
     """The job passes a limit of size, memory or time, so it was not started."""
 

@@ -12,13 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import constraints, jit
+from pgmlang.backends.cpu import jit
 from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.backends.cpu.decode import decode
 from pgmlang.backends.cpu.messages import Messages, uniform_messages
-from pgmlang.errors import Error, Infeasible, TooLarge
+from pgmlang.errors import Infeasible, TooLarge
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.repair import repaired
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import joining
 from pgmlang.tensor.operations import logsumexp
@@ -134,13 +135,5 @@ def best(query: Query, options: BpOptions) -> Assignments:
     flat, links = query.flat, query.links
     order = breadth_first(flat, links, np.arange(len(flat.sizes)))
     states = decode(flat, links, order, beliefs, *messages.log_messages())
-    if query.graph.score(states) == -math.inf or (flat.unary[flat.state_at[:-1] + states] == -np.inf).any():
-        outcome = constraints.search(flat, links, order, beliefs, states)
-        if outcome == constraints.IMPOSSIBLE:
-            raise query.infeasible()
-        if outcome == constraints.GAVE_UP:
-            raise Error(
-                "'bp' found no assignment that meets all the constraints, though there may be one",
-                hint="try -O schedule=sequential or more iterations, or --method exact if the model is small enough",
-            )
+    states = repaired(query, states, beliefs, "bp")
     return Assignments(states[None], method="bp", exact=False, converged=converged, iterations=iterations)

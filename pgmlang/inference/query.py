@@ -14,6 +14,7 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.flat import Flat, flatten
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.limits import Budget
+from pgmlang.tensor.energies import score_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,12 @@ class Query:
     @cached_property
     def links(self) -> Adjacency:
         return adjacency(self.flat)
+
+    def score(self, states: Array) -> float:
+        """With the energies and the evidence: −∞ if the assignment breaks that, or a constraint."""
+        if (states[self.evidence.variables] != self.evidence.states).any():
+            return -np.inf
+        return score_of(self.graph, states) + self.evidence.score(states)
 
     def require_a_state(self, scores: Array) -> None:
         """A zero in a score or a message is a proof: if a variable has no state left, nothing is possible."""
