@@ -2,12 +2,13 @@
 
 Every choice is made on rows held out of the training file. PGMLANG_SEEDS sets the number of seeds (3).
 
-python benchmarks/spen.py [bibtex] [delicious] [blocks] [horses] [speed]
+python benchmarks/spen.py [bibtex] [delicious] [blocks] [horses] [speed] [training]
 """
 
 import os
 import re
 import sys
+import time
 
 import numpy as np
 from common import fastest, need_data, table, timed
@@ -23,8 +24,9 @@ PUBLISHED = {
 
 
 def without_energy(name):
-    """The same network, stages and inference."""
-    return pgmlang.compile(re.sub(r"(?m)^energy .*\n", "", resources.bundled_models()[name].read_text()))
+    """The same network and inference, and every stage that trains the network."""
+    text = re.sub(r"(?m)^(energy |train .*learn=).*\n", "", resources.bundled_models()[name].read_text())
+    return pgmlang.compile(re.sub(r"use=\[.*?\]", "use=[local]", text))
 
 
 def files(name):
@@ -94,28 +96,38 @@ def horses():
 
 
 def speed():
+    import scipy.sparse
     import torch
     from spen_peer import Peer
 
     model = pgmlang.load("spen_paper")
     train, test = map(model.read, files("bibtex"))
     fitted = model.fit(train, epochs=5)
-    print(f"\n`spen` trains on Bibtex in {timed(lambda: pgmlang.load('spen').fit(train))[0]:.0f} s")
     peer = Peer(fitted.params)
     (x, y), (new, _) = (
         [torch.tensor(np.array([own[name] for own in data], np.float32)) for name in "xy"] for data in (train, test)
     )
-    ours = np.array([own["y"][:, 1] for own in fitted.predict(test, marginals=True, tol=0)])
-    print(f"\nlargest difference from PyTorch's predictions: {np.abs(ours - peer.predict(new).numpy()).max():.0e}")
+    sparse_x, sparse_new = (scipy.sparse.csr_array(own.numpy()) for own in (x, new))
+    ours = np.array([own["y"][:, 1] for own in fitted.predict(test, marginals=True)])
+    difference = max(np.abs(ours - peer.predict(own).numpy()).max() for own in (new, sparse_new))
+    print(f"\nlargest difference from PyTorch's predictions: {difference:.0e}")
+
+    def in_turns(*jobs, rounds, repeats):
+        """Each has the cores to itself: after a job, both libraries' idle threads spin for a while."""
+        times = [[(time.sleep(0.2), *fastest(job, rounds=repeats))[1] for job in jobs] for _ in range(rounds)]
+        return np.min(times, axis=0).tolist()
 
     def epochs(count):
         return lambda: fitted.fit(train, method="ssvm", rate=1e-4, batch=64, epochs=count)
 
-    row = table("`spen_paper` on Bibtex", "job", "PyTorch, s", "pgmlang, s", "speed-up")
-    theirs, none, five = fastest(lambda: peer.epoch(x, y), epochs(0), epochs(5), rounds=3)
-    row("an epoch of SSVM", theirs, (five - none) / 5, f"{5 * theirs / (five - none):.1f}x")
-    theirs, own = fastest(lambda: peer.predict(new), lambda: fitted.predict(test))
-    row("predict the test set", theirs, own, f"{theirs / own:.1f}x")
+    row = table("`spen_paper` on Bibtex", "job", "PyTorch dense, s", "PyTorch sparse, s", "pgmlang, s", "speed-up")
+    jobs = lambda: peer.predict(new), lambda: peer.predict(sparse_new), lambda: fitted.predict(test)
+    *theirs, own = in_turns(*jobs, rounds=3, repeats=5)
+    row("predict the test set", *theirs, own, f"{min(theirs) / own:.1f}x")
+    jobs = lambda: peer.epoch(x, y), lambda: peer.epoch(sparse_x, y), epochs(0), epochs(5)
+    *theirs, none, five = in_turns(*jobs, rounds=3, repeats=1)
+    row("an epoch of SSVM", *theirs, (five - none) / 5, f"{5 * min(theirs) / (five - none):.1f}x")
+    print(f"\nBefore its first epoch, pgmlang takes {none:.2f} s to ground and check the batches")
     row, random = (
         table("Prediction for 500 examples", "labels", "seconds", "microseconds a label"),
         np.random.default_rng(0),
@@ -126,6 +138,12 @@ def speed():
         row(f"{labels:,}", seconds, 1e6 * seconds / 500 / labels)
 
 
+def training():
+    train = pgmlang.load("spen").read(files("bibtex")[0])
+    print(f"\n`spen` trains on Bibtex in {timed(lambda: pgmlang.load('spen').fit(train))[0]:.0f} s")
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or (*PUBLISHED, "blocks", "horses", "speed"):
-        multilabel(part) if part in PUBLISHED else {"blocks": blocks, "horses": horses, "speed": speed}[part]()
+    others = {own.__name__: own for own in (blocks, horses, speed, training)}
+    for part in sys.argv[1:] or (*PUBLISHED, *others):
+        multilabel(part) if part in PUBLISHED else others[part]()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pgmlang.arguments import Named
+from pgmlang.compiler import label_sets
 from pgmlang.compiler.compiled import Compiled
 from pgmlang.compiler.program import Conditional, Program
 from pgmlang.errors import Error, located, require_names
@@ -19,8 +21,8 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
+from pgmlang.learning import labelwise, relaxed, stages
 from pgmlang.learning import options as methods
-from pgmlang.learning import relaxed, stages
 from pgmlang.learning.evaluation import compare
 from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.monitor import Judge, Params, Verdict
@@ -28,6 +30,7 @@ from pgmlang.learning.prediction import Predictor
 from pgmlang.learning.solver import Decoded, Decoder
 from pgmlang.limits import Budget
 from pgmlang.tensor.potentials import factor_graph
+from pgmlang.tensor.slopes import slopes_of
 
 _UNROLLED_STEPS, _SSVM_STEPS = 10, 30
 
@@ -74,7 +77,24 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
 
 
 def _labeller(data: Grounded, examples: Examples, method: str, budget: Budget) -> Callable[[Params, Decoder], Decoded]:
-    return relaxed.RelaxedPredictor(data, budget) if method in relaxed.METHODS else Predictor(data, examples, budget)
+    slopes = slopes_of(data.potentials, len(data.variables)) if (data.labels < 0).all() else None
+    if method in relaxed.METHODS:
+        return relaxed.RelaxedPredictor(data, budget, slopes)
+    return Predictor(data, examples, budget)
+
+
+def _as_label_sets(
+    compiled: Compiled, examples: Examples, chosen: Decoder, budget: Budget
+) -> tuple[Layout, Decoded] | None:
+    """The short way, for a model that has one. If anything is wrong, the long way says what and where."""
+    relaxing = chosen.method in relaxed.METHODS
+    if compiled.weights and (relaxing or (chosen.method in ("auto", "exact") and not compiled.program.energies)):
+        with suppress(Error):
+            if grounded := label_sets.ground(compiled, examples, budget):
+                data, slopes = grounded
+                label = relaxed.RelaxedPredictor(data, budget, slopes) if relaxing else labelwise.Predictor(slopes)
+                return data.variables, label(compiled.weights.params, chosen)
+    return None
 
 
 def predict(
@@ -84,6 +104,8 @@ def predict(
     for name in set(observe) - examples.columns.keys():
         raise Error(f"the data has no values of '{name}' to observe", examples.place(0))
     compiled.require_fit()
+    if not observe and (answer := _as_label_sets(compiled, examples, chosen, budget)):
+        return answer
     data = blaming(examples, partial(compiled.ground_all, budget=budget, labelled=observe))
     variables, weights = data.variables, compiled.weights or compiled.first_weights(data.schema)
     untabled = bool(data.energies or len(variables.real))
@@ -95,7 +117,7 @@ def predict(
         found = _one_by_one(compiled, data, examples, chosen, budget)
     else:
         found = _labeller(data, examples, chosen.method, budget)(weights.params, chosen)
-    if found.probabilities is not None:
+    if not isinstance(found, labelwise.Truths) and found.probabilities is not None:
         found.states = states_of(found.probabilities, variables, chosen.threshold)
     return variables, found
 
@@ -142,10 +164,13 @@ def judge(
         by_margin = trained["method"] == "ssvm" and trained["inference"] not in relaxed.METHODS
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
         if chosen.method not in labellers:
-            labellers[chosen.method] = _labeller(unlabelled, dev, chosen.method, budget)
+            slopes = None if chosen.method in relaxed.METHODS else slopes_of(unlabelled.potentials, len(variables))
+            labellers[chosen.method] = (
+                labelwise.Predictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
+            )
         found = labellers[chosen.method](params, chosen)
-        if thresholded and found.probabilities is not None:
-            threshold, f1 = best_threshold(found.probabilities[1::2], data.labels, variables.example_at)
+        if thresholded and (chances := labelwise.chances(found)) is not None:
+            threshold, f1 = best_threshold(chances, data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)
         states = found.states if found.probabilities is None else states_of(found.probabilities, variables, None)
         return Verdict(measure, compare(variables, states, dev, program.variables).metrics.get(measure, 0.0))

@@ -14,9 +14,11 @@ from pgmlang.errors import Error
 from pgmlang.formats import data as data_files
 from pgmlang.formats import files
 from pgmlang.ir.arrays import Array, ragged_arange, ranges
-from pgmlang.ir.examples import Examples
+from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.layout import Layout
+from pgmlang.ir.variables import BOOL
 from pgmlang.learning.evaluation import column_of, compare
+from pgmlang.learning.labelwise import Stepped
 from pgmlang.learning.solver import Decoded
 
 
@@ -33,6 +35,7 @@ class _Status:
     def _set_status(self, decoded: Decoded) -> None:
         self.method, self.exact = " and ".join(sorted(decoded.methods)) or "exact", not decoded.methods
         self.unconverged, self.converged = decoded.unconverged, not decoded.unconverged
+        self._fixed_steps = decoded.fixed_steps if isinstance(decoded, Stepped) else None
 
 
 class Predictions(_Status, list[dict[str, Any]]):
@@ -41,15 +44,19 @@ class Predictions(_Status, list[dict[str, Any]]):
     def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, marginals: bool) -> None:
         self._set_status(decoded)
         self._examples = examples
-        self._columns = {name: column_of(variables, name, decoded.states) for name in variables.declared}
+        self._columns = {name: _column(variables, name, decoded.states) for name in variables.declared}
         discrete = [name for name, column in self._columns.items() if column.values.dtype.kind != "f"]
         self._probabilities = {name: _table(variables, name, decoded) for name in discrete if marginals}
-        self.extend({} for _ in range(len(examples)))
+        self.extend([{} for _ in range(len(examples))])
         for name, column in self._columns.items():
             values = column.values if column.words is None else np.array(column.words)[column.values]
-            shapes, sizes = column.shapes.tolist(), variables.declared[name].domains.sizes.tolist()
+            shapes, sizes = column.shapes, variables.declared[name].domains.sizes
+            if name not in self._probabilities and shapes.size and (shapes == shapes[0]).all():
+                for own, row in zip(self, values.reshape(len(self), *shapes[0]), strict=True):
+                    own[name] = row
+                continue
             for own, (start, stop), shape, size in zip(
-                self, pairwise(column.starts.tolist()), shapes, sizes, strict=True
+                self, pairwise(column.starts.tolist()), shapes.tolist(), sizes.tolist(), strict=True
             ):
                 if name in self._probabilities:
                     own[name] = self._probabilities[name][1][start:stop, :size].reshape(*shape, size)
@@ -68,6 +75,13 @@ class Predictions(_Status, list[dict[str, Any]]):
 
     def _text(self) -> str:
         return data_files.write(self._examples, self._columns, None, self._probabilities) or ""
+
+
+def _column(variables: Layout, name: str, states: Array) -> Column:
+    own = variables.declared[name]
+    if len(variables.declared) == 1 and own.domains.fixed is BOOL:
+        return Column(states.astype(bool), own.shapes)
+    return column_of(variables, name, states)
 
 
 def _table(variables: Layout, name: str, decoded: Decoded) -> tuple[list[str], Array]:

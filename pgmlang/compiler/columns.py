@@ -81,7 +81,8 @@ def bind(program: Program, examples: Examples, lowering: Lowering) -> None:
             raise Error(cause, examples.place(at), "a size that shapes a parameter must be the same in every example")
         lowering.sizes[name] = np.full(len(sizes), size)
     for name, node in program.inputs.items():
-        column = replace(examples.columns[name], shapes=_shapes(examples, name, lowering.shapes(node), labels=False))
+        column, shapes = examples.columns[name], _shapes(examples, name, lowering.shapes(node), labels=False)
+        column = column if np.array_equal(column.shapes, shapes) else replace(column, shapes=shapes)
         if spec := node.type.domain:
             domains = lowering.domains(spec)
             states = _states(examples, name, domains, strict=True)
@@ -132,6 +133,8 @@ def _states(examples: Examples, name: str, domains: Domains, strict: bool) -> Ar
 def labels(examples: Examples, lowering: Lowering, names: Collection[str], strict: bool) -> Array:
     """The state of every variable, or -1 where it is not known or its name is not among `names`."""
     layout = lowering.layout
+    if not names:
+        return np.broadcast_to(-1, len(layout))
     states = np.full(len(layout), -1)
     for name, own in layout.declared.items():
         if name in examples.columns and name in names:

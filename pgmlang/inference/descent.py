@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.backends.cpu import label_energy
+from pgmlang.errors import NotFinite
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.relaxation import Relaxation
 from pgmlang.ir.arrays import Array
@@ -55,7 +56,7 @@ def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
     if options.start == "local":
         logits = relaxation.slopes.copy()
     else:
-        logits = np.zeros(relaxation.space.length) if relaxation.ruled_out is None else relaxation.ruled_out.copy()
+        logits = np.zeros_like(relaxation.slopes) if relaxation.ruled_out is None else relaxation.ruled_out.copy()
     return logits if options.update == "mirror" else relaxation.space.softmax(logits)
 
 
@@ -63,12 +64,13 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
     assert relaxation.network is not None
     activation, (matrix, bias, mix) = relaxation.network
     shape = (len(relaxation.space.example_at) - 1, matrix.shape[1])
-    bias, mix = (np.array(np.broadcast_to(own, shape), float, order="C") for own in (bias, mix))
+    slopes = relaxation.slopes + bonus.slopes if bonus else relaxation.slopes
+    bias, mix = (np.array(np.broadcast_to(own, shape), slopes.dtype, order="C") for own in (bias, mix))
     job = label_energy.Job(
-        np.array(matrix[0], float, order="C"),
+        np.array(matrix[0], slopes.dtype, order="C"),
         bias,
         mix,
-        (relaxation.slopes + (bonus.slopes if bonus else 0.0)).reshape(shape[0], -1),
+        np.require(slopes, requirements=["C", "W"]).reshape(shape[0], -1),
         _start(relaxation, options).reshape(shape[0], -1),
         np.empty(shape[0], np.int64),
         activation,
@@ -81,9 +83,15 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
         options.entropy,
         options.tol,
     )
-    label_energy.run(job)
+    if slopes.dtype == np.float32:
+        from pgmlang.backends.cpu import label_lanes  # it loads numba
+
+        label_lanes.run(job)
+    else:
+        label_energy.run(job)
     if np.isnan(job.position.sum()):
         relaxation.gradient(job.position.ravel())  # says what is wrong
+        raise NotFinite("the steps of inference have left the finite numbers", hint="use a lower rate")
     return Descent(
         job.position.ravel(), np.where(job.steps_taken < 0, options.steps, job.steps_taken), job.steps_taken >= 0
     )
@@ -97,14 +105,15 @@ def descend(
         return _in_kernel(relaxation, options, bonus)
     space, mirror = relaxation.space, options.update == "mirror"
     to_point, (first_rate, fastest) = space.softmax if mirror else space.project, _rates(options)
-    position, velocity, examples = _start(relaxation, options), np.zeros(space.length), len(space.example_at) - 1
-    found = Descent(np.empty(space.length), np.full(examples, options.steps), np.zeros(examples, bool))
+    position, examples = _start(relaxation, options), len(space.example_at) - 1
+    velocity = np.zeros_like(position)
+    found = Descent(np.empty_like(position), np.full(examples, options.steps), np.zeros(examples, bool))
     rates, point = np.full(examples, first_rate), to_point(position)
     for step in range(options.steps + 1):
         last = step == options.steps
         ahead = position + options.momentum * velocity if options.nesterov and not last else position
-        previous, point = point, to_point(ahead)
-        np.copyto(found.point, point, where=space.spread(~found.converged))
+        previous, point = point, to_point(ahead) if step else point
+        found.point = np.where(space.spread(found.converged), found.point, point) if found.converged.any() else point
         if last and unrolled:
             break
         gradient = relaxation.gradient(point)
@@ -120,7 +129,7 @@ def descend(
         if fastest:
             overshot = space.totals(gradient * (point - previous)) < 0
             rates = np.where(overshot, rates * label_energy.SHRINK, np.minimum(rates * label_energy.GROW, fastest))
-        rate = space.spread(rates * ~found.converged)
+        rate = space.spread(rates * ~found.converged, point)
         velocity = options.momentum * velocity + rate * gradient if options.momentum else rate * gradient
         position = position + velocity if mirror else space.project(position + velocity)
         if unrolled:
@@ -132,7 +141,7 @@ def back_through(relaxation: Relaxation, options: GradientOptions, found: Descen
     """Adds to the relaxation's gradients that of `by_point`·(the final point)."""
     space, mirror = relaxation.space, options.update == "mirror"
     through_point = space.softmax_gradient if mirror else space.project_gradient
-    by_position, by_velocity = through_point(found.point, by_point), np.zeros(space.length)
+    by_position, by_velocity = through_point(found.point, by_point), np.zeros_like(found.point)
     for point, rate, landed in reversed(found.trail):
         by_position = by_position if mirror else space.project_gradient(landed, by_position)
         by_velocity += by_position

@@ -11,6 +11,7 @@ import numpy as np
 from pgmlang.backends.cpu.label_energy import ACTIVATIONS
 from pgmlang.inference.spaces import Box, Simplices
 from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Energy
 from pgmlang.tensor import build
 
@@ -34,6 +35,11 @@ def _sides(node: ex.Expr) -> tuple[ex.Expr, ex.Expr] | None:
     return _bare(random), fixed
 
 
+def _counts_up(numbers: Array, count: int) -> bool:
+    """Whether these numbers, which are below `count`, are all from 0 in order."""
+    return len(numbers) == count and numbers[0] == 0 and bool((numbers[1:] > numbers[:-1]).all())
+
+
 def find(energies: Sequence[Energy], space: Simplices) -> Network | None:
     """Only where that is the one energy, and reads all the variables, which are truth values."""
     if len(energies) != 1 or not isinstance(space, Box) or not space.length:
@@ -52,7 +58,7 @@ def find(energies: Sequence[Energy], space: Simplices) -> Network | None:
         return None
     read, matrix = sides
     labels = math.prod(read.shape)
-    whole = isinstance(read, ex.Read) and np.array_equal(read.which.ravel(), np.arange(space.length))
+    whole = isinstance(read, ex.Read) and _counts_up(read.which.ravel(), space.length)
     if not (whole and isinstance(read, ex.Read) and read.values.tolist() == [0, 1] and not matrix.varies):
         return None
     if matrix is product.args[1] and matrix.shape == (labels, *active.shape):

@@ -16,7 +16,7 @@ import numpy as np
 
 from pgmlang.errors import Infeasible, NotFinite, Unsuited
 from pgmlang.inference import measurements
-from pgmlang.inference.spaces import POINT, Simplices, space_of
+from pgmlang.inference.spaces import POINT, Box, Simplices, space_of
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Energy
@@ -45,7 +45,8 @@ def _relaxed(energy: ex.Expr, space: Simplices) -> ex.Expr:
 
     def of(node: ex.Expr) -> ex.Expr:
         if isinstance(node, ex.Read) and node not in relaxed:
-            relaxed[node] = space.mean(np.maximum(node.which, 0), node.values)
+            which = node.which if node.which.min(initial=0) >= 0 else np.maximum(node.which, 0)
+            relaxed[node] = space.mean(which, node.values)
         return relaxed.get(node, node)
 
     for node in ex.walk(energy, enter=lambda node: node.random):
@@ -93,9 +94,12 @@ class Relaxation:
         groups: Sequence[tuple[str, Group]],
         energies: Sequence[Energy],
         builder: build.Builder,
+        slopes: ex.Expr | None = None,
     ) -> None:
-        self.space, self._variables_at = space_of(sizes, example_at, builder), example_at
+        """`slopes` stand in place of the groups, for variables that all have two values."""
+        self.space, self._variables_at = (Box if slopes else space_of)(sizes, example_at, builder), example_at
         self._joining = [(name, group) for name, group in groups if len(group.shape) > 1]
+        self.tabled = slopes is None
         terms = [(builder.apply("negative", _relaxed(own.value, self.space)), own.examples) for own in energies] + [
             (_expectation(group, self.space, builder), np.searchsorted(example_at, group.scopes[:, 0], "right") - 1)
             for _, group in self._joining
@@ -104,7 +108,8 @@ class Relaxation:
         self._terms, self._parts = _cut(terms)
         self._inner = Tape(self._terms)
         self._network = None if self._joining else measurements.find(energies, self.space)
-        unary = unary_of([group for _, group in groups if len(group.shape) == 1], sizes, self.space.state_at, builder)
+        singles = [group for _, group in groups if len(group.shape) == 1]
+        unary = slopes or unary_of(singles, sizes, self.space.state_at, builder)
         tables, operands = [own.tables for _, own in self._joining], self._network.roots if self._network else ()
         self._outer = Tape([unary, *self._parts.values(), *tables, *operands])
 
@@ -116,16 +121,27 @@ class Relaxation:
             if tables.min(initial=0.0) == -np.inf:
                 raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
         self.network = (self._network.activation, rest[-3:]) if self._network else None
-        scores = scores[0] if allowed is None else np.where(allowed, scores[0], -np.inf)
-        self.ruled_out = None
+        self.ruled_out: Array | None = None
+        if self.tabled:
+            self.slopes, self._rest = self._slopes(
+                scores[0] if allowed is None else np.where(allowed, scores[0], -np.inf)
+            )
+        else:
+            assert allowed is None
+            self.slopes, self._rest = scores[0].astype(self._outer.real, copy=False), None
+            if not np.isfinite(self.slopes.sum()):
+                raise NotFinite("the score of a label is not a finite number")
+        self._by_slopes: Array | float = 0.0
+        self._by_rest = np.zeros(len(self._variables_at) - 1)
+        self._by_parts: dict[str, Array] = {}
+
+    def _slopes(self, scores: Array) -> tuple[Array, Array | None]:
         if scores.min(initial=0.0) == -np.inf:
             if np.maximum.reduceat(scores, self.space.state_at[:-1]).min() == -np.inf:
                 raise Infeasible("the evidence and the constraints leave a variable with no possible value")
             self.ruled_out = self.space.slopes(np.where(scores == -np.inf, FORBIDDEN, 0.0))[0]
             scores = np.where(scores == -np.inf, FORBIDDEN, scores)
-        self.slopes, self._rest = self.space.slopes(scores)
-        self._by_slopes, self._by_rest = np.zeros(self.space.length), np.zeros(len(self._variables_at) - 1)
-        self._by_parts: dict[str, Array] = {}
+        return self.space.slopes(scores)
 
     def release(self) -> None:
         """Frees what `bind` and the steps since have computed."""
@@ -139,9 +155,9 @@ class Relaxation:
 
     def value(self, point: Array) -> Array:
         """For each example."""
-        totals = self.space.totals(self.slopes * point + (0.0 if self._rest is None else self._rest))
+        totals = self.space.totals(self.slopes * point if self._rest is None else self.slopes * point + self._rest)
         for values, examples in zip(self._inner.forward({**self._values, POINT: point}), self._examples, strict=True):
-            totals += np.bincount(examples, np.broadcast_to(values, len(examples)), len(totals))
+            np.add.at(totals, examples, values)
         return totals
 
     def gradient(self, point: Array) -> Array:
@@ -159,14 +175,14 @@ class Relaxation:
 
     def pull(self, point: Array, weights: Array) -> None:
         """Adds the gradient of Σ weights·value(point)."""
-        self._by_slopes += self.space.spread(weights) * point
+        self.pull_slopes(self.space.spread(weights, point) * point)
         self._by_rest += weights
         self._inner.forward({**self._values, POINT: point})
         self._gather(self._inner.backward([weights[examples] for examples in self._examples], set(self._parts)))
 
     def pull_slopes(self, weights: Array) -> None:
         """Adds the gradient of weights·slopes."""
-        self._by_slopes += weights
+        self._by_slopes = self._by_slopes + weights
 
     @cached_property
     def _tangents(self) -> Tape:
@@ -181,12 +197,12 @@ class Relaxation:
         return found.get(POINT, 0.0)
 
     def gradients(self, wanted: set[str]) -> dict[str, Array]:
-        by_rest = np.repeat(self._by_rest, np.diff(self._variables_at))
+        by_scores = np.broadcast_to(self._by_slopes, self.space.length)
+        if self.tabled:
+            by_scores = self.space.score_gradient(by_scores, np.repeat(self._by_rest, np.diff(self._variables_at)))
         parts = [
             self._by_parts[name].reshape(own.shape) if name in self._by_parts else None
             for name, own in self._values.items()
         ]
         unused = [None] * (len(self._joining) + 3 * bool(self._network))
-        return self._outer.backward(
-            [self.space.score_gradient(self._by_slopes, by_rest)[None], *parts, *unused], wanted
-        )
+        return self._outer.backward([by_scores[None], *parts, *unused], wanted)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from pgmlang.ir import expr as ex
@@ -16,14 +18,17 @@ class Simplices:
     """An entry for every state."""
 
     def __init__(self, sizes: Array, example_at: Array, builder: build.Builder) -> None:
-        self.sizes, self.state_at, self._builder = sizes, offsets(sizes), builder
-        self.variable_at = self._variable_at()  # [variables + 1], into the point
-        self.example_at = self.variable_at[example_at]
-        self.length = int(self.variable_at[-1])
+        self.sizes, self._builder = sizes, builder
+        self.example_at = self._first_entries(example_at)
+        self.length, self._lengths = int(self.example_at[-1]), np.diff(self.example_at)
         self._point = ex.Param((self.length,), (), POINT)
 
-    def _variable_at(self) -> Array:
-        return self.state_at
+    @cached_property
+    def state_at(self) -> Array:
+        return offsets(self.sizes)
+
+    def _first_entries(self, variables: Array) -> Array:
+        return self.state_at[variables]
 
     def _each(self, combine: np.ufunc, values: Array) -> Array:
         """Over each variable's entries, and repeated for them."""
@@ -95,20 +100,21 @@ class Simplices:
     # For each example
 
     def totals(self, values: Array) -> Array:
-        filled, totals = np.diff(self.example_at) > 0, np.zeros(len(self.example_at) - 1)
-        totals[filled] = np.add.reduceat(values, self.example_at[:-1][filled], dtype=float) if self.length else 0.0
+        filled, totals = self._lengths > 0, np.zeros(len(self._lengths))
+        kind = np.result_type(values, np.float32)
+        totals[filled] = np.add.reduceat(values, self.example_at[:-1][filled], dtype=kind) if self.length else 0.0
         return totals
 
-    def spread(self, values: Array) -> Array:
-        """From a number for each example, one for each entry."""
-        return np.repeat(values, np.diff(self.example_at))
+    def spread(self, values: Array, like: Array | None = None) -> Array:
+        """From a number for each example, one for each entry; in the precision of `like`."""
+        return np.repeat(values if like is None else values.astype(like.dtype), self._lengths)
 
 
 class Box(Simplices):
     """For variables that all have two values: one entry for each, the probability of its second."""
 
-    def _variable_at(self) -> Array:
-        return np.arange(len(self.sizes) + 1)
+    def _first_entries(self, variables: Array) -> Array:
+        return variables
 
     def mean(self, variables: Array, values: Array) -> ex.Expr:
         low, high = values.astype(float)
@@ -140,7 +146,8 @@ class Box(Simplices):
 
     def softmax(self, logits: Array) -> Array:
         with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(-logits))
+            point = 1 / (1 + np.exp(-logits))
+        return point + 1e-18 - 1e-18 if point.dtype == np.float32 else point  # so that no product is denormal
 
     def softmax_gradient(self, point: Array, gradient: Array) -> Array:
         return point * (1 - point) * gradient

@@ -13,6 +13,7 @@ from pgmlang.errors import Error, OverBudget, listing, plural
 from pgmlang.ir.arrays import Array, offsets, ranges
 from pgmlang.ir.sparse import Sparse
 from pgmlang.ir.variables import Domain
+from pgmlang.limits import Budget
 
 T = TypeVar("T")
 
@@ -72,6 +73,32 @@ class Column:
         for column, value in zip(row.columns.tolist(), row.values.tolist() or [1.0] * len(row.columns), strict=True):
             named[self.words[column]] = named.get(self.words[column], 0.0) + value
         return named
+
+
+class SparseColumn(Column):
+    """A real vector in each example, as the rows of a matrix whose columns ascend. `values` are made if asked for."""
+
+    matrix: Sparse
+
+    def __new__(cls, matrix: Sparse | None = None, **fields: Any) -> Any:
+        """`replace` passes the fields of a dense column, and gets one."""
+        return Column(**fields) if fields else super().__new__(cls)
+
+    def __init__(self, matrix: Sparse) -> None:
+        vars(self).update(matrix=matrix, shapes=np.full((matrix.height, 1), matrix.width, np.int64))
+
+    @cached_property
+    def values(self) -> Array:
+        what = f"a dense table of {plural(self.matrix.height, 'example')} by {plural(self.matrix.width, 'column')}"
+        remedy = "an input stays sparse if the model only multiplies it by a matrix of weights"
+        Budget().require(8.0 * self.matrix.height * self.matrix.width, what, remedy=remedy)
+        return self.matrix.dense().ravel()
+
+    def take(self, examples: Array) -> Column:
+        return SparseColumn(self.matrix.take(examples))
+
+    def example(self, number: int) -> Any:
+        return self.matrix.take(np.array([number])).dense()[0]
 
 
 class Origin:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Sparse(NamedTuple):
     @property
     def height(self) -> int:
         return len(self.row_at) - 1
+
+    def row_of(self, entry: int) -> int:
+        return int(np.searchsorted(self.row_at, entry, "right")) - 1
 
     def take(self, rows: Array) -> Sparse:
         lengths = self.row_at[rows + 1] - self.row_at[rows]
@@ -57,9 +61,28 @@ class Sparse(NamedTuple):
             columns=self.columns[order], values=self.values[order] if len(self.values) else self.values
         )
 
+    def transposed(self) -> tuple[Sparse, Array]:
+        """Also which entry of this matrix each of its entries is."""
+        order = np.argsort(self.columns, kind="stable")
+        rows = np.repeat(np.arange(self.height, dtype=np.int32), np.diff(self.row_at))[order]
+        values = self.values[order] if len(self.values) else self.values
+        return Sparse(offsets(np.bincount(self.columns, minlength=self.width)), rows, values, self.height), order
+
     def dense(self) -> Array:
         sums = np.bincount(self._cells(), self.values if len(self.values) else None, self.height * self.width)
         return sums.astype(float, copy=False).reshape(self.height, self.width)
+
+
+def mostly_zeros(filled: int, size: int) -> bool:
+    """Whether a matrix with so many entries is better kept sparse. Past an eighth, BLAS is as quick."""
+    return size >= 4096 and 8 * filled <= size
+
+
+def stacked(blocks: Sequence[Sparse]) -> Sparse:
+    weighted = any(len(block.values) for block in blocks)
+    values = [block.values if len(block.values) or not weighted else np.ones(len(block.columns)) for block in blocks]
+    row_at = offsets(np.concatenate([np.diff(block.row_at) for block in blocks]))
+    return Sparse(row_at, np.concatenate([block.columns for block in blocks]), np.concatenate(values), blocks[0].width)
 
 
 def from_dense(matrix: Array) -> Sparse:

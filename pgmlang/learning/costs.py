@@ -17,6 +17,7 @@ class Cost:
 
     def __init__(self, name: str, space: Simplices, labels: Array, real: Array) -> None:
         self._name, self._space, self.gold = name, space, space.corner(labels, real)
+        self.gold = self.gold if len(real) else self.gold.astype(np.int8)
         self._two_sided = isinstance(space, Box)  # an entry then stands for both states
         if len(real) and name != "squared":
             raise Error(f"the loss '{name}' is not for real variables", hint="use loss=squared")
@@ -25,22 +26,23 @@ class Cost:
 
     def __call__(self, point: Array) -> tuple[Array, Array]:
         """The costs, and their gradient."""
-        space, gold = self._space, self.gold
+        space, gold = self._space, self.gold.astype(point.dtype, copy=False)
         if self._name == "f1":
             sizes = space.totals(point + gold) + _FLOOR
             f1 = (2 * space.totals(point * gold) + _FLOOR) / sizes
-            return 1 - f1, space.spread(f1 / sizes) - gold * space.spread(2 / sizes)
+            return 1 - f1, space.spread(f1 / sizes, point) - gold * space.spread(2 / sizes, point)
         if self._name == "squared":
             weight = 1.0 if self._two_sided else 0.5
-            return weight * space.totals((point - gold) ** 2), 2 * weight * (point - gold)
+            errors = point - gold
+            return weight * space.totals(errors * errors), 2 * weight * errors
         sign = 2 * gold - 1 if self._two_sided else gold
         right = np.where(gold == 1, point, 1 - point if self._two_sided else 1.0)  # the probability of the label
         if self._name == "hamming":
             return space.totals(1 - right), -sign
         return space.totals(np.log((1 + _FLOOR) / (right + _FLOOR))), -sign / (right + _FLOOR)
 
-    def as_bonus(self) -> Bonus:
+    def as_bonus(self, like: Array) -> Bonus:
         if self._name in ("squared", "hamming"):
             bowl = 0.0 if self._name == "hamming" else 2.0 if self._two_sided else 1.0
-            return Bonus(self(np.zeros(self._space.length))[1], bowl)
-        return Bonus(np.zeros(self._space.length), rest=lambda point: self(point)[1])
+            return Bonus(self(np.zeros_like(like))[1], bowl)
+        return Bonus(np.zeros_like(like), rest=lambda point: self(point)[1])

@@ -4,14 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from pgmlang.ir.arrays import Array
 from pgmlang.learning.normaliser import Normaliser
+
+_MANY_WEIGHTS = 2**15  # with fewer, Python takes longer than the arithmetic
+
+
+def in_single(precision: str, params: Mapping[str, Array]) -> bool:
+    """It does not depend on the data, so that a batch is done as its examples are alone."""
+    return precision == "single" or (precision == "auto" and sum(own.size for own in params.values()) >= _MANY_WEIGHTS)
+
+
+def as_single(params: Mapping[str, Array]) -> dict[str, Array]:
+    # glibc hands freed memory back to the system, and faults it in again for the next layer or batch, until it has
+    # seen a block this large freed. The block is never touched.
+    np.empty(30 * 2**20, np.uint8)
+    with np.errstate(over="ignore"):
+        return {name: own.astype(np.float32, copy=False) for name, own in params.items()}
 
 
 class Loss:
     """Without the regulariser."""
 
     normaliser = Normaliser()
+    single = False  # whether it works in float32 when it is given weights in that
 
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None

@@ -11,7 +11,7 @@ from pgmlang import limits
 from pgmlang.backends.cpu import vectors
 from pgmlang.errors import Diverged
 from pgmlang.ir.arrays import Array
-from pgmlang.learning.loss import Loss
+from pgmlang.learning.loss import Loss, as_single, in_single
 from pgmlang.learning.monitor import Monitor, Params
 from pgmlang.learning.options import Optimised
 from pgmlang.learning.packing import Packing
@@ -57,9 +57,13 @@ def train(
     """Returns whether it converged. The monitor sees only weights that have given a finite loss, or their average."""
     point, count = packing.first_point(), sum(batch.size for batch in batches)
     epochs = next(most for most in (options.epochs, options.iterations, EPOCHS) if most is not None)
-    adam, gradient, moments = options.optimizer != "sgd", np.empty_like(point), np.zeros((2, len(point)))
+    adam = options.optimizer != "sgd"
     rate = options.rate or (0.001 if point.any() else 0.01) * (1 if adam else 10)
-    params, kept, step = packing.params(point), point, 0
+    params = packing.params(point)
+    if adam and all(batch.objective.single for batch in batches) and in_single(options.precision, params):
+        point = point.astype(np.float32)
+        params = as_single(packing.params(point))
+    kept, step, scratch = point, 0, np.zeros((2 if adam else 1, len(point)), point.dtype)
 
     def require(finite: bool) -> None:
         if not finite:
@@ -71,19 +75,21 @@ def train(
         for batch in (batches[at] for at in random.permutation(len(batches))):
             loss, gradients = batch(params, packing.wanted, int(random.integers(2**62)))
             share, step = batch.size / count, step + 1  # of the regulariser
-            total += loss + packing.pack(gradients, point, options.l2 * share, gradient)
-            require(math.isfinite(total))
+            require(math.isfinite(loss))
             if adam:
-                vectors.adam(point, gradient, moments, step, rate, options.l1 * share)
+                loss += packing.adam(gradients, point, scratch, step, rate, options.l1 * share, options.l2 * share)
             else:
+                loss += packing.pack(gradients, point, options.l2 * share, scratch[0])
                 length = rate / math.sqrt(1 + epoch) / batch.size
-                vectors.add_scaled(point, point, gradient, -length)
+                vectors.add_scaled(point, point, scratch[0], -length)
                 if options.l1:
                     point -= np.clip(point, -length * options.l1 * share, length * options.l1 * share)
-        require(point.min(initial=0) >= -limits.SCORE and point.max(initial=0) <= limits.SCORE)
+            require(math.isfinite(total := total + loss))
+        require(float(point.min(initial=0)) >= -limits.SCORE and float(point.max(initial=0)) <= limits.SCORE)
         require(math.isfinite(batches[0].loss(params)))  # no loss has yet seen the last step
         kept = point + min(options.average, epoch / (epoch + 4)) * (kept - point)  # early epochs are soon forgotten
-        monitor.step(packing.params(kept), total + (options.l1 and options.l1 * float(np.abs(point).sum())), epochs)
+        l1 = options.l1 and options.l1 * float(np.abs(point).sum())
+        monitor.step(packing.params(kept.astype(float, copy=False)), total + l1, epochs)
         if monitor.should_stop():
             return False
         if epoch >= _WINDOW and np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total):

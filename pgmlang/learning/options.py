@@ -20,6 +20,7 @@ class Training:
     use: tuple[str, ...] | None = None
     learn: tuple[str, ...] | None = None
     holdout: float = 0.0
+    standardize: bool = False
 
     def uses(self, term: str) -> bool:
         return self.use is None or term in self.use
@@ -45,6 +46,7 @@ class Optimised(Training):
     average: float = 0.0
     tol: float = 1e-8
     patience: int = 10
+    precision: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ _RULES: dict[str, checks.Rule] = {
     **dict.fromkeys(("batch", "patience", "sweeps", "rounds"), checks.whole(1)),
     **dict.fromkeys(("rate", "residual"), _POSITIVE),
     **dict.fromkeys(("holdout", "average"), checks.SHARE),
+    "standardize": checks.RULES["nesterov"],
     "loss": checks.one_of("squared", "hamming", "log", "f1"),
     "optimizer": checks.one_of("lbfgs", "adam", "sgd"),
     "inference": checks.one_of("auto", "exact", "bp", "trw"),

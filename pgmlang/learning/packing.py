@@ -28,6 +28,16 @@ class Packing:
             **{name: point[part].reshape(self._params[name].shape) for name, part in self._parts.items()},
         }
 
+    def adam(
+        self, arrays: Mapping[str, Array], point: Array, moments: Array, step: int, rate: float, l1: float, l2: float
+    ) -> float:
+        """A step of Adam on what `pack` would give, without a copy of it. Returns the same as that."""
+        squares = 0.0
+        for name, part in self._parts.items():
+            own = np.require(arrays[name], point.dtype, ["C", "W"]) if name in arrays else np.zeros_like(point[part])
+            squares += vectors.adam(point[part], own, moments[:, part], step, rate, l1, l2)
+        return l2 / 2 * squares if l2 else 0.0
+
     def pack(self, arrays: Mapping[str, Array], point: Array, l2: float, target: Array) -> float:
         """Sets `target` to the flat `arrays`, zero where one is absent, plus l2·point. Returns (l2 / 2)·‖point‖²."""
         squares = 0.0

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,23 +16,29 @@ from pgmlang.errors import Error, NotFinite
 from pgmlang.inference.descent import back_through, descend
 from pgmlang.inference.options import GradientOptions, MeanFieldOptions
 from pgmlang.inference.relaxation import Relaxation
+from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Grounded
 from pgmlang.learning.costs import Cost
-from pgmlang.learning.loss import Loss
+from pgmlang.learning.labelwise import Stepped, Truths
+from pgmlang.learning.loss import Loss, as_single, in_single
 from pgmlang.learning.options import Ssvm, Unrolled
 from pgmlang.learning.solver import Decoded, Decoder
 from pgmlang.limits import Budget
 from pgmlang.tensor.build import Builder
 from pgmlang.tensor.groups import group_of
+from pgmlang.tensor.slopes import slopes_of
 
 METHODS = ("gradient", "meanfield")
+_TIGHT = 1e-5  # a smaller tolerance is lost in the rounding of float32
 
 
-def _relaxation(data: Grounded, budget: Budget) -> Relaxation:
-    budget.require(150.0 * len(data.variables), "gradient inference", remedy="use fewer examples at once")
-    groups = [(own.name, group_of(own, budget)) for own in data.potentials if own.shape]
-    return Relaxation(data.variables.sizes, data.variables.example_at, groups, data.energies, Builder(budget))
+def _relaxation(data: Grounded, slopes: ex.Expr | None, budget: Budget) -> Relaxation:
+    variables = data.variables
+    budget.require(150.0 * len(variables), "gradient inference", remedy="use fewer examples at once")
+    groups = [] if slopes else [(own.name, group_of(own, budget)) for own in data.potentials if own.shape]
+    sizes = np.broadcast_to(np.int32(2), len(variables)) if slopes else variables.sizes
+    return Relaxation(sizes, variables.example_at, groups, data.energies, Builder(budget), slopes)
 
 
 def _steps(decoder: Decoder) -> GradientOptions:
@@ -41,7 +48,8 @@ def _steps(decoder: Decoder) -> GradientOptions:
 
 class RelaxedLoss(Loss):
     def __init__(self, data: Grounded, options: Ssvm | Unrolled, decoder: Decoder, budget: Budget) -> None:
-        self._relaxation, self._steps, self._method = _relaxation(data, budget), _steps(decoder), decoder.method
+        self._relaxation = _relaxation(data, slopes_of(data.potentials, len(data.variables)), budget)
+        self._steps, self._method, self.single = _steps(decoder), decoder.method, not self._relaxation.tabled
         self._unrolled, real = isinstance(options, Unrolled), data.variables.real
         loss = options.loss or ("log" if self._unrolled and not len(real) else "squared")
         self._cost = Cost(loss, self._relaxation.space, data.labels, real)
@@ -67,8 +75,8 @@ class RelaxedLoss(Loss):
         self._relaxation.release()
 
     def _hinge(self, differentiate: bool) -> float:
-        relaxation, gold = self._relaxation, self._cost.gold
-        rival = descend(relaxation, self._steps, self._cost.as_bonus()).point
+        relaxation, gold = self._relaxation, self._cost.gold.astype(self._relaxation.slopes.dtype)
+        rival = descend(relaxation, self._steps, self._cost.as_bonus(gold)).point
         margins = self._cost(rival)[0] + relaxation.value(rival) - relaxation.value(gold)
         if differentiate:
             relaxation.pull(rival, 1.0 * (margins > 0))
@@ -84,21 +92,30 @@ class RelaxedLoss(Loss):
 
 
 class RelaxedPredictor:
-    """The labels of `data` are evidence."""
+    """The labels of `data` are evidence. `slopes` may stand in place of its potentials, if it has no labels."""
 
-    def __init__(self, data: Grounded, budget: Budget) -> None:
-        self._relaxation, self._variables, self._allowed = _relaxation(data, budget), data.variables, None
+    def __init__(self, data: Grounded, budget: Budget, slopes: ex.Expr | None = None) -> None:
+        self._relaxation, self._variables, self._allowed = _relaxation(data, slopes, budget), data.variables, None
         if (data.labels[data.variables.real] >= 0).any():
             raise Error("a real variable cannot be observed", hint="make it an input")
-        if (known := data.labels >= 0).any():
+        if slopes is None and (known := data.labels >= 0).any():
             self._allowed = np.repeat(~known, data.variables.sizes)
             self._allowed[(data.variables.state_at[:-1] + data.labels)[known]] = True
 
     def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
+        steps = _steps(decoder)
+        if not self._relaxation.tabled and not 0 < steps.tol < _TIGHT and in_single("auto", params):
+            with suppress(NotFinite), np.errstate(all="ignore"):  # float64 may have room for it
+                return self._decode(as_single(params), decoder)
+        return self._decode(params, decoder)
+
+    def _decode(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
         self._relaxation.bind(params, allowed=self._allowed)
-        found = descend(self._relaxation, _steps(decoder))
-        states, probabilities = (
-            np.zeros(len(self._variables), np.int64),
-            self._relaxation.space.probabilities(found.point),
-        )
-        return Decoded(states, probabilities, {decoder.method}, np.flatnonzero(~found.converged).tolist())
+        found, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
+        if self._relaxation.tabled:
+            answer = Stepped(np.zeros(len(self._variables), np.int64), space.probabilities(found.point))
+        else:
+            answer = Truths(found.point, decoder.threshold)
+        answer.methods, answer.unconverged = {decoder.method}, np.flatnonzero(~found.converged).tolist()
+        answer.fixed_steps = None if steps.tol else steps.steps
+        return answer

@@ -14,6 +14,7 @@ from pgmlang.ir.variables import label
 from pgmlang.tensor.operations import ELEMENTWISE, REDUCTIONS, as_number
 
 ROW_SUM_TOLERANCE = 1e-6
+_BLAS_THREADS = 2**18  # the multiplications from which OpenBLAS wakes its threads
 
 Reader = Callable[[Array, Array], Array]  # (Read.which, Read.values) to the values read, state axes first
 
@@ -139,9 +140,17 @@ def _first(mask: Array) -> tuple[int, ...]:
     return tuple(int(at) for at in np.unravel_index(np.argmax(mask), mask.shape))
 
 
+def _product(a: Array, b: Array) -> Array:
+    if a.dtype == b.dtype == np.float32 and b.shape[1] >= 16 and len(a) * b.size >= _BLAS_THREADS:
+        from pgmlang.backends.cpu import dense_single  # it loads numba
+
+        return dense_single.multiply(a, b)
+    return np.asarray(a @ b)
+
+
 def matmul(a: Array, b: Array) -> Array:
-    if b.size == b.shape[-2] * b.shape[-1] and b.ndim <= a.ndim and a.size:  # one matrix for all: one BLAS call
-        flat: Array = a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])
+    if b.size == b.shape[-2] * b.shape[-1] and b.ndim <= a.ndim and a.size:  # one matrix for all: one product
+        flat = _product(a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:]))
         return flat.reshape(*a.shape[:-1], b.shape[-1])
     if a.size == a.shape[-2] * a.shape[-1] and a.ndim <= b.ndim and b.size and b.shape[-1] == 1:
         return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,10 +20,10 @@ def identities(key: int, columns: Sequence[Array]) -> Array:
     return _mixed(numbers)
 
 
-def mask(node: ex.Mask, seed: int | None) -> Array:
+def mask(node: ex.Mask, seed: int | None, real: type = np.float64) -> Array:
     if seed is None:
-        return np.broadcast_to(1.0, (1, *node.shape))
-    rows = _mixed(node.identities + np.random.SeedSequence(seed).generate_state(1, np.uint64))
+        return np.broadcast_to(real(1.0), (1, *node.shape))
+    rows = _mixed(node.identities + _salt(seed))
     places = np.arange(math.prod(node.shape[1:])) if node.entries is None else node.entries[:, None]
     entries = _mixed(places.astype(np.uint64))
     bits = rows.astype(np.uint32)[:, None] ^ entries.astype(np.uint32)
@@ -30,7 +31,13 @@ def mask(node: ex.Mask, seed: int | None) -> Array:
     bits ^= bits >> 13
     bits *= 0xC2B2AE35
     kept: Array = bits >= int(node.rate * 2**32)
-    return kept.reshape(1, *node.shape) / (1 - node.rate)
+    scaled: Array = kept.reshape(1, *node.shape) * real(1 / (1 - node.rate))
+    return scaled
+
+
+@lru_cache(maxsize=1)
+def _salt(seed: int) -> Array:
+    return np.random.SeedSequence(seed).generate_state(1, np.uint64)
 
 
 def _mixed(numbers: Array) -> Array:

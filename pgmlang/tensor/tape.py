@@ -16,30 +16,32 @@ from pgmlang.ir.sparse import Sparse
 from pgmlang.tensor.derivatives import REDUCTION_SLOPES, SLOPES
 from pgmlang.tensor.evaluate import Fault, compute, gather, matmul
 from pgmlang.tensor.masks import mask
-from pgmlang.tensor.operations import as_number
+from pgmlang.tensor.operations import ELEMENTWISE, as_number
 
 
 class _Lookup:
-    """A `Gather` as a choice among the slices of its base. Often it chooses all of them in order, and costs nothing."""
+    """A `Gather` as a choice among the slices of its base. Often it takes them all in order, once or many times."""
 
     def __init__(self, node: ex.Gather, base: Array, indices: list[Array]) -> None:
         indexed = base.shape[: 1 + len(indices)]
         self._count, self._width = math.prod(indexed), math.prod(base.shape[len(indexed) :])
         chosen = gather(np.arange(self._count).reshape(indexed), 1, indices, len(node.args[1].shape))
         self._base_shape, self._shape = base.shape, chosen.shape + base.shape[len(indexed) :]
-        whole = chosen.size == self._count and (chosen.ravel() == np.arange(self._count)).all()
+        self._repeats = chosen.size // self._count if self._count and not chosen.size % self._count else 0
+        whole = self._repeats and (chosen.reshape(self._repeats, -1) == np.arange(self._count)).all()
         self._chosen = None if whole else chosen.ravel()
 
     def forward(self, base: Array) -> Array:
         if self._chosen is None:
-            return base.reshape(self._shape)
+            return (base if self._repeats == 1 else np.tile(base.ravel(), self._repeats)).reshape(self._shape)
         if not self._count:  # only reads that a condition has switched off get here
             return np.zeros(self._shape)
         return base.reshape(self._count, self._width).take(self._chosen, axis=0).reshape(self._shape)
 
     def backward(self, gradient: Array) -> Array:
         if self._chosen is None:
-            return gradient.reshape(self._base_shape)
+            total = gradient if self._repeats == 1 else gradient.reshape(self._repeats, *self._base_shape).sum(axis=0)
+            return total.reshape(self._base_shape)
         if not self._count:
             return np.zeros(self._base_shape)
         if self._width == 1:
@@ -50,13 +52,19 @@ class _Lookup:
 
 
 class Tape:
-    """Expressions that read no variables. Each value has the axes [row, *shape]. What they share is computed once."""
+    """Expressions that read no variables. Each value has the axes [row, *shape]. What they share is computed once.
+
+    If a parameter is given in float32, so is every real value and gradient.
+    """
 
     def __init__(self, roots: Sequence[ex.Expr]) -> None:
         self._roots, self._nodes = list(roots), ex.walk(*roots)
         self._lookups: dict[ex.Expr, _Lookup] = {}
         self._transposed: dict[ex.Expr, sparse.Transposed] = {}
+        self._turned: dict[ex.Expr, tuple[Sparse, Array]] = {}
         self._values: dict[ex.Expr, Array] = {}
+        self._names = [node.name for node in self._nodes if isinstance(node, ex.Param)]
+        self.real: type = np.float64  # the precision of the last `forward`
 
     def release(self) -> None:
         """Frees the values of the last `forward`."""
@@ -66,25 +74,41 @@ class Tape:
         """The values of the roots, which must not be written to. With a `seed`, dropout is on."""
         values = self._values
         values.clear()
-        for node in self._nodes:
-            args = [values[arg] for arg in node.args]
-            match node:
-                case ex.Const():
-                    values[node] = node.value
-                case ex.Param():
-                    values[node] = params[node.name].reshape(1, *node.shape)
-                case ex.Mask():
-                    values[node] = mask(node, seed)
-                case ex.Gather():
-                    if node not in self._lookups or any(index.learned for index in node.args[1:]):
-                        self._lookups[node] = _Lookup(node, args[0], args[1:])
-                    values[node] = self._lookups[node].forward(args[0])
-                case _:
-                    try:
-                        values[node] = compute(node, args)
-                    except Fault as fault:
-                        raise fault.error() from None
+        self.real = np.float32 if any(params[name].dtype == np.float32 for name in self._names) else np.float64
+        with np.errstate(all="ignore"):
+            for node in self._nodes:
+                values[node] = self._rounded(self._value(node, [values[arg] for arg in node.args], params, seed))
         return [values[root] for root in self._roots]
+
+    def _rounded(self, value: Array) -> Array:
+        return value.astype(np.float32) if self.real is np.float32 and value.dtype == np.float64 else value
+
+    def _value(self, node: ex.Expr, args: list[Array], params: Mapping[str, Array], seed: int | None) -> Array:
+        match node:
+            case ex.Reshape():
+                return args[0].reshape(len(args[0]), *node.shape)
+            case ex.Param():
+                return params[node.name].reshape(1, *node.shape)
+            case ex.Const():
+                return node.value
+            case ex.Mask():
+                return mask(node, seed, self.real)
+            case ex.Gather():
+                if node not in self._lookups or any(index.learned for index in node.args[1:]):
+                    self._lookups[node] = _Lookup(node, args[0], args[1:])
+                return self._lookups[node].forward(args[0])
+            case ex.Apply(op="*") if seed is None and _is_dropout(node) and args[0].dtype == self.real:
+                return np.broadcast_to(args[0], np.broadcast_shapes(args[0].shape, args[1].shape))
+            case ex.Apply():
+                return np.asarray(ELEMENTWISE[node.op](*args))
+            case ex.MatMul():
+                return matmul(as_number(args[0]), as_number(args[1]))
+            case ex.SparseProduct() if self.real is np.float32:
+                return _single_product(node.matrix if seed is None else node.matrix.scaled(*args[1:]), args[0][0])[None]
+        try:
+            return compute(node, args)
+        except Fault as fault:
+            raise fault.error() from None
 
     def backward(self, gradients: Sequence[Array | None], wanted: set[str], squared: bool = False) -> dict[str, Array]:
         """From a gradient for each root at the last `forward`, those of the `wanted` parameters that they reach.
@@ -101,7 +125,7 @@ class Tape:
         def add(node: ex.Expr, gradient: Array) -> None:
             if node in needed and self._values[node].dtype.kind == "f":
                 key = node.name if isinstance(node, ex.Param) else node
-                gradient = _summed_to(gradient, self._values[node].shape)
+                gradient = self._rounded(_summed_to(gradient, self._values[node].shape))
                 pending[key] = pending[key] + gradient.reshape(pending[key].shape) if key in pending else gradient
 
         for root, gradient in zip(self._roots, gradients, strict=True):
@@ -119,6 +143,8 @@ class Tape:
         """The gradients of the operands at the positions `through`, before their broadcast axes are summed."""
         args, result = [self._values[arg] for arg in node.args], self._values[node]
         match node:
+            case ex.Reshape() | ex.Stacked():
+                yield 0, gradient.reshape(args[0].shape)
             case ex.Apply(op="+"):
                 yield from ((at, gradient) for at in through)
             case ex.Apply() if node.op in SLOPES:
@@ -142,19 +168,34 @@ class Tape:
                     if not np.isfinite(own.sum()):  # from a branch that is not taken, where the gradient is zero
                         own = _matmul_gradient(at, gradient, np.where(np.isfinite(other), other, 0.0), args[at].shape)
                     yield at, own
-            case ex.Reshape() | ex.Stacked():
-                yield 0, gradient.reshape(args[0].shape)
             case ex.Transpose():
                 yield 0, gradient.transpose(0, *(1 + np.argsort(node.order)))
             case ex.Concat():
                 parts = np.split(gradient, np.cumsum([arg.shape[node.axis] for arg in args[:-1]]), node.axis)
                 yield from ((at, parts[at]) for at in through)
+            case ex.SparseProduct() if self.real is np.float32 and not squared:
+                if node not in self._turned:
+                    self._turned[node] = node.matrix.transposed()
+                turned, order = self._turned[node]
+                yield 0, _single_product(turned.scaled(*(own.ravel()[order] for own in args[1:])), gradient[0])[None]
             case ex.SparseProduct():
                 if node not in self._transposed:
                     self._transposed[node] = sparse.Transposed.of(node.matrix, node.shape[1])
                 matrix = self._transposed[node]  # one with a mask is in ascending order, so this has kept its order
                 matrix = replace(matrix, matrix=matrix.matrix.scaled(*args[1:]))
                 yield 0, ((matrix.squared() if squared else matrix) @ gradient[0])[None]
+
+
+def _is_dropout(product: ex.Expr) -> bool:
+    return (
+        len(product.args) == 2 and isinstance(last := product.args[1], ex.Gather) and isinstance(last.args[0], ex.Mask)
+    )
+
+
+def _single_product(matrix: Sparse, dense: Array) -> Array:
+    from pgmlang.backends.cpu import sparse_single  # it loads numba
+
+    return sparse_single.multiply(matrix, dense)
 
 
 def _times(gradient: Array, slope: Any, squared: bool) -> Array:
@@ -164,15 +205,19 @@ def _times(gradient: Array, slope: Any, squared: bool) -> Array:
 
 
 def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
+    if gradient.shape == shape:
+        return gradient
     axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
     return gradient.sum(axes, keepdims=True) if axes else gradient
 
 
 def _matmul_gradient(side: int, gradient: Array, other: Array, shape: tuple[int, ...]) -> Array:
     """Of the left (0) or right (1) operand. One matrix that serves every row gets its sum in a single product."""
+    if side == 0 and other.size == other.shape[-2] * other.shape[-1] and gradient.shape[:-1] == shape[:-1]:
+        return matmul(gradient, other.swapaxes(-1, -2))
     if side == 0:
         turned = (*shape[:-2], shape[-1], shape[-2])
         return _matmul_gradient(1, gradient.swapaxes(-1, -2), other.swapaxes(-1, -2), turned).swapaxes(-1, -2)
     if math.prod(shape[:-2]) == 1 and gradient.size and other.size:
-        return np.asarray(other.reshape(-1, shape[-2]).T @ gradient.reshape(-1, shape[-1])).reshape(shape)
+        return matmul(other.reshape(-1, shape[-2]).T, gradient.reshape(-1, shape[-1])).reshape(shape)
     return matmul(other.swapaxes(-1, -2), gradient)

@@ -5,6 +5,7 @@ Sums are taken over fixed chunks, so they do not depend on the number of threads
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,12 +74,16 @@ def descend(history: History, weights: Array, gradient: Array, target: Array) ->
     return float(_over_chunks(_descend, len(target), 3 + len(weights), 1, history, weights, gradient, target)[0])
 
 
-def adam(point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float) -> None:
-    """One step of Adam (Kingma and Ba 2015), and then of soft thresholding by an L1 weight of `shrink`."""
-    corrections = 1 / (1 - 0.9**step), 1 / (1 - 0.999**step)
-    _over_chunks(
-        _adam, len(point), 8, 0, point, gradient, moments[0], moments[1], *corrections, float(rate), float(shrink)
-    )
+def adam(
+    point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float, l2: float = 0.0
+) -> float:
+    """One step of Adam (Kingma and Ba 2015) on gradient + l2·point, and then of soft thresholding by an L1 weight of
+    `shrink`. It works in the point's precision, and returns point·point from before the step."""
+    root = math.sqrt(1 - 0.999**step)
+    numbers = [0.9, 0.1, 0.999, 0.001, 1 / (1 - 0.9**step), rate * root, 1e-8 * root, shrink, l2, 0.0, 1e-30]
+    with np.errstate(over="ignore"):
+        settings = np.array(numbers, point.dtype)
+    return float(_over_chunks(_adam, len(point), point.itemsize // 2, 1, point, gradient, *moments, settings)[0])
 
 
 @kernel
@@ -174,22 +179,19 @@ def _descend(
 
 
 @kernel
+@reassociated
 def _adam(
-    point: Array,
-    gradient: Array,
-    mean: Array,
-    square: Array,
-    mean_correction: float,
-    square_correction: float,
-    rate: float,
-    shrink: float,
-    start: int,
-    stop: int,
-    _: Array,
+    point: Array, gradient: Array, mean: Array, square: Array, settings: Array, start: int, stop: int, totals: Array
 ) -> None:
+    keep, take, keep_square, take_square, correction, rate, floor, shrink, l2, zero, tiny = settings
+    squares = zero
     for at in range(np.uint64(start), np.uint64(stop)):
-        mean[at] = 0.9 * mean[at] + 0.1 * gradient[at]
-        square[at] = 0.999 * square[at] + 0.001 * gradient[at] * gradient[at]
-        step = rate / (np.sqrt(square[at] * square_correction) + 1e-8)
-        moved, cut = point[at] - step * mean[at] * mean_correction, step * shrink
-        point[at] = moved - max(min(moved, cut), -cut)
+        weight = point[at]
+        slope = gradient[at] + l2 * weight
+        first, second = keep * mean[at] + take * slope, keep_square * square[at] + take_square * slope * slope
+        mean[at], square[at] = zero if abs(first) < tiny else first, zero if second < tiny else second  # no denormals
+        step = rate / (np.sqrt(second) + floor)
+        moved, cut = weight - step * first * correction, step * shrink
+        point[at] = zero if abs(moved) <= cut else moved - (cut if moved > zero else -cut)
+        squares += weight * weight
+    totals[0] = squares

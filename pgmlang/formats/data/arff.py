@@ -15,6 +15,7 @@ from pgmlang.formats.data import arff_labels, arff_syntax, cells, coding, multil
 from pgmlang.formats.data.arff_syntax import Attribute, Header, Row
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
+from pgmlang.ir import sparse
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Examples
 
@@ -38,13 +39,16 @@ def read(path: Path, request: Request) -> Examples:
     texts[header.end :] = map(arff_syntax.masked, texts[header.end :])
     lines = np.array([at for at in range(header.end, len(texts)) if texts[at]], np.int64)
     origin = _Instances(file, lines, np.arange(len(lines) + 1), table.names, texts, header, labels)
-    features = multilabel.zeros(len(lines), table.width, np.float64, file)
+    blocks = [sparse.from_dense(np.zeros((0, table.width)))]
     truths = multilabel.zeros(len(lines), len(labels), np.int8, file)
     for start in range(0, len(lines), _BATCH):
         batch = slice(start, start + _BATCH)
-        table.fill(features[batch], truths[batch], origin.rows(batch), lines[batch])
+        dense = multilabel.zeros(len(lines[batch]), table.width, np.float64, file)
+        table.fill(dense, truths[batch], origin.rows(batch), lines[batch])
+        blocks.append(sparse.from_dense(dense))
     x, y = multilabel.bound(request, "arff")
-    columns = {x.name: multilabel.column(features), y.name: multilabel.column(truths > 0, truths < 0)}
+    features = multilabel.features(sparse.stacked(blocks), file)
+    columns = {x.name: features, y.name: multilabel.column(truths > 0, truths < 0)}
     return Examples(columns, len(lines), origin)
 
 
@@ -117,10 +121,10 @@ class _Table:
 
     def _attributes(self, rows: Sequence[Row], row_of: Array, lines: Array) -> Array:
         """The attribute of every word."""
-        width, sparse = len(self.attributes), np.array([row.indices is not None for row in rows])[row_of]
+        width, indexed = len(self.attributes), np.array([row.indices is not None for row in rows])[row_of]
         attribute = np.empty(len(row_of), np.int64)
-        attribute[~sparse] = np.arange(np.count_nonzero(~sparse)) % width
-        attribute[sparse] = multilabel.indices(list(itertools.chain.from_iterable(row.indices or () for row in rows)))
+        attribute[~indexed] = np.arange(np.count_nonzero(~indexed)) % width
+        attribute[indexed] = multilabel.indices(list(itertools.chain.from_iterable(row.indices or () for row in rows)))
         if (past := attribute >= width).any():
             cause = f"there is no attribute {attribute[past.argmax()]}: the header has {plural(width, 'attribute')}"
             raise Error(cause, self._place(lines[row_of[past.argmax()]]), "indices count from 0")

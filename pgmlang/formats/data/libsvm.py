@@ -14,8 +14,9 @@ from pgmlang.errors import Error, shorten
 from pgmlang.formats.data import cells, multilabel
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
-from pgmlang.ir.arrays import Array
+from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Examples, Field
+from pgmlang.ir.sparse import Sparse
 
 _LABELS = r"\d{1,15}+(?:\.0*+)?(?:, *+\d{1,15}+(?:\.0*+)?)*+(?!\S)"
 _PAIR = r"\d{1,15}+:[!-9;-~]++"  # a value is printable ASCII, without a colon
@@ -79,8 +80,14 @@ class Pairs(multilabel.Rows):
             rows, positions, values = entries
             width = int(positions.max(initial=0)) + 1 if width is None else width
             inside = self._within(field, entries, width)
+            rows, positions, values = rows[inside], positions[inside], values[inside]
+            if not field.variable and width < 2**31:
+                row_at = offsets(np.bincount(rows, minlength=self.count))
+                sparse = Sparse(row_at, positions.astype(np.int32), values, width).ascending()
+                columns[field.name] = multilabel.features(sparse, self.file)
+                continue
             matrix = multilabel.zeros(self.count, width, values.dtype.type, self.file)
-            matrix[rows[inside], positions[inside]] = values[inside]
+            matrix[rows, positions] = values
             columns[field.name] = multilabel.column(matrix)
         return Examples(columns, self.count, self)
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import logging
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +17,8 @@ from pgmlang.formats.data.lines import Lines
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Stored
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
+from pgmlang.ir.sparse import Sparse, mostly_zeros
 from pgmlang.limits import Budget
 
 Place = Callable[[int], str]
@@ -40,6 +44,30 @@ def zeros(count: int, width: int, dtype: type, place: str) -> Array:
 def column(matrix: Array, missing: Array | None = None) -> Column:
     shapes = np.full((len(matrix), 1), matrix.shape[1], np.int64)
     return Column(matrix.ravel(), shapes, missing=None if missing is None else missing.ravel())
+
+
+def features(matrix: Sparse, place: str) -> Column:
+    """Sparse, if they are mostly zeros. The columns of each row ascend."""
+    if mostly_zeros(len(matrix.columns), matrix.height * matrix.width):
+        return SparseColumn(matrix)
+    dense = zeros(matrix.height, matrix.width, np.float64, place)
+    dense[np.repeat(np.arange(matrix.height), np.diff(matrix.row_at)), matrix.columns] = (
+        matrix.values if len(matrix.values) else 1.0
+    )
+    return column(dense)
+
+
+def from_scipy(value: Any, field: Field) -> Column | None:
+    """Of a sparse matrix with a row of features for each example. Any other, or one with a fault, is made dense."""
+    if not ("scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value) and value.ndim == 2):
+        return None
+    if field.variable or field.kind != "real" or len(field.shape) != 1 or value.dtype.kind not in "biuf":
+        return None
+    rows = value.astype(float).tocsr()
+    rows.sum_duplicates()
+    if not (mostly_zeros(rows.nnz, math.prod(rows.shape)) and rows.shape[1] < 2**31 and np.isfinite(rows.data).all()):
+        return None
+    return SparseColumn(Sparse(rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data, rows.shape[1]))
 
 
 def numbers(words: Sequence[str], place: Place) -> Array:
@@ -140,6 +168,12 @@ def _with_width(examples: Examples, field: Field, width: int) -> Column:
     lengths = old.shapes[:, 0]
     if lengths.max() == width:
         return old
+    if isinstance(old, SparseColumn):
+        matrix = old.matrix
+        inside = within(field, matrix.columns, width, lambda at: examples.place(matrix.row_of(at)))
+        return SparseColumn(
+            matrix._replace(columns=np.where(inside, matrix.columns, -1), width=width).without_unknown()
+        )
     given = np.flatnonzero(lengths)  # the others are unlabelled
     values = old.values.reshape(len(given), int(lengths.max()))
     rows, positions = np.nonzero(values[:, width:])

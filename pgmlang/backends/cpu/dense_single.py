@@ -1,0 +1,84 @@
+"""The product of two float32 matrices. BLAS is as quick, but its threads then spin on the cores that ours need next.
+
+Each entry is added up in the order of its terms, so a row of the result does not depend on the rows around it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu import team
+from pgmlang.backends.cpu.intrinsics import fma, load, splat, store
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.ir.arrays import Array
+
+ROWS, SPAN = 6, 16  # of the tile that stays in registers
+_BAND = 32 * ROWS  # rows that stay in cache while the columns pass by
+
+
+class Matrix(NamedTuple):
+    entries: Array
+    down: int  # strides
+    across: int
+
+
+def _matrix(array: Array) -> Matrix:
+    turned = array.flags.f_contiguous
+    entries = np.require(array.T if turned else array, requirements=["C", "W"]).ravel()
+    return Matrix(entries, 1, len(array)) if turned else Matrix(entries, array.shape[1], 1)
+
+
+def multiply(a: Array, b: Array) -> Array:
+    """`a @ b`, where b has at least `SPAN` columns."""
+    (height, depth), width, left, right = a.shape, b.shape[1], _matrix(a), _matrix(b)
+    product, nanoseconds = np.empty((height, width), np.float32), height * depth * width / 40
+    threads = team.threads_for(nanoseconds)
+    tasks = 2 * threads if threads > 1 else 1
+
+    def work(task: int) -> None:
+        tall, unit = height > width, ROWS if height > width else SPAN
+        length = max(height, width)
+        own = tuple(min(at * -(-length // unit) // tasks * unit, length) for at in (task, task + 1))
+        bounds = (*own, 0, width) if tall else (0, height, *own)
+        _multiply(left, right, product.ravel(), width, team.aligned(depth * SPAN), bounds)
+
+    team.share(work, tasks, nanoseconds)
+    return product
+
+
+@helper
+def _pack(b: Matrix, column: int, panel: Array) -> None:
+    for k in range(len(panel) // SPAN):
+        if b.across == 1:
+            store(panel, k * SPAN, load(b.entries, k * b.down + column, SPAN))
+        else:
+            for at in range(SPAN):
+                panel[np.uint64(k * SPAN + at)] = b.entries[np.uint64(k * b.down + (column + at) * b.across)]
+
+
+@helper
+def _tile(a: Matrix, panel: Array, product: Array, width: int, row: int, last: int, column: int) -> None:
+    """Rows past the `last` repeat it."""
+    rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last), min(row + 4, last), min(row + 5, last)
+    p = q = r = s = t = u = splat(0.0, SPAN)
+    for k in range(len(panel) // SPAN):
+        y, x, at, down = load(panel, k * SPAN, SPAN), a.entries, k * a.across, a.down
+        p, q = fma(y, x[np.uint64(at + rows[0] * down)], p), fma(y, x[np.uint64(at + rows[1] * down)], q)
+        r, s = fma(y, x[np.uint64(at + rows[2] * down)], r), fma(y, x[np.uint64(at + rows[3] * down)], s)
+        t, u = fma(y, x[np.uint64(at + rows[4] * down)], t), fma(y, x[np.uint64(at + rows[5] * down)], u)
+    totals = p, q, r, s, t, u
+    for at in range(ROWS):
+        store(product, rows[at] * width + column, totals[at])
+
+
+@kernel
+def _multiply(a: Matrix, b: Matrix, product: Array, width: int, panel: Array, bounds: tuple[int, ...]) -> None:
+    top, bottom, left, right = bounds
+    for band in range(top, bottom, _BAND):
+        for start in range(left, right, SPAN):
+            column = min(start, width - SPAN)  # the last span overlaps the one before it
+            _pack(b, column, panel)
+            for row in range(band, min(band + _BAND, bottom), ROWS):
+                _tile(a, panel, product, width, row, bottom - 1, column)

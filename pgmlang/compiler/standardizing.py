@@ -1,0 +1,107 @@
+"""Trains on inputs of the order of 1, and then folds the change of units into the weights.
+
+As ((x − centre) / scale) @ A + a is x @ (A / scale) + (a − centre @ (A / scale)), the fitted model takes x as it is.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.program import Program, reads
+from pgmlang.errors import Error
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Column, Examples, SparseColumn
+from pgmlang.ir.sparse import from_dense, mostly_zeros
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """`input @ matrix + bias`"""
+
+    input: str
+    matrix: str
+    bias: str
+    turned: bool  # it is `matrix @ input`
+
+
+def _layer(node: ty.Node) -> _Layer | None:
+    if not (isinstance(node, ty.Apply) and node.op == "+" and len(node.args) == 2):
+        return None
+    product, bias = sorted(node.args, key=lambda arg: isinstance(arg, ty.Param))
+    if not (isinstance(product, ty.Function) and product.name == "@" and isinstance(bias, ty.Param)):
+        return None
+    vector, matrix = sorted(product.args, key=lambda arg: arg.rank)
+    vector = vector.args[0] if isinstance(vector, ty.Dropout) else vector
+    if not (isinstance(vector, ty.Input) and vector.type.dtype == "real" and isinstance(matrix, ty.Param)):
+        return None
+    fits = (vector.rank, matrix.rank, bias.rank) == (1, 2, 1) and bias.type.axes[0].known == node.type.axes[0].known
+    return _Layer(vector.name, matrix.name, bias.name, matrix is product.args[0]) if fits else None
+
+
+def _layers(program: Program) -> set[_Layer]:
+    """The weights can only take over the units if nothing else reads them or the input."""
+    nodes = [node for term in program.terms for node in reads(term)]
+    uses = [layer for node in nodes if (layer := _layer(node))]
+    inside = Counter(name for own in uses for name in (own.input, own.matrix, own.bias))
+    anywhere = Counter(node.name for node in nodes if isinstance(node, ty.Input | ty.Param) and node.name in inside)
+    weights = {name for own in uses for name in (own.matrix, own.bias)}
+    if not uses or inside != anywhere or len(weights) != 2 * len(set(uses)) or inside.keys() & program.observed:
+        cause = "'standardize' needs a real input that is only read as x @ A + a, with weights that serve nothing else"
+        raise Error(cause, hint="set standardize=false, and scale the data beforehand")
+    return set(uses)
+
+
+def _units(column: Column, width: int) -> tuple[Array, Array]:
+    """The centre and the scale of each feature. Where most are zero, they stay zero, and the others set the scale."""
+    if isinstance(column, SparseColumn) or mostly_zeros(int(np.count_nonzero(column.values)), len(column.values)):
+        matrix = column.matrix if isinstance(column, SparseColumn) else from_dense(column.values.reshape(-1, width))
+        squares = np.bincount(matrix.columns, matrix.values**2 if len(matrix.values) else None, width)
+        centre, scale = np.zeros(width), np.sqrt(squares / np.bincount(matrix.columns, None, width).clip(1))
+    else:
+        centre, scale = column.values.reshape(-1, width).mean(axis=0), column.values.reshape(-1, width).std(axis=0)
+    return centre, np.where((scale > 1e-9 * np.abs(centre)) & np.isfinite(scale), scale, 1.0)
+
+
+class Standardizer:
+    def __init__(self, program: Program, training: Examples, wanted: bool) -> None:
+        self._layers, self._units = _layers(program) if wanted else set(), dict[str, tuple[Array, Array]]()
+        for name in {layer.input for layer in self._layers} & training.columns.keys():
+            widths = training.columns[name].shapes
+            if widths.size and widths.min() == widths.max() > 0:  # grounding says what is wrong with any others
+                with np.errstate(over="ignore"):
+                    self._units[name] = _units(training.columns[name], int(widths.max()))
+
+    def examples(self, examples: Examples) -> Examples:
+        columns = dict(examples.columns)
+        for name, (centre, scale) in self._units.items():
+            own = columns.get(name)
+            if own is None or (own.shapes != len(scale)).any() or not (centre.any() or (scale != 1).any()):
+                continue
+            if isinstance(own, SparseColumn) and not centre.any():
+                columns[name] = SparseColumn(own.matrix.scaled(1 / scale[own.matrix.columns]))
+            else:
+                columns[name] = Column(((own.values.reshape(-1, len(scale)) - centre) / scale).ravel(), own.shapes)
+        return Examples(columns, len(examples), examples.origin, examples.numbers) if self._units else examples
+
+    def inward(self, params: Mapping[str, Array]) -> dict[str, Array]:
+        """From weights for the inputs as they are given, those for the standardised ones."""
+        return self._moved(
+            params, {name: (-centre / scale, 1 / scale) for name, (centre, scale) in self._units.items()}
+        )
+
+    def outward(self, params: Mapping[str, Array]) -> dict[str, Array]:
+        return self._moved(params, self._units)
+
+    def _moved(self, params: Mapping[str, Array], units: Mapping[str, tuple[Array, Array]]) -> dict[str, Array]:
+        moved = dict(params)
+        for layer in (layer for layer in self._layers if layer.input in units):
+            centre, scale = units[layer.input]
+            matrix = (params[layer.matrix].T if layer.turned else params[layer.matrix]) / scale[:, None]
+            moved[layer.matrix] = np.ascontiguousarray(matrix.T if layer.turned else matrix)
+            moved[layer.bias] = params[layer.bias] - centre @ matrix
+        return moved

@@ -1,0 +1,74 @@
+"""The float32 kernels of networks, against float64."""
+
+import numpy as np
+import pytest
+
+from pgmlang.backends.cpu import dense_single, label_energy, label_lanes, sparse_single, vectors
+from pgmlang.ir.sparse import from_dense
+
+STYLES = [
+    {},
+    {"tol": 0.005},
+    {"tol": 0.005, "fastest": 2.0},
+    {"tol": 0.005, "momentum": 0.5, "nesterov": True},
+    {"mirror": False, "rate": 0.05, "entropy": 0.0, "momentum": 0.5, "tol": 0.005},
+    {"mirror": False, "rate": 0.01, "steps": 2},
+]
+
+
+def job_of(activation, style, real, rows=slice(None)):
+    random = np.random.default_rng(activation)
+    matrix = 0.3 * random.normal(size=(11, 7)).astype(real)
+    bias, mix, slopes = (random.normal(size=(21, n))[rows].astype(real) for n in (11, 11, 7))
+    start = random.uniform(0.3, 0.7, (21, 7))[rows].astype(real)
+    options = {"bowl": 0.2, "mirror": True, "nesterov": False, "steps": 20, "rate": 0.5, "fastest": 0.0}
+    options |= {"momentum": 0.0, "entropy": 0.6, "tol": 0.0, **style}
+    return label_energy.Job(matrix, bias, mix, slopes, start, np.empty(len(start), np.int64), activation, **options)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("activation", range(len(label_energy.ACTIVATIONS)))
+def test_lanes_take_the_same_steps(activation, style):
+    truth, lanes = job_of(activation, style, float), job_of(activation, style, np.float32)
+    alone = job_of(activation, style, np.float32, slice(17, 18))
+    label_energy.run(truth)
+    label_lanes.run(lanes)
+    label_lanes.run(alone)
+    assert lanes.position == pytest.approx(truth.position, abs=2e-5)
+    assert (lanes.steps_taken == truth.steps_taken).all() and (alone.position == lanes.position[17]).all()
+    assert len(set(truth.steps_taken)) > 1 or activation or not truth.tol
+
+
+@pytest.mark.parametrize("style", STYLES[:2])
+def test_lanes_reach_the_corners_and_keep_a_nan(style):
+    job = job_of(0, style, np.float32)
+    job.slopes[:, :2], job.slopes[3, 4] = [-1e8, 1e8], np.nan
+    label_lanes.run(job)
+    assert np.isnan(job.position[3]).any() and (np.delete(job.position, 3, 0)[:, :2] == [0, 1]).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 16), (7, 1, 17), (400, 300, 301), (200, 300, 700), (5, 9, 3)])
+def test_products(shape, monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=shape[:2]) * (random.random(shape[:2]) < 0.3), random.normal(size=shape[1:])
+    for left in (a, 1.0 * (a != 0)):
+        np.testing.assert_allclose(sparse_single.multiply(from_dense(left), b), left @ b, atol=1e-4)
+    for orders in ("CC", "CF", "FC") if shape[2] >= dense_single.SPAN else ():
+        found = dense_single.multiply(a.astype(np.float32, orders[0]), b.astype(np.float32, orders[1]))
+        np.testing.assert_allclose(found, a @ b, atol=1e-4)
+
+
+@pytest.mark.parametrize(("real", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+def test_adam_is_the_published_rule(real, tolerance):
+    random = np.random.default_rng(0)
+    truth, mean, square = random.normal(size=50), 0, 0
+    point, moments = truth.astype(real), np.zeros((2, 50), real)
+    for step in range(1, 6):
+        gradient = random.normal(size=50)
+        squares = vectors.adam(point, gradient.astype(real), moments, step, 0.1, 0.0, l2=0.3)
+        assert squares == pytest.approx(truth @ truth, rel=tolerance)
+        gradient += 0.3 * truth
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        truth = truth - 0.1 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    assert point == pytest.approx(truth, abs=tolerance)
