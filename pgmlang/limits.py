@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from pgmlang.errors import Error, OverBudget, Span
 
@@ -26,6 +27,11 @@ FILE_BYTES = 2 * 2**30  # of any other file, once unzipped
 
 _ALWAYS_AFFORDABLE = 2**25  # below this, asking the system for its free memory costs more than the job
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+
+def is_wide(variables: Any, log2_entries: Any) -> Any:
+    """Whether a count or a noisy-OR of this size is better off without a table. Also for arrays of sizes."""
+    return (variables >= 6) | (log2_entries > 20)
 
 
 @dataclass(frozen=True)

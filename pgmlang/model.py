@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from pgmlang import evidence, resources
-from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, path_of
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
 from pgmlang.errors import Error, Source, did_you_mean, listing, located
 from pgmlang.formats import files, models, pgmz, uai_evidence
 from pgmlang.inference import registry
@@ -28,7 +28,7 @@ from pgmlang.limits import Budget
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.tensor.draws import draw_normals
 from pgmlang.tensor.energies import score_of
-from pgmlang.tensor.potentials import factor_graph
+from pgmlang.tensor.potentials import factor_graph, without_special
 
 if TYPE_CHECKING:
     from pgmlang.compiler.compiled import Compiled
@@ -203,7 +203,7 @@ class Model(Learnable):
         """The marginal of every variable, log Z, and the joint marginal of each tuple of names in `joint`."""
         request = self._request("infer", method, backend, seed, options)
         graph = self._ground(inputs, request.budget)
-        asked = [evidence.joint_variables(names, graph.variables) for names in joint or ()]
+        asked = [evidence.joint_variables(own, graph.variables) for own in joint or ()]
         joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
         answer, seconds = registry.run("infer", request.method, query, request.options)
@@ -214,19 +214,49 @@ class Model(Learnable):
         inputs: Named | None = None,
         given: Named | None = None,
         *,
+        over: Iterable[str] | None = None,
         method: str | None = None,
         backend: str = "auto",
         seed: int | None = None,
         **options: Any,
     ) -> Best:
-        """The assignment with the highest score."""
-        request = self._request("map", method, backend, seed, options)
+        """The assignment with the highest score; or with `over`, the likeliest values of those variables alone."""
+        job = "map" if over is None else "over"
+        request = self._request(job, method, backend, seed, options)
         graph = self._ground(inputs, request.budget)
-        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed)
-        answer, seconds = registry.run("map", request.method, query, request.options)
-        return Best(
-            graph.variables, answer, seconds, score_of(graph, answer.states[0]) + query.evidence.score(answer.states[0])
-        )
+        numbers = [
+            n for name in names(() if over is None else over, "over") for n in graph.variables.find(name)[1].flat
+        ]
+        if over is not None and not numbers:
+            raise Error("'over' names no variable", hint="leave it out to have the best values of them all")
+        chosen = tuple(np.unique(np.array(numbers, int)).tolist())
+        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed, over=chosen)
+        answer, seconds = registry.run(job, request.method, query, request.options)
+        if over is None:
+            return Best(graph.variables, answer, seconds, query.score(answer.states[0]))
+        some, order = graph.variables.some(chosen)
+        return Best(some, replace(answer, states=answer.states[:, order]), seconds, answer.bound)
+
+    def top(
+        self,
+        k: int,
+        inputs: Named | None = None,
+        given: Named | None = None,
+        *,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> list[Best]:
+        """The `k` assignments with the highest scores, the best first; or fewer, if no more are possible."""
+        if not (isinstance(k, Integral) and k >= 1):
+            raise Error(f"the number of assignments must be a whole number that is 1 or more, not {k!r}")
+        request = self._request("top", method, backend, seed, options)
+        graph = self._ground(inputs, request.budget)
+        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(k), seed=seed)
+        answer, seconds = registry.run("top", request.method, query, request.options)
+        each = (replace(answer, states=states[None]) for states in answer.states)
+        return [Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each]
 
     def sample(
         self,
@@ -293,6 +323,7 @@ class Model(Learnable):
             raise Error("this format cannot hold a real variable", str(path))
         for energy in graph.energies:
             raise Error(f"this format cannot hold the energy '{energy.name}'", str(path), "write it as a factor")
+        graph = without_special(graph, Budget(), "this format")
         cases: list[Evidence] = [
             evidence.parse_given(case, graph.variables)
             for case in ([given] if isinstance(given, Mapping) else given or ())

@@ -248,6 +248,10 @@ class Best(_States):
         return self._states[0, block.numbers] / (REAL_STEPS if isinstance(block.domain, Interval) else 1)
 
     def _uai(self, extension: str) -> str:
+        if any("[" in name for name in self):
+            raise Error(
+                "this kind of file holds every variable, and 'over' names only some", hint="write .json or .csv"
+            )
         return uai_results.write_assignment(self._states[0], extension[1:].upper())
 
 
@@ -294,3 +298,25 @@ class Samples(_States):
         draws = self._states[:16, block.numbers].astype(float)
         framed = np.pad(draws, [(0, 0), (0, 0), (0, 1)], constant_values=(len(block.domain) - 1) / 2)
         return np.hstack(list(framed))[:, :-1]
+
+
+class Ranking(_States):
+    """The list that `top` returns, as one result to print or save. It stands for its best."""
+
+    extensions = (".json", ".npz", ".csv")
+
+    def __init__(self, results: list[Best]) -> None:
+        first, states = results[0], np.concatenate([own._states for own in results])
+        super().__init__(first._variables, Assignments(states, method=first.method), first.seconds)
+        self.results = results
+
+    def __getitem__(self, key: str) -> Array:
+        return self._values(key)
+
+    def to_dict(self) -> dict[str, Any]:
+        each = [own.to_dict() for own in self.results]
+        return {**each[0], "top": [{key: own[key] for key in ("score", "assignment")} for own in each]}
+
+    def _csv(self) -> str:
+        rows = ([own.score, *labels] for own, labels in zip(self.results, self._labels(), strict=True))
+        return outputs.csv_text(["score", *self._variables.names()], rows)

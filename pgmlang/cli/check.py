@@ -10,10 +10,21 @@ from pgmlang.errors import Error, listing, plural
 from pgmlang.inference import options as method_options
 from pgmlang.inference import registry
 from pgmlang.inference.query import Query
+from pgmlang.ir.graph import FactorGraph, FactorGroup
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.limits import Budget
 from pgmlang.tensor.potentials import factor_graph
 
 _MOST_GROUPS = 40
+
+
+def _counts(graph: FactorGraph) -> dict[tuple[str, str], int]:
+    """By name and kind."""
+    counts: dict[tuple[str, str], int] = {}
+    groups: list[FactorGroup | SpecialGroup] = [*graph.special, *graph.groups]
+    for group in groups:
+        counts[group.name, group.kind] = counts.get((group.name, group.kind), 0) + group.count
+    return counts
 
 
 def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -24,9 +35,7 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     energies = dict.fromkeys((term.name, "energy") for term in (compiled.program.energies if compiled else ()))
     if compiled and not subject.inputs and (missing := compiled.needs_data()):
         try:
-            kinds: list[tuple[str, str | None]] = [
-                (g.name, g.kind) for g in factor_graph(compiled.trial(budget), budget).groups
-            ]
+            kinds: list[tuple[str, str | None]] = [*_counts(factor_graph(compiled.trial(budget), budget))]
         except Error:  # the made-up data may break the model where real data would not
             kinds = [(term.name, None) for term in compiled.program.terms if (term.name, "energy") not in energies]
         groups = [{"name": name, "count": None, "kind": kind} for name, kind in dict.fromkeys([*kinds, *energies])]
@@ -40,10 +49,7 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
             "needs": missing,
         }
     graph = model.ground(subject.inputs, backend=backend, memory=memory)
-    counts: dict[tuple[str, str], int] = {}
-    for group in graph.groups:
-        counts[group.name, group.kind] = counts.get((group.name, group.kind), 0) + group.count
-    counts |= dict.fromkeys(energies, 1)
+    counts = _counts(graph) | dict.fromkeys(energies, 1)
     query = Query(graph, budget=budget)
     return {
         "model": model.name,

@@ -15,7 +15,7 @@ from pgmlang import resources
 from pgmlang.cli import arguments, learning, report
 from pgmlang.cli import check as checking
 from pgmlang.cli.arguments import Subject
-from pgmlang.results import Beliefs, Best, Samples
+from pgmlang.results import Beliefs, Best, Ranking, Samples
 
 Command = Callable[..., None]
 
@@ -80,21 +80,26 @@ def app() -> None:
     """Inference and learning in graphical models, written in a small language or as UAI, BIF or XMLBIF files."""
 
 
-def _answer(job: str, kind: type[Beliefs | Best | Samples], flags: dict[str, Any], **own: Any) -> None:
-    output, options = flags["output"], arguments.options(flags["options"])
-    if output:
-        kind._check_path(output)  # before the work, not after
+def _ask(job: str, flags: dict[str, Any], **own: Any) -> Any:
+    options = arguments.options(flags["options"])
     subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
     given = subject.given(flags["given"], flags["evidence"], flags["case"])
     shared = {name: flags[name] for name in ("method", "backend", "seed")}
-    result = getattr(subject.model, job)(subject.inputs, given=given, **shared, **own, **options)
+    return getattr(subject.model, job)(inputs=subject.inputs, given=given, **shared, **own, **options)
+
+
+def _answer(job: str, kind: type[Beliefs | Best | Samples | Ranking], flags: dict[str, Any], **own: Any) -> None:
+    if output := flags["output"]:
+        kind._check_path(output)  # before the work, not after
+    result = Ranking(_ask(job, flags, **own)) if kind is Ranking else _ask(job, flags, **own)
     if output:
         result.save(output)
         print(f"wrote {output}", file=sys.stderr)
     if flags["as_json"]:
         print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
     else:
-        print(report.headline(result) if output else report.text(result), flush=True)
+        each = result.results if isinstance(result, Ranking) else [result]
+        print("\n\n".join(map(report.headline if output else report.text, each)), flush=True)
     if not result.converged:
         print(report.not_converged(result.method), file=sys.stderr)
 
@@ -116,10 +121,19 @@ def infer(joint: tuple[str, ...], **flags: Any) -> None:
 
 
 @app.command("map")
-@_QUERY
-def best(**flags: Any) -> None:
+@_flags(
+    _QUERY,
+    _repeated("--over", "over", "A,B", "The likeliest values of these, with the others summed out."),
+    click.option("--top", metavar="K", type=click.IntRange(1), help="The K best assignments."),
+)
+def best(over: tuple[str, ...], top: int | None, **flags: Any) -> None:
     """The assignment with the highest score."""
-    _answer("map", Best, flags)
+    if top and over:
+        raise click.UsageError("--top and --over cannot be used together")
+    if top:
+        _answer("top", Ranking, flags, k=top)
+    else:
+        _answer("map", Best, flags, over=[name for own in arguments.joint_names(over) for name in own] or None)
 
 
 @app.command()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.compiler import scopes
+from pgmlang.compiler import scopes, tallies
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.lower import Lowering
@@ -15,6 +15,7 @@ from pgmlang.errors import Error, listing
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import NormalDraw, Potential
+from pgmlang.ir.tallies import Tallies
 from pgmlang.ir.variables import Variables, element_name
 
 
@@ -40,7 +41,7 @@ class Network:
             self._nodes += len(lowering.inputs[name].values)
         self.draws: list[NormalDraw] = []
 
-    def add(self, term: Conditional, frame: Frame) -> list[Potential]:
+    def add(self, term: Conditional, frame: Frame) -> list[Potential] | list[Tallies]:
         lowering, table = self._lowering, term.distribution
         site = lowering.site(term.span, frame)
         family = [self._numbers(member, frame) for member in (term.child, *term.parents)]
@@ -64,6 +65,8 @@ class Network:
         self._families.append(_Families(numbers[:, 0], numbers[:, 1:], site))
         if score is None:
             return []
+        if isinstance(special := tallies.find(term.name, score, frame.rows, site, lowering), Tallies):
+            return [replace(special, conditional=term.child.random)]
         potentials = scopes.potentials(term.name, score, frame.rows, site, self._variables, lowering.budget)
         return [replace(own, conditional=term.child.random, emission=not term.child.random) for own in potentials]
 

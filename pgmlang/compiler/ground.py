@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.compiler import frames, scopes
+from pgmlang.compiler import frames, scopes, tallies
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.conditionals import Network
 from pgmlang.compiler.frames import Frame
@@ -20,6 +20,7 @@ from pgmlang.ir import expr as ex
 from pgmlang.ir.layout import Declared, Layout
 from pgmlang.ir.problem import Energy, Potential, Problem
 from pgmlang.ir.schema import Vocabulary
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.tensor import build
 
 
@@ -33,7 +34,8 @@ def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozens
         (own for own in parts if isinstance(own, Potential)),
         (own for own in parts if isinstance(own, Energy)),
     )
-    return Problem(lowering.layout, tuple(potentials), tuple(network.draws), tuple(energies))
+    special = tuple(own for own in parts if isinstance(own, SpecialGroup))
+    return Problem(lowering.layout, tuple(potentials), tuple(network.draws), tuple(energies), special)
 
 
 def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
@@ -74,8 +76,8 @@ def lay_out(program: Program, lowering: Lowering) -> Layout:
     return Layout(declared, lowering.count)
 
 
-def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential | Energy]:
-    def of_examples_at_hand() -> Sequence[Potential | Energy]:
+def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential | Energy | SpecialGroup]:
+    def of_examples_at_hand() -> Sequence[Potential | Energy | SpecialGroup]:
         frame, _ = frames.run(lowering, term.loop, lowering.root)
         if not frame.rows:
             return []
@@ -84,6 +86,8 @@ def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> 
         score, site = _score(term, lowering, frame), lowering.site(term.span, frame)
         if isinstance(term, EnergyTerm):
             return [Energy(term.name, score, lowering.examples, site)]
+        if special := tallies.find(term.name, score, frame.rows, site, lowering):
+            return [special]
         potentials = scopes.potentials(term.name, score, frame.rows, site, lowering.layout, lowering.budget)
         return [replace(own, optional=not isinstance(term, Requirement)) for own in potentials]
 

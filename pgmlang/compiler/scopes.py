@@ -106,6 +106,6 @@ def _check_size(name: str, shape: tuple[int, ...], site: ex.Site, turn: int) -> 
         f"{limits.show_count(log2_entries)} entries; the limits are {limits.TABLE_ENTRIES:,} entries "
         f"and {limits.ARITY} variables",
         site.span,
-        "write it as a sum or an 'and' of smaller terms (all_different is x[i] != x[j] for i, j in pairs(N)), "
-        "or count through a chain of extra variables (total[t] == total[s] + x[t])",
+        "write it as a sum or an 'and' of smaller terms, or as an energy. Outside training, a function of one sum "
+        "of whole numbers, a noisy-OR and all_different need no table",
     )

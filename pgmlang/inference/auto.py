@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from pgmlang.errors import TooLarge, Unsuited
-from pgmlang.inference import bp, enumeration, exact, gradient
+from pgmlang.inference import bp, enumeration, exact, gradient, ranking, structured
 from pgmlang.inference.options import BpOptions, GradientOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
@@ -50,7 +50,7 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
             else gradient.marginals(query, GradientOptions())
         )
     with suppress(TooLarge):
-        return exact.marginals(query, NoOptions(), _affordable(options))
+        return structured.marginals(query, NoOptions(), _affordable(options))
     return bp.marginals(query, options)
 
 
@@ -60,11 +60,19 @@ def best(query: Query, options: BpOptions) -> Assignments:
             enumeration.best(query, NoOptions()) if method == "enumerate" else gradient.best(query, GradientOptions())
         )
     with suppress(TooLarge):
-        return exact.best(query, NoOptions(), _affordable(options))
+        return structured.best(query, NoOptions(), _affordable(options))
     return bp.best(query, options)
 
 
 def samples(query: Query, _: BpOptions) -> Assignments:
     if _without_tables(query):
         raise Unsuited("no method can sample from a model with energies or real variables")
-    return exact.samples(query, NoOptions())
+    return structured.samples(query, NoOptions())
+
+
+def top(query: Query, _: BpOptions) -> Assignments:
+    return (enumeration if _without_tables(query) else ranking).top(query, NoOptions())
+
+
+def marginal_best(query: Query, _: BpOptions) -> Assignments:
+    return (enumeration if _without_tables(query) else ranking).marginal_best(query, NoOptions())

@@ -7,30 +7,46 @@ truncated-linear factors. log Z is the Bethe estimate (Yedidia, Freeman and Weis
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import jit
+from pgmlang.backends.cpu import jit, tallies
 from pgmlang.backends.cpu.adjacency import breadth_first
+from pgmlang.backends.cpu.bp_special import SpecialMessages
 from pgmlang.backends.cpu.decode import decode
 from pgmlang.backends.cpu.messages import Messages, uniform_messages
 from pgmlang.errors import Infeasible, TooLarge
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.repair import repaired
-from pgmlang.ir.arrays import Array
+from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.flat import joining
 from pgmlang.tensor.operations import logsumexp
 
 _DEFAULT_TOL = {"single": 1e-5, "double": 1e-7}
 _BATCH_NANOSECONDS = 1e8  # between batches of sweeps, Python sees Ctrl-C and the clock
 _MOST_CLAMPED_RUNS = 256
+_MOST_STEPS_OF_A_COUNT = 1e10  # half a minute a sweep
 
 
 def check(query: Query) -> None:
-    """Every graph fits, unless memory is short."""
+    """Every graph fits, unless memory is short or a count has very many totals."""
+    if query.graph.special and tallies.work(query.totals).max(initial=0) > _MOST_STEPS_OF_A_COUNT:
+        raise TooLarge(
+            f"'bp' cannot pass the messages of a count with {query.totals.width.max():,} totals that all matter",
+            hint="round its weights to smaller whole numbers",
+        )
+
+
+def _uniform(query: Query, options: BpOptions, maximise: bool, shares: Array | None) -> Messages:
+    flat, links = query.flat, query.links
+    if query.graph.special:
+        check(query)
+        query.budget.require(SpecialMessages.bytes_needed(flat, query.totals), "belief propagation")
+        return SpecialMessages(flat, links, query.totals, maximise, options.schedule)
+    groups = joining(query.graph)
+    return uniform_messages(flat, links, groups, maximise, options.schedule, options.precision, query.budget, shares)
 
 
 def _propagate(
@@ -40,27 +56,18 @@ def _propagate(
     if query.graph.constant == -math.inf:
         raise query.infeasible()
     query.require_a_state(query.flat.unary)
-    messages = uniform_messages(
-        query.flat,
-        query.links,
-        joining(query.graph),
-        maximise,
-        options.schedule,
-        options.precision,
-        query.budget,
-        shares,
-    )
+    messages = _uniform(query, options, maximise, shares)
     tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
     longest = max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
     batch = (
         longest if messages.precision == "single" else min(longest, 16)
     )  # a small job may end before numba is needed
-    deadline = time.perf_counter() - jit.loading_seconds() + options.seconds
+    deadline = jit.clock() + options.seconds
     done, converged = 0, False
     while not converged and done < options.iterations:
         changes = messages.sweep(done, min(batch, options.iterations - done), options.damping, tol)
         done, converged, batch = done + len(changes), bool(changes[-1] < tol), min(2 * batch, longest)
-        if time.perf_counter() - jit.loading_seconds() > deadline:
+        if jit.clock() > deadline:
             break
     return messages, converged or bool(tol == 0 and changes[-1] < _DEFAULT_TOL[messages.precision]), done
 
@@ -135,5 +142,10 @@ def best(query: Query, options: BpOptions) -> Assignments:
     flat, links = query.flat, query.links
     order = breadth_first(flat, links, np.arange(len(flat.sizes)))
     states = decode(flat, links, order, beliefs, *messages.log_messages())
-    states = repaired(query, states, beliefs, "bp")
+    if isinstance(messages, SpecialMessages):
+        chosen, (variable, state) = messages.choices(), ragged_arange(flat.sizes)
+        narrowed = np.where((chosen[variable] >= 0) & (state != chosen[variable]), -np.inf, beliefs)
+        other = np.where(chosen >= 0, chosen, decode(flat, links, order, narrowed, *messages.log_messages()))
+        states = max(other, states, key=query.score)
+    states = repaired(query, states, beliefs, "bp", options.seconds)
     return Assignments(states[None], method="bp", exact=False, converged=converged, iterations=iterations)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.errors import TooLarge
+from pgmlang.errors import TooLarge, Unsuited
 from pgmlang.inference.options import NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
@@ -22,6 +22,8 @@ _CHUNK = 2**14  # variables, over all the assignments whose energies are compute
 def _free(query: Query) -> tuple[Array, Array]:
     """The variables that have a choice, and each variable's state if it has none."""
     sizes, evidence = query.graph.variables.sizes, query.evidence
+    if len(query.graph.variables.real):
+        raise Unsuited("real variables cannot be enumerated")
     states, free = np.zeros(len(sizes), np.int64), sizes > 1
     states[evidence.variables], free[evidence.variables] = evidence.states, False
     log2_count = float(np.log2(sizes[free], dtype=float).sum())
@@ -52,11 +54,13 @@ def _scores(query: Query, free: Array, fixed: Array) -> tuple[Array, list[Array]
         scores += group.take(~touched).score(fixed)
         for scope, table in zip(group.scopes[touched], group.take(touched).dense(), strict=True):
             scores += table[tuple(states[variable] for variable in scope)]
-    for first in range(0, scores.size if graph.energies else 0, step := max(1, _CHUNK // (len(fixed) + 1))):
+    step = max(1, _CHUNK // (len(fixed) + 1)) * (1 if graph.energies else 16)
+    for first in range(0, scores.size if graph.energies or graph.special else 0, step):
         numbers = np.arange(first, min(first + step, scores.size))
         assignments = np.tile(fixed, (len(numbers), 1))
         assignments[:, free] = np.transpose(np.unravel_index(numbers, shape)) if shape else 0
-        scores.reshape(-1)[numbers] -= energy_of(graph.energies, assignments)
+        special = sum(group.score(assignments) for group in graph.special)
+        scores.reshape(-1)[numbers] += special - energy_of(graph.energies, assignments)
     if scores.max() == -np.inf:
         raise query.infeasible()
     return scores, states
@@ -88,3 +92,21 @@ def best(query: Query, _: NoOptions) -> Assignments:
     scores = _scores(query, free, states)[0]
     states[free] = np.unravel_index(np.argmax(scores), scores.shape)
     return Assignments(states[None], method="enumerate")
+
+
+def top(query: Query, _: NoOptions) -> Assignments:
+    free, fixed = _free(query)
+    scores = _scores(query, free, fixed)[0]
+    order = np.argsort(-scores, axis=None, kind="stable")[: min(query.draws, np.count_nonzero(scores > -np.inf))]
+    query.budget.require(24.0 * len(order) * len(fixed), f"the {len(order):,} best assignments", remedy="ask for fewer")
+    states = np.tile(fixed, (len(order), 1))
+    states[:, free] = np.transpose(np.unravel_index(order, scores.shape)) if len(free) else 0
+    return Assignments(states, method="enumerate")
+
+
+def marginal_best(query: Query, _: NoOptions) -> Assignments:
+    free, states = _free(query)
+    kept = np.isin(free, query.over)
+    scores = np.asarray(logsumexp(_scores(query, free, states)[0], tuple(np.flatnonzero(~kept).tolist())))
+    states[free[kept]] = np.unravel_index(np.argmax(scores), scores.shape)
+    return Assignments(states[None], bound=float(scores.max()), method="enumerate")

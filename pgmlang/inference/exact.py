@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.backends.cpu import calibrate, constraints, simplify
+from pgmlang.backends.cpu import calibrate, constraints, simplify, traceback
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.backends.cpu.buckets import build_tree
 from pgmlang.backends.cpu.peel import row_totals
@@ -28,7 +28,7 @@ from pgmlang.ir.graph import FactorGroup
 MOST_ENTRIES = 2e11  # of all cliques: some ten minutes
 
 
-class _Solver:
+class Solver:
     """A query's graph, simplified."""
 
     def __init__(self, query: Query, most: float, summing: bool) -> None:
@@ -90,12 +90,12 @@ class _Solver:
 
 
 def check(query: Query) -> None:
-    solver = _Solver(query, MOST_ENTRIES, summing=True)
+    solver = Solver(query, MOST_ENTRIES, summing=True)
     solver.afford(solver.planner.cover(), 16)
 
 
 def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Marginals:
-    solver = _Solver(query, most, summing=True)
+    solver = Solver(query, most, summing=True)
     plans = solver.planner.cover()
     solver.afford(plans, 16)
     flat = solver.flat
@@ -115,16 +115,16 @@ def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Margina
     return Marginals(probabilities, log_z, joints, method="exact")
 
 
-def _collected(query: Query, most: float, summing: bool) -> tuple[_Solver, calibrate.Pass]:
-    solver = _Solver(query, most, summing)
+def collected(query: Query, most: float, summing: bool) -> tuple[Solver, calibrate.Pass]:
+    solver = Solver(query, most, summing)
     plan = solver.planner.plan(False)
     solver.afford([plan], 8)
     return solver, solver.collect(plan)[0]
 
 
 def best(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
-    solver, state = _collected(query, most, summing=False)
-    return Assignments(solver.original_states(calibrate.assign(state, None)), method="exact")
+    solver, state = collected(query, most, summing=False)
+    return Assignments(solver.original_states(traceback.assign(state, None)), method="exact")
 
 
 def samples(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
@@ -133,6 +133,6 @@ def samples(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignmen
     query.budget.require(
         40.0 * query.draws * count, f"{query.draws:,} draws of {count:,} variables", remedy="draw fewer"
     )
-    solver, state = _collected(query, most, summing=True)
+    solver, state = collected(query, most, summing=True)
     uniforms = np.random.default_rng(query.seed).random((query.draws, count))
-    return Assignments(solver.original_states(calibrate.assign(state, uniforms)), method="exact")
+    return Assignments(solver.original_states(traceback.assign(state, uniforms)), method="exact")

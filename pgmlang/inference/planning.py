@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _SEARCH_SHARE = 0.15  # of the best cost found, to spend on looking for a better
 _MOST_SEARCH = 1e8  # for one order; and as much again for ways to split the question
 _HOPELESS = 1e4  # an order this many times too costly is not improved into an affordable one
 _FIXED_HEURISTICS = 4  # a quick search tries these; a thorough one goes on with random ones
+_LATE = 1e12  # more than any heuristic's key
 _SAMPLE = 3000  # a core larger than twice this is judged first by a connected piece of this size
 
 
@@ -60,6 +61,19 @@ class Planner:
             best = self._search(peeled.live, core, thorough, self._most * _HOPELESS)
         order = None if best.order is None else np.concatenate([peeled.order, best.order])
         return Plan(order, peeled.barren, peeled.live, peeled.cost + best.cost, peeled.room + best.room)
+
+    def ending_with(self, late: Array) -> Plan:
+        """A tree whose order has the `late` variables after all others, and leaves out those barren for them."""
+        peeled = peel(self._flat, self._links, self._totals, late)
+        barren = peeled.order[: peeled.barren]
+        core = np.delete(np.arange(len(late)), barren)
+        tried = (own._replace(delay=_LATE * late[core]) for own in islice(self._heuristics(core), _FIXED_HEURISTICS))
+        found = [eliminate(self._flat, peeled.live, core, heuristic, self._most) for heuristic in tried]
+        # A variable whose clique is too wide is passed over, and so may come after a late one.
+        valid = [own for own in found if own.order is not None and (np.diff(late[own.order].astype(int)) >= 0).all()]
+        best = min(valid, key=lambda own: own.cost, default=Elimination(None, self._most, math.inf, 0))
+        order = None if best.order is None else np.concatenate([barren, best.order])
+        return Plan(order, peeled.barren, peeled.live, best.cost, best.room)
 
     def _search(self, live: Array, core: Array, thorough: bool, most: float) -> Elimination:
         """Tries one heuristic after another for as long as a better order could repay the search."""

@@ -8,11 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
+from pgmlang.backends.cpu.tallies import Totals, tallies_of, totals_of
 from pgmlang.errors import Infeasible
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.flat import Flat, flatten
 from pgmlang.ir.graph import FactorGraph
+from pgmlang.ir.tallies import Tallies
 from pgmlang.limits import Budget
 from pgmlang.tensor.energies import score_of
 
@@ -23,8 +25,9 @@ class Query:
     evidence: Evidence = field(default_factory=Evidence)
     budget: Budget = field(default_factory=Budget)
     joints: tuple[tuple[int, ...], ...] = ()  # for `infer`: sets of two or more distinct variables
-    draws: int = 1  # for `sample`
+    draws: int = 1  # for `sample` and `top`
     seed: int | None = None
+    over: tuple[int, ...] = ()  # for marginal MAP: distinct variables
 
     @cached_property
     def flat(self) -> Flat:
@@ -35,6 +38,14 @@ class Query:
     @cached_property
     def links(self) -> Adjacency:
         return adjacency(self.flat)
+
+    @cached_property
+    def tallies(self) -> list[Tallies]:
+        return tallies_of(self.graph.special)
+
+    @cached_property
+    def totals(self) -> Totals:
+        return totals_of(self.tallies)
 
     def score(self, states: Array) -> float:
         """With the energies and the evidence: −∞ if the assignment breaks that, or a constraint."""

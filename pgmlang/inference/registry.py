@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pgmlang.backends.cpu import jit
 from pgmlang.errors import Error, Infeasible, TooLarge, Unsuited, did_you_mean
-from pgmlang.inference import auto, bp, enumeration, exact, gradient, options, trw
+from pgmlang.inference import auto, bp, enumeration, gradient, options, ranking, structured, trw
 from pgmlang.inference.query import Query
+from pgmlang.tensor.potentials import without_special
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,51 @@ class Engine:
     check: Callable[[Query], None]  # raises if the graph does not fit
     jobs: Mapping[str, Callable[[Query, Any], Any]]
     energies: bool = False  # whether it takes them
+    special: tuple[str, ...] = ()  # the kinds of special factors that it takes; it gets the others as tables
 
+
+_TALLIES = ("count", "noisy-or", "all-different")
+_EVERY_KIND = (*_TALLIES, "tree")
 
 ENGINES = {
     "auto": Engine(
-        options.BpOptions, auto.check, {"infer": auto.marginals, "map": auto.best, "sample": auto.samples}, True
+        options.BpOptions,
+        auto.check,
+        {
+            "infer": auto.marginals,
+            "map": auto.best,
+            "sample": auto.samples,
+            "top": auto.top,
+            "over": auto.marginal_best,
+        },
+        True,
+        _EVERY_KIND,
     ),
     "enumerate": Engine(
-        options.NoOptions, enumeration.check, {"infer": enumeration.marginals, "map": enumeration.best}, True
+        options.NoOptions,
+        enumeration.check,
+        {
+            "infer": enumeration.marginals,
+            "map": enumeration.best,
+            "top": enumeration.top,
+            "over": enumeration.marginal_best,
+        },
+        True,
+        _EVERY_KIND,
     ),
     "exact": Engine(
-        options.NoOptions, exact.check, {"infer": exact.marginals, "map": exact.best, "sample": exact.samples}
+        options.NoOptions,
+        structured.check,
+        {
+            "infer": structured.marginals,
+            "map": structured.best,
+            "sample": structured.samples,
+            "top": ranking.top,
+            "over": ranking.marginal_best,
+        },
+        special=_EVERY_KIND,
     ),
-    "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}),
+    "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}, special=_TALLIES),
     "trw": Engine(options.BpOptions, bp.check, {"infer": trw.marginals}),
     "meanfield": Engine(options.MeanFieldOptions, gradient.check, {"infer": gradient.marginals}, True),
     "gradient": Engine(
@@ -52,7 +84,8 @@ def parse_threshold(value: object) -> float | None:
     return None if value is None else options.parse(options.GradientOptions, "predict", {"threshold": value}).threshold
 
 
-def _check_terms(method: str, query: Query) -> None:
+def _prepared(method: str, query: Query) -> Query:
+    """The query as the engine takes it."""
     variables, evidence = query.graph.variables, query.evidence
     if len(variables.real) and method not in ("auto", "gradient"):
         raise Unsuited(
@@ -66,12 +99,13 @@ def _check_terms(method: str, query: Query) -> None:
         )
     for energy in () if ENGINES[method].energies else query.graph.energies:
         raise Unsuited(f"'{method}' needs every term as a table, and '{energy.name}' is an energy", energy.site.span)
+    graph = without_special(query.graph, query.budget, f"'{method}'", ENGINES[method].special)
+    return query if graph is query.graph else replace(query, graph=graph)
 
 
 def fits(method: str, query: Query) -> bool:
     try:
-        _check_terms(method, query)
-        ENGINES[method].check(query)
+        ENGINES[method].check(_prepared(method, query))
     except (TooLarge, Unsuited):
         return False
     except Infeasible:
@@ -81,10 +115,9 @@ def fits(method: str, query: Query) -> bool:
 
 def run(job: str, method: str, query: Query, parsed_options: object) -> tuple[Any, float]:
     """The engine's answer, and the seconds that it took apart from loading kernels."""
-    start = time.perf_counter() - jit.loading_seconds()
+    start = jit.clock()
     try:
-        _check_terms(method, query)
-        answer = ENGINES[method].jobs[job](query, parsed_options)
+        answer = ENGINES[method].jobs[job](_prepared(method, query), parsed_options)
     except (TooLarge, Unsuited) as refusal:
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
         exhausted = method in ("auto", "bp") and isinstance(refusal, TooLarge)  # the others need no less
@@ -96,4 +129,4 @@ def run(job: str, method: str, query: Query, parsed_options: object) -> tuple[An
         else:
             advice = refusal.hint
         raise type(refusal)(refusal.cause, refusal.at, advice) from None
-    return answer, time.perf_counter() - jit.loading_seconds() - start
+    return answer, jit.clock() - start

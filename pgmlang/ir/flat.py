@@ -96,3 +96,10 @@ def unary_groups(unary: Array, sizes: Array, state_at: Array) -> list[FactorGrou
     """Scores for every state as a factor on each variable, with a group for each number of states."""
     alike = ((size, np.flatnonzero(sizes == size)[:, None]) for size in np.unique(sizes))
     return [FactorGroup("", own.astype(np.int32), unary[state_at[own] + np.arange(size)]) for size, own in alike]
+
+
+def best_states(scores: Array, state_at: Array) -> Array:
+    """Each variable's first state with its highest score."""
+    starts = state_at[:-1]
+    at_peak = scores == np.repeat(np.maximum.reduceat(scores, starts), np.diff(state_at))
+    return np.minimum.reduceat(np.where(at_peak, np.arange(len(scores)), len(scores)), starts) - starts

@@ -6,7 +6,7 @@ import bisect
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -223,12 +223,25 @@ class Variables:
             for size in self.sizes[block.start : block.start + block.count].tolist():
                 yield block.domain.labels if size == len(block.domain) else block.domain.labels[:size]
 
+    def some(self, numbers: Sequence[int]) -> tuple[Variables, Array]:
+        """Just these, and their numbers in the new order. Those of an array that is not whole get a block each."""
+        chosen, blocks, start = np.unique(numbers), [], 0
+        for block in self._ordered:
+            own = chosen[(chosen >= block.start) & (chosen < block.start + block.count)]
+            if len(own) == block.count > 0:
+                blocks.append(replace(block, start=start))
+            else:
+                for at, number in enumerate(own.tolist(), start):
+                    blocks.append(Block(block.name_of(number), (), block.domain, at, sizes=self.sizes[[number]]))
+            start += len(own)
+        return Variables(blocks), chosen
+
     def find(self, written: str) -> tuple[Block, Array]:
         """The variables that `rain`, `s`, `s[0, 1]` or `s[0, :]` names: their block, and an array of their numbers."""
         if not isinstance(written, str):
             raise Error(f"a variable is named by text such as 'rain' or 's[0,1]', not by {written!r}")
-        if written in self.blocks:
-            return self.blocks[written], self.blocks[written].numbers
+        if whole := self.blocks.get(written) or self.blocks.get(written.replace(", ", ",")):
+            return whole, whole.numbers
         name, bracket, rest = (part.strip() for part in written.partition("["))
         if name not in self.blocks or (bracket and not rest.endswith("]")):
             hint = f"the variables are {listing(self.blocks)}"

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.backends.cpu import calibrate, team
+from pgmlang.backends.cpu import calibrate, team, traceback
 from pgmlang.backends.cpu.buckets import Tree, build_tree
 from pgmlang.backends.cpu.exponentials import Exponentials, softmax
 from pgmlang.backends.cpu.forest import Forest
@@ -68,7 +68,7 @@ class JunctionTree:
         found = calibrate.collect(
             self.piece.flat(scores), self._tree, calibrate.MAXIMA, Plain(*np.empty((3, 0))), self.cost
         )
-        return None if found is None or found[1] == -math.inf else calibrate.assign(found[0], None)[0]
+        return None if found is None or found[1] == -math.inf else traceback.assign(found[0], None)[0]
 
 
 def affordable_entries(piece: Piece, share: float) -> float:

@@ -52,8 +52,23 @@ class _Scratch(NamedTuple):
 
 def collect(flat: Flat, tree: Tree, mode: int, plain: Plain, cost: float) -> tuple[Pass, float] | None:
     """The upward pass and log Z (or the best score) without the barren variables. None if products are not safe."""
+    state = _start(flat, tree, mode, plain)
+    return (state, float(state.scale.sum())) if _run(state, False, cost) else None
+
+
+def collect_mixed(flat: Flat, tree: Tree, maxima: int, cost: float) -> tuple[Pass, float]:
+    """Sums, and then maxima for the last so many variables, which alone stay in the pass's order."""
+    sums = len(tree.order) - maxima
+    state = _start(flat, tree._replace(order=tree.order[:sums]), LOG_SUMS, Plain(*np.empty((3, 0))))
+    _run(state, False, cost)
+    state = state._replace(tree=tree._replace(order=tree.order[sums:], barren=0), mode=MAXIMA)
+    _run(state, False, cost)
+    return state, float(state.scale.sum())
+
+
+def _start(flat: Flat, tree: Tree, mode: int, plain: Plain) -> Pass:
     variables, nothing = len(flat.sizes), np.empty(0)
-    state = Pass(
+    return Pass(
         flat,
         tree,
         mode,
@@ -65,7 +80,6 @@ def collect(flat: Flat, tree: Tree, mode: int, plain: Plain, cost: float) -> tup
         nothing.astype(np.int64),
         nothing,
     )
-    return (state, float(state.scale.sum())) if _run(state, False, cost) else None
 
 
 def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> tuple[Array, list[Array]]:
@@ -329,57 +343,3 @@ def _buckets(s: Pass, w: _Scratch, order: Array, downward: bool) -> int:
             scale, s.spread[variable] = _rescale(s.mode, s.up[start : start + entries])
             s.scale[variable] = scale + peak
     return len(order)
-
-
-def assign(state: Pass, uniforms: Array | None) -> Array:
-    """[draws, variables] after the upward pass: the best assignment, or a draw for each row of `uniforms`."""
-    flat = state.flat
-    random = np.empty((1, 0)) if uniforms is None else uniforms
-    chosen = np.empty((len(random), len(flat.sizes)), np.int64)
-    steps = 4 * len(random) * (len(flat.unary) + 4 * len(flat.scope))
-    _assign.sized(steps)(state, random, np.empty(flat.sizes.max(initial=0)), chosen)
-    return chosen
-
-
-@helper
-def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
-    """The variable's log-scores, given all that are eliminated after it."""
-    flat, tree, factors = s.flat, s.tree, len(s.flat.table_at)
-    for state in range(flat.sizes[variable]):
-        scores[state] = flat.unary[flat.state_at[variable] + state]
-    source = tree.first_input[variable]
-    while source >= 0:
-        at, stride, own_stride = 0, 1, 0
-        for place in range(tree.scope_at[source, 1] - 1, tree.scope_at[source, 0] - 1, -1):
-            other = tree.scope[place]
-            if other == variable:
-                own_stride = stride
-            else:
-                at += stride * chosen[other]
-            stride *= flat.sizes[other]
-        for state in range(flat.sizes[variable]):
-            if source < factors:
-                scores[state] += flat.weight[source] * flat.tables[flat.table_at[source] + at + state * own_stride]
-            else:
-                value = s.up[tree.message_at[source - factors] + at + state * own_stride]
-                scores[state] += np.log(value) if s.mode == PRODUCTS else value
-        source = tree.next_input[source]
-
-
-@kernel
-def _assign(s: Pass, uniforms: Array, scores: Array, chosen: Array) -> None:
-    for draw in range(len(chosen)):
-        for step in range(len(s.tree.order) - 1, -1, -1):
-            variable = s.tree.order[step]
-            size, best = s.flat.sizes[variable], 0
-            _conditional(s, variable, chosen[draw], scores)
-            for state in range(size):
-                best = state if scores[state] > scores[best] else best
-            if s.mode != MAXIMA:
-                peak, total = scores[best], 0.0
-                for state in range(size):
-                    total += np.exp(scores[state] - peak)
-                    scores[state] = total
-                for state in range(size - 1, -1, -1):
-                    best = state if scores[state] > uniforms[draw, variable] * total else best
-            chosen[draw, variable] = best

@@ -13,8 +13,8 @@ from pgmlang.backends.cpu.tables import advance, entry_count, entry_counts
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
-_MOST_STEPS = 3 * 10**8  # table entries to look at before giving up: a few seconds
-_HEAD, _TAIL, _REMOVED, _STEPS = range(4)  # the counters
+MOST_STEPS = 3 * 10**8  # table entries to look at before giving up: a few seconds
+_HEAD, _TAIL, _REMOVED, _STEPS, _MOST = range(5)  # the counters
 FOUND, IMPOSSIBLE, GAVE_UP, _RESTART = range(4)
 
 
@@ -31,7 +31,7 @@ class _Store(NamedTuple):
     blame: Array  # [variables]: how often a factor of each has failed
 
 
-def _store(flat: Flat, links: Adjacency) -> _Store:
+def _store(flat: Flat, links: Adjacency, steps: int = MOST_STEPS) -> _Store:
     starts, table_of = np.unique(flat.table_at, return_inverse=True)
     hard = np.flatnonzero(np.minimum.reduceat(flat.tables, starts)[table_of] == -np.inf) if len(starts) else starts
     possible, queue = flat.unary > -np.inf, np.zeros(len(flat.table_at), np.int64)
@@ -45,7 +45,7 @@ def _store(flat: Flat, links: Adjacency) -> _Store:
         queue,
         np.ones(len(queue), bool),
         np.zeros(limits.ARITY, np.int64),
-        np.array([0, len(hard), 0, 0]),
+        np.array([0, len(hard), 0, 0, steps]),
         np.zeros(len(flat.sizes)),
     )
 
@@ -59,13 +59,13 @@ def possible_states(flat: Flat) -> Array:
     return store.possible
 
 
-def search(flat: Flat, links: Adjacency, order: Array, beliefs: Array, states: Array) -> int:
+def search(flat: Flat, links: Adjacency, order: Array, beliefs: Array, states: Array, steps: int = MOST_STEPS) -> int:
     """Changes `states` into an assignment with no zero: backtracking with arc consistency.
 
     The variables choose in `order`. Each keeps its state if it can, and otherwise takes the one with the most belief.
     After so many failures the search starts again, with the variables that were most to blame first.
     """
-    store, choices, failures = _store(flat, links), np.empty((len(order), 4), np.int64), 30.0
+    store, choices, failures = _store(flat, links, steps), np.empty((len(order), 4), np.int64), 30.0
     while (outcome := _search(store, order, beliefs, states, choices, int(failures))) == _RESTART:
         order, failures = order[np.argsort(-store.blame[order], kind="stable")], failures * 1.1
         store.blame[:] *= 0.9
@@ -123,7 +123,7 @@ def _propagate(s: _Store) -> bool:
     while s.counters[_HEAD] < s.counters[_TAIL]:
         factor = s.queue[s.counters[_HEAD] % len(s.queue)]
         s.counters[_HEAD] += 1
-        if consistent and s.counters[_STEPS] < _MOST_STEPS:
+        if consistent and s.counters[_STEPS] < s.counters[_MOST]:
             consistent = _revise(s, factor)
         s.queued[factor] = False
     return consistent
@@ -140,7 +140,7 @@ def _search(s: _Store, order: Array, beliefs: Array, states: Array, choices: Arr
     state_at, depth, place, culprit = s.flat.state_at, 0, 0, -1
     while True:
         consistent = _propagate(s)
-        if s.counters[_STEPS] >= _MOST_STEPS:
+        if s.counters[_STEPS] >= s.counters[_MOST]:
             return GAVE_UP
         if not consistent and depth == 0:
             return IMPOSSIBLE

@@ -45,6 +45,11 @@ def loading_seconds() -> float:
     return getattr(_Process.loading, "seconds", 0.0)
 
 
+def clock() -> float:
+    """Seconds, which stand still while kernels load."""
+    return time.perf_counter() - loading_seconds()
+
+
 def helper(function: F) -> F:
     """Marks a function that kernels call by its bare name. It is inlined."""
     function.__dict__["helper"] = True

@@ -15,6 +15,7 @@ WIDEST = 34.0  # log2 of the entries of the largest clique that is ever consider
 _FINISHED, _TOO_COSTLY, _FULL = range(3)
 _MOST_STEPS, _STEPS_PER_VARIABLE = 2 * 10**8, 200  # the work budget for one order: a few seconds
 _NEVER = 1e300  # the key of a variable whose clique would be too large; eliminated ones have ∞
+_NO_DELAY = np.empty(0)
 
 
 class Heuristic(NamedTuple):
@@ -26,6 +27,7 @@ class Heuristic(NamedTuple):
     pull: Array  # [core]
     jitter: Array  # [core]
     bulk: float
+    delay: Array = _NO_DELAY  # [core], or empty: added to each variable's key
 
 
 class Elimination(NamedTuple):
@@ -113,7 +115,7 @@ def _neighbours(g: _Graph, heap: Heap, variable: int, row: int) -> int:
 @helper
 def _key(g: _Graph, h: Heuristic, variable: int) -> float:
     score = 1.0 if h.bulk < 0 else g.fill[variable] + h.bulk * g.clique[variable]
-    return h.jitter[variable] * score
+    return h.jitter[variable] * score + (h.delay[variable] if len(h.delay) else 0.0)
 
 
 @helper

@@ -1,0 +1,86 @@
+"""Reads assignments off a junction tree after its upward pass: the variables choose in the reverse of their order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pgmlang.backends.cpu.calibrate import MAXIMA, PRODUCTS, Pass
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.ir.arrays import Array
+
+
+def assign(state: Pass, uniforms: Array | None) -> Array:
+    """[draws, variables] after the upward pass: the best assignment, or a draw for each row of `uniforms`."""
+    flat = state.flat
+    random = np.empty((1, 0)) if uniforms is None else uniforms
+    chosen = np.empty((len(random), len(flat.sizes)), np.int64)
+    steps = 4 * len(random) * (len(flat.unary) + 4 * len(flat.scope))
+    _assign.sized(steps)(state, random, np.empty(flat.sizes.max(initial=0)), chosen)
+    return chosen
+
+
+@helper
+def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
+    """The variable's log-scores, given all that are eliminated after it."""
+    flat, tree, factors = s.flat, s.tree, len(s.flat.table_at)
+    for state in range(flat.sizes[variable]):
+        scores[state] = flat.unary[flat.state_at[variable] + state]
+    source = tree.first_input[variable]
+    while source >= 0:
+        at, stride, own_stride = 0, 1, 0
+        for place in range(tree.scope_at[source, 1] - 1, tree.scope_at[source, 0] - 1, -1):
+            other = tree.scope[place]
+            if other == variable:
+                own_stride = stride
+            else:
+                at += stride * chosen[other]
+            stride *= flat.sizes[other]
+        for state in range(flat.sizes[variable]):
+            if source < factors:
+                scores[state] += flat.weight[source] * flat.tables[flat.table_at[source] + at + state * own_stride]
+            else:
+                value = s.up[tree.message_at[source - factors] + at + state * own_stride]
+                scores[state] += np.log(value) if s.mode == PRODUCTS else value
+        source = tree.next_input[source]
+
+
+@kernel
+def _assign(s: Pass, uniforms: Array, scores: Array, chosen: Array) -> None:
+    for draw in range(len(chosen)):
+        for step in range(len(s.tree.order) - 1, -1, -1):
+            variable = s.tree.order[step]
+            size, best = s.flat.sizes[variable], 0
+            _conditional(s, variable, chosen[draw], scores)
+            for state in range(size):
+                best = state if scores[state] > scores[best] else best
+            if s.mode != MAXIMA:
+                peak, total = scores[best], 0.0
+                for state in range(size):
+                    total += np.exp(scores[state] - peak)
+                    scores[state] = total
+                for state in range(size - 1, -1, -1):
+                    best = state if scores[state] > uniforms[draw, variable] * total else best
+            chosen[draw, variable] = best
+
+
+def complete(state: Pass, chosen: Array, count: int) -> Array:
+    """Gives the first `count` variables of the order their best states, given the others in `chosen`.
+
+    Returns what each of their other states would have lost, laid out as `Flat.unary`; the rest is infinite.
+    """
+    regrets = np.full(len(state.flat.unary), np.inf)
+    _complete.sized(4 * (len(regrets) + 4 * len(state.flat.scope)))(state, chosen, count, regrets)
+    return regrets
+
+
+@kernel
+def _complete(s: Pass, chosen: Array, count: int, regrets: Array) -> None:
+    for step in range(count - 1, -1, -1):
+        variable, best = s.tree.order[step], 0
+        scores = regrets[s.flat.state_at[variable] : s.flat.state_at[variable + 1]]
+        _conditional(s, variable, chosen, scores)
+        for state in range(len(scores)):
+            best = state if scores[state] > scores[best] else best
+        chosen[variable], peak = best, scores[best]
+        for state in range(len(scores)):
+            scores[state] = np.inf if state == best else peak - scores[state]
