@@ -1,0 +1,105 @@
+"""The best *move* on a pairwise graph: each variable takes one of two states, chosen by a minimum cut.
+
+The source's side takes its `second` state. Each factor must be submodular on the four pairs of states that it is
+offered (Kolmogorov and Zabih 2004), and some choice must have a finite score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu import maxflow
+from pgmlang.backends.cpu.jit import kernel
+from pgmlang.backends.cpu.maxflow import FREE, SOURCE, Network
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+
+_ROUNDING = 1e-14  # an excess this small beside its terms is nothing, and so is a gain a hundred times that
+_LARGEST_REUSED = 1e6  # a larger flow from an earlier move would round away the scores that it is added to
+_BATCH_STEPS = 2 * 10**6  # between batches, Python sees Ctrl-C and the clock
+
+
+class Move(NamedTuple):
+    """All are uint32."""
+
+    variables: Array  # those that may change; the others have their present state as both `first` and `second`
+    factors: Array  # all that hold one of them, each once
+    first: Array  # [all variables]
+    second: Array
+
+
+def cut(flat: Flat, net: Network, move: Move, late: Callable[[], bool], both: bool) -> bool:
+    """Leaves the choice in `net.tree`, starting from `net.flow`, whatever that is. False if it stopped for `late`."""
+    steps = 12.0 * (len(move.variables) + len(move.factors))
+    _build.sized(2 * steps)(flat, net.capacity, net.flow, net.excess, net.stamp.view(float), move)
+    maxflow.plant.sized(steps)(net, move.variables, both)
+    while not maxflow.saturate.sized(4 * steps)(net, _BATCH_STEPS):
+        if late():
+            return False
+    return True
+
+
+@kernel
+def _build(flat: Flat, capacity: Array, flow: Array, excess: Array, terms: Array, move: Move) -> None:
+    """A factor's loss when both its variables move is split between them; the arcs hold what is left if only one does.
+
+    The split is even, shifted by the flow, and no further than leaves both arcs a capacity of 0 or more.
+    """
+    for variable in move.variables:
+        at = flat.state_at[variable]
+        gain = flat.unary[np.uint64(at + move.second[variable])] - flat.unary[np.uint64(at + move.first[variable])]
+        excess[variable], terms[variable] = gain, abs(gain)
+    for factor in move.factors:
+        p, q = np.uint32(flat.scope[2 * factor]), np.uint32(flat.scope[2 * factor + 1])
+        weight, left, right = flat.weight[factor], move.first[q], move.second[q]
+        top = flat.table_at[factor] + move.first[p] * flat.sizes[q]
+        bottom = flat.table_at[factor] + move.second[p] * flat.sizes[q]
+        none, only_q = weight * flat.tables[np.uint64(top + left)], weight * flat.tables[np.uint64(top + right)]
+        only_p, both = weight * flat.tables[np.uint64(bottom + left)], weight * flat.tables[np.uint64(bottom + right)]
+        if none + both > -np.inf:
+            half, shift = (none - both) / 2, flow[factor] if abs(flow[factor]) < _LARGEST_REUSED else 0.0
+            loss_p = min(max(half + shift, only_q - both), none - only_p)
+            loss_q = min(max(half - shift, only_p - both), none - only_q)
+            capacity[2 * factor], capacity[2 * factor + 1] = none - only_p - loss_p, none - only_q - loss_q
+            flow[factor] = loss_p - half
+        else:  # a whole row or column is impossible, so one variable has no choice
+            loss_p, loss_q = max(none, only_q) - max(only_p, both), max(none, only_p) - max(only_q, both)
+            capacity[2 * factor] = capacity[2 * factor + 1] = 0.0
+        excess[p] -= loss_p
+        excess[q] -= loss_q
+        terms[p] += abs(loss_p)
+        terms[q] += abs(loss_q)
+    for variable in move.variables:
+        excess[variable] = 0.0 if abs(excess[variable]) < _ROUNDING * terms[variable] else excess[variable]
+
+
+def take_if_better(flat: Flat, net: Network, move: Move, states: Array) -> bool:
+    """Changes `states` as the cut says, if the tables agree that this gains more than rounding could."""
+    return _take.sized(8.0 * len(move.variables) + len(move.factors))(flat, net, move, states)
+
+
+@kernel
+def _take(flat: Flat, net: Network, move: Move, states: Array) -> bool:
+    """`move.first` becomes the choice, and the trees are cleared for the next move."""
+    chosen, changed, count, gain, terms = move.first, net.orphans, 0, 0.0, 0.0
+    for variable in move.variables:
+        chosen[variable] = move.second[variable] if net.tree[variable] == SOURCE else chosen[variable]
+        net.tree[variable], changed[count] = FREE, variable
+        count += int(chosen[variable] != states[variable])
+    for variable in changed[:count]:
+        at = flat.state_at[variable]
+        step = flat.unary[at + chosen[variable]] - flat.unary[at + states[variable]]
+        gain, terms = gain + step, terms + abs(step)
+        for arc in net.arcs[net.arc_at[variable] : net.arc_at[variable + 1]]:
+            p, q, at = net.tail[arc >> 1 << 1], net.tail[arc | 1], flat.table_at[arc >> 1]
+            if variable == p or chosen[p] == states[p]:
+                new = flat.tables[at + chosen[p] * flat.sizes[q] + chosen[q]]
+                step = flat.weight[arc >> 1] * (new - flat.tables[at + states[p] * flat.sizes[q] + states[q]])
+                gain, terms = gain + step, terms + abs(step)
+    better = gain > 100 * _ROUNDING * terms
+    for variable in changed[: count if better else 0]:
+        states[variable] = chosen[variable]
+    return bool(better)

@@ -1,0 +1,90 @@
+"""`trws`: sequential tree-reweighted message passing (Kolmogorov 2006), and for larger factors SRMP (Kolmogorov 2015).
+
+It is coordinate descent on the dual of the linear relaxation, so its bound never rises. An assignment that meets the
+bound is the best. A sweep costs the total size of the tables, or K per message for Potts and truncated-linear factors.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.backends.cpu import jit, sequential
+from pgmlang.inference.query import Assignments, Query
+from pgmlang.inference.repair import repaired
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import joining
+
+_ROUNDING = 1e-11  # of the bound, relative to the size of its terms
+_WINDOW = 10  # sweeps over which progress is judged
+
+
+@dataclass(frozen=True)
+class TrwsOptions:
+    iterations: int = 200
+    tol: float = 1e-4
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    states: Array  # the best that any sweep decoded, or the last if all were impossible
+    score: float  # of those, which may be −∞
+    bound: float
+    beliefs: Array  # the variables' scores with their messages, laid out as `Flat.unary`
+    exact: bool
+    converged: bool
+    iterations: int
+
+
+def check(query: Query) -> None:
+    needed = sequential.bytes_needed(query.flat, joining(query.graph))
+    query.budget.require(needed, "a message for every factor")
+
+
+def sweep_nanoseconds(query: Query) -> float:
+    """A rough estimate, from the graph and not from the clock."""
+    return sequential.sweep_nanoseconds(query.flat, joining(query.graph))
+
+
+def best(query: Query, options: TrwsOptions) -> Assignments:
+    dual = solve(query, options)
+    states, exact = dual.states, dual.exact
+    if dual.score == -math.inf:
+        states = repaired(query, states, dual.beliefs, "trws")
+        exact = query.score(states) >= dual.bound
+    return Assignments(
+        states[None], dual.bound, method="trws", exact=exact, converged=dual.converged, iterations=dual.iterations
+    )
+
+
+def solve(query: Query, options: TrwsOptions) -> Dual:
+    """A sweep goes forwards, backwards, and forwards again to decode. The first is finished whatever the time."""
+    deadline = time.perf_counter() - jit.loading_seconds() + options.seconds
+    check(query)
+    constant = query.graph.constant
+    passes = sequential.Passes(query.flat, query.links, joining(query.graph))
+    bounds: list[float] = []
+    states, score, exact, stalled = np.empty(0, np.int64), -math.inf, False, False
+
+    def late() -> bool:
+        return bool(bounds) and time.perf_counter() - jit.loading_seconds() > deadline
+
+    while len(bounds) < options.iterations and not (exact or stalled):
+        if (sweep := passes.sweep(late)) is None:
+            break
+        if constant + sweep.bound == -math.inf:
+            raise query.infeasible()
+        bounds.append(min([sweep.bound, *bounds[-1:]]))
+        if sweep.score > score or score == -math.inf:
+            states, score = sweep.states, sweep.score
+        gap = bounds[-1] - score
+        exact = gap <= _ROUNDING * max(sweep.terms, 1.0)
+        if len(bounds) > _WINDOW:
+            fall = (bounds[-1 - _WINDOW] - bounds[-1]) / _WINDOW
+            stalled = fall < options.tol * (gap if gap < math.inf else max(sweep.terms, 1.0))
+    bound = constant + max(bounds[-1], score)
+    return Dual(states, constant + score, bound, passes.beliefs(), exact, exact or stalled, len(bounds))
