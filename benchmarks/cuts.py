@@ -1,4 +1,6 @@
-"""Graph cuts beside PyMaxflow and gco, and the gap that `trws` leaves. Run all, or name `binary`, `expansion` or `trws`.
+"""Graph cuts beside PyMaxflow and gco, and the gap that `trws` leaves.
+
+python benchmarks/cuts.py [binary] [expansion] [trws]
 
 Both sides start from arrays of scores, and are timed for building their network, solving it and reading the labels.
 """
@@ -72,9 +74,10 @@ def expansion():
     graph, shape = tsukuba()
     unary = np.round(-GCO_UNIT * Query(graph).flat.unary).astype(np.int32).reshape(*shape, -1)
     pairs = np.round(-GCO_UNIT * next(group for group in graph.groups if group.arity == 2).tables[0]).astype(np.int32)
+    ours = engine(graph, "graphcut", moves="expansion")
     runs = {
         "gco": lambda: gco.cut_grid_graph_simple(unary, pairs, n_iter=-1, connect=4),
-        "pgmlang": lambda ours=engine(graph, "graphcut", moves="expansion"): ours().states[0],  # noqa: B008
+        "pgmlang": lambda: ours().states[0],
     }
     energies = [-graph.score(run()) for run in runs.values()]
     times = fastest(*runs.values(), rounds=3)

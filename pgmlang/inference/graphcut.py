@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.backends.cpu import constraints, jit, maxflow, moves, submodular
-from pgmlang.backends.cpu.moves import Move
+from pgmlang.backends.cpu import constraints, jit, maxflow, submodular
+from pgmlang.backends.cpu.moves import Cutter, Move
 from pgmlang.errors import TooLarge, Unsuited
 from pgmlang.inference.query import Assignments, Query
 from pgmlang.inference.repair import repaired
@@ -26,6 +26,7 @@ from pgmlang.ir.flat import joining
 from pgmlang.ir.graph import FactorGroup, Kind
 
 _MOST_KEPT_FLOW_BYTES = 2**29  # for each label's flow, from which its move in the next round starts
+_MOST_CHECKED_STATES = 1024  # the check of a table takes their cube
 _MOST_FACTORS = 2**30 - 1  # arcs are numbered in 31 bits
 
 
@@ -47,12 +48,15 @@ def check(query: Query) -> None:
 
 
 def is_exact(query: Query) -> bool:
-    """Whether one cut finds the best assignment. It takes one pass over the graph at most."""
-    return all(group.arity <= 2 for group in query.graph.groups) and _two_states(query, _possible(query))[0] is not None
+    """Whether one cut finds the best assignment. It takes linear time, and may raise `Infeasible`."""
+    graph = query.graph
+    if graph.energies or graph.special or len(graph.variables.real) or any(group.arity > 2 for group in graph.groups):
+        return False
+    return _two_states(query, _possible(query))[0] is not None
 
 
 def best(query: Query, options: GraphCutOptions, start: Array | None = None) -> Assignments:
-    """Moves begin at `start`, or else at each variable's own best state."""
+    """Moves begin at `start`, if it is given, and never score less than it."""
     deadline = time.perf_counter() - jit.loading_seconds() + options.seconds
 
     def late() -> bool:
@@ -60,84 +64,89 @@ def best(query: Query, options: GraphCutOptions, start: Array | None = None) -> 
 
     plan = _plan(query, options.moves)
     query.budget.require(maxflow.bytes_needed(query.flat), "the network of a graph cut")
-    return _one_cut(query, *plan.pairs, late) if plan.pairs else _by_moves(query, plan, options.iterations, start, late)
+    cutter = Cutter(query.flat, query.links, late)
+    if plan.pairs:
+        return _one_cut(query, cutter, *plan.pairs)
+    return _by_moves(query, cutter, plan, start, options.iterations, late)
 
 
-def _one_cut(query: Query, first: Array, second: Array, late: Callable[[], bool]) -> Assignments:
+def _one_cut(query: Query, cutter: Cutter, first: Array, second: Array) -> Assignments:
     flat = query.flat
-    net = maxflow.network(flat, query.links)
-    done = moves.cut(flat, net, Move(_all(len(first)), _all(len(flat.weight)), first, second), late, BOTH)
-    states = np.where(net.tree == maxflow.SOURCE, second, first).astype(np.int64)
+    move = Move(_all(len(first)), _all(len(flat.weight)), first, second)
+    done = cutter.cut(move, np.zeros(len(flat.weight)), cold=True)
+    states = cutter.choice(move).astype(np.int64)
     if (not done or flat.tables.min(initial=0.0) == -np.inf) and query.score(states) == -math.inf:
         states, done = repaired(query, states, flat.unary, "graphcut"), False
     return Assignments(states[None], method="graphcut", exact=done, converged=done)
 
 
-def _by_moves(query: Query, plan: _Plan, rounds: int, start: Array | None, late: Callable[[], bool]) -> Assignments:
-    flat = query.flat
-    states = _favourites(query) if start is None else start
+def _by_moves(
+    query: Query, cutter: Cutter, plan: _Plan, start: Array | None, rounds: int, late: Callable[[], bool]
+) -> Assignments:
+    flat, expansion = query.flat, plan.moves == "expansion"
+    states, labels = _favourites(query)
+    if start is not None:
+        states = start
+    elif expansion:  # then the first moves have little to undo
+        states[_may_take(query, plan.possible, labels[0], slice(None))] = labels[0]
     if not plan.possible.all() or flat.tables.min(initial=0.0) == -np.inf:
         states = repaired(query, states, flat.unary, "graphcut")
-    states, net, labels = states.astype(np.uint32), maxflow.network(flat, query.links), int(flat.sizes.max())
-    expansion = plan.moves == "expansion"
-    each_round = labels if expansion else math.comb(labels, 2)
-    flow_bytes = labels * net.flow.nbytes
+    states = states.astype(np.uint32)
+    each_round = len(labels) if expansion else math.comb(len(labels), 2)
+    flow_bytes = 8 * len(labels) * len(flat.weight)
     kept = expansion and flow_bytes <= _MOST_KEPT_FLOW_BYTES and query.budget.allows(flow_bytes)
-    flows = np.zeros((labels if kept else 1, len(net.flow)))
+    flows = np.zeros((len(labels) if kept else 1, len(flat.weight)))
     made = settled = 0  # after a move has gained, it is settled, and the others must be tried again
-    for move in (_expansions if expansion else _swaps)(query, plan.possible, states):
+    for move in (_expansions if expansion else _swaps)(query, plan.possible, labels, states):
         if not kept:
             flows[0, move.factors] = 0.0
-        done = moves.cut(flat, net._replace(flow=flows[made % len(flows)]), move, late, BOTH)
-        gained = moves.take_if_better(flat, net, move, states)
+        done = cutter.cut(move, flows[made % len(flows)], cold=not kept or made < each_round)
+        gained = cutter.take_if_better(move, states)
         made, settled = made + 1, 0 if not done else 1 if gained else settled + 1
         if settled == each_round or made == rounds * each_round or late():
             break
+    converged, rounds = settled == each_round, -(-made // each_round)
     return Assignments(
-        states[None].astype(np.int64),
-        method="graphcut",
-        exact=False,
-        converged=settled == each_round,
-        iterations=-(-made // each_round),
+        states[None].astype(np.int64), method="graphcut", exact=False, converged=converged, iterations=rounds
     )
-
-
-BOTH = True
 
 
 def _all(count: int) -> Array:
     return np.arange(count, dtype=np.uint32)
 
 
-def _favourites(query: Query) -> Array:
-    unary, starts = query.flat.unary, query.flat.state_at[:-1]
-    peaks = np.flatnonzero(unary == np.repeat(np.maximum.reduceat(unary, starts), query.flat.sizes))
-    return np.asarray(peaks[np.searchsorted(peaks, starts)] - starts)
+def _favourites(query: Query) -> tuple[Array, list[int]]:
+    """Each variable's own best state; and all labels, with those first that are best for the most variables."""
+    flat, starts = query.flat, query.flat.state_at[:-1]
+    peaks = np.flatnonzero(flat.unary == np.repeat(np.maximum.reduceat(flat.unary, starts), flat.sizes))
+    firsts = np.searchsorted(peaks, flat.state_at)
+    labels = peaks - np.repeat(starts, np.diff(firsts))
+    return labels[firsts[:-1]], np.argsort(-np.bincount(labels, minlength=flat.sizes.max()), kind="stable").tolist()
 
 
-def _may_take(query: Query, possible: Array, label: int, variables: Array) -> Array:
+def _may_take(query: Query, possible: Array, label: int, variables: Array | slice) -> Array:
     flat = query.flat
-    return np.asarray((label < flat.sizes[variables]) & possible.take(flat.state_at[variables] + label, mode="clip"))
+    at = flat.state_at[:-1][variables] + label
+    return np.asarray((label < flat.sizes[variables]) & possible.take(at, mode="clip"))
 
 
-def _expansions(query: Query, possible: Array, states: Array) -> Iterator[Move]:
+def _expansions(query: Query, possible: Array, labels: list[int], states: Array) -> Iterator[Move]:
     """For each label in turn, for ever: any variable may take it."""
-    sizes = query.flat.sizes
     variables, factors = _all(len(states)), _all(len(query.flat.weight))
-    open_to_all = int(sizes.min()) if possible.all() else 0
-    for label in itertools.cycle(range(sizes.max())):
+    open_to_all = int(query.flat.sizes.min()) if possible.all() else 0
+    for label in itertools.cycle(labels):
         second = np.full_like(states, label)
         if label >= open_to_all:
-            np.copyto(second, states, where=~_may_take(query, possible, label, variables))
+            np.copyto(second, states, where=~_may_take(query, possible, label, slice(None)))
         yield Move(variables, factors, states.copy(), second)
 
 
-def _swaps(query: Query, possible: Array, states: Array) -> Iterator[Move]:
+def _swaps(query: Query, possible: Array, labels: list[int], states: Array) -> Iterator[Move]:
     """For each two labels in turn, for ever: the variables that have either may take either."""
     links, scope = query.links, query.flat.scope
     first, second = states.copy(), states.copy()
     while True:
-        for a, b in itertools.combinations(range(query.flat.sizes.max()), 2):
+        for a, b in itertools.combinations(labels, 2):
             variables = np.flatnonzero((states == a) | (states == b))
             variables = variables[_may_take(query, possible, a, variables) & _may_take(query, possible, b, variables)]
             first[variables], second[variables] = a, b
@@ -212,7 +221,16 @@ def _breach(query: Query, possible: Array, expansion: bool) -> str | None:
     stop = 0
     for group in joining(query.graph):
         factors, stop = range(stop, stop + group.count), stop + group.count
-        if not _is_metric(group) and (found := submodular.breach(query.flat, possible, factors, expansion)):
+        if _is_metric(group):
+            continue
+        if expansion and max(group.shape) > _MOST_CHECKED_STATES:
+            raise TooLarge(
+                f"'graphcut' cannot check expansion moves on '{group.name}': it has over {_MOST_CHECKED_STATES} states",
+                hint="write it as a Potts or truncated-linear factor, or try -O moves=swap",
+            )
+        # A shared table that passes for all states is checked once, and otherwise for each factor's own states.
+        found = submodular.breach(query.flat, np.ones_like(possible), factors, expansion)
+        if found := found and submodular.breach(query.flat, possible, factors, expansion):
             factor, a, b, c = found
             p, q = (query.graph.variables.block_of(v).domain.labels for v in group.scopes[factor - factors.start])
             return (

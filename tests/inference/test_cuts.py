@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
 
 import pgmlang
-from pgmlang.backends.cpu import jit, moves
+from pgmlang.backends.cpu import jit, moves, team
 from pgmlang.inference import graphcut
 from pgmlang.inference.query import Query
 from tests.truth import Graph
@@ -80,9 +80,9 @@ def test_one_cut_is_exact_on_binary_models_that_flips_make_submodular(zero):
         def table(p, q, sizes=sizes, flipped=flipped):
             scores = random.normal(size=(2, 1)) + random.normal(size=2) + np.eye(2) * random.choice([0, 0.5, 2])
             if random.random() < 0.25:
-                scores[[(0, 1), (1, 0), ([0, 1], [1, 0]), 0, (..., 1)][random.choice(5, p=[0.3] * 3 + [0.05] * 2)]] = (
-                    zero
-                )
+                scores[[(0, 1), (1, 0), ([0, 1], [1, 0])][random.integers(3)]] = zero
+            elif random.random() < 0.05:  # a whole row or column
+                scores = np.array([[zero, zero], np.sort(scores[1])]).transpose(random.permutation(2))
             return scores[:: flipped[p], :: flipped[q]][: sizes[p], : sizes[q]]
 
         model, given, scores = random_case(random, sizes, table)
@@ -174,9 +174,10 @@ def test_a_large_cut_equals_scipys_maximum_flow(batch, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["expansion", "swap"])
 @pytest.mark.parametrize("formula", [f"-0.7 * {POTTS}", f"-strength[p] * {LINEAR}", "-strength[p] * (s[p] > s[q])"])
-def test_no_move_on_a_grid_improves_the_answer(formula, kind):
+def test_no_move_on_a_grid_improves_the_answer(formula, kind, monkeypatch):
     """`exact` finds the best move, when the states that it does not offer are ruled out."""
-    model, inputs = grid(formula, 6, 30, 5)
+    monkeypatch.setattr(moves, "_BLOCK", 64)
+    model, inputs = grid(formula, 30, 6, 5)
     best = model.map(inputs, method="graphcut", moves=kind)
     assert best.converged and not best.exact
     present = best["s"][..., None] == np.arange(5)
@@ -184,6 +185,23 @@ def test_no_move_on_a_grid_improves_the_answer(formula, kind):
         offered = np.isin(np.arange(5), labels) & (kind == "expansion" or np.isin(best["s"], labels)[..., None])
         moved = model.map({**inputs, "own": np.where(present | offered, inputs["own"], -1e4)}, method="exact")
         assert moved.score == pytest.approx(best.score, abs=1e-9)
+
+
+def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
+    model, inputs = grid(f"-{POTTS}", 270, 270, 3)
+    inputs["own"], answers = np.round(inputs["own"], 1), []
+    for threads in (1, 3):
+        monkeypatch.setattr(team, "thread_count", lambda threads=threads: threads)
+        answers.append(model.map(inputs, method="graphcut")["s"])
+    np.testing.assert_array_equal(*answers)
+
+
+@pytest.mark.parametrize("method", ["graphcut", "trws"])
+@pytest.mark.parametrize("count", [0, 3])
+def test_models_without_pairs(method, count):
+    model = pgmlang.compile("input x[N] : real\nvar a[N] : 0..4\nfactor f = 1 - abs(a[i] - x[i]) for i in 0..N - 1")
+    best = model.map({"x": np.arange(count)}, method=method)
+    assert (best.score, best.converged) == (count, True)
 
 
 def test_squared_distance_gets_swap_moves_or_a_refusal():

@@ -17,7 +17,7 @@ from pgmlang.ir.flat import Flat
 
 SINK, SOURCE, FREE = range(3)  # in the tree t, a node whose arc to its parent is a hangs by `capacity[a ^ t]`
 _ROOT, _ORPHAN = 2**32 - 1, 2**32 - 2
-_HEAD, _TAIL, _CLOCK = range(3)  # the counters
+_HEAD, _TAIL, CLOCK = range(3)  # the counters
 
 
 class Network(NamedTuple):
@@ -66,6 +66,29 @@ def network(flat: Flat, links: Adjacency) -> Network:
     )
 
 
+def wake(net: Network, nodes: Array, clock: int) -> None:
+    """Has the trees, which had stopped, grow on from `nodes`. No node may have been stamped after `clock`."""
+    net.active[: len(nodes)], net.queued[nodes], net.counters[:] = nodes, True, (0, len(nodes), clock)
+
+
+def with_own_queues(net: Network, start: int, stop: int) -> Network:
+    """For a search beside others, of no more than `stop - start` nodes, which is a power of two."""
+    counters = np.zeros(16, np.int64)  # a cache line from those of other threads
+    return net._replace(active=net.active[start:stop], orphans=net.orphans[start:stop], counters=counters)
+
+
+@kernel
+def fill_short_paths(net: Network, pairs: Array) -> None:
+    """Fills the paths of one arc, which are often most of them and need no search."""
+    for pair in pairs:
+        p, q = net.tail[2 * pair], net.tail[2 * pair + 1]
+        forth = max(min(net.excess[p], -net.excess[q], net.capacity[2 * pair]), 0.0)
+        amount = forth - max(min(net.excess[q], -net.excess[p], net.capacity[2 * pair + 1]), 0.0)
+        _push(net, 2 * pair, amount)
+        net.excess[p] -= amount
+        net.excess[q] += amount
+
+
 @kernel
 def plant(net: Network, nodes: Array, both: bool) -> None:
     """Makes a root of each of `nodes` that has an excess. The sink's roots start to grow only with `both`."""
@@ -77,7 +100,7 @@ def plant(net: Network, nodes: Array, both: bool) -> None:
         grows = (excess > 0) | (both & (excess < 0))
         net.queued[node], net.active[count] = grows, node
         count += int(grows)
-    net.counters[_HEAD], net.counters[_TAIL], net.counters[_CLOCK] = 0, count, 0
+    net.counters[_HEAD], net.counters[_TAIL], net.counters[CLOCK] = 0, count, 0
 
 
 @helper
@@ -194,7 +217,7 @@ def _adopt(net: Network, count: int, clock: int) -> int:
 @kernel
 def saturate(net: Network, steps: int) -> bool:
     """Goes on for about so many steps. True once the flow is maximal: the source's tree is then its side of the cut."""
-    head, clock = net.counters[_HEAD], net.counters[_CLOCK]
+    head, clock = net.counters[_HEAD], net.counters[CLOCK]
     while head < net.counters[_TAIL] and steps > 0:
         node = net.active[np.uint64(head & (len(net.active) - 1))]
         bridge = -1 if net.tree[node] == FREE else _grow(net, node)
@@ -204,5 +227,5 @@ def saturate(net: Network, steps: int) -> bool:
         else:
             clock += 1
             steps -= 4 * _adopt(net, _augment(net, np.uint32(bridge)), clock)
-    net.counters[_HEAD], net.counters[_CLOCK] = head, clock
+    net.counters[_HEAD], net.counters[CLOCK] = head, clock
     return bool(head == net.counters[_TAIL])

@@ -11,14 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.backends.cpu import maxflow
+from pgmlang.backends.cpu import maxflow, team
+from pgmlang.backends.cpu.adjacency import Adjacency
 from pgmlang.backends.cpu.jit import kernel
-from pgmlang.backends.cpu.maxflow import FREE, SOURCE, Network
+from pgmlang.backends.cpu.maxflow import CLOCK, FREE, SOURCE, Network
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
 _ROUNDING = 1e-14  # an excess this small beside its terms is nothing, and so is a gain a hundred times that
 _LARGEST_REUSED = 1e6  # a larger flow from an earlier move would round away the scores that it is added to
+_BLOCK = 2**16  # variables; a power of two
+_MOST_CROSSING = 0.1  # if a larger share of the factors join two blocks, solving blocks does not pay
 _BATCH_STEPS = 2 * 10**6  # between batches, Python sees Ctrl-C and the clock
 
 
@@ -31,15 +34,62 @@ class Move(NamedTuple):
     second: Array
 
 
-def cut(flat: Flat, net: Network, move: Move, late: Callable[[], bool], both: bool) -> bool:
-    """Leaves the choice in `net.tree`, starting from `net.flow`, whatever that is. False if it stopped for `late`."""
-    steps = 12.0 * (len(move.variables) + len(move.factors))
-    _build.sized(2 * steps)(flat, net.capacity, net.flow, net.excess, net.stamp.view(float), move)
-    maxflow.plant.sized(steps)(net, move.variables, both)
-    while not maxflow.saturate.sized(4 * steps)(net, _BATCH_STEPS):
-        if late():
-            return False
-    return True
+class Cutter:
+    """One network, for move after move.
+
+    A large graph is first solved in blocks of adjacent variables, on all cores, and their trees then grow across the
+    borders (Liu and Sun 2010). The blocks do not depend on the number of threads.
+    """
+
+    def __init__(self, flat: Flat, links: Adjacency, late: Callable[[], bool]) -> None:
+        self._flat, self._late, self._net = flat, late, maxflow.network(flat, links)
+        blocks = -(-len(flat.sizes) // _BLOCK)
+        self._bounds = np.arange(blocks + 1) * -(-len(flat.sizes) // max(blocks, 1))
+        self._crossing = self._border = np.empty(0, np.int64)
+        if blocks > 1:
+            block = flat.scope // np.int32(self._bounds[1])
+            if len(pairs := np.flatnonzero(block[::2] != block[1::2])) < _MOST_CROSSING * len(flat.weight):
+                self._crossing = np.append(2 * pairs, 2 * pairs + 1)
+                self._border = np.unique(flat.scope[self._crossing])
+
+    def cut(self, move: Move, flow: Array, cold: bool) -> bool:
+        """Starts from `flow`, whatever it is, and leaves the new one there. False if it stopped for being late.
+
+        Unless the flow is `cold`, few variables want to move, and only the source's tree is grown.
+        """
+        net, steps = self._net._replace(flow=flow), 12.0 * (len(move.variables) + len(move.factors))
+        _build.sized(2 * steps)(self._flat, net.capacity, flow, net.excess, net.stamp.view(float), move)
+        if cold:
+            maxflow.fill_short_paths.sized(steps)(net, move.factors)
+        if not (len(self._border) and len(move.variables) == len(net.tree) and self._in_blocks(net, move, cold)):
+            maxflow.plant.sized(steps)(net, move.variables, cold)
+        while not maxflow.saturate.sized(4 * steps)(net, _BATCH_STEPS):
+            if self._late():
+                return False
+        return True
+
+    def _in_blocks(self, net: Network, move: Move, cold: bool) -> bool:
+        """False if a block is unfinished. Its flow is kept even so."""
+
+        def solve(block: int) -> int:
+            own = maxflow.with_own_queues(net, block * _BLOCK, (block + 1) * _BLOCK)
+            maxflow.plant(own, move.variables[self._bounds[block] : self._bounds[block + 1]], cold)
+            return int(own.counters[CLOCK]) if maxflow.saturate(own, _BATCH_STEPS) else -1
+
+        maxflow.plant.load(net, move.variables, cold)  # on this thread, whose loading time is not counted
+        maxflow.saturate.load(net, _BATCH_STEPS)
+        closed, net.capacity[self._crossing] = net.capacity[self._crossing], 0.0
+        clocks = team.share(solve, len(self._bounds) - 1, 50.0 * len(move.variables))
+        net.capacity[self._crossing] = closed
+        maxflow.wake(net, self._border, max(clocks))
+        return min(clocks) >= 0
+
+    def choice(self, move: Move) -> Array:
+        return np.where(self._net.tree == SOURCE, move.second, move.first)
+
+    def take_if_better(self, move: Move, states: Array) -> bool:
+        """Changes `states` as the cut says, if the tables agree that this gains more than rounding could."""
+        return _take.sized(8.0 * len(move.variables) + len(move.factors))(self._flat, self._net, move, states)
 
 
 @kernel
@@ -74,11 +124,6 @@ def _build(flat: Flat, capacity: Array, flow: Array, excess: Array, terms: Array
         terms[q] += abs(loss_q)
     for variable in move.variables:
         excess[variable] = 0.0 if abs(excess[variable]) < _ROUNDING * terms[variable] else excess[variable]
-
-
-def take_if_better(flat: Flat, net: Network, move: Move, states: Array) -> bool:
-    """Changes `states` as the cut says, if the tables agree that this gains more than rounding could."""
-    return _take.sized(8.0 * len(move.variables) + len(move.factors))(flat, net, move, states)
 
 
 @kernel

@@ -68,8 +68,8 @@ def _padded(sizes: Array) -> Array:
 def _work(group: FactorGroup) -> float:
     """Nanoseconds for each of a factor's edges in a sweep, roughly."""
     if group.kind in (Kind.POTTS, Kind.TRUNCATED_LINEAR):
-        return 25.0 + 2.0 * group.shape[0]
-    return 30.0 + (0.5 if group.arity == 2 else 8.0) * group.entries
+        return 40.0 + (2.0 if rules_of(group.take(slice(1)))[0] >= 0 else 6.0) * group.shape[0]
+    return 40.0 + 3.0 * sum(group.shape) + (0.2 if group.arity == 2 else 8.0) * group.entries
 
 
 def sweep_nanoseconds(flat: Flat, groups: list[FactorGroup]) -> float:
