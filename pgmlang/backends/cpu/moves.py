@@ -1,0 +1,150 @@
+"""The best *move* on a pairwise graph: each variable takes one of two states, chosen by a minimum cut.
+
+The source's side takes its `second` state. Each factor must be submodular on the four pairs of states that it is
+offered (Kolmogorov and Zabih 2004), and some choice must have a finite score.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu import maxflow, team
+from pgmlang.backends.cpu.adjacency import Adjacency
+from pgmlang.backends.cpu.jit import kernel
+from pgmlang.backends.cpu.maxflow import CLOCK, FREE, SOURCE, Network
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+
+_ROUNDING = 1e-14  # an excess this small beside its terms is nothing, and so is a gain a hundred times that
+_LARGEST_REUSED = 1e6  # a larger flow from an earlier move would round away the scores that it is added to
+_BLOCK = 2**16  # variables; a power of two
+_MOST_CROSSING = 0.1  # if a larger share of the factors join two blocks, solving blocks does not pay
+_BATCH_STEPS = 2 * 10**6  # between batches, Python sees Ctrl-C and the clock
+
+
+class Move(NamedTuple):
+    """All are uint32."""
+
+    variables: Array  # those that may change; the others have their present state as both `first` and `second`
+    factors: Array  # all that hold one of them, each once
+    first: Array  # [all variables]
+    second: Array
+
+
+class Cutter:
+    """One network, for move after move.
+
+    A large graph is first solved in blocks of adjacent variables, on all cores, and their trees then grow across the
+    borders (Liu and Sun 2010). The blocks do not depend on the number of threads.
+    """
+
+    def __init__(self, flat: Flat, links: Adjacency, late: Callable[[], bool]) -> None:
+        self._flat, self._late, self._net = flat, late, maxflow.network(flat, links)
+        blocks = -(-len(flat.sizes) // _BLOCK)
+        self._bounds = np.arange(blocks + 1) * -(-len(flat.sizes) // max(blocks, 1))
+        self._crossing = self._border = np.empty(0, np.int64)
+        if blocks > 1:
+            block = flat.scope // np.int32(self._bounds[1])
+            if len(pairs := np.flatnonzero(block[::2] != block[1::2])) < _MOST_CROSSING * len(flat.weight):
+                self._crossing = np.append(2 * pairs, 2 * pairs + 1)
+                self._border = np.unique(flat.scope[self._crossing])
+
+    def cut(self, move: Move, flow: Array, cold: bool) -> bool:
+        """Starts from `flow`, whatever it is, and leaves the new one there. False if it stopped for being late.
+
+        Unless the flow is `cold`, few variables want to move, and only the source's tree is grown.
+        """
+        net, steps = self._net._replace(flow=flow), 12.0 * (len(move.variables) + len(move.factors))
+        _build.sized(2 * steps)(self._flat, net.capacity, flow, net.excess, net.stamp.view(float), move)
+        if cold:
+            maxflow.fill_short_paths.sized(steps)(net, move.factors)
+        if not (len(self._border) and len(move.variables) == len(net.tree) and self._in_blocks(net, move, cold)):
+            maxflow.plant.sized(steps)(net, move.variables, cold)
+        while not maxflow.saturate.sized(4 * steps)(net, _BATCH_STEPS):
+            if self._late():
+                return False
+        return True
+
+    def _in_blocks(self, net: Network, move: Move, cold: bool) -> bool:
+        """False if a block is unfinished. Its flow is kept even so."""
+
+        def solve(block: int) -> int:
+            own = maxflow.with_own_queues(net, block * _BLOCK, (block + 1) * _BLOCK)
+            maxflow.plant(own, move.variables[self._bounds[block] : self._bounds[block + 1]], cold)
+            return int(own.counters[CLOCK]) if maxflow.saturate(own, _BATCH_STEPS) else -1
+
+        maxflow.plant.load(net, move.variables, cold)  # on this thread, whose loading time is not counted
+        maxflow.saturate.load(net, _BATCH_STEPS)
+        closed, net.capacity[self._crossing] = net.capacity[self._crossing], 0.0
+        clocks = team.share(solve, len(self._bounds) - 1, 50.0 * len(move.variables))
+        net.capacity[self._crossing] = closed
+        maxflow.wake(net, self._border, max(clocks))
+        return min(clocks) >= 0
+
+    def choice(self, move: Move) -> Array:
+        return np.where(self._net.tree == SOURCE, move.second, move.first)
+
+    def take_if_better(self, move: Move, states: Array) -> bool:
+        """Changes `states` as the cut says, if the tables agree that this gains more than rounding could."""
+        return _take.sized(8.0 * len(move.variables) + len(move.factors))(self._flat, self._net, move, states)
+
+
+@kernel
+def _build(flat: Flat, capacity: Array, flow: Array, excess: Array, terms: Array, move: Move) -> None:
+    """A factor's loss when both its variables move is split between them; the arcs hold what is left if only one does.
+
+    The split is even, shifted by the flow, and no further than leaves both arcs a capacity of 0 or more.
+    """
+    for variable in move.variables:
+        at = flat.state_at[variable]
+        gain = flat.unary[np.uint64(at + move.second[variable])] - flat.unary[np.uint64(at + move.first[variable])]
+        excess[variable], terms[variable] = gain, abs(gain)
+    for factor in move.factors:
+        p, q = np.uint32(flat.scope[2 * factor]), np.uint32(flat.scope[2 * factor + 1])
+        weight, left, right = flat.weight[factor], move.first[q], move.second[q]
+        top = flat.table_at[factor] + move.first[p] * flat.sizes[q]
+        bottom = flat.table_at[factor] + move.second[p] * flat.sizes[q]
+        none, only_q = weight * flat.tables[np.uint64(top + left)], weight * flat.tables[np.uint64(top + right)]
+        only_p, both = weight * flat.tables[np.uint64(bottom + left)], weight * flat.tables[np.uint64(bottom + right)]
+        if none + both > -np.inf:
+            half, shift = (none - both) / 2, flow[factor] if abs(flow[factor]) < _LARGEST_REUSED else 0.0
+            loss_p = min(max(half + shift, only_q - both), none - only_p)
+            loss_q = min(max(half - shift, only_p - both), none - only_q)
+            capacity[2 * factor], capacity[2 * factor + 1] = none - only_p - loss_p, none - only_q - loss_q
+            flow[factor] = loss_p - half
+        else:  # a whole row or column is impossible, so one variable has no choice
+            loss_p, loss_q = max(none, only_q) - max(only_p, both), max(none, only_p) - max(only_q, both)
+            capacity[2 * factor] = capacity[2 * factor + 1] = 0.0
+        excess[p] -= loss_p
+        excess[q] -= loss_q
+        terms[p] += abs(loss_p)
+        terms[q] += abs(loss_q)
+    for variable in move.variables:
+        excess[variable] = 0.0 if abs(excess[variable]) < _ROUNDING * terms[variable] else excess[variable]
+
+
+@kernel
+def _take(flat: Flat, net: Network, move: Move, states: Array) -> bool:
+    """`move.first` becomes the choice, and the trees are cleared for the next move."""
+    chosen, changed, count, gain, terms = move.first, net.orphans, 0, 0.0, 0.0
+    for variable in move.variables:
+        chosen[variable] = move.second[variable] if net.tree[variable] == SOURCE else chosen[variable]
+        net.tree[variable], changed[count] = FREE, variable
+        count += int(chosen[variable] != states[variable])
+    for variable in changed[:count]:
+        at = flat.state_at[variable]
+        step = flat.unary[at + chosen[variable]] - flat.unary[at + states[variable]]
+        gain, terms = gain + step, terms + abs(step)
+        for arc in net.arcs[net.arc_at[variable] : net.arc_at[variable + 1]]:
+            p, q, at = net.tail[arc >> 1 << 1], net.tail[arc | 1], flat.table_at[arc >> 1]
+            if variable == p or chosen[p] == states[p]:
+                new = flat.tables[at + chosen[p] * flat.sizes[q] + chosen[q]]
+                step = flat.weight[arc >> 1] * (new - flat.tables[at + states[p] * flat.sizes[q] + states[q]])
+                gain, terms = gain + step, terms + abs(step)
+    better = gain > 100 * _ROUNDING * terms
+    for variable in changed[: count if better else 0]:
+        states[variable] = chosen[variable]
+    return bool(better)
