@@ -1,0 +1,77 @@
+"""What the samplers and local searches share: the graph without its impossible states, and where to start in it."""
+
+from __future__ import annotations
+
+import math
+import time
+
+import numpy as np
+
+from pgmlang.backends.cpu import constraints, jit, simplify
+from pgmlang.backends.cpu.adjacency import adjacency
+from pgmlang.inference.query import Query
+from pgmlang.inference.repair import repaired
+from pgmlang.ir.arrays import Array
+
+
+def clock() -> float:
+    """Seconds, apart from those spent loading kernels."""
+    return time.perf_counter() - jit.loading_seconds()
+
+
+class Reduced:
+    """The same variables, with the states that evidence and zeros leave them numbered from 0."""
+
+    def __init__(self, query: Query) -> None:
+        if query.graph.constant == -math.inf:
+            raise query.infeasible()
+        self.query, whole = query, query.flat
+        possible = constraints.possible_states(whole)
+        if not possible.all() and not (left := np.logical_or.reduceat(possible, whole.state_at[:-1])).all():
+            raise query.infeasible(int(np.argmin(left)))
+        self.flat, self.kept, constant, _ = simplify.restrict(whole, possible, 0)
+        if constant == -math.inf:
+            raise query.infeasible()
+        query.require_a_state(self.spread_out(self.flat.unary, -np.inf))
+        self.links = query.links if self.flat is whole else adjacency(self.flat)
+        self._hard = min(self.flat.tables.min(initial=0.0), self.flat.unary.min(initial=0.0)) == -np.inf
+
+    def spread_out(self, values: Array, fill: float) -> Array:
+        """A number for every state of the query, from one for each that was kept."""
+        whole = np.full(len(self.query.flat.unary), fill)
+        whole[self.kept] = values
+        return whole
+
+    def original(self, states: Array, variables: Array | slice = slice(None)) -> Array:
+        """`states` is [..., variables]."""
+        return self.kept[self.flat.state_at[:-1][variables] + states] - self.query.flat.state_at[:-1][variables]
+
+    def own(self, original: Array) -> Array:
+        """A state that was ruled out becomes one near it."""
+        places = np.searchsorted(self.kept, self.query.flat.state_at[:-1] + original)
+        return np.minimum(places - self.flat.state_at[:-1], self.flat.sizes - 1)
+
+    def favourites(self) -> Array:
+        """Each variable's best state by its own scores."""
+        flat, firsts = self.flat, self.flat.state_at[:-1]
+        if not len(firsts):
+            return firsts.copy()
+        peaks = np.flatnonzero(flat.unary == np.repeat(np.maximum.reduceat(flat.unary, firsts), flat.sizes))
+        return peaks[np.searchsorted(peaks, firsts)] - firsts
+
+    def feasible(self, states: Array, method: str, random: np.random.Generator | None = None) -> Array:
+        """`states`, or an assignment near it that breaks no constraint. Changes follow chance, or the unary scores."""
+        if not self._hard:
+            return states
+        unary = self.query.flat.unary
+        beliefs = unary if random is None else random.random(len(unary))
+        return self.own(repaired(self.query, self.original(states), beliefs, method))
+
+    def dispersed(self, count: int, method: str, random: np.random.Generator) -> Array:
+        """[count, variables]: the first states, then random ones, each followed by a row that differs where it can."""
+        sizes = self.flat.sizes
+        starts = np.zeros((count, len(sizes)), np.int64)
+        for row in range(count):
+            wish = (starts[row - 1] - 1) % sizes if row % 2 else random.integers(sizes) if row else starts[0]
+            starts[row] = self.feasible(wish, method, random)
+        return starts
