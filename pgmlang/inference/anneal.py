@@ -22,6 +22,7 @@ from pgmlang.ir.arrays import Array
 _WORK = 1.0  # seconds on one core, by default. They are estimated and not measured, so that the result is repeatable
 _SWEEPS_PER_STATE = 20  # a longer cooling is wasted on a small model
 _LEAST_SWEEPS, _GOOD_SWEEPS = 20, 100  # in a cooling: in any case, and before a second cooling is worth more
+_LONGEST = 2**40  # so that counting sweeps does not overflow
 _AT_ONCE = 4  # coolings, which run on separate threads
 _REPEATS = 64  # so many coolings that only match the best assignment end the search
 _NANOSECONDS_PER_CALL = 5e7  # between calls, Python sees Ctrl-C and the clock
@@ -69,7 +70,7 @@ class _Schedule:
     """Cools in so many sweeps, or sooner if that is needed to be cold by the deadline."""
 
     def __init__(self, gaps: Array, sweeps: int, seconds: float) -> None:
-        (self._hot, self._cold), self._sweeps, self._seconds = _temperatures(gaps), sweeps, seconds
+        (self._hot, self._cold), self._sweeps, self._seconds = _temperatures(gaps), min(sweeps, _LONGEST), seconds
         self._start, self._progress = clock(), 0
 
     def next(self, count: int) -> Array:

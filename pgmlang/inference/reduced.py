@@ -51,6 +51,14 @@ class Reduced:
         places = np.searchsorted(self.kept, self.query.flat.state_at[:-1] + original)
         return np.minimum(places - self.flat.state_at[:-1], self.flat.sizes - 1)
 
+    def contradicts(self, state: int) -> bool:
+        """Whether taking this state, a place in `flat.unary`, leaves some variable with none by arc consistency."""
+        flat, unary = self.flat, self.flat.unary.copy()
+        variable = np.searchsorted(flat.state_at, state, side="right") - 1
+        unary[flat.state_at[variable] : flat.state_at[variable + 1]], unary[state] = -np.inf, 0.0
+        possible = constraints.possible_states(flat._replace(unary=unary))
+        return not np.logical_or.reduceat(possible, flat.state_at[:-1]).all()
+
     def favourites(self) -> Array:
         """Each variable's best state by its own scores."""
         flat, firsts = self.flat, self.flat.state_at[:-1]

@@ -94,3 +94,21 @@ class Walkers:
         if tally is not None:
             tally[:, flat.state_at[:-1][flat.sizes == 1]] += 1.0
         return bool((self.states != before).any())
+
+
+class WalkingChains(Walkers):
+    """As `backends.cpu.chains.Chains`."""
+
+    def __init__(self, space: Reduced, states: Array, random: np.random.Generator, watched: Array) -> None:
+        super().__init__(space, states, random)
+        self._watched, self.tally, self.sweeps = watched, np.zeros((len(states), len(space.flat.unary))), 0
+        self.connected, self.at_once = not spreads(space.flat)[1].any(), 1
+
+    def advance(self, kept: Array) -> Array:
+        trace = np.empty((len(self.states), np.count_nonzero(kept), len(self._watched)), np.int32)
+        for row, keep in zip(np.cumsum(kept) - 1, kept, strict=True):
+            self.sweep(1.0, self.tally)
+            if keep:
+                trace[:, row] = self.states[:, self._watched]
+        self.sweeps += len(kept)
+        return trace

@@ -125,7 +125,7 @@ class Solver:
 
     def _by_engine(self, example: int, scores: Scores, decoder: Decoder, found: Decoded) -> None:
         variables = self._graph.example_at[example : example + 2]
-        query = Query(self._factor_graph(example, scores), budget=self._budget)
+        query = Query(self._factor_graph(example, scores), budget=self._budget, seed=0)  # predictions are repeatable
         try:
             answer, _ = registry.run(decoder.job, decoder.method, query, decoder.options)
         except Infeasible:

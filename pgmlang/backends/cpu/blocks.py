@@ -1,0 +1,200 @@
+"""Cuts the variables into blocks that a Gibbs sampler draws together, and colours them (Jensen et al. 1995).
+
+A block grows along *tight* factors, which would trap a move of one variable, for as long as it can be summed out
+cheaply. Its variables are eliminated in the reverse of the order in which they joined. A *layer* is one such partition.
+Where it has to cut a tight factor there are several layers, which cut in different places and take turns.
+Blocks of one colour share no factor, so they can be drawn at the same time.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.backends.cpu.adjacency import Adjacency
+from pgmlang.backends.cpu.counter import bits
+from pgmlang.backends.cpu.entries import spreads
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.tables import entry_counts
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+from pgmlang.limits import Budget
+
+_TIGHT = 4.5  # the spread of a table in which some entry is a hundredth of another
+_USUAL_ENTRIES, _MOST_ENTRIES = 2**8, 2**14  # of a clique. It may exceed the first in order to hold a constraint
+_LAYERS, _FEW_LAYERS, _MANY_VARIABLES = 16, 4, 10_000
+_TRIES = 8  # to join a block, so that a variable with many neighbours costs linear time
+_CHOICE = 8  # the next to join is one of so many at the head of the queue
+
+
+class Layers(NamedTuple):
+    """Every array starts with an axis for the layers."""
+
+    order: Array  # by colour, then by block, then in the order of joining
+    owns: Array  # [edges]: whether its variable was the last of its block to join the factor
+    width: Array  # [variables], of the separator
+    separator: Array  # [variables, most]: those that its message is over, in the order of joining
+    message_at: Array  # [variables]
+    first_child: Array  # [variables]: one whose message it takes, or -1
+    next_child: Array
+
+
+class Blocks(NamedTuple):
+    layers: Layers
+    colours: Array  # [layers, variables], in `order`
+    work: Array  # likewise, in nanoseconds
+    room: int  # for the messages of a layer
+    connected: bool  # whether some layer cuts no constraint, so that the chain is sure to reach every assignment
+
+
+class _Growth(NamedTuple):
+    flat: Flat
+    links: Adjacency
+    tight: Array
+    most: int
+    key: int
+    block: Array  # [variables]: the first of its block, or -1
+    rank: Array  # [variables]: when it joined
+    order: Array
+    width: Array
+    separator: Array
+    colour: Array
+    owns: Array
+    scratch: Array  # [4, variables + 1]
+    sets: Array  # [2, most + 1]
+
+
+def blocks(flat: Flat, links: Adjacency, most: int | None, random: np.random.Generator, budget: Budget) -> Blocks:
+    """A clique has at most `most` entries."""
+    (spread, hard), count = spreads(flat), len(flat.sizes)
+    most = most or int(np.clip(entry_counts(flat)[hard].max(initial=0), _USUAL_ENTRIES, _MOST_ENTRIES))
+    tight = (hard | (spread >= _TIGHT)) & (most >= 4)
+    widest, wanted = int(math.log2(most)) * int(tight.any()), _LAYERS if count < _MANY_VARIABLES else _FEW_LAYERS
+    grown, connected = [], False
+    while len(grown) < wanted:
+        budget.require(2.0 * (len(grown) + 1) * ((64 + 4 * widest) * count + len(flat.scope)), "the blocks of 'gibbs'")
+        block, *layer = _layer(flat, links, tight, most, widest, random)
+        cut = np.bincount(links.factor, block[flat.scope] != block[flat.scope[flat.scope_at[links.factor]]], len(hard))
+        connected |= not cut[hard].any()
+        grown.append(layer)
+        if not cut[tight].any():
+            grown = [layer]
+            break
+    *arrays, colours, work, room = map(np.array, zip(*grown, strict=True))
+    return Blocks(Layers(*arrays), colours, work, int(room.max()), connected)
+
+
+def _layer(
+    flat: Flat, links: Adjacency, tight: Array, most: int, widest: int, random: np.random.Generator
+) -> tuple[Array, ...]:
+    count = len(flat.sizes)
+    block, rank, order, width, colour, first_child, next_child = np.full((7, count), -1, np.int32)
+    separator, owns = np.zeros((count, widest), np.int32), np.ones(len(flat.scope), bool)
+    scratch, sets = np.full((4, count + 1), -1, np.int32), np.empty((2, widest + 1), np.int32)
+    key, roots = int(random.integers(2**62)), random.permutation(count) if widest else np.arange(count)
+    growth = _Growth(flat, links, tight, most, key, block, rank, order, width, separator, colour, owns, scratch, sets)
+    _partition.sized((40 if widest else 6) * len(flat.scope) + 8 * count)(growth, roots, first_child, next_child)
+    rows = np.where(np.arange(widest) < width[:, None], flat.sizes[separator], 1).prod(axis=1) * (width > 0)
+    order = order[np.argsort(colour[order], kind="stable")]
+    work = (rows + 1.0) * (10 + (8 + flat.sizes) * (np.diff(links.edge_at) + 2))
+    layer = order, owns, width, separator, np.cumsum(rows) - rows, first_child, next_child
+    return block, *layer, colour[order], work[order], rows.sum()
+
+
+@helper
+def _insert(g: _Growth, members: Array, size: int, variable: int) -> int:
+    """Adds to a set that is sorted by rank, and returns its size. A set that fills its array is too large."""
+    for at in range(size):
+        if members[at] == variable:
+            return size
+    if size == len(members):
+        return size
+    hole = size
+    while hole > 0 and g.rank[members[hole - 1]] > g.rank[variable]:
+        members[hole] = members[hole - 1]
+        hole -= 1
+    members[hole] = variable
+    return size + 1
+
+
+@helper
+def _join(g: _Growth, variable: int, root: int, commit: bool) -> bool:
+    """Whether every clique stays small if the variable is eliminated first. Its separator spreads to its ancestors."""
+    flat, links, own, merged, size = g.flat, g.links, g.sets[0], g.sets[1], 0
+    for link in range(links.edge_at[variable], links.edge_at[variable + 1] if variable != root else 0):
+        factor = links.factor[links.edges[link]]
+        for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
+            if g.block[flat.scope[edge]] == root:
+                size = _insert(g, own, size, flat.scope[edge])
+    while True:
+        entries = float(flat.sizes[variable])
+        for at in range(size):
+            entries *= flat.sizes[own[at]]
+        if size == len(own) or (size > 0 and entries > g.most):
+            return False
+        if commit:
+            g.width[variable] = size
+            for at in range(size):
+                g.separator[variable, at] = own[at]
+        if size <= 1:
+            return True
+        variable = own[size - 1]
+        grown = g.width[variable]
+        for at in range(grown):
+            merged[at] = g.separator[variable, at]
+        for at in range(size - 1):
+            grown = _insert(g, merged, grown, own[at])
+        if grown == g.width[variable]:
+            return True
+        own, merged, size = merged, own, grown
+
+
+@helper
+def _grow(g: _Growth, root: int, count: int) -> int:
+    """Makes the block of `root`, after `count` variables have joined others. Returns how many have joined now."""
+    flat, links, queue, seen_by, tries = g.flat, g.links, g.scratch[0], g.scratch[1], g.scratch[2]
+    queue[0], head, tail = root, 0, 1
+    while head < tail:
+        pick = head + bits(g.key, count + head) % min(tail - head, _CHOICE)
+        variable, queue[pick], head = queue[pick], queue[head], head + 1
+        fits = True
+        for commit in range(2):
+            fits = fits and _join(g, variable, root, commit == 1)
+        if not fits:
+            continue
+        g.block[variable], g.rank[variable], g.order[count] = root, count, variable
+        count += 1
+        for link in range(links.edge_at[variable], links.edge_at[variable + 1]):
+            factor = links.factor[links.edges[link]]
+            for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1] if g.tight[factor] else 0):
+                other = flat.scope[edge]
+                if g.block[other] < 0 and seen_by[other] != root and tries[other] < _TRIES:
+                    queue[tail], seen_by[other], tries[other] = other, root, tries[other] + 1
+                    tail += 1
+    return count
+
+
+@kernel
+def _partition(g: _Growth, roots: Array, first_child: Array, next_child: Array) -> None:
+    flat, links, refused_by, count = g.flat, g.links, g.scratch[3], 0
+    for root in roots:
+        if g.block[root] >= 0:
+            continue
+        first, count, colour = count, _grow(g, root, count), 0
+        for variable in g.order[first:count]:
+            for link in range(links.edge_at[variable], links.edge_at[variable + 1]):
+                factor = links.factor[links.edges[link]]
+                for other in flat.scope[flat.scope_at[factor] : flat.scope_at[factor + 1]]:
+                    if g.colour[other] >= 0:
+                        refused_by[g.colour[other]] = root
+                    elif g.rank[other] > g.rank[variable]:
+                        g.owns[links.edges[link]] = False
+            if g.width[variable] > 0:
+                parent = g.separator[variable, g.width[variable] - 1]
+                next_child[variable], first_child[parent] = first_child[parent], variable
+        while refused_by[colour] == root:
+            colour += 1
+        for variable in g.order[first:count]:
+            g.colour[variable] = colour
