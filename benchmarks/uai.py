@@ -1,9 +1,15 @@
-"""`auto` on every UAI model, against the published solutions.
+"""`auto` with 10 s on every UAI model, against the published solutions and toulbar2.
 
-python benchmarks/uai.py [NAME ...]
+python benchmarks/uai.py [infer | map] [NAME ...]
 """
 
+import gzip
+import math
 import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from common import need_data, table
@@ -11,49 +17,78 @@ from common import need_data, table
 import pgmlang
 from pgmlang.formats import files, uai_results
 
-
-def marginal_cells(model, given, sizes, solution):
-    beliefs, mar, pr = model.infer(given=given), solution("MAR"), solution("PR")
-    ours = beliefs["x"][np.arange(sizes.max()) < sizes[:, None]]
-    status = beliefs.method + ("" if beliefs.converged else ", not converged")
-    mar_error = f"{np.abs(ours - uai_results.read_marginals(mar, sizes)).max():.0e}" if mar else ""
-    return status, beliefs.seconds, mar_error, f"{abs(beliefs.log_z - uai_results.read_log_z(pr)):.0e}" if pr else ""
+SECONDS = 10
 
 
-def best_cells(model, given, sizes, solution):
-    try:
-        best, stored = model.map(given=given), solution("MAP")
-    except pgmlang.Error:
-        return "none found", "", ""
-    gain = best.score - model.score({"x": uai_results.read_assignment(stored, sizes)}) if stored else None
-    return best.method, best.seconds, "" if gain is None else f"{round(gain, 2) + 0.0:+}"
+@dataclass
+class Case:
+    path: Path
+
+    def __post_init__(self):
+        self.base = self.path.with_name(self.path.name.removesuffix(".gz"))
+        self.name, self.model = f"{self.path.parent.name}/{self.base.stem}", pgmlang.load(self.path)
+        self.given = self.model.read_evidence(f"{self.base}.evid")[0] if self.solution("evid") else {}
+        self.sizes = self.model.ground().variables.sizes
+
+    def solution(self, kind):
+        file = Path(f"{self.base}.{kind}")
+        return files.read_text(file) if file.exists() else None
+
+
+def marginals(cases):
+    headings = ("model", "method", "seconds", "mean marginal error", "log Z error")
+    row, errors = table(f"infer, with {SECONDS} s, against the published marginals", *headings), []
+    for case in (case for case in cases if case.solution("MAR")):
+        beliefs = case.model.infer(given=case.given, seconds=SECONDS)
+        ours = beliefs["x"][np.arange(case.sizes.max()) < case.sizes[:, None]]
+        errors.append(np.abs(ours - uai_results.read_marginals(case.solution("MAR"), case.sizes)).mean())
+        log_z = (
+            "" if beliefs.log_z is None else f"{abs(beliefs.log_z - uai_results.read_log_z(case.solution('PR'))):.0e}"
+        )
+        status = beliefs.method + ("" if beliefs.converged else ", not converged")
+        row(case.name, status, beliefs.seconds, f"{errors[-1]:.0e}", log_z)
+    print(f"\nThe mean error is under 0.01 on {sum(error < 0.01 for error in errors)} of {len(errors)}.")
+
+
+def toulbar2(case):
+    """Its best score by our own scoring, whether it finished, and its seconds."""
+    import pytoulbar2
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "model.uai")
+        copy.write_bytes((gzip.decompress if case.path.suffix == ".gz" else bytes)(case.path.read_bytes()))
+        solver = pytoulbar2.CFN(resolution=7, verbose=-1)
+        solver.Read(str(copy))
+    for name, value in case.given.items():
+        solver.Assign(int(name[2:-1]), value)
+    start = time.perf_counter()
+    found = solver.Solve(timeLimit=SECONDS)
+    seconds = time.perf_counter() - start
+    return case.model.score({"x": found[0]}) if found else -math.inf, solver.Limit is None, seconds
+
+
+def best(cases):
+    headings = ("model", "method", "seconds", "score over stored", "toulbar2: seconds", "score over stored")
+    row, gains = table(f"map, with {SECONDS} s, against the stored solutions. * marks a proven optimum", *headings), []
+    for case in (case for case in cases if case.solution("MAP")):
+        stored = case.model.score({"x": uai_results.read_assignment(case.solution("MAP"), case.sizes)})
+        ours, (theirs, finished, seconds) = case.model.map(given=case.given, seconds=SECONDS), toulbar2(case)
+        gains.append((ours.score - stored, theirs - stored))
+        shown = [
+            f"{round(gain, 2) + 0.0:+}{'*' * sure}"
+            for gain, sure in zip(gains[-1], (ours.exact, finished), strict=True)
+        ]
+        row(case.name, ours.method, ours.seconds, shown[0], seconds, shown[1])
+    ours, theirs = (np.array(gains).reshape(-1, 2) > -1e-6).sum(axis=0)
+    print(f"\nOf {len(gains)} stored scores, pgmlang matches or beats {ours}, and toulbar2 {theirs}.")
 
 
 def main():
-    headings = (
-        "model",
-        "infer",
-        "seconds",
-        "largest marginal error",
-        "log Z error",
-        "map",
-        "seconds",
-        "score over stored",
-    )
-    row = table("The method that `auto` chose, and its distance from the published solution", *headings)
-    for path in sorted(need_data().glob("uai/*/*.uai*")):
-        name = path.name.removesuffix(".gz")
-        if not name.endswith(".uai") or (sys.argv[1:] and name[:-4] not in sys.argv[1:]):
-            continue
-
-        def solution(kind, base=path.parent / name):
-            file = base.with_name(f"{base.name}.{kind}")
-            return files.read_text(file) if file.exists() else None
-
-        model = pgmlang.load(path)
-        given = model.read_evidence(path.parent / f"{name}.evid")[0] if solution("evid") else None
-        subject = model, given, model.ground().variables.sizes, solution
-        row(f"{path.parent.name}/{name[:-4]}", *marginal_cells(*subject), *best_cells(*subject))
+    jobs = {"map": best, "infer": marginals}
+    names = set(sys.argv[1:]) - jobs.keys()
+    paths = [path for path in sorted(need_data().glob("uai/*/*.uai*")) if path.name.endswith((".uai", ".uai.gz"))]
+    for job in [job for job in jobs if job in sys.argv[1:]] or jobs:
+        jobs[job](Case(path) for path in paths if not names or path.name.partition(".")[0] in names)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class Result(Mapping[Any, Any]):
         self._variables = variables
         self.method, self.exact, self.converged = answer.method, answer.exact, answer.converged
         self.iterations, self.seconds = answer.iterations, seconds
+        self.r_hat, self.ess = answer.r_hat, answer.ess
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._variables.blocks)
@@ -52,7 +53,11 @@ class Result(Mapping[Any, Any]):
         if self.exact:
             return "exact" if self.method == "exact" else f"{self.method}, exact"
         outcome = "converged" if self.converged else "NOT converged"
-        return f"{self.method}, approximate, {outcome} after {self.iterations} iterations"
+        mixing = "" if self.r_hat is None else f", R-hat {self.r_hat:.3f}, effective sample size {self.ess:.0f}"
+        return f"{self.method}, approximate, {outcome} after {self.iterations} iterations{mixing}"
+
+    def _diagnostics(self) -> dict[str, Any]:
+        return {} if self.r_hat is None else {"converged": self.converged, "r_hat": self.r_hat, "ess": self.ess}
 
     def to_dict(self) -> dict[str, Any]:
         """What the command line prints with `--json`."""
@@ -168,7 +173,12 @@ class Beliefs(Result):
     def to_dict(self) -> dict[str, Any]:
         keys = ("method", "exact", "converged", "iterations", "seconds", "log_z")
         joints = {"joint": self._joint_rows()} if self._joints else {}
-        return {**{key: getattr(self, key) for key in keys}, "marginals": dict(self._rows()), **joints}
+        return {
+            **{key: getattr(self, key) for key in keys},
+            **self._diagnostics(),
+            "marginals": dict(self._rows()),
+            **joints,
+        }
 
     def _csv(self) -> str:
         rows = [*self._rows(), *self._joint_rows().items()]
@@ -287,6 +297,7 @@ class Samples(_States):
         return {
             "method": self.method,
             "exact": self.exact,
+            **self._diagnostics(),
             "samples": [dict(zip(names, row, strict=True)) for row in rows],
         }
 

@@ -1,22 +1,40 @@
-"""`auto`: exact when that is affordable, and otherwise belief propagation, or with energies gradient steps."""
+"""`auto`: exact when that is affordable, and otherwise the best approximations that fit."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.errors import TooLarge, Unsuited
-from pgmlang.inference import bp, enumeration, exact, gradient, ranking, structured
-from pgmlang.inference.options import BpOptions, GradientOptions, NoOptions
+from pgmlang.backends.cpu import jit
+from pgmlang.errors import NotFinite, NotFound, TooLarge, Unsuited
+from pgmlang.inference import (
+    anneal,
+    bp,
+    enumeration,
+    exact,
+    gibbs,
+    gradient,
+    graphcut,
+    portfolio,
+    ranking,
+    structured,
+    trw,
+)
+from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import Variables
+from pgmlang.tensor.potentials import without_special
 
 _DEFAULT_SECONDS = 20.0
 _MOST_ENUMERATED_BITS = 16
 _ENTRIES_PER_SECOND = 1e8  # the choice is made from this estimate and not from the clock, so that it is repeatable
+_FEW_VARIABLES = 100  # with more and with loops, a cut is tried before an elimination order is looked for
+_LONG_RUN = 2000  # sweeps of a fallback
 
 
 def _affordable(options: BpOptions) -> float:
@@ -31,43 +49,95 @@ def for_energies(variables: Variables, free: Array) -> str:
 
 
 def _without_tables(query: Query) -> str | None:
+    """The method, if the model has terms that no table can hold."""
     variables = query.graph.variables
     if not (query.graph.energies or len(variables.real)):
         return None
-    return for_energies(variables, np.delete(np.arange(len(variables)), query.evidence.variables))
+    method = for_energies(variables, np.delete(np.arange(len(variables)), query.evidence.variables))
+    if method == "gradient" and not len(variables.real):
+        try:
+            gradient.check(_plain(query))
+        except Unsuited:  # hard constraints
+            return "single changes"
+    return method
+
+
+def _plain(query: Query) -> Query:
+    """With tables for the special factors. It is repeatable even without a seed."""
+    if query.graph.special:
+        return replace(query, graph=without_special(query.graph, query.budget, "here 'auto'"), seed=query.seed or 0)
+    return replace(query, seed=0) if query.seed is None else query
 
 
 def check(query: Query) -> None:
-    if _without_tables(query) == "gradient":
-        gradient.check(query)
+    if _without_tables(query) not in (None, "enumerate") and len((plain := _plain(query)).graph.variables.real):
+        gradient.check(plain)
 
 
 def marginals(query: Query, options: BpOptions) -> Marginals:
-    if method := _without_tables(query):
-        return (
-            enumeration.marginals(query, NoOptions())
-            if method == "enumerate"
-            else gradient.marginals(query, GradientOptions())
-        )
+    match _without_tables(query):
+        case "enumerate":
+            return enumeration.marginals(query, NoOptions())
+        case "gradient":
+            return gradient.marginals(_plain(query), GradientOptions())
+        case "single changes":
+            return gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=options.seconds))
+    deadline = jit.clock() + options.seconds
     with suppress(TooLarge):
         return structured.marginals(query, NoOptions(), _affordable(options))
-    return bp.marginals(query, options)
+    first = bp.marginals(query, _with_time(options, deadline))
+    if first.converged or replace(options, seconds=math.inf) != BpOptions():  # who sets its options means `bp` to run
+        return first
+    for fallback in _fallbacks(query, options, deadline):
+        with suppress(TooLarge, Unsuited, NotFound, NotFinite):
+            if jit.clock() < deadline and (found := fallback()).converged:
+                return found
+    return first
+
+
+def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOptions:
+    return replace(options, seconds=max(share * (deadline - jit.clock()), 1e-3))
+
+
+def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
+    """From the most accurate to the surest to converge. Each gets the sweeps that a quarter of the time allows."""
+    entries = sum(group.count * group.entries for group in query.graph.groups) + len(query.totals.steps) * 10
+    sweeps = int(min(_affordable(options) / 4 / (entries + 1), _LONG_RUN))
+    long = BpOptions("sequential", iterations=sweeps)
+    if sweeps < options.iterations // 4:
+        return
+    yield lambda: bp.marginals(query, _with_time(long, deadline, 0.2))
+    if sweeps == _LONG_RUN:
+        yield lambda: gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=0.6 * (deadline - jit.clock())))
+    yield lambda: trw.marginals(_plain(query), _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
+    yield lambda: gradient.marginals(_plain(query), MeanFieldOptions(sweeps, tol=1e-5))
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
-    if method := _without_tables(query):
-        return (
-            enumeration.best(query, NoOptions()) if method == "enumerate" else gradient.best(query, GradientOptions())
-        )
+    match _without_tables(query):
+        case "enumerate":
+            return enumeration.best(query, NoOptions())
+        case "gradient":
+            return gradient.best(_plain(query), GradientOptions())
+        case "single changes":
+            return anneal.best(_plain(query), anneal.AnnealOptions(seconds=options.seconds))
+    deadline, count = jit.clock() + options.seconds, len(query.graph.variables)
+    loopy = len(query.flat.scope) - len(query.flat.table_at) >= count > _FEW_VARIABLES
+    if loopy and graphcut.is_exact(query):
+        with suppress(TooLarge):
+            return graphcut.best(query, graphcut.GraphCutOptions(seconds=options.seconds))
     with suppress(TooLarge):
         return structured.best(query, NoOptions(), _affordable(options))
-    return bp.best(query, options)
+    return portfolio.best(query, _with_time(options, deadline))
 
 
-def samples(query: Query, _: BpOptions) -> Assignments:
-    if _without_tables(query):
-        raise Unsuited("no method can sample from a model with energies or real variables")
-    return structured.samples(query, NoOptions())
+def samples(query: Query, options: BpOptions) -> Assignments:
+    if len(query.graph.variables.real):
+        raise Unsuited("no method can sample real variables")
+    if not query.graph.energies:
+        with suppress(TooLarge):
+            return structured.samples(query, NoOptions(), _affordable(options))
+    return gibbs.samples(replace(_plain(query), seed=query.seed), gibbs.GibbsOptions(seconds=options.seconds))
 
 
 def top(query: Query, _: BpOptions) -> Assignments:

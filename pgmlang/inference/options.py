@@ -82,6 +82,7 @@ RULES: dict[str, Rule] = {
     "schedule": one_of("parallel", "sequential", "residual"),
     "precision": one_of("auto", "single", "double"),
     "update": one_of("mirror", "projected"),
+    "moves": one_of("auto", "expansion", "swap"),
     "start": one_of("uniform", "local"),
     "nesterov": ("true or false", lambda value: isinstance(value, bool), bool),
     "rate": number("a positive number", lambda x: 0 < x < math.inf),
@@ -92,6 +93,8 @@ RULES: dict[str, Rule] = {
     "damping": SHARE,
     "tol": NOT_NEGATIVE,
     "iterations": whole(1),
+    **dict.fromkeys(("restarts", "burn"), whole(0)),
+    **dict.fromkeys(("chains", "thin", "block"), whole(1)),
     "seconds": number("a positive number", lambda x: x > 0),
 }
 

@@ -79,6 +79,8 @@ class Answer:
     exact: bool = True
     converged: bool = True
     iterations: int | None = None
+    r_hat: float | None = None  # of a sampler: the largest split R-hat, and the smallest effective sample size
+    ess: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,21 @@ from typing import Any
 
 from pgmlang.backends.cpu import jit
 from pgmlang.errors import Error, Infeasible, TooLarge, Unsuited, did_you_mean
-from pgmlang.inference import auto, bp, enumeration, gradient, options, ranking, structured, trw
+from pgmlang.inference import (
+    anneal,
+    auto,
+    bp,
+    enumeration,
+    gibbs,
+    gradient,
+    graphcut,
+    icm,
+    options,
+    ranking,
+    structured,
+    trw,
+    trws,
+)
 from pgmlang.inference.query import Query
 from pgmlang.tensor.potentials import without_special
 
@@ -65,6 +79,11 @@ ENGINES = {
     ),
     "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}, special=_TALLIES),
     "trw": Engine(options.BpOptions, bp.check, {"infer": trw.marginals}),
+    "gibbs": Engine(gibbs.GibbsOptions, gibbs.check, {"infer": gibbs.marginals, "sample": gibbs.samples}, True),
+    "trws": Engine(trws.TrwsOptions, trws.check, {"map": trws.best}),
+    "graphcut": Engine(graphcut.GraphCutOptions, graphcut.check, {"map": graphcut.best}),
+    "icm": Engine(icm.IcmOptions, icm.check, {"map": icm.best}, True),
+    "anneal": Engine(anneal.AnnealOptions, icm.check, {"map": anneal.best}, True),
     "meanfield": Engine(options.MeanFieldOptions, gradient.check, {"infer": gradient.marginals}, True),
     "gradient": Engine(
         options.GradientOptions, gradient.check, {"infer": gradient.marginals, "map": gradient.best}, True
@@ -121,11 +140,9 @@ def run(job: str, method: str, query: Query, parsed_options: object) -> tuple[An
     except (TooLarge, Unsuited) as refusal:
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
         exhausted = method in ("auto", "bp") and isinstance(refusal, TooLarge)  # the others need no less
-        fitting = " or ".join(f"'{name}'" for name in others if job != "sample" and not exhausted and fits(name, query))
+        fitting = " or ".join(f"'{name}'" for name in others if not exhausted and fits(name, query))
         if fitting:
             advice: str | None = "; ".join(filter(None, (refusal.hint, f"use the method {fitting}")))
-        elif job == "sample" and isinstance(refusal, TooLarge):
-            advice = refusal.hint or "only exact sampling exists: give more evidence, or use a smaller model"
         else:
             advice = refusal.hint
         raise type(refusal)(refusal.cause, refusal.at, advice) from None

@@ -1,0 +1,134 @@
+"""The best assignment when `exact` is out of reach: each engine that fits goes on from the best so far.
+
+Without `seconds`, the effort follows from the size of the model, so the answer is repeatable.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.backends.cpu import jit
+from pgmlang.errors import NotFound, TooLarge, Unsuited
+from pgmlang.inference import anneal, bp, graphcut, icm, trws
+from pgmlang.inference.options import BpOptions
+from pgmlang.inference.query import Assignments, Query
+from pgmlang.inference.repair import repaired
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import best_states
+from pgmlang.ir.tallies import Tallies
+from pgmlang.tensor.potentials import without_special
+from pgmlang.tensor.unfold import SMALL_BITS
+
+_ROUNDING = 1e-11  # of a score
+_SHARE_OF_MESSAGES = 0.3  # of the time that is left
+_SHARE_OF_POLISH = 0.03
+_MESSAGE_SECONDS, _ANNEAL_SECONDS = 1.0, 0.5  # estimated, if no time is given
+_ANNEAL_SWEEPS = 500  # likewise, as many as this of `trws`, so that small models stay quick
+
+
+class _Race:
+    def __init__(self, query: Query, seconds: float) -> None:
+        self.query, self._deadline = query, jit.clock() + seconds
+        self.best: Assignments | None = None
+        self.score, self.bound = -math.inf, _sum_of_peaks(query)
+
+    @property
+    def left(self) -> float:
+        return max(self._deadline - jit.clock(), 1e-3)
+
+    @property
+    def states(self) -> Array | None:
+        return self.best.states[0] if self.best else None
+
+    @property
+    def proven(self) -> bool:
+        return self.best is not None and self.bound - self.score <= _ROUNDING * max(abs(self.score), 1.0)
+
+    @property
+    def open(self) -> bool:
+        return not self.proven and (self.best is None or jit.clock() < self._deadline)
+
+    def offer(self, found: Assignments) -> None:
+        score = self.query.score(found.states[0])
+        if score > self.score:
+            self.best, self.score = found, score
+        if found.exact or found.bound is not None:
+            self.bound = min(self.bound, score if found.bound is None else found.bound)
+
+
+def _sum_of_peaks(query: Query) -> float:
+    """A bound that costs nothing, and is met when a model has only constraints."""
+    graph, flat = query.graph, query.flat
+    total = graph.constant + np.maximum.reduceat(flat.unary, flat.state_at[:-1]).sum()
+    for group in (group for group in graph.groups if group.arity > 1):
+        tables = group.tables.reshape(len(group.tables), -1)
+        peaks = tables.max(axis=1)
+        peaks = peaks if group.weights is None else np.maximum(group.weights * peaks, group.weights * tables.min())
+        total += np.broadcast_to(peaks, group.count).sum()
+    return float(total + sum(np.maximum.reduceat(own.tables, own.table_at[:-1]).sum() for own in query.tallies))
+
+
+def _by_beliefs(race: _Race) -> None:
+    """Sum-product's favourite states. Under many constraints, as in a code, they are better than max-product's."""
+    query, options = race.query, BpOptions("sequential", 0.1, 1e-4, 100, seconds=_SHARE_OF_MESSAGES * race.left)
+    found = bp.marginals(query, options)
+    beliefs = np.log(np.maximum(found.probabilities, 1e-300))
+    states = repaired(query, best_states(beliefs, query.flat.state_at), beliefs, "auto", race.left)
+    race.offer(
+        Assignments(states[None], method="bp", exact=False, converged=found.converged, iterations=found.iterations)
+    )
+
+
+def _by_dual(race: _Race, query: Query, nanoseconds: float) -> None:
+    sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * _MESSAGE_SECONDS / nanoseconds, 3, 200))
+    dual = trws.solve(query, trws.TrwsOptions(sweeps, 1e-3, _SHARE_OF_MESSAGES * race.left))
+    found = Assignments(dual.states[None], dual.bound, method="trws", exact=dual.exact, converged=dual.converged)
+    race.offer(replace(found, iterations=dual.iterations))
+
+
+def _as_small_tables(query: Query) -> Query | None:
+    if not query.graph.special:
+        return query
+    if any(isinstance(own, Tallies) and own.bits.max() > SMALL_BITS for own in query.graph.special):
+        return None
+    return replace(query, graph=without_special(query.graph, query.budget, "'auto'"))
+
+
+def best(query: Query, options: BpOptions) -> Assignments:
+    if replace(options, seconds=math.inf) != BpOptions():  # whoever sets the options of `bp` means it to run
+        return bp.best(query, options)
+    query.require_a_state(query.flat.unary)
+    race = _Race(query, options.seconds)
+    if query.graph.special:
+        _by_beliefs(race)
+    if race.open and (tables := _as_small_tables(query)):
+        _on_tables(race, tables)
+    elif race.open:
+        with suppress(NotFound):
+            race.offer(bp.best(query, BpOptions("sequential", seconds=min(race.left / 2, 2 * _MESSAGE_SECONDS))))
+    assert race.best is not None
+    return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
+
+
+def _on_tables(race: _Race, query: Query) -> None:
+    nanoseconds = trws.sweep_nanoseconds(query)
+    with suppress(TooLarge):
+        _by_dual(race, query, nanoseconds)
+    if race.best is None:
+        _by_beliefs(race)
+    if race.open:
+        with suppress(TooLarge, Unsuited):
+            moves = graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2)
+            race.offer(graphcut.best(query, moves, race.states))
+    work = None if math.isfinite(race.left) else min(_ANNEAL_SECONDS, _ANNEAL_SWEEPS * nanoseconds / 1e9)
+    if race.open and 1e9 * (work or race.left) > 50 * nanoseconds:  # a shorter cooling cannot beat the others
+        cooling = anneal.AnnealOptions(seconds=(1 - _SHARE_OF_POLISH) * race.left)
+        race.offer(anneal.best(query, cooling, race.states, work))
+    if not race.proven and race.best and race.best.method != "anneal":
+        polished = icm.best(query, icm.IcmOptions(seconds=race.left), race.states)
+        race.best = replace(race.best, states=polished.states, converged=polished.converged)
+        race.score = query.score(polished.states[0])
