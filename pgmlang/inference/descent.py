@@ -62,10 +62,10 @@ def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
 
 def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None) -> Descent:
     assert relaxation.network is not None
-    activation, (matrix, bias, mix) = relaxation.network
+    matrix, bias, mix = relaxation.network.weights
     shape = (len(relaxation.space.example_at) - 1, matrix.shape[1])
     slopes = relaxation.slopes + bonus.slopes if bonus else relaxation.slopes
-    bias, mix = (np.array(np.broadcast_to(own, shape), slopes.dtype, order="C") for own in (bias, mix))
+    bias, mix = (np.full(shape, own, slopes.dtype) for own in (bias, mix))
     job = label_energy.Job(
         np.array(matrix[0], slopes.dtype, order="C"),
         bias,
@@ -73,7 +73,7 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
         np.require(slopes, requirements=["C", "W"]).reshape(shape[0], -1),
         _start(relaxation, options).reshape(shape[0], -1),
         np.empty(shape[0], np.int64),
-        activation,
+        relaxation.network.activation,
         bonus.bowl if bonus else 0.0,
         options.update == "mirror",
         options.nesterov,

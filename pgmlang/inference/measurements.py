@@ -14,11 +14,43 @@ from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Energy
 from pgmlang.tensor import build
+from pgmlang.tensor.derivatives import SLOPES
+from pgmlang.tensor.evaluate import matmul
+from pgmlang.tensor.operations import ELEMENTWISE
 
 
 class Network(NamedTuple):
     activation: int
     roots: tuple[ex.Expr, ex.Expr, ex.Expr]  # C as [measurements, labels], b and c
+
+
+class Bound:
+    """A network with its weights, each of which has a first axis for the examples or of length 1."""
+
+    def __init__(self, activation: int, weights: Sequence[Array]) -> None:
+        self.activation, self.weights = activation, weights
+        self._seen: list[tuple[Array, tuple[Array, Array, Array]]] = []
+
+    def _layer(self, point: Array) -> tuple[Array, Array, Array]:
+        for seen, layer in self._seen:
+            if seen is point:
+                return layer
+        matrix, bias, _ = self.weights
+        labels = point.reshape(-1, matrix.shape[-1])
+        measured = matmul(labels, matrix[0].T) + bias
+        layer = labels, measured, ELEMENTWISE[ACTIVATIONS[self.activation]](measured)
+        self._seen = [*self._seen[-1:], (point, layer)]  # a hinge looks twice at each of two points
+        return layer
+
+    def energies(self, point: Array) -> Array:
+        return np.asarray((self._layer(point)[2] * self.weights[2]).sum(axis=1))
+
+    def gradients(self, point: Array, shares: Array) -> list[Array]:
+        """Of Σ shares·energies, by each of the weights."""
+        labels, measured, active = self._layer(point)
+        shares = shares.astype(point.dtype)[:, None]
+        by_bias = shares * self.weights[2] * SLOPES[ACTIVATIONS[self.activation]](0, [measured], active)
+        return [matmul(by_bias.T, labels)[None], by_bias, shares * active]
 
 
 def _bare(node: ex.Expr) -> ex.Expr:

@@ -120,7 +120,7 @@ class Relaxation:
         for (name, _), tables in zip(self._joining, rest[len(self._parts) :], strict=False):
             if tables.min(initial=0.0) == -np.inf:
                 raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
-        self.network = (self._network.activation, rest[-3:]) if self._network else None
+        self.network = measurements.Bound(self._network.activation, rest[-3:]) if self._network else None
         self.ruled_out: Array | None = None
         if self.tabled:
             self.slopes, self._rest = self._slopes(
@@ -134,6 +134,7 @@ class Relaxation:
         self._by_slopes: Array | float = 0.0
         self._by_rest = np.zeros(len(self._variables_at) - 1)
         self._by_parts: dict[str, Array] = {}
+        self._by_network: list[Array] = []
 
     def _slopes(self, scores: Array) -> tuple[Array, Array | None]:
         if scores.min(initial=0.0) == -np.inf:
@@ -145,7 +146,7 @@ class Relaxation:
 
     def release(self) -> None:
         """Frees what `bind` and the steps since have computed."""
-        self._values, self._by_parts, self.network = {}, {}, None
+        self._values, self._by_parts, self._by_network, self.network = {}, {}, [], None
         self.slopes = self._rest = self._by_slopes = np.empty(0)
         for tape in (self._outer, self._inner, self.__dict__.get("_tangents", self._inner)):
             tape.release()
@@ -156,6 +157,8 @@ class Relaxation:
     def value(self, point: Array) -> Array:
         """For each example."""
         totals = self.space.totals(self.slopes * point if self._rest is None else self.slopes * point + self._rest)
+        if self.network:
+            return totals - self.network.energies(point)
         for values, examples in zip(self._inner.forward({**self._values, POINT: point}), self._examples, strict=True):
             np.add.at(totals, examples, values)
         return totals
@@ -177,6 +180,10 @@ class Relaxation:
         """Adds the gradient of Σ weights·value(point)."""
         self.pull_slopes(self.space.spread(weights, point) * point)
         self._by_rest += weights
+        if self.network:
+            found = self.network.gradients(point, -weights)
+            self._by_network = list(map(np.add, found, self._by_network)) or found
+            return
         self._inner.forward({**self._values, POINT: point})
         self._gather(self._inner.backward([weights[examples] for examples in self._examples], set(self._parts)))
 
@@ -204,5 +211,5 @@ class Relaxation:
             self._by_parts[name].reshape(own.shape) if name in self._by_parts else None
             for name, own in self._values.items()
         ]
-        unused = [None] * (len(self._joining) + 3 * bool(self._network))
-        return self._outer.backward([by_scores[None], *parts, *unused], wanted)
+        rest: Sequence[Array | None] = self._by_network or [None] * (len(self._joining) + 3 * bool(self._network))
+        return self._outer.backward([by_scores[None], *parts, *rest], wanted)

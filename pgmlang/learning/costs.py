@@ -42,7 +42,9 @@ class Cost:
         return space.totals(np.log((1 + _FLOOR) / (right + _FLOOR))), -sign / (right + _FLOOR)
 
     def as_bonus(self, like: Array) -> Bonus:
-        if self._name in ("squared", "hamming"):
-            bowl = 0.0 if self._name == "hamming" else 2.0 if self._two_sided else 1.0
-            return Bonus(self(np.zeros_like(like))[1], bowl)
+        if self._name == "squared":
+            bowl = 2.0 if self._two_sided else 1.0
+            return Bonus(np.multiply(self.gold, -bowl, dtype=like.dtype), bowl)
+        if self._name == "hamming":
+            return Bonus(self(np.zeros_like(like))[1])
         return Bonus(np.zeros_like(like), rest=lambda point: self(point)[1])

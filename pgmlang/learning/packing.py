@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import groupby
 
 import numpy as np
 
 from pgmlang.backends.cpu import vectors
 from pgmlang.ir.arrays import Array
+
+_SMALL = 2**15  # weights: copying so many takes as long as calling a kernel
 
 
 class Packing:
@@ -17,6 +20,8 @@ class Packing:
         for name in filter(wanted.__contains__, params):
             self._parts[name] = slice(self.length, self.length + params[name].size)
             self.length += params[name].size
+        by_size = groupby(self._parts, lambda name: params[name].size < _SMALL or name)
+        self._runs = [list(names) for _, names in by_size]  # each large one, and the small ones between
 
     def first_point(self, extra: int = 0) -> Array:
         return np.concatenate([*(self._params[name] for name in self._parts), np.zeros(extra)], axis=None)
@@ -33,8 +38,11 @@ class Packing:
     ) -> float:
         """A step of Adam on what `pack` would give, without a copy of it. Returns the same as that."""
         squares = 0.0
-        for name, part in self._parts.items():
-            own = np.require(arrays[name], point.dtype, ["C", "W"]) if name in arrays else np.zeros_like(point[part])
+        for names in self._runs:
+            parts = [arrays[name] if name in arrays else np.zeros(self._params[name].size) for name in names]
+            own = np.concatenate(parts, dtype=point.dtype) if len(parts) > 1 else parts[0]
+            part = slice(self._parts[names[0]].start, self._parts[names[-1]].stop)
+            own = np.require(own, point.dtype, ["C", "W"])
             squares += vectors.adam(point[part], own, moments[:, part], step, rate, l1, l2)
         return l2 / 2 * squares if l2 else 0.0
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from pgmlang.backends.cpu import hashed_masks
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 
@@ -23,6 +24,11 @@ def identities(key: int, columns: Sequence[Array]) -> Array:
 def mask(node: ex.Mask, seed: int | None, real: type = np.float64) -> Array:
     if seed is None:
         return np.broadcast_to(real(1.0), (1, *node.shape))
+    if real is np.float32:
+        found = np.empty((len(node.identities), math.prod(node.shape[1:])), np.float32)
+        own = np.empty(0, np.int32) if node.entries is None else node.entries
+        hashed_masks.fill(found, node.identities, _salt(seed), own, np.empty(found.shape[1], np.uint32), node.rate)
+        return found.reshape(1, *node.shape)
     rows = _mixed(node.identities + _salt(seed))
     places = np.arange(math.prod(node.shape[1:])) if node.entries is None else node.entries[:, None]
     entries = _mixed(places.astype(np.uint64))

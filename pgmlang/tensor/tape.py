@@ -18,6 +18,8 @@ from pgmlang.tensor.evaluate import Fault, compute, gather, matmul
 from pgmlang.tensor.masks import mask
 from pgmlang.tensor.operations import ELEMENTWISE, as_number
 
+_Paths = tuple[set[ex.Expr], list[tuple[ex.Expr, list[int]]]]
+
 
 class _Lookup:
     """A `Gather` as a choice among the slices of its base. Often it takes them all in order, once or many times."""
@@ -61,6 +63,7 @@ class Tape:
         self._roots, self._nodes = list(roots), ex.walk(*roots)
         self._lookups: dict[ex.Expr, _Lookup] = {}
         self._transposed: dict[ex.Expr, sparse.Transposed] = {}
+        self._paths: dict[frozenset[str], _Paths] = {}
         self._turned: dict[ex.Expr, tuple[Sparse, Array]] = {}
         self._values: dict[ex.Expr, Array] = {}
         self._names = [node.name for node in self._nodes if isinstance(node, ex.Param)]
@@ -77,7 +80,10 @@ class Tape:
         self.real = np.float32 if any(params[name].dtype == np.float32 for name in self._names) else np.float64
         with np.errstate(all="ignore"):
             for node in self._nodes:
-                values[node] = self._rounded(self._value(node, [values[arg] for arg in node.args], params, seed))
+                if isinstance(node, ex.Reshape):
+                    values[node] = (operand := values[node.args[0]]).reshape(len(operand), *node.shape)
+                else:
+                    values[node] = self._rounded(self._value(node, [values[arg] for arg in node.args], params, seed))
         return [values[root] for root in self._roots]
 
     def _rounded(self, value: Array) -> Array:
@@ -85,8 +91,6 @@ class Tape:
 
     def _value(self, node: ex.Expr, args: list[Array], params: Mapping[str, Array], seed: int | None) -> Array:
         match node:
-            case ex.Reshape():
-                return args[0].reshape(len(args[0]), *node.shape)
             case ex.Param():
                 return params[node.name].reshape(1, *node.shape)
             case ex.Const():
@@ -116,10 +120,7 @@ class Tape:
         If `squared`, every derivative is squared, so that the curvature at each root's entries becomes an estimate of
         the diagonal of the Hessian (Becker and LeCun 1988).
         """
-        needed: set[ex.Expr] = set()
-        for node in self._nodes:
-            if (isinstance(node, ex.Param) and node.name in wanted) or not needed.isdisjoint(node.args):
-                needed.add(node)
+        needed, paths = self._paths_to(frozenset(wanted))
         pending: dict[ex.Expr | str, Array] = {}
 
         def add(node: ex.Expr, gradient: Array) -> None:
@@ -132,12 +133,23 @@ class Tape:
             if gradient is not None:
                 add(root, gradient)
         with np.errstate(all="ignore"):
-            for node in reversed(self._nodes):
+            for node, through in paths:
                 if node in pending:
-                    through = [at for at, arg in enumerate(node.args) if arg in needed]
                     for at, gradient in self._pull(node, pending.pop(node), through, squared):
                         add(node.args[at], gradient)
         return {name: gradient.ravel() for name, gradient in pending.items() if isinstance(name, str)}
+
+    def _paths_to(self, wanted: frozenset[str]) -> _Paths:
+        """The nodes that read these parameters; and last to first, each with the positions of its operands that do."""
+        if wanted not in self._paths:
+            needed, paths = set[ex.Expr](), []
+            for node in self._nodes:
+                through = [at for at, arg in enumerate(node.args) if arg in needed]
+                if through or (isinstance(node, ex.Param) and node.name in wanted):
+                    needed.add(node)
+                    paths.append((node, through))
+            self._paths[wanted] = needed, paths[::-1]
+        return self._paths[wanted]
 
     def _pull(self, node: ex.Expr, gradient: Array, through: list[int], squared: bool) -> Iterator[tuple[int, Array]]:
         """The gradients of the operands at the positions `through`, before their broadcast axes are summed."""

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from pgmlang.backends.cpu import dense_single, label_energy, label_lanes, sparse_single, vectors
+from pgmlang.ir.expr import Mask
 from pgmlang.ir.sparse import from_dense
+from pgmlang.tensor import masks
 
 STYLES = [
     {},
@@ -57,6 +59,12 @@ def test_products(shape, monkeypatch):
     for orders in ("CC", "CF", "FC") if shape[2] >= dense_single.SPAN else ():
         found = dense_single.multiply(a.astype(np.float32, orders[0]), b.astype(np.float32, orders[1]))
         np.testing.assert_allclose(found, a @ b, atol=1e-4)
+
+
+def test_masks_are_the_same():
+    rows = masks.identities(3, [np.arange(200)])
+    for node in (Mask((200, 3, 7), (), 0.3, rows), Mask((200,), (), 0.6, rows, np.arange(200, dtype=np.int32) % 9)):
+        np.testing.assert_allclose(masks.mask(node, 5, np.float32), masks.mask(node, 5), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("real", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-5)])

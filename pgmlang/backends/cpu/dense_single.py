@@ -16,6 +16,7 @@ from pgmlang.ir.arrays import Array
 
 ROWS, SPAN = 6, 16  # of the tile that stays in registers
 _BAND = 32 * ROWS  # rows that stay in cache while the columns pass by
+ONE_THREAD = 500_000  # nanoseconds, below which it is not worth asking how many there are
 
 
 class Matrix(NamedTuple):
@@ -26,7 +27,8 @@ class Matrix(NamedTuple):
 
 def _matrix(array: Array) -> Matrix:
     turned = array.flags.f_contiguous
-    entries = np.require(array.T if turned else array, requirements=["C", "W"]).ravel()
+    entries = (array.T if turned else array).ravel()
+    entries = entries if entries.flags.writeable else entries.copy()  # or numba would compile once more
     return Matrix(entries, 1, len(array)) if turned else Matrix(entries, array.shape[1], 1)
 
 
@@ -34,8 +36,10 @@ def multiply(a: Array, b: Array) -> Array:
     """`a @ b`, where b has at least `SPAN` columns."""
     (height, depth), width, left, right = a.shape, b.shape[1], _matrix(a), _matrix(b)
     product, nanoseconds = np.empty((height, width), np.float32), height * depth * width / 40
-    threads = team.threads_for(nanoseconds)
-    tasks = 2 * threads if threads > 1 else 1
+    if nanoseconds < ONE_THREAD:
+        _multiply(left, right, product.ravel(), width, np.empty(depth * SPAN, np.float32), (0, height, 0, width))
+        return product
+    tasks = 2 * team.threads_for(nanoseconds)
 
     def work(task: int) -> None:
         tall, unit = height > width, ROWS if height > width else SPAN

@@ -5,6 +5,7 @@ When an example stops, the next one takes its lane. Lanes never mix, so an answe
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ def run(job: Job) -> None:
     if direct:
         job = job._replace(entropy=job.rate * job.entropy - 1, bowl=job.rate * job.bowl)
     lengths = [labels * LANES + WIDE] * 6 + [blocks * ROWS * LANES] * 3 + [WIDE] * 3
-    starts = np.cumsum([0, *(-(-length // 16) * 16 for length in lengths)]).tolist()
+    starts = [0, *accumulate(-(-length // 16) * 16 for length in lengths)]
     nanoseconds, groups = examples * (job.steps + 1.0) * labels * (1 + blocks) / 2, -(-examples // LANES)
     threads = team.threads_for(nanoseconds)
     tasks = min(groups, 4 * threads if threads > 1 else 1)
@@ -75,7 +76,9 @@ def _enter(job: Job, room: Room, lane: int, example: int) -> None:
     scale = np.float32(job.rate if room.direct else 1.0)
     for label in range(np.uint64(len(slopes))):
         at = np.uint64(label * np.uint64(LANES) + np.uint64(lane))
-        room.position[at], room.slopes[at], room.velocity[at] = position[label], scale * slopes[label], 0.0
+        room.position[at], room.slopes[at] = position[label], scale * slopes[label]
+        if job.momentum:
+            room.velocity[at] = 0.0
     for row in range(job.mix.shape[1]):
         room.bias[row * LANES + lane] = job.bias[example, row]
         room.mix[row * LANES + lane] = scale * job.mix[example, row]

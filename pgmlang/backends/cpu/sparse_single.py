@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pgmlang.backends.cpu import team
+from pgmlang.backends.cpu.dense_single import ONE_THREAD
 from pgmlang.backends.cpu.intrinsics import fma, load, splat, store
 from pgmlang.backends.cpu.jit import kernel
 from pgmlang.ir.arrays import Array
@@ -18,12 +19,19 @@ def multiply(matrix: Sparse, dense: Array) -> Array:
     width = dense.shape[1]
     if width < SPAN:
         return multiply(matrix, np.pad(dense, ((0, 0), (0, SPAN - width))))[:, :width]
-    flat, product = np.require(dense, np.float32, ["C", "W"]).ravel(), np.empty(matrix.height * width, np.float32)
-    matrix = matrix._replace(values=np.require(matrix.values, np.float32, ["C", "W"]))
+    flat, product = dense.astype(np.float32, copy=False).ravel(), np.empty(matrix.height * width, np.float32)
+    flat, matrix = (
+        flat if flat.flags.writeable else flat.copy(),
+        matrix._replace(values=matrix.values.astype(np.float32)),
+    )
     nanoseconds = (len(matrix.columns) + matrix.height) * width / 10
-    threads = team.threads_for(nanoseconds)
-    bounds = team.balanced(matrix.row_at, 4 * threads).tolist() if threads > 1 else [0, matrix.height]
-    team.share(lambda at: _multiply(matrix, flat, product, width, *bounds[at : at + 2]), len(bounds) - 1, nanoseconds)
+    if nanoseconds < ONE_THREAD:
+        _multiply(matrix, flat, product, width, 0, matrix.height)
+    else:
+        at = team.balanced(matrix.row_at, 4 * team.threads_for(nanoseconds)).tolist()
+        team.share(
+            lambda task: _multiply(matrix, flat, product, width, at[task], at[task + 1]), len(at) - 1, nanoseconds
+        )
     return product.reshape(matrix.height, width)
 
 

@@ -30,6 +30,9 @@ def _over_chunks(run: Kernel[..., None], length: int, passes: int, sums: int, *a
     """Calls `run(*args, start, stop, totals)` for each chunk, and adds up the totals."""
     chunks, work = -(-length // _CHUNK), run.sized(2.0 * length * passes)
     totals = np.zeros((chunks, sums))
+    if chunks == 1:
+        work(*args, 0, length, totals[0])
+        return np.asarray(totals[0])
     team.share(
         lambda at: work(*args, at * _CHUNK, min(at * _CHUNK + _CHUNK, length), totals[at]), chunks, length * passes / 2
     )

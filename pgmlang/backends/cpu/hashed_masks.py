@@ -1,0 +1,36 @@
+"""The masks of `tensor.masks` in one pass, for float32. That module is its test."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.ir.arrays import Array
+
+
+@helper
+def _mixed(number: np.uint64) -> np.uint32:
+    number += np.uint64(0x9E3779B97F4A7C15)
+    number = (number ^ (number >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    number = (number ^ (number >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.uint32(number ^ (number >> np.uint64(31)))
+
+
+@helper
+def _hashed(row: np.uint32, entry: np.uint32) -> np.uint32:
+    bits = np.uint32((row ^ entry) * np.uint32(0x85EBCA6B))
+    return np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+
+
+@kernel
+def fill(mask: Array, identities: Array, salt: Array, entries: Array, places: Array, rate: float) -> None:
+    """`mask` is [rows, places]. With `entries`, each row has just that one place. `places` is scratch."""
+    least, kept, zero = np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), np.float32(0.0)
+    for at in range(len(places)):
+        places[at] = _mixed(np.uint64(at))
+    for row in range(len(identities)):
+        own = _mixed(identities[row] + salt[0])
+        if len(entries):
+            places[0] = _mixed(np.uint64(entries[row]))
+        for at in range(len(places)):
+            mask[row, at] = kept if _hashed(own, places[at]) >= least else zero
