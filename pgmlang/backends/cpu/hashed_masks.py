@@ -25,12 +25,13 @@ def _hashed(row: np.uint32, entry: np.uint32) -> np.uint32:
 @kernel
 def fill(mask: Array, identities: Array, salt: Array, entries: Array, places: Array, rate: float) -> None:
     """`mask` is [rows, places]. With `entries`, each row has just that one place. `places` is scratch."""
-    least, kept, zero = np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), np.float32(0.0)
+    least, kept = np.uint32(rate * 2**32), np.float32(1 / (1 - rate))
     for at in range(len(places)):
         places[at] = _mixed(np.uint64(at))
-    for row in range(len(identities)):
+    for row in range(len(entries)):
+        bits = _hashed(_mixed(identities[row] + salt[0]), _mixed(np.uint64(entries[row])))
+        mask[row, 0] = kept * np.float32(bits >= least)
+    for row in range(len(entries), len(identities)):
         own = _mixed(identities[row] + salt[0])
-        if len(entries):
-            places[0] = _mixed(np.uint64(entries[row]))
         for at in range(len(places)):
-            mask[row, at] = kept if _hashed(own, places[at]) >= least else zero
+            mask[row, at] = kept * np.float32(_hashed(own, places[at]) >= least)
