@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from pgmlang.backends.cpu import counter, local_search, team
+from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.inference import icm
 from pgmlang.inference.query import Assignments, Query
 from pgmlang.inference.reduced import Reduced, clock
@@ -24,7 +25,8 @@ _SWEEPS_PER_STATE = 20  # a longer cooling is wasted on a small model
 _LEAST_SWEEPS, _GOOD_SWEEPS = 20, 100  # in a cooling: in any case, and before a second cooling is worth more
 _LONGEST = 2**40  # so that counting sweeps does not overflow
 _AT_ONCE = 4  # coolings, which run on separate threads
-_REPEATS = 64  # so many coolings that only match the best assignment end the search
+_PATIENCE = 16  # coolings without a gain, beyond half of those before, after which a new tournament begins
+_REPEATS = 32  # so many free coolings that only match the best assignment end the search
 _NANOSECONDS_PER_CALL = 5e7  # between calls, Python sees Ctrl-C and the clock
 
 
@@ -59,7 +61,7 @@ def _plan(options: AnnealOptions, work: float | None, nanoseconds: float, states
     """The sweeps in a cooling, and the number of coolings."""
     timed = math.isfinite(options.seconds)
     total = 1e9 * (work if work is not None else options.seconds if timed else _WORK) / nanoseconds
-    balanced = min(math.sqrt(total), _SWEEPS_PER_STATE * states)
+    balanced = min(math.sqrt(total) / 2, _SWEEPS_PER_STATE * states)
     sweeps = options.iterations or max(int(balanced), min(int(total), _GOOD_SWEEPS), _LEAST_SWEEPS)
     if options.restarts is not None:
         return sweeps, 1 + options.restarts
@@ -70,7 +72,7 @@ class _Schedule:
     """Cools in so many sweeps, or sooner if that is needed to be cold by the deadline."""
 
     def __init__(self, gaps: Array, sweeps: int, seconds: float) -> None:
-        (self._hot, self._cold), self._sweeps, self._seconds = _temperatures(gaps), min(sweeps, _LONGEST), seconds
+        (self._hot, self.cold), self._sweeps, self._seconds = _temperatures(gaps), min(sweeps, _LONGEST), seconds
         self._start, self._progress = clock(), 0
 
     def next(self, count: int) -> Array:
@@ -78,26 +80,54 @@ class _Schedule:
         late = min((clock() - self._start) / self._seconds, 1.0) if self._seconds > 0 else 1.0
         progress = max(self._progress, int(late * self._sweeps)) + np.arange(count)
         self._progress = progress[-1] + 1
-        return self._hot * (self._cold / self._hot) ** (progress[progress < self._sweeps] / max(self._sweeps - 1, 1))
+        return self._hot * (self.cold / self._hot) ** (progress[progress < self._sweeps] / max(self._sweeps - 1, 1))
 
 
-def _cool(search: icm.Search, gaps: Array, sweeps: int, batch: int, deadline: float, keys: Array, at: int) -> Array:
-    land, key, done = search.land, int(keys[at]), 0
-    here = local_search.position(land, np.random.default_rng(key).integers(land.flat.sizes))
-    schedule = _Schedule(gaps, sweeps, deadline - time.perf_counter())
+def _pull(land: local_search.Landscape, kind: int, random: np.random.Generator) -> Array | float:
+    """On each variable towards the leader, in units of the last temperature (Palassini and Young 2000).
+
+    Coolings that are free all favour the widest valley. One that is pushed from the leader, everywhere or in a
+    patch while the rest is held, finds the large changes that cost least.
+    """
+    count = len(land.flat.sizes)
+    if kind < 2:
+        return 0.4 * kind * random.normal()
+    pull, most = np.ones(count), 1 + int(count * random.uniform(0.05, 0.6))
+    pull[breadth_first(land.flat, land.links, random.integers(count, size=1), most=most)] = -0.5 * random.random()
+    return pull
+
+
+class _Tournament:
+    """Fuses assignments in knockout rounds. A part wins only as a whole, so the leader needs rivals as good."""
+
+    def __init__(self, land: local_search.Landscape, leader: Array) -> None:
+        self.land, self.leader, self._entries, self._last_gain = land, leader, 0, 0
+        self._waiting: dict[int, Array] = {}
+
+    def enter(self, states: Array) -> None:
+        level, gained = 0, local_search.fuse(self.land, self.leader, states)[0]
+        while level in self._waiting:
+            local_search.fuse(self.land, states, self._waiting.pop(level))
+            level, gained = level + 1, local_search.fuse(self.land, self.leader, states)[0] or gained
+        self._waiting[level], self._entries = states, self._entries + 1
+        self._last_gain = self._entries if gained else self._last_gain
+
+    @property
+    def stalled(self) -> bool:
+        return self._entries > 1.5 * self._last_gain + _PATIENCE
+
+
+def _cool(among: _Tournament, gaps: Array, sweeps: int, batch: int, deadline: float, keys: Array, at: int) -> Array:
+    """The states that it ends in, followed by the number of sweeps; or nothing, if there is no time left."""
+    land, key, done = among.land, int(keys[at]), 0
+    random, schedule = np.random.default_rng(key), _Schedule(gaps, sweeps, deadline - time.perf_counter())
+    if time.perf_counter() > deadline:
+        return keys[:0]
+    here = local_search.position(land, random.integers(land.flat.sizes))
+    here.fields[land.flat.state_at[:-1] + among.leader] += schedule.cold * _pull(land, at, random)
     while len(temperatures := schedule.next(batch)):
         done += local_search.sweep(land, here, temperatures, key + done * len(here.states))
     return np.append(here.states, done)
-
-
-def _play(search: icm.Search, waiting: dict[int, Array], states: Array) -> None:
-    """A knockout tournament of fusions. A part wins only as a whole, so the best assignment needs rivals as good."""
-    level = 0
-    while level in waiting:
-        local_search.fuse(search.land, states, waiting.pop(level))
-        local_search.fuse(search.land, search.states, states)
-        level += 1
-    waiting[level] = states
 
 
 def best(query: Query, options: AnnealOptions, start: Array | None = None, work: float | None = None) -> Assignments:
@@ -106,20 +136,22 @@ def best(query: Query, options: AnnealOptions, start: Array | None = None, work:
     if query.graph.energies:
         return _with_energies(query, options, start, work, deadline)
     search = icm.Search(query, start, deadline)
-    gaps, nanoseconds = _gaps(search), local_search.nanoseconds(search.space.flat)
-    sweeps, left = _plan(options, work, nanoseconds, len(search.space.flat.unary))
+    land, gaps, nanoseconds = search.land, _gaps(search), local_search.nanoseconds(search.space.flat)
+    sweeps, left = _plan(options, work, nanoseconds, len(land.flat.unary))
     batch, repeats = max(1, min(int(_NANOSECONDS_PER_CALL / nanoseconds), sweeps, 10_000)), 0
     enough = min(_REPEATS, len(search.states)) if options.restarts is None else math.inf
-    waiting: dict[int, Array] = {}
-    while left and clock() < deadline and repeats < enough:
+    tournament = _Tournament(land, search.states.copy())
+    while left and len(search.states) and clock() < deadline and repeats < enough:
+        if tournament.stalled:  # a better assignment may be several overlapping changes away from its leader
+            tournament = _Tournament(land, random.integers(land.flat.sizes))
         keys = counter.keys(random, int(min(left, _AT_ONCE)))
-        cool = partial(_cool, search, gaps, sweeps, batch, time.perf_counter() + deadline - clock(), keys)
-        for cooled in team.share(cool, len(keys), len(keys) * sweeps * nanoseconds):
-            states = search.descended(cooled[:-1])
-            better, worse = local_search.fuse(search.land, search.states, states)
-            repeats = 0 if better else repeats + (not worse)
-            search.sweeps += int(cooled[-1])
-            _play(search, waiting, states)
+        cool = partial(_cool, tournament, gaps, sweeps, batch, time.perf_counter() + deadline - clock(), keys)
+        for kind, cooled in enumerate(filter(len, team.share(cool, len(keys), len(keys) * sweeps * nanoseconds))):
+            states, search.sweeps = search.descended(cooled[:-1]), search.sweeps + int(cooled[-1])
+            better, worse = local_search.fuse(land, search.states, states)
+            repeats = 0 if better else repeats + (kind == 0 and not worse)
+            tournament.enter(states)
+        local_search.fuse(land, search.states, tournament.leader)
         left -= len(keys)
     return search.answer("anneal")
 

@@ -114,7 +114,7 @@ class _Sampler:
             return False
         unseen = np.flatnonzero((self.mean == 0) & (self.space.flat.unary > -np.inf))
         affordable = len(unseen) * len(self.space.flat.scope) <= _MOST_PROBED_EDGES
-        return not (affordable and all(map(self.space.contradicts, unseen)))
+        return not (affordable and all(map(self.space.contradicts, unseen.tolist())))
 
     def may_go_on(self, sweeps: int) -> bool:
         affordable = 4 * sweeps * self.chains.nanoseconds < _WORK and 2 * sweeps * self.count <= _MOST_DRAWS

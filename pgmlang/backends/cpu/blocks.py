@@ -72,7 +72,8 @@ def blocks(flat: Flat, links: Adjacency, most: int | None, random: np.random.Gen
     most = most or int(np.clip(entry_counts(flat)[hard].max(initial=0), _USUAL_ENTRIES, _MOST_ENTRIES))
     tight = (hard | (spread >= _TIGHT)) & (most >= 4)
     widest, wanted = int(math.log2(most)) * int(tight.any()), _LAYERS if count < _MANY_VARIABLES else _FEW_LAYERS
-    grown, connected = [], False
+    grown: list[list[Array]] = []
+    connected = False
     while len(grown) < wanted:
         budget.require(2.0 * (len(grown) + 1) * ((64 + 4 * widest) * count + len(flat.scope)), "the blocks of 'gibbs'")
         block, *layer = _layer(flat, links, tight, most, widest, random)
