@@ -61,10 +61,10 @@ def toulbar2(case):
         solver.Read(str(copy))
     for name, value in case.given.items():
         solver.Assign(int(name[2:-1]), value)
-    start = time.perf_counter()
+    start = time.process_time()  # which is what its limit counts
     found = solver.Solve(timeLimit=SECONDS)
-    seconds = time.perf_counter() - start
-    return case.model.score({"x": found[0]}) if found else -math.inf, solver.Limit is None, seconds
+    seconds = time.process_time() - start
+    return case.model.score({"x": found[0]}) if found else -math.inf, seconds < 0.99 * SECONDS, seconds
 
 
 def best(cases):
