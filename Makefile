@@ -20,6 +20,7 @@ lint: .venv/installed
 bench: .venv/peers
 	$(BIN)/python benchmarks/bp.py
 	$(BIN)/python benchmarks/exact.py
+	$(BIN)/python benchmarks/cuts.py
 	$(BIN)/python benchmarks/uai.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/crf.py
