@@ -26,7 +26,7 @@ from pgmlang.tensor.unfold import SMALL_BITS
 _ROUNDING = 1e-11  # of a score
 _SHARE_OF_MESSAGES = 0.3  # of the time that is left
 _SHARE_OF_POLISH = 0.03
-_MESSAGE_SECONDS, _ANNEAL_SECONDS = 1.0, 0.5  # estimated, if no time is given
+_SECONDS_EACH = 0.5  # estimated, if no time is given
 _ANNEAL_SWEEPS = 500  # likewise, as many as this of `trws`, so that small models stay quick
 
 
@@ -84,7 +84,7 @@ def _by_beliefs(race: _Race) -> None:
 
 
 def _by_dual(race: _Race, query: Query, nanoseconds: float) -> None:
-    sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * _MESSAGE_SECONDS / nanoseconds, 3, 200))
+    sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * _SECONDS_EACH / nanoseconds, 3, 200))
     dual = trws.solve(query, trws.TrwsOptions(sweeps, 1e-3, _SHARE_OF_MESSAGES * race.left))
     found = Assignments(dual.states[None], dual.bound, method="trws", exact=dual.exact, converged=dual.converged)
     race.offer(replace(found, iterations=dual.iterations))
@@ -109,7 +109,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
         _on_tables(race, tables)
     elif race.open:
         with suppress(NotFound):
-            race.offer(bp.best(query, BpOptions("sequential", seconds=min(race.left / 2, 2 * _MESSAGE_SECONDS))))
+            race.offer(bp.best(query, BpOptions("sequential", seconds=min(race.left / 2, 4 * _SECONDS_EACH))))
     assert race.best is not None
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
 
@@ -124,11 +124,11 @@ def _on_tables(race: _Race, query: Query) -> None:
         with suppress(TooLarge, Unsuited):
             moves = graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2)
             race.offer(graphcut.best(query, moves, race.states))
-    work = None if math.isfinite(race.left) else min(_ANNEAL_SECONDS, _ANNEAL_SWEEPS * nanoseconds / 1e9)
+    work = None if math.isfinite(race.left) else min(_SECONDS_EACH, _ANNEAL_SWEEPS * nanoseconds / 1e9)
     if race.open and 1e9 * (work or race.left) > 50 * nanoseconds:  # a shorter cooling cannot beat the others
         cooling = anneal.AnnealOptions(seconds=(1 - _SHARE_OF_POLISH) * race.left)
         race.offer(anneal.best(query, cooling, race.states, work))
-    if not race.proven and race.best and race.best.method != "anneal":
+    if race.best and not (race.proven or (race.best.converged and race.best.method in ("anneal", "graphcut"))):
         polished = icm.best(query, icm.IcmOptions(seconds=race.left), race.states)
         race.best = replace(race.best, states=polished.states, converged=polished.converged)
         race.score = query.score(polished.states[0])

@@ -134,11 +134,15 @@ def test_auto_without_exact_finds_the_best_and_a_bound(never_exact):
 
 def test_auto_falls_back_when_bp_does_not_converge(never_exact):
     random = np.random.default_rng(1)
-    factors = [([a, b], random.normal(0, 8) * np.eye(2)) for a in range(10) for b in range(a)]
-    graph = Graph([2] * 10, factors + [([v], random.normal(0, 0.3, 2)) for v in range(10)])
-    model = graph.model()
-    assert not model.infer(method="bp").converged
-    assert model.infer().converged
+    model = pgmlang.compile(
+        "const J = 0\nconst h = 0\nvar s[18] : {-1, 1}\n"
+        "factor f = J[i, j] * s[i] * s[j] for i, j in pairs(18)\nfactor g = h @ s",
+        {"J": random.normal(0, 0.6, (18, 18)), "h": random.normal(0, 0.2, 18)},
+    )
+    first, found, truth = (model.infer(method=method) for method in ("bp", "auto", "enumerate"))
+    assert not first.converged
+    assert found.converged
+    assert np.abs(found["s"] - truth["s"]).mean() < np.abs(first["s"] - truth["s"]).mean()
     assert model.infer(iterations=3).method == "bp"
     assert model.sample().method == "gibbs"
 
