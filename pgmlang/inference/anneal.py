@@ -15,9 +15,10 @@ import numpy as np
 
 from pgmlang.backends.cpu import counter, local_search, team
 from pgmlang.backends.cpu.adjacency import breadth_first
+from pgmlang.backends.cpu.jit import clock
 from pgmlang.inference import icm
 from pgmlang.inference.query import Assignments, Query
-from pgmlang.inference.reduced import Reduced, clock
+from pgmlang.inference.reduced import Reduced
 from pgmlang.ir.arrays import Array
 
 _WORK = 1.0  # seconds on one core, by default. They are estimated and not measured, so that the result is repeatable
@@ -87,14 +88,17 @@ def _pull(land: local_search.Landscape, kind: int, random: np.random.Generator) 
     """On each variable towards the leader, in units of the last temperature (Palassini and Young 2000).
 
     Coolings that are free all favour the widest valley. One that is pushed from the leader, everywhere or in a
-    patch while the rest is held, finds the large changes that cost least.
+    patch while the rest is held, finds the large changes that cost least. Noise shifts the valleys as well.
     """
     count = len(land.flat.sizes)
-    if kind < 2:
-        return 0.4 * kind * random.normal()
+    if kind == 0:
+        return 0.0
+    noise = 2.0 * random.normal(size=count)
+    if kind == 1:
+        return 0.4 * random.normal() + noise
     pull, most = np.ones(count), 1 + int(count * random.uniform(0.05, 0.6))
     pull[breadth_first(land.flat, land.links, random.integers(count, size=1), most=most)] = -0.5 * random.random()
-    return pull
+    return pull + noise
 
 
 class _Tournament:

@@ -17,9 +17,10 @@ import numpy as np
 from pgmlang.backends.cpu import counter
 from pgmlang.backends.cpu.blocks import blocks
 from pgmlang.backends.cpu.chains import Chains
+from pgmlang.backends.cpu.jit import clock
 from pgmlang.inference.diagnostics import LEAST_ESS, MOST_R_HAT, Batches
 from pgmlang.inference.query import Assignments, Marginals, Query
-from pgmlang.inference.reduced import Reduced, clock
+from pgmlang.inference.reduced import Reduced
 from pgmlang.inference.walkers import WalkingChains
 from pgmlang.ir.arrays import Array
 

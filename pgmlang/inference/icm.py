@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.backends.cpu import local_search
+from pgmlang.backends.cpu.jit import clock
 from pgmlang.inference.query import Assignments, Query
-from pgmlang.inference.reduced import Reduced, clock
+from pgmlang.inference.reduced import Reduced
 from pgmlang.inference.walkers import Walkers
 from pgmlang.ir.arrays import Array
 

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import math
-import time
 
 import numpy as np
 
-from pgmlang.backends.cpu import constraints, jit, simplify
+from pgmlang.backends.cpu import constraints, simplify
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.inference.query import Query
 from pgmlang.inference.repair import repaired
 from pgmlang.ir.arrays import Array
-
-
-def clock() -> float:
-    """Seconds, apart from those spent loading kernels."""
-    return time.perf_counter() - jit.loading_seconds()
 
 
 class Reduced:
