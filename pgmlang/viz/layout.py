@@ -1,0 +1,195 @@
+"""Where the variables and factors of a graph go on a page, by the structure that it has."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.ir.variables import Block
+from pgmlang.viz.layers import Routes, in_layers
+from pgmlang.viz.scopes import Scopes
+from pgmlang.viz.stress import by_distance
+
+Shape = Literal["rows", "grid", "layers", "free"]
+
+MOST_ARRANGED = 400  # variables, where the arrangement takes a search; more are set out in a plain square
+_MOST_NUDGED = 1500  # factors, each of which is checked against all that were placed before it
+_CLEAR = 0.2  # between the centres of two factors
+_AROUND = np.array([(0, 1), (0, -1), (-1, 0), (1, 0), (0.8, 0.8), (-0.8, 0.8), (0.8, -0.8), (-0.8, -0.8)])
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """x grows to the right and y downwards. Any two variables differ by 1 or more in one of them."""
+
+    shape: Shape
+    variables: Array  # [variables, 2]
+    factors: Array  # [factors, 2], in the order of `graph.groups`, then `graph.special`
+    energies: Array  # [energies, 2]
+    routes: Routes = field(default_factory=dict)
+
+    @property
+    def x(self) -> Array:
+        return self.variables[:, 0]
+
+    @property
+    def y(self) -> Array:
+        return self.variables[:, 1]
+
+    @property
+    def factor_x(self) -> Array:
+        return self.factors[:, 0]
+
+    @property
+    def factor_y(self) -> Array:
+        return self.factors[:, 1]
+
+
+def place(graph: FactorGraph) -> Placement:
+    """A pair's factor lies on its edge; or where that would run through other variables, at the top of an arc."""
+    scopes = Scopes.of(graph)
+    shape, points, routes = _arrange(graph, scopes)
+    spots = _spots(shape, points, scopes)
+    return Placement(shape, points, spots[: graph.factor_count], spots[graph.factor_count :], routes)
+
+
+def _arrange(graph: FactorGraph, scopes: Scopes) -> tuple[Shape, Array, Routes]:
+    count, blocks = len(graph.variables), [block for block in graph.variables.blocks.values() if block.count]
+    if not count:
+        return "rows", np.zeros((0, 2)), {}
+    links = scopes.links()
+    joining = scopes.directed[: scopes.tables][scopes.arities[: scopes.tables] > 1]
+    directed = len(joining) > 0 and joining.mean() > 0.5
+    if (points := _grid(blocks, links)) is not None:
+        return "grid", points, {}
+    if rows := _chains(blocks, links, directed) or (not directed and _two_sides(count, links)):
+        longest, points = max(map(len, rows)), np.zeros((count, 2))
+        for level, row in enumerate(rows):
+            points[row, 0] = (np.arange(len(row)) + 0.5) * longest / len(row) - 0.5
+            points[row, 1] = level * (1 if len(links) <= 2 * count else max(1.5, longest / 4))
+        return "rows", points, {}
+    if count > MOST_ARRANGED:
+        return "free", np.stack(np.divmod(np.arange(count), math.isqrt(count))[::-1], axis=1).astype(float), {}
+    if directed and len(links) <= 4 * MOST_ARRANGED and (found := in_layers(count, list(map(tuple, links.tolist())))):
+        return "layers", *found
+    return "free", _free(count, scopes), {}
+
+
+def _grid(blocks: list[Block], links: Array) -> Array | None:
+    """Arrays with the same two axes, each set off diagonally from the last. A flat array counts if it is wired so."""
+    shape = blocks[0].shape
+    if len(blocks) == 1 and len(shape) == 1 and len(links):
+        first, steps = links.min(axis=1), np.abs(links[:, 0] - links[:, 1])
+        width = int(steps.max())
+        wired = (steps == width) | ((steps == 1) & ((first + 1) % width > 0))
+        if 1 < width <= shape[0] / 2 and shape[0] % width == 0 and wired.all() and len(links) >= shape[0]:
+            shape = (shape[0] // width, width)
+    if len(shape) != 2 or any(block.shape != blocks[0].shape for block in blocks):
+        return None
+    cells = np.indices(shape, float).reshape(2, -1)[::-1].T * len(blocks)
+    return np.concatenate([cells + level for level in range(len(blocks))])
+
+
+def _chains(blocks: list[Block], links: Array, directed: bool) -> list[Array]:
+    """A row for each array, if each is a chain with few skips or has no links within."""
+    rows = [block for block in blocks if len(block.shape) == 1]
+    if len(blocks) > 4 or not rows or any(len(block.shape) > 1 for block in blocks):
+        return []
+    chained = False
+    for block in rows:
+        inside = links[((links >= block.start) & (links < block.start + block.count)).all(axis=1)]
+        steps = int((np.abs(inside[:, 0] - inside[:, 1]) == 1).sum())
+        if len(inside) and (2 * steps < block.count - 1 or len(inside) - steps >= steps):
+            return []
+        if directed and len(inside) > steps and len(blocks) == 1:
+            return []
+        chained |= steps > 0
+    plain = not directed and (len(blocks) <= 2 or not len(links))
+    layered = not directed and len(rows) == len(blocks) and _between_successive(blocks, links)
+    return [block.numbers.ravel() for block in blocks] if chained or plain or layered else []
+
+
+def _between_successive(blocks: list[Block], links: Array) -> bool:
+    levels = np.searchsorted([block.start for block in blocks], links, side="right")
+    return bool((np.abs(levels[:, 0] - levels[:, 1]) <= 1).all())
+
+
+def _two_sides(count: int, links: Array) -> list[Array]:
+    """Those that the first variable is not joined to, and those that it is, if every link crosses between them."""
+    far = np.zeros(count, bool)
+    far[links[(links == 0).any(axis=1)].max(axis=1, initial=0)] = True
+    crossing = len(links) > count and (far[links[:, 0]] != far[links[:, 1]]).all()
+    return [np.flatnonzero(~far), np.flatnonzero(far)] if crossing else []
+
+
+def _free(count: int, scopes: Scopes) -> Array:
+    """A factor of three or more variables is a node too, so that they gather round it."""
+    pairs = scopes.members[np.repeat(scopes.arities == 2, scopes.arities)].reshape(-1, 2)
+    hubs = np.flatnonzero(scopes.arities > 2)
+    if len(hubs) > MOST_ARRANGED:
+        return by_distance(count, scopes.links())
+    spokes = np.isin(scopes.owners, hubs)
+    ends = np.stack([scopes.members[spokes], count + np.searchsorted(hubs, scopes.owners[spokes])], axis=1)
+    return by_distance(count + len(hubs), np.concatenate([pairs, ends]))[:count]
+
+
+def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
+    """For every factor and energy."""
+    arities, owners, ends = scopes.arities, scopes.owners, points[scopes.members]
+    spots = np.zeros((len(scopes), 2))
+    if not len(ends):
+        return spots
+    np.add.at(spots, owners, ends / arities[owners, None])
+    first, last = ends[np.minimum(scopes.at[:-1], len(ends) - 1)], ends[scopes.at[1:] - 1]
+    reach, lone, top = np.abs(last - first), arities == 1, points[:, 1].min()
+    whole = (np.arange(len(scopes)) >= scopes.tables) & ~lone
+    if shape == "rows":
+        outward = np.where((spots[:, 1] == top) & (top < points[:, 1].max()), -1, 1)
+        spots[lone, 1] += 0.5 * outward[lone]
+        arcs = ~lone & (reach[:, 1] == 0) & ((reach[:, 0] > 1.01) | whole)
+        lift = np.where(whole, 0.8 + 0.06 * reach[:, 0], 0.45 + 0.2 * np.sqrt(reach[:, 0]))
+        spots[arcs, 1] -= (np.where(spots[:, 1] == top, 1, -1) * np.minimum(lift, 2.5))[arcs]
+    elif shape == "grid":
+        spots[lone] += (0.36, -0.36)
+        pitch = np.abs(np.diff(points[:2], axis=0)).max(initial=1)
+        arcs = (arities > 1) & (reach.min(axis=1) == 0) & (reach.max(axis=1) > pitch)
+        spots[arcs] -= 0.5 * (reach[arcs] == 0)
+    elif shape == "layers":
+        spots[scopes.directed] = last[scopes.directed] - (0, 0.42)
+        spots[lone & ~scopes.directed] += (0.42, 0.3)
+    else:
+        away = np.zeros_like(points) + (0, 1e-3)
+        np.add.at(away, scopes.members, (ends - spots[owners]) / np.maximum(_lengths(ends - spots[owners]), 1e-9))
+        away = away[scopes.members[scopes.at[:-1][lone]]]
+        spots[lone] += 0.45 * away / np.maximum(np.abs(away).max(axis=1, keepdims=True), 1e-9)
+    if shape != "rows":  # one that reads most of the graph stands beside it
+        beside = np.flatnonzero(whole & (arities > max(8, len(points) / 2)))
+        spots[beside] = points.mean(axis=0) * (0, 1) + (points[:, 0].max() + 1.5, 0)
+        spots[beside, 1] += np.arange(len(beside)) - (len(beside) - 1) / 2
+    if len(spots) <= _MOST_NUDGED:
+        _nudge(spots, points, (last - first) * (arities == 2)[:, None], np.where(whole, 3 * _CLEAR, _CLEAR))
+    return spots
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+def _nudge(spots: Array, points: Array, edges: Array, clear: Array) -> None:
+    """Moves each factor that sits on a variable or on an earlier factor: along its edge if it can, or else aside."""
+    slides = np.array([0, 0.1, -0.1, 0.18, -0.18, 0.05, -0.05, 0.25, -0.25])[:, None]
+    aside = np.concatenate([radius * _AROUND for radius in (0.25, 0.45, 0.7)])
+    for factor, spot in enumerate(spots):
+        for tries in (spot[None], spot + np.concatenate([slides * edges[factor], aside])):
+            room = np.minimum(
+                np.abs(tries[:, None] - points).max(axis=2).min(axis=1) / 0.35,
+                np.abs(tries[:, None] - spots[:factor]).max(axis=2).min(axis=1, initial=9) / clear[factor],
+            )
+            if room.max() >= 1:
+                break
+        spots[factor] = tries[np.argmax(np.minimum(room, 1))]

@@ -1,0 +1,60 @@
+"""Who is joined to whom in a factor graph, which is all that a layout needs to know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.expr import Read, walk
+from pgmlang.ir.graph import FactorGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Scopes:
+    """The factors of `graph.groups`, then those of `graph.special`, then one for each of `graph.energies`."""
+
+    at: Array  # [factors + 1], into `members`
+    members: Array
+    directed: Array  # whether each is a distribution of its last member
+    tables: int  # how many come from `graph.groups`
+
+    @classmethod
+    def of(cls, graph: FactorGraph) -> Scopes:
+        reads = [[n.which for n in walk(energy.value) if isinstance(n, Read)] for energy in graph.energies]
+        energies = [np.setdiff1d(_joined(own), [-1]) for own in reads]
+        arities = [np.full(group.count, group.arity) for group in graph.groups]
+        arities += [np.diff(group.scope_at) for group in graph.special] + [np.array([len(own)]) for own in energies]
+        members = [group.scopes for group in graph.groups] + [group.scope for group in graph.special] + energies
+        conditional = _joined([np.full(group.count, group.conditional) for group in graph.groups])
+        at = offsets(_joined(arities))
+        return cls(at, _joined(members), np.pad(conditional, (0, len(at) - 1 - len(conditional))) > 0, len(conditional))
+
+    def __len__(self) -> int:
+        return len(self.at) - 1
+
+    def __getitem__(self, factor: int) -> Array:
+        return self.members[self.at[factor] : self.at[factor + 1]]
+
+    @property
+    def arities(self) -> Array:
+        return np.diff(self.at)
+
+    @property
+    def owners(self) -> Array:
+        """The factor of each entry of `members`."""
+        return np.repeat(np.arange(len(self)), self.arities)
+
+    def links(self) -> Array:
+        """[links, 2], each once: from every parent to its child, and between successive members of other tables."""
+        owners = self.owners
+        last = self.at[owners + 1] - 1
+        inner = np.flatnonzero((np.arange(len(owners)) < last) & (owners < self.tables))
+        targets = np.where(self.directed[owners[inner]], last[inner], inner + 1)
+        keys = np.unique(self.members[inner] << 32 | self.members[targets])
+        return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1)
+
+
+def _joined(parts: list[Array]) -> Array:
+    return np.concatenate([np.empty(0, np.int64), *parts], axis=None).astype(np.int64)
