@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice, zip_longest
 
@@ -12,7 +14,10 @@ from pgmlang.results import Beliefs, Best, Samples
 
 _MOST_LINES = 1000
 _MOST_COLUMNS = 100
+_MOST_BARS = 150
 _REST = "use --json or -o FILE for all"
+
+Rows = Iterable[tuple[str, list[tuple[str, float]]]]
 
 
 def _printable(text: str) -> str:
@@ -57,13 +62,30 @@ def _probability(p: float) -> str:
     return f"{p:.4f}" if p == 0 or abs(p) >= 5e-5 else f"{p:.0e}"
 
 
+def _table(rows: Rows) -> list[str]:
+    return columns([name, *(f"{value} {_probability(p)}" for value, p in own)] for name, own in rows)
+
+
+def _bars(rows: Rows) -> list[str]:
+    """A line for each value, with a bar in eighths of a character."""
+    entries = [("" if at else name, value, p) for name, own in rows for at, (value, p) in enumerate(own)]
+    lines = columns([name, value, _probability(p)] for name, value, p in entries)
+    widest = max(map(len, lines), default=0)
+    room = min(max(shutil.get_terminal_size().columns - widest - 3, 10), 40)
+    full, parts = ("█", " ▏▎▍▌▋▊▉") if "utf" in (sys.stdout.encoding or "").lower() else ("#", "    ####")
+    eighths = (divmod(round(8 * room * p), 8) for _, _, p in entries)
+    return [
+        f"{line:{widest}}  {full * n}{parts[rest]}".rstrip() for line, (n, rest) in zip(lines, eighths, strict=True)
+    ]
+
+
 def _beliefs(beliefs: Beliefs) -> list[str]:
     count = len(beliefs._variables)
     shown = count if count <= _MOST_LINES else 20
     rows = islice(beliefs._rows(), shown)
-    lines = columns(
-        [name, *(f"{v} {_probability(p)}" for v, p in islice(own.items(), _MOST_COLUMNS))] for name, own in rows
-    )
+    # Programs may parse what is piped, so only a terminal gets bars.
+    barred = sys.stdout.isatty() and beliefs._variables.state_at[-1] <= _MOST_BARS and not len(beliefs._variables.real)
+    lines = (_bars if barred else _table)((name, list(islice(own.items(), _MOST_COLUMNS))) for name, own in rows)
     if shown < count or beliefs._variables.sizes.max(initial=0) > _MOST_COLUMNS:
         lines.append(
             f"... of {plural(count, 'variable')} with up to {beliefs._variables.sizes.max():,} values; {_REST}"

@@ -29,7 +29,11 @@ def in_layers(count: int, edges: list[tuple[int, int]]) -> tuple[Array, Routes] 
     random = np.random.default_rng(0)
     tries = [_untangled(depths, above, below, random) for _ in range(min(12, 1 + _EFFORT // (4 * len(depths))))]
     rows = min(tries, key=lambda own: own[0])[1]
-    points = np.stack([_across(rows, count, above, below), np.array(depths, float)], axis=1)
+    near = [ups + downs or [node] for node, (ups, downs) in enumerate(zip(above, below, strict=True))]
+    for path in paths.values():  # the bends of an edge all have one aim, so that it runs straight
+        for bend in path[1:-1]:
+            near[bend] = path[:: max(len(path) // 4, 1)]
+    points = np.stack([_across(rows, count, near), np.array(depths, float)], axis=1)
     return points[:count], {edge: points[path[1:-1]] for edge, path in paths.items() if len(path) > 2}
 
 
@@ -87,9 +91,9 @@ def _untangled(
     return sum(crossings(left, right) for row in rows for at, left in enumerate(row) for right in row[at + 1 :]), rows
 
 
-def _across(rows: list[list[int]], count: int, above: Neighbours, below: Neighbours) -> Array:
+def _across(rows: list[list[int]], count: int, near: Neighbours) -> Array:
     """Each node as near the mean of its neighbours as the order of its layer allows."""
-    x = np.zeros(len(above))
+    x = np.zeros(len(near))
     packed = []
     for row in rows:
         widths = np.where(np.array(row) < count, 1.0, _BEND_WIDTH)
@@ -98,9 +102,8 @@ def _across(rows: list[list[int]], count: int, above: Neighbours, below: Neighbo
     layers = list(zip(rows, packed, strict=True))
     for sweep in range(24):
         for row, least in reversed(layers) if sweep % 2 else layers:
-            near = [above[node] + below[node] or [node] for node in row]
-            wanted = np.array([sum(x[n] for n in own) / len(own) for own in near])
-            x[row] = least + _ascending(wanted - least, [len(own) for own in near])
+            wanted = np.array([sum(x[other] for other in near[node]) / len(near[node]) for node in row])
+            x[row] = least + _ascending(wanted - least, [len(near[node]) for node in row])
     return x - x.min()
 
 

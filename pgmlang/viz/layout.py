@@ -85,8 +85,9 @@ def _grid(blocks: list[Block], links: Array) -> Array | None:
     shape = blocks[0].shape
     if len(blocks) == 1 and len(shape) == 1 and len(links):
         first, steps = links.min(axis=1), np.abs(links[:, 0] - links[:, 1])
-        width = int(steps.max())
-        wired = (steps == width) | ((steps == 1) & ((first + 1) % width > 0))
+        width = int(np.bincount(steps[steps > 1], minlength=2)[1:].argmax()) + 1
+        wrapped = (steps == shape[0] - width) | ((steps == width - 1) & (first % width == 0))
+        wired = (steps == width) | ((steps == 1) & ((first + 1) % width > 0)) | wrapped
         if 1 < width <= shape[0] / 2 and shape[0] % width == 0 and wired.all() and len(links) >= shape[0]:
             shape = (shape[0] // width, width)
     if len(shape) != 2 or any(block.shape != blocks[0].shape for block in blocks):
@@ -157,13 +158,16 @@ def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
     elif shape == "grid":
         spots[lone] += (0.36, -0.36)
         pitch = np.abs(np.diff(points[:2], axis=0)).max(initial=1)
-        arcs = (arities > 1) & (reach.min(axis=1) == 0) & (reach.max(axis=1) > pitch)
+        in_line = (arities > 1) & (reach.min(axis=1) == 0) & (np.abs(spots - first).min(axis=1) < 1e-6)
+        arcs, beyond = in_line & (arities == 2) & (reach.max(axis=1) > pitch), in_line & (arities > 2)
         spots[arcs] -= 0.5 * (reach[arcs] == 0)
+        spots[beyond] = np.where(reach[beyond] == 0, first[beyond], points.max(axis=0) + 0.8)
+        whole &= ~beyond
     elif shape == "layers":
         spots[scopes.directed] = last[scopes.directed] - (0, 0.42)
         spots[lone & ~scopes.directed] += (0.42, 0.3)
     else:
-        away = np.zeros_like(points) + (0, 1e-3)
+        away = np.full(points.shape, (0, 1e-3))
         np.add.at(away, scopes.members, (ends - spots[owners]) / np.maximum(_lengths(ends - spots[owners]), 1e-9))
         away = away[scopes.members[scopes.at[:-1][lone]]]
         spots[lone] += 0.45 * away / np.maximum(np.abs(away).max(axis=1, keepdims=True), 1e-9)

@@ -1,0 +1,43 @@
+"""What `pgmlang show` does."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from pgmlang.cli import arguments, learning
+from pgmlang.cli.arguments import Subject
+from pgmlang.errors import Error, plural
+from pgmlang.formats import files
+from pgmlang.viz.picture import Picture, check_path
+
+
+def show(flags: dict[str, Any]) -> None:
+    output = flags["output"]
+    check_path(output, files.extension(output))  # before the work, not after
+    files.check_folder(output)
+    if flags["data"] and flags["inputs"]:
+        raise click.UsageError("the inputs come from --data or from --input, not from both")
+    if not flags["data"] and (flags["example"] or flags["data_options"]):
+        raise click.UsageError("--example and -D need --data")
+    _picture(flags).save(output)
+    print(f"wrote {output}", file=sys.stderr)
+
+
+def _picture(flags: dict[str, Any]) -> Picture:
+    shared, subject = learning._shared(flags), Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    model, chosen = subject.model, [name for own in arguments.joint_names(flags["var"]) for name in own]
+    for name in shared.keys() & {"view", "var", "param"}:
+        raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
+    if flags["data"]:
+        data, number = learning._read(model, flags["data"], flags, False), flags["example"] or 1
+        if number > len(data):
+            raise Error(f"the data has {plural(len(data), 'example')}", hint="--example counts from 1")
+        example = data[number - 1 : number]
+        if not (model._untrained or any(flags[name] for name in ("view", "param", "given", "evidence")) or chosen[1:]):
+            return model.predict(example, marginals=True, **shared).show(0, *chosen)
+        subject.inputs = {name: own for name, own in example[0].items() if name in model._text.program.inputs}
+    given = subject.given(flags["given"], flags["evidence"], flags["case"])
+    return model.show(subject.inputs, given, view=flags["view"], var=chosen or None, param=flags["param"], **shared)

@@ -1,0 +1,79 @@
+"""Graphs and plates in Graphviz's language. Nodes are numbered, so a user's text occurs only in quoted labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.ir.variables import REAL_STEPS, Interval
+from pgmlang.viz import palette
+from pgmlang.viz.diagram import TERMS, Item, by_plate
+from pgmlang.viz.picture import printable
+from pgmlang.viz.scene import Scene
+from pgmlang.viz.scopes import Scopes
+
+_MOST_VALUES = 8
+_EVIDENCE = f', style=filled, fillcolor="{palette.EVIDENCE_FILL}", penwidth=3'
+_LOOKS = {
+    "evidence": _EVIDENCE,
+    "input": f', style=filled, fillcolor="{palette.INPUT_FILL}"',
+    "parameter": ', shape=box, style="rounded,dashed"',
+    **dict.fromkeys(TERMS, ", shape=box"),
+    "energy": ", shape=hexagon",
+}
+
+
+def quoted(*lines: str) -> str:
+    """Graphviz reads backslash escapes and HTML entities inside a label."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join(printable(line, 200).translate(escapes) for line in lines) + '"'
+
+
+def _digraph(title: str, statements: Iterable[str]) -> str:
+    heading = [f"label={quoted(title)}", "labelloc=t", 'node [fontname="Helvetica"]']
+    return "digraph {\n" + "".join(f"  {line};\n" for line in (*heading, *statements)) + "}\n"
+
+
+def _belief(scene: Scene, number: int) -> list[str]:
+    variables, domain = scene.variables, scene.variables.block_of(number).domain
+    if scene.probabilities is None:
+        return [] if scene.states is None else [str(domain.labels_at(scene.states[number]))]
+    own = scene.probabilities[variables.state_at[number] : variables.state_at[number + 1]]
+    if isinstance(domain, Interval):
+        return [f"{domain.at(own[1] * REAL_STEPS):.3g}"]
+    return [f"{domain.labels[state]} {own[state]:.3f}" for state in sorted((-own).argsort()[:_MOST_VALUES])]
+
+
+def of_graph(scene: Scene, graph: FactorGraph) -> str:
+    given = dict(zip(scene.evidence.variables.tolist(), scene.evidence.states.tolist(), strict=True))
+    lines, scopes, soft = [], Scopes.of(graph), {number for number, _ in scene.evidence.soft}
+    for number, name in enumerate(graph.variables.names()):
+        if number in given:
+            value = graph.variables.block_of(number).domain.labels[given[number]]
+            lines.append(f"v{number} [label={quoted(name, '= ' + value)}{_EVIDENCE}]")
+        else:
+            lines.append(
+                f"v{number} [label={quoted(name, *_belief(scene, number))}{', style=dashed' * (number in soft)}]"
+            )
+    factors = [(group.name, "box") for group in graph.groups for _ in range(group.count)]
+    factors += [(group.name, "diamond") for group in graph.special for _ in range(group.count)]
+    for factor, (name, shape) in enumerate(factors + [(energy.name, "hexagon") for energy in graph.energies]):
+        members = scopes[factor].tolist()
+        if scopes.directed[factor]:
+            lines += [f"v{parent} -> v{members[-1]}" for parent in members[:-1]]
+        else:
+            lines.append(f"f{factor} [label={quoted(name)}, shape={shape}, fontsize=10, width=0, height=0]")
+            lines += [f"v{member} -> f{factor} [dir=none]" for member in members]
+    return _digraph(scene.title, lines)
+
+
+def of_plates(title: str, items: list[Item]) -> str:
+    ids, lines = {item: f"n{at}" for at, item in enumerate(items)}, []
+    for at, group in enumerate(by_plate(items)):
+        own = [f"{ids[item]} [label={quoted(*item.lines)}{_LOOKS.get(item.kind, '')}]" for item in group]
+        plate = group[0].plate
+        lines += [f"subgraph cluster_{at} {{ label={quoted(plate)}; labelloc=b; {'; '.join(own)} }}"] if plate else own
+    for term in items:
+        lines += [f"{ids[read]} -> {ids[term]}{' [dir=none]' * (term.kind != 'prob')}" for read in term.reads]
+        lines += [f"{ids[term]} -> {ids[term.child]}"] if term.child else []
+    return _digraph(title, lines)

@@ -1,0 +1,238 @@
+"""Arrays as colours: a parameter, and the marginals or the values of an array of variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pgmlang.ir.arrays import Array, ragged_arange
+from pgmlang.ir.variables import REAL_STEPS, Block, Domain, Interval, Variables, label
+from pgmlang.viz import palette
+from pgmlang.viz.canvas import width_of
+from pgmlang.viz.charts import headed
+from pgmlang.viz.picture import Picture, printable
+from pgmlang.viz.scene import Scene
+
+_MOST_NAMED, _KEPT = 45, 30  # positions along an axis that are all named; and that are chosen from a longer one
+_MOST_CELLS = 800  # along an axis, which has no more pixels
+_MOST_NUMBERED, _MOST_RINGED = 14, 2000
+_SCALE = 150.0  # the least height of a scale of colours
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    size: int
+    label: Callable[[int], str] | None = None  # of a position, if they have names
+
+    @classmethod
+    def of(cls, name: str, size: int, values: Sequence[object] | None) -> Axis:
+        return cls(name, size, None if values is None else lambda at: label(values[at]))
+
+    def labels(self) -> list[str]:
+        """Of every position, if there are few enough."""
+        if self.size > (_MOST_NAMED if self.label else _MOST_NUMBERED):
+            return []
+        return [printable((self.label or str)(at), 56) for at in range(self.size)]
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    values: Array  # [rows, columns]; it may be coarser than its axes
+    rows: Axis
+    columns: Axis
+    meaning: str
+    limits: tuple[float, float]
+    colours: str = palette.SEQUENTIAL
+    categories: Sequence[str] = ()  # if the values are states
+    ringed: Array | None = None  # [cells, 2]
+    square: bool = False  # whether it is a picture, which must keep its proportions
+
+    @property
+    def numbered(self) -> bool:
+        return not (self.square or self.categories) and max(self.rows.size, self.columns.size) <= _MOST_NUMBERED
+
+    def size(self) -> tuple[float, float]:
+        """Of the coloured part."""
+        rows, columns = self.rows.size, self.columns.size
+        if self.square:
+            scale = 380 / max(rows, columns)
+            width, height = max(columns * scale, 60), max(rows * scale, 60)
+            return max(width, 19 * len(self.columns.labels())), max(height, 19 * len(self.rows.labels()))
+        if self.numbered:
+            return 58.0 * columns, 34.0 * rows
+        width = max(22.0 * columns, 200) if self.columns.labels() else min(max(12.0 * columns, 400), 760)
+        return width, 19.0 * max(rows, 3) if self.rows.labels() else min(max(12.0 * rows, 200), 480)
+
+    def upright(self) -> bool:
+        """Whether the columns' names fit side by side."""
+        return all(_widest(own) + 3 < self.size()[0] / self.columns.size for own in self.columns.labels())
+
+
+def _widest(*labels: str) -> float:
+    return 1.06 * max(map(width_of, labels))
+
+
+def _picture(title: str, remark: str, panels: list[Panel]) -> Picture:
+    """Side by side, each with its scale. They are placed by hand, so that a cell is as large as its labels need."""
+
+    def draw() -> Figure:
+        height = max(max(own.size()[1], _SCALE, _widest(own.meaning, own.rows.name)) for own in panels)
+        below = 44 + max(14 if own.upright() else _widest(*own.columns.labels()) for own in panels)
+        frames, x = [], 0.0
+        for own in panels:
+            (width, tall), middle = own.size(), below + height / 2
+            x += max(46 + _widest(*own.rows.labels() or [str(own.rows.size)]), (_widest(own.columns.name) - width) / 2)
+            scale = max(tall, _SCALE)
+            frames.append([(x, middle - tall / 2, width, tall), (x + width + 16, middle - scale / 2, 14, scale)])
+            x += width + 72 + _widest(*own.categories or ["-0.0000"])
+        figure = headed(x, below + height + 22, title, remark, arranged=False)
+        page = np.tile(figure.get_size_inches() * 72, 2)
+        for own, (cells, bar) in zip(panels, frames, strict=True):
+            _paint(figure, figure.add_axes(cells / page), figure.add_axes(bar / page), own)
+        return figure
+
+    return Picture(title, draw)
+
+
+def _paint(figure: Figure, axes: Axes, scale: Axes, panel: Panel) -> None:
+    count, (low, high) = len(panel.categories), panel.limits
+    colours: Any = ListedColormap(("#1F2937", "#F3F4F6") if count == 2 else palette.STATES[:count]) if count else None
+    extent = (-0.5, panel.columns.size - 0.5, panel.rows.size - 0.5, -0.5)
+    image = axes.imshow(
+        panel.values,
+        colours or panel.colours,
+        vmin=low,
+        vmax=high,
+        extent=extent,
+        aspect="auto",
+        interpolation="nearest",
+    )
+    bar = figure.colorbar(image, scale, label=panel.meaning, ticks=MaxNLocator(6, steps=[1, 2, 5, 10]))
+    if count:
+        bar.set_ticks(range(count), labels=panel.categories)
+    for ruler, axis in ((axes.xaxis, panel.columns), (axes.yaxis, panel.rows)):
+        ruler.set_label_text(printable(axis.name, 40))
+        if labels := axis.labels():
+            ruler.set_tick_params(length=3.5 * any(labels))
+            ruler.set_ticks(range(axis.size), labels)
+        else:
+            ruler.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    axes.tick_params("x", labelrotation=0 if panel.upright() else 90)
+    if panel.numbered:
+        digits = min(max(2 - math.floor(math.log10(high)), 0), 2) if 0.1 <= high < 1e4 else None
+        for (row, column), value in np.ndenumerate(panel.values):
+            dark = np.dot(image.to_rgba(np.array(value))[:3], (0.3, 0.59, 0.11)) < 0.5
+            words = f"{value:.0e}" if digits is None else f"{round(value, digits) + 0.0:.{digits}f}"
+            axes.text(column, row, words, ha="center", va="center", size=12, c=palette.PAPER if dark else palette.INK)
+    if panel.ringed is not None and 0 < len(panel.ringed) <= _MOST_RINGED:
+        axes.plot(*panel.ringed.T[::-1], "o", ms=7, mfc=palette.EVIDENCE, mec=palette.INK, clip_on=False)
+
+
+def _folded(axes: Sequence[Axis]) -> Axis:
+    """Several axes as one, in C order."""
+    if len(axes) < 2:
+        return axes[0] if axes else Axis("", 1, lambda _: "")
+    sizes = [axis.size for axis in axes]
+
+    def both(at: int) -> str:
+        return ", ".join((axis.label or str)(int(i)) for axis, i in zip(axes, np.unravel_index(at, sizes), strict=True))
+
+    named = any(axis.label for axis in axes) or math.prod(sizes) <= _KEPT
+    return Axis(" × ".join(axis.name for axis in axes), math.prod(sizes), both if named else None)
+
+
+def _shortened(values: Array, axis: Axis) -> tuple[Array, Axis, str]:
+    """With fewer rows, if need be, and the words for what was done."""
+    if (name := axis.label) and axis.size > _MOST_NAMED:
+        # Each column brings its strongest rows, or one with large weights would bring them all.
+        strength = values - values.mean(axis=1, keepdims=True) if values.shape[1] > 2 else np.abs(values)
+        favoured, order = strength.argmax(axis=1), np.argsort(-strength.max(axis=1), kind="stable")
+        by_column = order[np.argsort(favoured[order], kind="stable")]
+        ranks = np.empty(len(values), int)
+        ranks[by_column] = np.arange(len(values)) - np.searchsorted(favoured[by_column], favoured[by_column])
+        kept = by_column[np.isin(by_column, order[np.argsort(ranks[order], kind="stable")[:_KEPT]])]
+        words = f"the {_KEPT} strongest of the {axis.size:,} along {axis.name}"
+        return values[kept], replace(axis, size=_KEPT, label=lambda at: name(int(kept[at]))), words
+    if axis.size <= _MOST_CELLS:
+        return values, axis, ""
+    starts = np.arange(0, axis.size, step := -(-axis.size // _MOST_CELLS))
+    high, low = np.maximum.reduceat(values, starts), np.minimum.reduceat(values, starts)
+    return np.where(high > -low, high, low), axis, f"the largest in size of every {step:,} along {axis.name}"
+
+
+def parameter(title: str, remark: str, values: Array, axes: Sequence[Axis]) -> Picture:
+    """Three or more axes are folded into the two that are most alike in length."""
+    lengths = [max(math.prod(values.shape[:cut]), math.prod(values.shape[cut:])) for cut in range(1, values.ndim)]
+    cut = 1 + int(np.argmin(lengths)) if lengths else int(bool(axes and axes[0].label))
+    rows, columns = _folded(axes[:cut]), _folded(axes[cut:])
+    if axes and rows.name == columns.name:
+        rows, columns = replace(rows, name=f"first {rows.name}"), replace(columns, name=f"second {rows.name}")
+    table, rows, down = _shortened(values.reshape(rows.size, columns.size), rows)
+    table, columns, across = _shortened(table.T, columns)
+    most = float(np.abs(table).max()) or 1.0
+    panel = Panel(table.T, rows, columns, "weight", (-most, most), palette.DIVERGING)
+    return _picture(title, "; ".join(filter(None, (remark, down, across))), [panel])
+
+
+def _values(domain: Domain, states: Array, frame: Panel) -> Panel:
+    """Few values get a colour each. Many get a scale: of the numbers that they are, or else of their places."""
+    if isinstance(domain, Interval) or (domain.array.dtype.kind == "i" and len(domain) > 4):
+        return replace(frame, values=domain.at(states), limits=(domain.array.min(), domain.array.max()))
+    if len(domain) > len(palette.STATES):
+        return replace(frame, values=states, limits=(0, len(domain) - 1), meaning="place in the domain")
+    categories = [printable(own, 20) for own in domain.labels]
+    return replace(frame, values=states, limits=(-0.5, len(domain) - 0.5), categories=categories)
+
+
+def _table(variables: Variables, probabilities: Array, block: Block) -> Array:
+    """[variables, states], padded with zeros where the counts of states differ."""
+    own = probabilities[variables.state_at[block.start] : variables.state_at[block.start + block.count]]
+    if block.sizes is None:
+        return own.reshape(block.count, -1)
+    table = np.zeros((block.count, len(block.domain)))
+    table[ragged_arange(block.sizes)] = own
+    return table
+
+
+def image(scene: Scene, block: Block) -> Picture:
+    """A grid as a picture, and a row with its values one above another. Of more axes, it shows the first plane."""
+    domain, plane = block.domain, block.shape[-2:]
+    own = [
+        Axis.of("", size, d.values if d else None)
+        for size, d in zip(plane, (block.axes or [None] * 2)[-len(plane) :], strict=True)
+    ]
+    steps = [-(-size // (2 * _MOST_CELLS)) for size in plane]
+    numbers = np.atleast_2d(block.numbers.reshape(-1, *plane)[0][tuple(slice(None, None, step) for step in steps)])
+    given = scene.evidence.variables - block.start
+    ringed = np.stack(np.divmod(given[(given >= 0) & (given < math.prod(plane))], plane[-1]), axis=1)
+    name = printable(block.name + (f"[{'0,' * (len(block.shape) - 2)}:,:]" if block.shape[2:] else ""))
+    notes = [scene.remark, "dots mark evidence" * (0 < len(ringed) <= _MOST_RINGED)]
+    notes.append(f"one position in {' × '.join(map(str, steps))} is drawn" * (max(steps) > 1))
+    rows, columns = (own[0], own[1]) if plane[1:] else (_folded([]), replace(own[0], name=f"position in {name}"))
+    frame = Panel(numbers, rows, columns, name, (0, 1), ringed=ringed, square=len(plane) == 2)
+    if scene.probabilities is None:
+        assert scene.states is not None
+        panels = [_values(domain, scene.states[numbers], frame)]
+    else:
+        table = _table(scene.variables, scene.probabilities, block)[numbers - block.start]
+        if isinstance(domain, Interval):
+            panels = [_values(domain, table[..., 1] * REAL_STEPS, frame)]
+        elif len(plane) == 1:
+            values = Axis.of("value", len(domain), domain.values if len(domain) <= _MOST_NAMED else None)
+            ringed[:, 0] = scene.evidence.states[(given >= 0) & (given < block.count)]
+            panels = [replace(frame, values=table[0].T, rows=values, meaning="probability")]
+        elif len(domain) == 2:
+            panels = [replace(frame, values=table[..., 1], meaning=f"P({name} = {printable(domain.labels[1], 20)})")]
+        else:
+            likeliest = _values(domain, table.argmax(axis=-1), replace(frame, meaning=f"likeliest {name}"))
+            panels = [likeliest, replace(frame, values=table.max(axis=-1), meaning="its probability")]
+    return _picture(scene.title, "; ".join(filter(None, notes)), panels)

@@ -1,0 +1,46 @@
+"""What there is to show of one example."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.ir.variables import Variables
+
+# What is drawn node by node unless plates or an image are asked for, and what is drawn so on request.
+READABLE, READABLE_IN_A_ROW, READABLE_EDGES = 100, 40, 800
+MOST_NODES, MOST_EDGES = 400, 6000
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The inputs, as they stand beneath a row of variables."""
+
+    cells: list[list[str]]  # lines of text for each position of the row; or for one cell that spans it
+    names: str
+    readers: frozenset[str]  # the lines of the model that read them
+    conditionals: frozenset[str]  # all its `prob` lines
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    title: str
+    variables: Variables
+    graph: FactorGraph | None = None  # unless it is too large to draw
+    evidence: Evidence = field(default_factory=Evidence)
+    inputs: Observed | None = None
+    remark: str = ""
+    probabilities: Array | None = None  # laid out as `Variables.state_at`
+    states: Array | None = None  # an assignment, where there are no probabilities
+
+
+def readable(variables: Variables) -> bool:
+    """A UAI file's variables are one array, which says nothing of their arrangement."""
+    rows = [block.count for block in variables.blocks.values() if len(block.shape) == 1 and block.sizes is None]
+    return len(variables) <= READABLE and max(rows, default=0) <= READABLE_IN_A_ROW
+
+
+def edge_count(graph: FactorGraph) -> int:
+    return sum(group.scopes.size for group in graph.groups) + sum(len(group.scope) for group in graph.special)

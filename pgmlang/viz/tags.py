@@ -1,0 +1,61 @@
+"""A sentence with a label under each word, and how sure the model is of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from pgmlang.viz import palette
+from pgmlang.viz.canvas import Canvas, Key, Pen, percent, tint, width_of
+from pgmlang.viz.picture import Picture, printable
+
+_WIDTH, _WORD = 860.0, 16.0
+_PLAIN = ("O", "false")
+_WRONG = Pen(palette.PAPER, palette.VERMILION, 2.5)
+
+
+class Token(NamedTuple):
+    word: str
+    label: str
+    confidence: float | None = None
+    truth: str | None = None
+
+
+def picture(title: str, remark: str, tokens: Sequence[Token]) -> Picture:
+    return Picture(title, lambda: _draw(printable(title, 60), remark, tokens))
+
+
+def _draw(title: str, remark: str, tokens: Sequence[Token]) -> Figure:
+    kinds = [re.sub("^[BIESLU]-", "", token.label) for token in tokens]  # the parts of an entity share a colour
+    coloured = sorted(set(kinds).difference(_PLAIN))
+    fills = dict(zip(coloured, map(tint, palette.SERIES), strict=False)) if len(coloured) <= len(palette.SERIES) else {}
+    sure = any(token.confidence is not None for token in tokens)
+    mistaken = any(token.truth not in (None, token.label) for token in tokens)
+    canvas, x, y = Canvas(), 0.0, 0.0
+    for token, kind in zip(tokens, kinds, strict=True):
+        word, label, wrong = (
+            printable(token.word, 24),
+            printable(token.label, 20),
+            token.truth not in (None, token.label),
+        )
+        truth = f"gold {printable(token.truth, 20)}" if wrong else ""
+        width = max(width_of(word, _WORD), width_of(label) + 14, width_of(truth, bold=True), 42)
+        if x and x + width > _WIDTH:
+            x, y = 0.0, y + 64 + 30 * sure + 14 * mistaken
+        middle, fill = x + width / 2, palette.PAPER if kind in _PLAIN else fills.get(kind, palette.TRACK)
+        canvas.text(middle, y, word, _WORD)
+        canvas.box(
+            x, y + 14, width, 22, Pen(fill, _WRONG.edge, _WRONG.width) if wrong else Pen(fill, palette.GREY, 1), 5
+        )
+        canvas.text(middle, y + 25, label)
+        if token.confidence is not None:
+            canvas.bar(x, y + 41, width, 6, [(token.confidence, palette.BELIEF)])
+            canvas.text(middle, y + 57, percent(token.confidence), colour=palette.MUTED)
+        if wrong:
+            canvas.text(middle, y + 48 + 26 * sure, truth, colour=palette.VERMILION, bold=True)
+        x += width + 10
+    legend = [Key("probability of the label", "bar", Pen(palette.BELIEF))] * sure
+    return canvas.finish(title, remark, legend + [Key("differs from the gold label", "pill", _WRONG)] * mistaken)
