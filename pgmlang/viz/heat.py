@@ -58,7 +58,8 @@ class Panel:
 
     @property
     def numbered(self) -> bool:
-        return not (self.square or self.categories) and max(self.rows.size, self.columns.size) <= _MOST_NUMBERED
+        covered = self.categories or (self.ringed is not None and len(self.ringed))
+        return not covered and max(self.rows.size, self.columns.size) <= (10 if self.square else _MOST_NUMBERED)
 
     def size(self) -> tuple[float, float]:
         """Of the coloured part."""
@@ -128,7 +129,9 @@ def _paint(figure: Figure, axes: Axes, scale: Axes, panel: Panel) -> None:
             ruler.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     axes.tick_params("x", labelrotation=0 if panel.upright() else 90)
     if panel.numbered:
-        digits = min(max(2 - math.floor(math.log10(high)), 0), 2) if 0.1 <= high < 1e4 else None
+        most = max(high, -low)
+        digits = min(max(2 - math.floor(math.log10(most)), 0), 2) if 0.1 <= most < 1e4 else None
+        digits = 0 if panel.values.dtype.kind == "i" and most < 1e4 else digits
         for (row, column), value in np.ndenumerate(panel.values):
             dark = np.dot(image.to_rgba(np.array(value))[:3], (0.3, 0.59, 0.11)) < 0.5
             words = f"{value:.0e}" if digits is None else f"{round(value, digits) + 0.0:.{digits}f}"

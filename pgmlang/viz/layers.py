@@ -27,7 +27,8 @@ def in_layers(count: int, edges: list[tuple[int, int]]) -> tuple[Array, Routes] 
         depths += skipped
     above, below = _neighbours(len(depths), [step for path in paths.values() for step in pairwise(path)])
     random = np.random.default_rng(0)
-    tries = [_untangled(depths, above, below, random) for _ in range(min(12, 1 + _EFFORT // (4 * len(depths))))]
+    shuffles = [random.permutation(len(depths)) for _ in range(min(11, _EFFORT // (4 * len(depths))))]
+    tries = [_untangled(depths, above, below, order) for order in (np.arange(len(depths)), *shuffles)]
     rows = min(tries, key=lambda own: own[0])[1]
     near = [ups + downs or [node] for node, (ups, downs) in enumerate(zip(above, below, strict=True))]
     for path in paths.values():  # the bends of an edge all have one aim, so that it runs straight
@@ -62,13 +63,11 @@ def _depths(count: int, edges: list[tuple[int, int]]) -> list[int] | None:
     return depths
 
 
-def _untangled(
-    depths: list[int], above: Neighbours, below: Neighbours, random: np.random.Generator
-) -> tuple[int, list[list[int]]]:
+def _untangled(depths: list[int], above: Neighbours, below: Neighbours, order: Array) -> tuple[int, list[list[int]]]:
     """The crossings, and the order in each layer: sorted by the neighbours' mean place, then improved by swaps."""
     rows: list[list[int]] = [[] for _ in range(max(depths) + 1)]
     place = [0] * len(depths)
-    for node in random.permutation(len(depths)).tolist():
+    for node in order.tolist():
         place[node] = len(rows[depths[node]])
         rows[depths[node]].append(node)
 

@@ -63,7 +63,7 @@ def _arrange(graph: FactorGraph, scopes: Scopes) -> tuple[Shape, Array, Routes]:
     if not count:
         return "rows", np.zeros((0, 2)), {}
     links = scopes.links()
-    joining = scopes.directed[: scopes.tables][scopes.arities[: scopes.tables] > 1]
+    joining = scopes.directed[(scopes.arities > 1) & (scopes.directed | (np.arange(len(scopes)) < scopes.tables))]
     directed = len(joining) > 0 and joining.mean() > 0.5
     if (points := _grid(blocks, links)) is not None:
         return "grid", points, {}
@@ -148,7 +148,7 @@ def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
     np.add.at(spots, owners, ends / arities[owners, None])
     first, last = ends[np.minimum(scopes.at[:-1], len(ends) - 1)], ends[scopes.at[1:] - 1]
     reach, lone, top = np.abs(last - first), arities == 1, points[:, 1].min()
-    whole = (np.arange(len(scopes)) >= scopes.tables) & ~lone
+    whole = (np.arange(len(scopes)) >= scopes.tables) & ~lone & ~scopes.directed
     if shape == "rows":
         outward = np.where((spots[:, 1] == top) & (top < points[:, 1].max()), -1, 1)
         spots[lone, 1] += 0.5 * outward[lone]
@@ -158,11 +158,14 @@ def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
     elif shape == "grid":
         spots[lone] += (0.36, -0.36)
         pitch = np.abs(np.diff(points[:2], axis=0)).max(initial=1)
-        in_line = (arities > 1) & (reach.min(axis=1) == 0) & (np.abs(spots - first).min(axis=1) < 1e-6)
-        arcs, beyond = in_line & (arities == 2) & (reach.max(axis=1) > pitch), in_line & (arities > 2)
+        arcs = (arities == 2) & (reach.max(axis=1) > pitch)
         spots[arcs] -= 0.5 * (reach[arcs] == 0)
-        spots[beyond] = np.where(reach[beyond] == 0, first[beyond], points.max(axis=0) + 0.8)
-        whole &= ~beyond
+        step, offsets = (last - first) / np.maximum(reach.max(axis=1, keepdims=True), 1), ends - first[owners]
+        astray = np.abs(offsets[:, 0] * step[owners, 1] - offsets[:, 1] * step[owners, 0])
+        in_line = (arities > 2) & (np.bincount(owners, astray, len(spots)) < 1e-6)
+        spots[in_line] = _past_the_border(first[in_line], step[in_line], points.max(axis=0))
+        spots[(arities > 2) & ~in_line & ~(spots.round(6) % 1).any(axis=1)] -= 0.5  # off the variable in their middle
+        whole &= ~in_line
     elif shape == "layers":
         spots[scopes.directed] = last[scopes.directed] - (0, 0.42)
         spots[lone & ~scopes.directed] += (0.42, 0.3)
@@ -176,8 +179,19 @@ def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
         spots[beside] = points.mean(axis=0) * (0, 1) + (points[:, 0].max() + 1.5, 0)
         spots[beside, 1] += np.arange(len(beside)) - (len(beside) - 1) / 2
     if len(spots) <= _MOST_NUDGED:
-        _nudge(spots, points, (last - first) * (arities == 2)[:, None], np.where(whole, 3 * _CLEAR, _CLEAR))
+        _nudge(
+            spots,
+            points,
+            (last - first) * (arities == 2)[:, None],
+            np.where(whole & (shape != "grid"), 3 * _CLEAR, _CLEAR),
+        )
     return spots
+
+
+def _past_the_border(starts: Array, steps: Array, corner: Array) -> Array:
+    """Where rows, columns and diagonals leave a grid that reaches from the origin to `corner`."""
+    room = np.where(steps > 0, corner - starts, starts) + np.where(steps.all(axis=1, keepdims=True), 0.62, 0.9)
+    return starts + steps * (room / np.maximum(np.abs(steps), 1e-9)).min(axis=1, keepdims=True)
 
 
 def _lengths(vectors: Array) -> Array:

@@ -153,7 +153,9 @@ class _Drawing:
     def _line(self, factor: int) -> None:
         """Where marks would crowd each other out, an edge alone stands for a factor."""
         (first, second), key = self.scopes[factor].tolist(), self.keys[factor]
-        pen = Pen(edge=palette.LINE if key.pen.fill in (palette.FACTOR, palette.PAPER) else key.pen.fill, width=1.3)
+        first_kind = next((own.words for own in self.legend if own.mark == "line"), key.words)
+        pale = key.words == first_kind or key.pen.fill == palette.PAPER
+        pen = Pen(edge=palette.LINE if pale else key.pen.fill, width=1.3)
         down = np.sign(self.centres[second, 1] - self.centres[first, 1]) * _DOWN
         if self._arc(factor) is not None:
             self.canvas.path(self._leg(factor, first) + self._leg(factor, second)[-2::-1], pen, [2, 2])

@@ -27,9 +27,10 @@ class Scopes:
         arities = [np.full(group.count, group.arity) for group in graph.groups]
         arities += [np.diff(group.scope_at) for group in graph.special] + [np.array([len(own)]) for own in energies]
         members = [group.scopes for group in graph.groups] + [group.scope for group in graph.special] + energies
-        conditional = _joined([np.full(group.count, group.conditional) for group in graph.groups])
-        at = offsets(_joined(arities))
-        return cls(at, _joined(members), np.pad(conditional, (0, len(at) - 1 - len(conditional))) > 0, len(conditional))
+        directed = [np.full(group.count, group.conditional) for group in graph.groups]
+        directed += [np.full(group.count, getattr(group, "conditional", False)) for group in graph.special]
+        at, tables = offsets(_joined(arities)), sum(group.count for group in graph.groups)
+        return cls(at, _joined(members), _joined([*directed, np.zeros(len(energies))]) > 0, tables)
 
     def __len__(self) -> int:
         return len(self.at) - 1
@@ -50,7 +51,7 @@ class Scopes:
         """[links, 2], each once: from every parent to its child, and between successive members of other tables."""
         owners = self.owners
         last = self.at[owners + 1] - 1
-        inner = np.flatnonzero((np.arange(len(owners)) < last) & (owners < self.tables))
+        inner = np.flatnonzero((np.arange(len(owners)) < last) & ((owners < self.tables) | self.directed[owners]))
         targets = np.where(self.directed[owners[inner]], last[inner], inner + 1)
         keys = np.unique(self.members[inner] << 32 | self.members[targets])
         return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1)

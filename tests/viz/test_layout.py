@@ -67,6 +67,24 @@ def test_special_factors_follow_the_tables_and_energies_stand_apart():
     assert found.factor_x.tolist() == [*range(6), 0.5, 3.5] and found.energies[:, 0].tolist() == [2.5]
 
 
+def test_a_wide_noisy_or_is_directed():
+    graph = pgmlang.compile("""
+        var cause[30], effect : bool
+        let off = 0.99 * prod(where(cause[i], 0.5, 1) for i in 30)
+        prob effect | cause = [off, 1 - off]
+    """).ground()
+    found = place(graph)
+    assert graph.special and found.shape == "layers" and found.x[:30] == pytest.approx(np.arange(30))
+
+
+def test_constraints_on_lines_of_a_grid_stand_outside_it():
+    graph = pgmlang.load("queens").ground()
+    wide = np.concatenate([np.full(own.count, own.arity > 2) for own in graph.groups])
+    spots = place(graph).factors
+    outside = ((spots < -0.5) | (spots > 7.5)).any(axis=1)
+    assert outside[: len(wide)][wide].all() and outside[len(wide) :].all() and closest(spots) > 0.19
+
+
 @settings(max_examples=40)
 @given(st.data(), st.integers(1, 14), st.booleans())
 def test_any_graph_keeps_its_nodes_apart(data, count, directed):
