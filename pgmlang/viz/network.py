@@ -73,7 +73,7 @@ class _Drawing:
         self.sizes = np.array([node.size for node in self.nodes]).reshape(-1, 2)
         width, height = self.sizes.max(axis=0, initial=0)
         self.sizes[:, 0] = width if regular else self.sizes[:, 0]
-        self.inputs = scene.inputs if self.shape == "rows" else None
+        self.inputs = scene.inputs if self.shape == "rows" and len(units) else None
         cells = self.inputs.cells if self.inputs else []
         self.cell_width = max((width_of(line) + 16 for cell in cells for line in cell), default=0)
         gap = 20 if self.shape == "layers" else 54 if self.shape == "free" else 38

@@ -101,6 +101,10 @@ def test_other_structures(source):
         assert set(model.ground().variables.names()) <= set(legible(picture)) and picture._dot()
 
 
+def test_a_chain_of_no_length():
+    assert legible(pgmlang.load("casino").show({"roll": []})) == ["Casino", "marginals (exact)"]
+
+
 def test_energies_and_special_factors_are_drawn():
     class Count(SpecialGroup):
         kind = "count"
