@@ -269,7 +269,7 @@ class Model(Learnable):
         seed: int | None = None,
         **options: Any,
     ) -> Samples:
-        """`n` independent draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
+        """`n` draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
         if not (isinstance(n, Integral) and n >= 1):
             raise Error(f"the number of draws must be a whole number that is 1 or more, not {n!r}")
         request = self._request("sample", method, backend, seed, options)

@@ -139,7 +139,7 @@ def best(over: tuple[str, ...], top: int | None, **flags: Any) -> None:
 @app.command()
 @_flags(click.option("-n", metavar="N", type=click.IntRange(1), default=1, help="How many draws."), _QUERY)
 def sample(n: int, **flags: Any) -> None:
-    """Independent draws of all the variables."""
+    """Draws of all the variables."""
     _answer("sample", Samples, flags, n=n)
 
 

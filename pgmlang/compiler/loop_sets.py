@@ -10,7 +10,7 @@ import numpy as np
 
 from pgmlang import limits
 from pgmlang.errors import Error, Span, TooLarge
-from pgmlang.ir.arrays import Array, ragged_arange
+from pgmlang.ir.arrays import Array, offsets, ragged_arange
 
 Reserve = Callable[[float, int], None]  # refuses so many turns of so many columns, if they would not fit
 Columns = Sequence[Array]
@@ -39,22 +39,23 @@ def grid(sizes: Sequence[int], diagonal: bool, wrap: bool, reserve: Reserve) -> 
     directions = math.prod(map(len, reach)) // 2 if diagonal else len(sizes)
     reserve(math.prod(map(float, sizes)) * directions, 3 * len(sizes))
     steps = [s for s in product(*reach) if s > (0,) * len(s) and (diagonal or sum(map(abs, s)) == 1)]
-    blocks = [np.empty((2 * len(sizes), 0), np.int64)]
-    for step in steps:
-        # Around an axis of two cells, the neighbour across the border is the neighbour already.
-        starts = [
+    # Around an axis of two cells, the neighbour across the border is the neighbour already.
+    starts = [
+        [
             np.arange(size) if wrap and size > 2 else np.arange(max(-by, 0), size - max(by, 0))
             for size, by in zip(sizes, step, strict=True)
         ]
-        ends = [(start + by) % max(size, 1) for start, by, size in zip(starts, step, sizes, strict=True)]
-        block = np.empty((2 * len(sizes), *map(len, starts)), np.int64)
-        for column, values in zip(block, (*np.ix_(*starts), *np.ix_(*ends)), strict=True):
-            column[...] = values
-        blocks.append(block.reshape(len(block), block[0].size))
-    columns = np.concatenate(blocks, axis=1)
+        for step in steps
+    ]
+    at = offsets(np.array([math.prod(map(len, own)) for own in starts], np.int64))
+    columns = np.empty((2 * len(sizes), at[-1]), np.int64)
+    for step, own, first, stop in zip(steps, starts, at, at[1:], strict=False):
+        ends = [(start + by) % max(size, 1) for start, by, size in zip(own, step, sizes, strict=True)]
+        for column, values in zip(columns, (*np.ix_(*own), *np.ix_(*ends)), strict=True):
+            column[first:stop].reshape(list(map(len, own)))[...] = values
     if wrap and columns.size:
-        first, second = np.split(columns, 2)
-        late = np.ravel_multi_index(tuple(first), sizes) > np.ravel_multi_index(tuple(second), sizes)
+        one, other = np.split(columns, 2)
+        late = np.ravel_multi_index(tuple(one), sizes) > np.ravel_multi_index(tuple(other), sizes)
         columns[:, late] = np.roll(columns[:, late], len(sizes), axis=0)
     return list(columns)
 

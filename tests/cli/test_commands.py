@@ -111,7 +111,7 @@ def test_convert_with_evidence(cli):
         (1, "infer asia -o out.xlsx", ".json, .npz"),
         (1, "infer asia -o folder/out.json", "no folder"),
         (1, "infer asia --backend cuda", "CUDA"),
-        (1, "sample ising --set N=60", "densely connected"),
+        (1, "sample ising --set N=60 --method exact", "densely connected"),
         (1, "convert asia out.txt", ".xmlbif"),
     ],
 )
