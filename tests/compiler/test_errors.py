@@ -86,7 +86,7 @@ def test_broken_models(lines, words):
 
 def test_a_large_table_is_refused_before_it_is_built():
     with pytest.raises(pgmlang.Error, match=r"(?s)<model>:2:.*reads 10,000 variables.*10\^3010 entries.*smaller terms"):
-        pgmlang.compile("var x[10000] : bool\nrequire sum(x) == 1").ground()
+        pgmlang.compile("var x[10000] : bool\nrequire sum(0.5 * x) == 1").ground()
 
 
 def test_lets_cannot_grow_without_bound():
