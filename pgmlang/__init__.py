@@ -6,3 +6,10 @@ from pgmlang.results import Beliefs, Best, Samples
 
 __all__ = ["Beliefs", "Best", "Error", "Infeasible", "Model", "Samples", "compile", "load"]
 __version__ = "0.2.0"
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext pgmlang` calls."""
+    from pgmlang import magic
+
+    magic.register(shell)
