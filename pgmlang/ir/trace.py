@@ -30,8 +30,9 @@ class Trace:
 
     def add(self, step: int, **values: Array | float | None) -> None:
         """Arrays are copied, and None is left out."""
-        numbers = {name: float(own) for name, own in values.items() if own is not None and not np.ndim(own)}
-        arrays = {name: np.array(own) for name, own in values.items() if self.detailed and np.ndim(own)}
+        given = {name: np.asarray(own) for name, own in values.items() if own is not None}
+        numbers = {name: float(own) for name, own in given.items() if not own.ndim}
+        arrays = {name: own.copy() for name, own in given.items() if own.ndim and self.detailed}
         if (self._seen - 1) % self.stride:  # that one was kept only for being the last
             self.frames.pop()
         entries = sum(own.size for own in arrays.values())

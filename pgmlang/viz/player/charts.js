@@ -1,0 +1,79 @@
+// Curves against the step: strong up to the current one and faint beyond it. Dashes tell them apart without colour.
+
+const DASHES = ["none", "9 4", "2 4"];
+
+// Round numbers between `low` and `high`, at most about `count` of them, and no closer than `least`.
+function ticks(low, high, count, least = 0) {
+  const rough = (high - low) / count;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const gap = Math.max(least, power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999));
+  const first = Math.ceil(low / gap);
+  return range(Math.floor(high / gap) - first + 1).map((at) => (first + at) * gap);
+}
+
+function verticalAxis(chart, height) {
+  const drawable = (value) => typeof value === "number" && (!chart.log || value > 0);
+  const lift = chart.log ? Math.log10 : (value) => value;
+  const values = chart.series.flatMap((own) => own.points.map(([, value]) => value)).filter(drawable).map(lift);
+  let [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
+  const margin = Math.max(0.06 * (high - low), 1e-4 * Math.abs(high)) || 0.5;
+  [low, high] = chart.log ? [Math.floor(low - 0.01), Math.ceil(high)] : [low - margin, high + margin];
+  const marks = ticks(low, high, Math.max(2.5, height / (1.7 * rem())), chart.log ? 1 : 0);
+  const label = (mark) => (chart.log && mark < -2 ? `1e−${-mark}` : digits(chart.log ? 10 ** mark : mark, 8));
+  return { drawable, share: (value) => (lift(value) - low) / (high - low), marks: marks.map((mark) => [(mark - low) / (high - low), label(mark)]) };
+}
+
+function chartView(parent, chart, seek) {
+  const figure = html(parent, "figure", { class: "chart" });
+  const legend = html(figure, "div", { class: "legend" });
+  const styles = chart.series.map((own, at) => ({
+    stroke: own.constant ? "var(--ink)" : run.colours[at],
+    "stroke-dasharray": DASHES[own.constant ? 2 : at % 2],
+    class: "curve",
+  }));
+  const readouts = chart.series.map((own, at) => {
+    const entry = html(legend, "span", { "data-series": own.name });
+    if (chart.series.length > 1) svg(svg(entry, "svg", { class: "sample" }), "line", { x2: "100%", y1: "50%", y2: "50%", ...styles[at] });
+    html(entry, "b", {}, `${own.name} `);
+    return html(entry, "span", { class: "number" });
+  });
+  const plot = svg(figure, "svg", { role: "img", "aria-label": chart.series[0].name });
+  const [first, last] = [run.steps[0], Math.max(run.steps.at(-1), run.steps[0] + 1)];
+  let stepAt;
+  for (const type of ["pointerdown", "pointermove"]) {
+    plot.addEventListener(type, (event) => event.buttons === 1 && seek(stepAt(event.clientX - plot.getBoundingClientRect().left)));
+  }
+
+  return (step) => {
+    const reached = chart.series.map((own) => own.points.filter(([at]) => at <= step || own.constant));
+    reached.forEach((points, at) => (readouts[at].textContent = points.length ? digits(points.at(-1)[1], chart.log ? 3 : 6) : "–"));
+    plot.replaceChildren();
+    const { width, height } = plot.getBoundingClientRect();
+    const [top, bottom] = [0.6 * rem(), height - 1.3 * rem()];
+    const axis = verticalAxis(chart, bottom - top);
+    const [left, right] = [Math.max(5, ...axis.marks.map(([, text]) => text.length)) * 0.56 * rem() + 8, width - 1.4 * rem()];
+    const x = (at) => left + ((at - first) / (last - first)) * (right - left);
+    const y = (share) => bottom - share * (bottom - top);
+    stepAt = (pixel) => first + ((pixel - left) / (right - left)) * (last - first);
+    for (const [share, text] of axis.marks) {
+      svg(plot, "line", { x1: left, x2: right, y1: y(share), y2: y(share), class: "grid" });
+      svg(plot, "text", { x: left - 8, y: y(share), "text-anchor": "end" }, text);
+    }
+    for (const at of ticks(first, last, (right - left) / (4 * rem()), 1)) {
+      svg(plot, "text", { x: x(at), y: bottom + 0.8 * rem(), "text-anchor": "middle" }, at);
+    }
+    for (const at of run.breaks) svg(plot, "line", { x1: x(at + 0.5), x2: x(at + 0.5), y1: top, y2: bottom, class: "grid", "stroke-width": 4 });
+    svg(plot, "line", { x1: x(step), x2: x(step), y1: top, y2: bottom, class: "cursor" });
+
+    const spots = (points) => points.filter(([, value]) => axis.drawable(value)).map(([at, value]) => [at, x(at), y(axis.share(value))]);
+    const joined = (own, at) => at && !run.breaks.some((end) => own[at - 1][0] <= end && end < own[at][0]);
+    const path = (own) => own.map(([, ...spot], at) => (joined(own, at) ? "L" : "M") + spot).join("");
+    chart.series.forEach((own, at) => {
+      const past = spots(reached[at]);
+      svg(plot, "path", { d: path(spots(own.points)), ...styles[at], class: "curve ahead" });
+      svg(plot, "path", { d: path(past), ...styles[at] });
+      const dots = own.constant ? [] : past.filter(([when], place) => place === past.length - 1 || chart.dots.includes(when));
+      for (const [, cx, cy] of dots) svg(plot, "circle", { cx, cy, r: 0.27 * rem(), fill: styles[at].stroke });
+    });
+  };
+}

@@ -1,0 +1,215 @@
+"""What a trace holds. How the page shows it is tested in viz/test_player.py."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pgmlang
+from pgmlang import tracing
+from pgmlang.inference import registry
+from pgmlang.inference.query import Query
+from pgmlang.ir.trace import Trace
+from tests.learning import tagging
+
+LOOP = """
+var s[2, 3] : {-1, 1}
+const h = [[0.9, -0.4, 0.1], [-0.7, 0.3, -0.2]]
+factor field = h[p] * s[p] for p in cells(2, 3)
+factor coupling = 0.3 * s[p] * s[q] for p, q in grid(2, 3)
+"""
+NETWORK = """
+var y[3] : bool
+const C = [[1.0, -2.0, 0.5], [0.3, 1.0, 1.0]]
+factor local = [0.4, -0.3, 0.9][i] * y[i] for i in 3
+energy labels = [1.0, 0.7] @ softplus(C @ y + [0.1, -1.0])
+"""
+JOBS = [(job, name) for name, own in registry.ENGINES.items() for job in ("infer", "map") if job in own.jobs]
+
+
+@pytest.fixture
+def page(tmp_path):
+    return tmp_path / "run.html"
+
+
+def read(page):
+    """The page's data, and its curves by name."""
+    run = json.loads(re.search(r'application/json">(.*?)</script>', page.read_text())[1])
+    return run, {own["name"]: dict(own["points"]) for chart in run["charts"] for own in chart["series"]}
+
+
+def frames(run, name):
+    return np.array([frame[name] for frame in run["scene"]["frames"]]) / run["scene"]["certain"]
+
+
+def apart_from_time(result):
+    return {**result.to_dict(), "seconds": None}
+
+
+@pytest.mark.parametrize(("job", "method"), [own for own in JOBS if own[1] in tracing.STEPS])
+def test_the_answer_is_the_same_and_ends_the_trace(page, job, method):
+    ask = getattr(pgmlang.compile(LOOP), job)
+    ask(method=method)  # a kernel may be interpreted at first, and round otherwise
+    plain, traced = (ask(given={"s[1,2]": 1}, method=method, seed=0, trace=own) for own in (None, page))
+    assert apart_from_time(traced) == apart_from_time(plain)
+    run, curves = read(page)
+    assert len(run["steps"]) > 1 and run["steps"] == sorted(set(run["steps"]))
+    if job == "infer":
+        assert frames(run, "probabilities")[-1] == pytest.approx(plain["s"].ravel(), abs=1e-5)
+    else:
+        assert run["scene"]["frames"][-1]["states"] == (plain["s"].ravel() == 1).tolist()
+        assert curves["score"][run["steps"][-1]] == pytest.approx(plain.score)
+
+
+@pytest.mark.parametrize(("job", "method"), [own for own in JOBS if own[1] not in (*tracing.STEPS, "auto")])
+def test_a_method_without_steps_names_those_with(page, job, method):
+    with pytest.raises(pgmlang.Error, match=rf"(?s)'{method}' has no steps to show.*that have are bp, "):
+        getattr(pgmlang.compile(LOOP), job)(method=method, trace=page)
+    assert not page.exists()
+
+
+@pytest.mark.parametrize("precision", ["double", "single"])
+def test_messages_and_residuals_are_those_of_textbook_bp(page, precision):
+    model = pgmlang.compile(LOOP)
+    model.infer(method="bp", damping=0, tol=0, iterations=4, precision=precision, trace=page)
+    run, curves = read(page)
+    targets = np.array(run["scene"]["members"])
+    back = np.arange(len(targets)) ^ 1
+    own, table = np.exp(np.outer([0.9, -0.4, 0.1, -0.7, 0.3, -0.2], [-1, 1])), np.exp([[0.3, -0.3], [-0.3, 0.3]])
+    messages = np.ones((len(targets), 2))
+    for sweep in range(5):
+        beliefs = own.copy()
+        np.multiply.at(beliefs, targets, messages)
+        for name, expected in (("messages", messages), ("probabilities", beliefs)):
+            if sweep or precision == "double":
+                shares = expected / expected.sum(axis=1, keepdims=True)
+                assert frames(run, name)[sweep] == pytest.approx(shares.ravel(), abs=1e-5)
+        old, messages = messages, (beliefs[targets] / messages)[back] @ table
+        messages /= messages.max(axis=1, keepdims=True)
+        if sweep < 4 and precision == "double":
+            assert curves["residual"][sweep + 1] == pytest.approx(np.abs(np.log(messages / old)).max())
+    exact = model.infer(method="enumerate")["s"].ravel()
+    assert np.array(run["scene"]["exact"]) / run["scene"]["certain"] == pytest.approx(exact, abs=1e-5)
+    assert np.array(run["scene"]["own"]) / run["scene"]["certain"] == pytest.approx(
+        (own / own.sum(axis=1, keepdims=True)).ravel(), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("energy", [NETWORK, NETWORK.replace("softplus(", "log(1 + exp(").replace("-1.0])", "-1.0]))")])
+def test_the_energy_is_that_of_each_point_on_the_way(page, energy):
+    """The first form has a kernel of its own."""
+    model = pgmlang.compile(energy)
+    answer = model.infer(method="gradient", trace=page)
+    run, curves = read(page)
+    y = frames(run, "probabilities")[:, 1::2]
+    hidden = np.logaddexp(0, y @ np.array([[1.0, -2.0, 0.5], [0.3, 1.0, 1.0]]).T + [0.1, -1.0])
+    assert list(curves["energy"].values()) == pytest.approx(hidden @ [1.0, 0.7] - y @ [0.4, -0.3, 0.9], abs=1e-4)
+    assert run["steps"] == list(range(answer.iterations + 1)) and y[0] == pytest.approx(0.5)
+    assert y[2] == pytest.approx(model.infer(method="gradient", steps=2)["y"][:, 1], abs=1e-5)
+
+
+def test_mean_fields_free_energy_ends_at_its_bound(page):
+    answer = pgmlang.compile(LOOP).infer(method="meanfield", trace=page)
+    curves = read(page)[1]
+    assert curves["free energy"][answer.iterations] == pytest.approx(-answer.log_z)
+    assert min(curves["free energy"].values()) > curves["−log Z"][0]
+
+
+def test_runs_for_a_joint_stay_out_of_the_trace(page):
+    answer = pgmlang.compile(LOOP).infer(method="bp", joint=[("s[0,0]", "s[1,2]")], trace=page)
+    assert read(page)[0]["steps"] == list(range(answer.iterations + 1))
+
+
+def test_a_brief_trace_has_only_numbers():
+    query = Query(pgmlang.compile(LOOP).ground(), trace=Trace(detailed=False))
+    answer, _ = registry.run("infer", "bp", query, registry.parse_options("infer", "bp", {}))
+    assert len(query.trace.curve("residual")) == answer.iterations
+    assert not any(frame.arrays for frame in query.trace.frames)
+
+
+def test_auto_keeps_its_exact_answer_and_plays_a_method_with_steps(cli):
+    Path("network.pgm").write_text(NETWORK)
+    for model, played in (("asia", "bp"), ("network.pgm", "meanfield")):
+        status, out, err = cli("infer", model, "--trace", "run.html")
+        assert (status, out) == (0, cli("infer", model)[1])
+        assert f"the trace plays a run of '{played}'" in err and "wrote run.html" in err
+        assert read(Path("run.html"))[0]["scene"]["exact"]
+
+
+def test_a_repaired_assignment_is_a_frame_of_its_own(page):
+    queens = """
+        var c[6] : 0..5
+        require c[i] != c[j] and abs(c[i] - c[j]) != j - i for i, j in pairs(6)
+    """
+    best = pgmlang.compile(queens).map(method="bp", iterations=2, tol=0, trace=page)
+    run, curves = read(page)
+    assert run["captions"][-2:] == ["sweep 2 of 2", "the answer"]
+    assert (curves["score"][2], curves["score"][3]) == ("−∞", 0)
+    assert run["scene"]["frames"][-1]["states"] == best["c"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("infer ising --set N=101 --trace a.html", "up to 10,000 variables, and this model has 10,201"),
+        ("map wide.pgm --set K=257 --set T=2 --trace a.html", "up to 256 values of one variable"),
+        ("map wide.pgm --set K=100 --set T=400 --trace a.html", "up to 100,000 numbers"),
+        ("infer asia --trace a.txt", "written as an .html file"),
+        ("infer asia --trace nowhere/a.html", "there is no folder"),
+        ("infer asia --method bp --given lung=yes --given either=no --trace a.html", "evidence is impossible"),
+    ],
+)
+def test_refusals(cli, arguments, message):
+    Path("wide.pgm").write_text("const K = 2\nvar x[T] : 1..K\nfactor f = x[s] == x[t] for s, t in chain(T)")
+    status, _, err = cli(*arguments.split())
+    assert status == 1 and message in err
+    assert [path.name for path in Path().iterdir()] == ["wide.pgm"]
+
+
+def test_the_moment_gap_is_the_largest_gradient(page):
+    model, data = pgmlang.compile(tagging.CHAIN), tagging.sentences(10)
+    fitted = model.fit(data, l2=0.5, iterations=3, trace=page)
+    value, gradients = fitted.loss(data, l2=0.5)
+    curves = read(page)[1]
+    assert curves["moment gap"][3] == pytest.approx(max(np.abs(own).max() for own in gradients.values()))
+    assert curves["objective"][3] == pytest.approx(value)
+
+
+def test_camel_comes_to_agree_round_by_round(page):
+    model, data = pgmlang.compile(tagging.CHAIN + tagging.SKIP), tagging.sentences(15, longest=8)
+    fitted, plain = (model.fit(data, method="camel", l2=1, tol=1e-6, trace=own) for own in (page, None))
+    assert fitted.params["link"] == pytest.approx(plain.params["link"], abs=1e-9)
+    (run, curves), (entry,) = read(page), fitted.history
+    ends = run["charts"][1]["dots"]
+    assert len(ends) > 3 and curves["disagreement"][ends[-1]] == pytest.approx(entry["disagreement"])
+    for name in ("disagreement", "moment gap"):
+        assert curves[name][ends[-1]] < 0.1 * curves[name][ends[0]]
+
+
+def test_the_stages_of_training_follow_one_another(cli):
+    stages = "train camel(epochs=3, optimizer=adam)\ntrain likelihood(iterations=5)\n"
+    Path("skip.pgm").write_text(tagging.CHAIN + tagging.SKIP + stages)
+    Path("a.conll").write_text(tagging.conll(tagging.sentences(10)))
+    command = "train skip.pgm --data a.conll --dev a.conll -o a.pgmz --trace run.html --json"
+    _, out, _ = cli(*command.split())
+    (first, second), (run, curves) = json.loads(out)["stages"], read(Path("run.html"))
+    assert run["captions"][3:5] == ["stage 1, epoch 3 of 3", "stage 2, iteration 0 of 5"]
+    assert [curves["objective"][step] for step in (1, 2, 3, 5, 6, 7, 8, 9)] == first["curve"] + second["curve"]
+    assert list(curves["disagreement"]) == [1, 2, 3]
+    assert curves["dev entity f1"][9] == second["dev"]["curve"][-1][1]
+
+
+def test_a_closed_form_has_no_steps(page):
+    model = pgmlang.compile("var a : bool\nparam w[2]\nprob a = softmax(w)")
+    with pytest.raises(pgmlang.Error, match="'moments' is a closed form"):
+        model.fit([{"a": True}], method="moments", trace=page)
+
+
+def test_the_commands_in_the_manual(cli):
+    manual = (Path(__file__).parents[1] / "docs" / "teaching.md").read_text()
+    for line in "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", manual)).splitlines():
+        assert cli(*shlex.split(line)[1:])[0] == 0, line
+    assert sorted(path.name for path in Path().iterdir()) == ["asia.html", "casino.html", "ising.html"]
