@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from pgmlang.arguments import PathLike, path_of
-from pgmlang.errors import Error, plural
+from pgmlang.errors import Error
 from pgmlang.formats import files
 from pgmlang.inference import registry
 from pgmlang.inference.query import Answer, Assignments, Marginals, Query
 from pgmlang.ir.trace import Frame, Trace
+from pgmlang.tensor.potentials import without_special
 
 # The methods that record frames: each one's word for a step, and what that does.
 STEPS = {
@@ -24,6 +25,11 @@ STEPS = {
     "trw": ("sweep", "Belief propagation in which a factor counts for the share of spanning trees that hold it."),
     "meanfield": ("step", "Independent beliefs move to lower the free energy, which is the energy less their entropy."),
     "gradient": ("step", "Each variable is relaxed to a distribution, and all move downhill on the energy."),
+    "gibbs": ("sweep", "The assignment is that of one chain. The beliefs are means, which start afresh after burn-in."),
+    "trws": ("sweep", "Messages lower a bound on the best score. An assignment that meets the bound is the best."),
+    "graphcut": ("cut", "A minimum cut makes the best of all the moves in which each variable has two choices."),
+    "icm": ("sweep", "Each variable in turn takes its best value given the others, until none moves."),
+    "anneal": ("sweep", "Variables move at random, and less so as it cools. This is one cooling; the answer uses all."),
 }
 _ABOUT_CAMEL = (
     "Disagreement is the largest difference between a factor's belief and its variable's. The moment gap is the "
@@ -31,6 +37,7 @@ _ABOUT_CAMEL = (
     "Each round solves a new problem, and a dot ends it."
 )
 _EXACT_SECONDS = 2.0  # for the true answer, to show beside the beliefs
+_VISIBLE = 5e-5  # a difference that shows in four decimals
 
 log = logging.getLogger("pgmlang")
 
@@ -55,6 +62,8 @@ def run(job: str, method: str, query: Query, options: object, path: PathLike | N
     from pgmlang.viz.player import scene
 
     file = checked_path(path)
+    if job not in ("infer", "map"):
+        raise Error("a search over some of the variables has no steps to show", hint="leave out 'over' or the trace")
     if method not in ("auto", *STEPS):
         raise Error(f"'{method}' has no steps to show", hint=f"the methods that have are {', '.join(_with_steps(job))}")
     if not len(query.graph.variables):
@@ -67,7 +76,7 @@ def run(job: str, method: str, query: Query, options: object, path: PathLike | N
         log.info("'auto' answered by '%s', and the trace plays a run of '%s'", answer.method, played.method)
     else:
         answer, seconds = registry.run(job, method, traced, options)
-        played, exact = answer, _exact(job, query)
+        played, exact = answer, answer if answer.exact else _exact(job, query)
     _write(file, title, query, trace, played, _frame(0, query, exact) if exact and exact.exact else None)
     return answer, seconds
 
@@ -103,19 +112,22 @@ def _write(file: Path, title: str, query: Query, trace: Trace, answer: Any, exac
     (unit, about), frames, final = STEPS[answer.method], trace.frames, _frame(0, query, answer)
     if exact and answer.method == "gradient":  # its entropy may have any weight, so −log Z is no bound
         exact = exact._replace(numbers={name: own for name, own in exact.numbers.items() if name != "free_energy"})
-    last = frames[-1]
-    if changed := "states" in final.arrays and not np.array_equal(last.arrays["states"], final.arrays["states"]):
-        frames = [*frames, Frame(last.step + 1, final.numbers, last.arrays | final.arrays)]
-    line = timeline.of_inference(frames, unit, exact)
-    if changed:  # by a repair, or because an earlier assignment was better
-        line["captions"] = [*timeline.of_inference(frames[:-1], unit, None)["captions"], "the answer"]
-    outcome = [f"{'converged' if answer.converged else 'NOT converged'} after {plural(last.step, unit)}"]
+    line, last = timeline.of_inference(frames, unit, exact), frames[-1]
+    if any(np.abs(last.arrays[name] - own).max() > _VISIBLE for name, own in final.arrays.items()):
+        numbers = final.numbers if "states" in final.arrays else {}  # as after a repair, or a better run
+        frames = [*frames, Frame(last.step + 1, numbers, last.arrays | final.arrays)]
+        line = timeline.of_inference(frames, unit, exact) | {"captions": [*line["captions"], "the answer"]}
+    outcome = ["proven the best" if answer.exact else "converged" if answer.converged else "NOT converged"]
     for key, name in (("log_z", "log Z ≈"), ("score", "score =")):
         if key in final.numbers:
-            beside = f" (exact: {_digits(exact.numbers[key])})" if exact else ""
+            beside = f" (exact: {_digits(exact.numbers[key])})" if exact and not answer.exact else ""
             outcome.append(f"{name} {_digits(final.numbers[key])}{beside}")
     about += "" if exact else " No exact answer is within reach."
-    shown = scene.scene(query.graph, query.evidence.variables, frames, exact)
+    graph = query.graph
+    if "messages" in last.arrays:  # they belong to the graph as the engine took it
+        graph = without_special(graph, query.budget, "a trace", registry.ENGINES[answer.method].special)
+        about += " Factors without tables send messages too, which are not shown." * bool(graph.special)
+    shown = scene.scene(graph, query.evidence.variables, frames, exact)
     _save(file, player.page(f"{title}: {answer.method}", about + _thinning([trace]), "; ".join(outcome), line, shown))
 
 

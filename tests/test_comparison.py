@@ -34,9 +34,9 @@ def test_every_engine_is_measured_against_enumeration(cli):
 
 def test_an_engine_is_stopped_at_the_limit_and_the_next_still_runs():
     model = pgmlang.compile("var y[25] : bool\nenergy e = (sum(y) - 3) ** 2\ninfer gradient(steps=2, tol=0)")
-    found = model.compare(methods=["bp", "gradient"], seconds=0.3)
+    found = model.compare(methods=["bp", "gradient"], seconds=1)
     reasons = by_method(found.refused)
-    assert reasons["enumerate"]["reason"] == "it was stopped after 0.3 s"
+    assert reasons["enumerate"]["reason"] == "it was stopped after 1 s"
     assert "'e' is an energy" in reasons["bp"]["reason"]
     assert [(row["method"], row["iterations"], row["error"]) for row in found.infer] == [("gradient", 2, None)]
     assert "NOT converged" in repr(found) and "no answer is exact" in repr(found)

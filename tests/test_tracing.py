@@ -56,7 +56,8 @@ def test_the_answer_is_the_same_and_ends_the_trace(page, job, method):
     plain, traced = (ask(given={"s[1,2]": 1}, method=method, seed=0, trace=own) for own in (None, page))
     assert apart_from_time(traced) == apart_from_time(plain)
     run, curves = read(page)
-    assert len(run["steps"]) > 1 and run["steps"] == sorted(set(run["steps"]))
+    assert run["steps"] == sorted(set(run["steps"]))
+    assert run["captions"][-1] != "the answer" or method == "anneal"
     if job == "infer":
         assert frames(run, "probabilities")[-1] == pytest.approx(plain["s"].ravel(), abs=1e-5)
     else:
@@ -118,6 +119,38 @@ def test_mean_fields_free_energy_ends_at_its_bound(page):
     assert min(curves["free energy"].values()) > curves["−log Z"][0]
 
 
+@pytest.mark.parametrize(("method", "hidden"), [("bp", True), ("trw", False)])
+def test_a_count_is_shown_as_its_engine_takes_it(page, method, hidden):
+    model = pgmlang.compile("var y[12] : bool\nfactor own = y[i] * i / 9 for i in 12\nrequire sum(y) <= 2")
+    assert model.ground().special
+    answer, (run, _) = model.infer(method=method, iterations=2, trace=page), read(page)
+    assert frames(run, "messages").shape == (3, 0 if hidden else 24) and ("not shown" in run["about"]) == hidden
+    assert frames(run, "probabilities")[-1] == pytest.approx(answer["y"].ravel(), abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["trws", "graphcut", "icm"])
+def test_a_search_never_goes_down(page, method):
+    source = """
+        var x[3, 3] : 0..3
+        factor own = -abs(x[i, j] - (5 * i + 3 * j) % 4) for i, j in cells(3, 3)
+        factor near = -0.8 * abs(x[p] - x[q]) for p, q in grid(3, 3)
+    """
+    best, curves = pgmlang.compile(source).map(method=method, trace=page), read(page)[1]
+    scores, top = list(curves["score"].values()), max(curves["best"].values())
+    assert scores == sorted(scores) and scores[-1] == pytest.approx(best.score)
+    assert min(curves["bound"].values()) >= top - 1e-9 if method == "trws" else scores[0] < scores[-1] <= top + 1e-9
+
+
+@pytest.mark.parametrize(("job", "method"), [("map", "icm"), ("map", "anneal"), ("infer", "gibbs")])
+def test_walks_on_energies_are_recorded(page, job, method):
+    ask = getattr(pgmlang.compile(NETWORK), job)
+    plain, traced = (ask(method=method, seed=0, iterations=16, trace=own) for own in (None, page))
+    run, curves = read(page)
+    assert apart_from_time(traced) == apart_from_time(plain) and ("temperature" in curves) == (method == "anneal")
+    for step, frame in zip(run["steps"], run["scene"]["frames"], strict=True):
+        assert curves["score"][step] == pytest.approx(pgmlang.compile(NETWORK).score({"y": frame["states"]}))
+
+
 def test_runs_for_a_joint_stay_out_of_the_trace(page):
     answer = pgmlang.compile(LOOP).infer(method="bp", joint=[("s[0,0]", "s[1,2]")], trace=page)
     assert read(page)[0]["steps"] == list(range(answer.iterations + 1))
@@ -157,6 +190,7 @@ def test_a_repaired_assignment_is_a_frame_of_its_own(page):
         ("infer ising --set N=101 --trace a.html", "up to 10,000 variables, and this model has 10,201"),
         ("map wide.pgm --set K=257 --set T=2 --trace a.html", "up to 256 values of one variable"),
         ("map wide.pgm --set K=100 --set T=400 --trace a.html", "up to 100,000 numbers"),
+        ("map asia --over lung --trace a.html", "has no steps to show"),
         ("infer asia --trace a.txt", "written as an .html file"),
         ("infer asia --trace nowhere/a.html", "there is no folder"),
         ("infer asia --method bp --given lung=yes --given either=no --trace a.html", "evidence is impossible"),

@@ -28,8 +28,8 @@ class Trace:
         self.frames: list[Frame] = []
         self._seen = 0
 
-    def add(self, step: int, **values: Array | float | None) -> None:
-        """Arrays are copied, and None is left out."""
+    def add(self, step: int | None, **values: Array | float | None) -> None:
+        """With no `step`, frames are counted from 0. Arrays are copied, and None is left out."""
         given = {name: np.asarray(own) for name, own in values.items() if own is not None}
         numbers = {name: float(own) for name, own in given.items() if not own.ndim}
         arrays = {name: own.copy() for name, own in given.items() if own.ndim and self.detailed}
@@ -38,7 +38,7 @@ class Trace:
         entries = sum(own.size for own in arrays.values())
         if len(self.frames) >= max(2, min(MOST_FRAMES, MOST_ENTRIES // (entries + 1))):
             self.frames, self.stride = self.frames[::2], 2 * self.stride
-        self.frames.append(Frame(int(step), numbers, arrays))
+        self.frames.append(Frame(self._seen if step is None else int(step), numbers, arrays))
         self._seen += 1
 
     def curve(self, name: str) -> list[tuple[int, float]]:

@@ -13,7 +13,14 @@ from pgmlang.ir.trace import Frame
 Points = Iterable[tuple[int, float]]
 
 _TOGETHER = (("energy", "free_energy"), ("score", "bound"))  # numbers that share a chart
-_VANISHING = ("residual", "largest_error", "disagreement", "moment_gap", "largest_gradient")  # on a log scale
+_VANISHING = (
+    "residual",
+    "largest_error",
+    "disagreement",
+    "moment_gap",
+    "largest_gradient",
+    "temperature",
+)  # on a log scale
 _MATCHING = ("likelihood", "camel", "piecewise", "pseudolikelihood")  # whose gradient is a difference of moments
 
 
