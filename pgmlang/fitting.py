@@ -20,6 +20,7 @@ from pgmlang.formats.data import aligned
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
+from pgmlang.ir.trace import Trace
 from pgmlang.learning import options as methods
 from pgmlang.learning import stages
 from pgmlang.learning.monitor import Params
@@ -136,6 +137,7 @@ def fit(
     budget: Budget,
     seed: int,
     progress: bool,
+    traces: Sequence[Trace] = (),
 ) -> tuple[Compiled, list[dict[str, Any]]]:
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
     if dev is None and (share := max(stage.holdout for stage in planned)):
@@ -150,7 +152,8 @@ def fit(
             judge = labelling.judge(compiled, dev, stage, params, budget, seed) if dev else None
             decoder, steps = labelling.inner_decoder(compiled.program, stage)
             entry: dict[str, Any] = {"inference_options": steps} if steps else {}
-            params = stages.run(replace(task, decoder=decoder), stage, params, judge, bar, entry)
+            trace = traces[number - 1] if traces else None
+            params = stages.run(replace(task, decoder=decoder, trace=trace), stage, params, judge, bar, entry)
         except KeyboardInterrupt:
             if not history:
                 raise

@@ -41,6 +41,8 @@ class Learnable:
     """Wherever these methods take data, it is what `read` returns, a path, a sequence of dicts, a dict of arrays with
     a leading axis for the examples, or a DataFrame."""
 
+    name: str
+
     def __init__(self, compiled: Compiled | None, history: History) -> None:
         self._compiled, self._history = compiled, list(history)
 
@@ -113,19 +115,25 @@ class Learnable:
         backend: str = "auto",
         seed: int | None = None,
         progress: bool = False,
+        trace: PathLike | None = None,
         **options: Any,
     ) -> Self:
         """A new model, trained from this one's weights. `method` and `options` override the `train` lines.
 
         With `dev` data, training stops early and keeps the weights that did best on it. Ctrl-C keeps the best so far.
         """
-        from pgmlang import fitting
+        from pgmlang import fitting, tracing
 
         check_backend(backend)
         check_seed(seed)
         stages, budget = fitting.plan(self._text, method, options)
+        page, traces = (None, []) if trace is None else tracing.for_training(trace, [own.method for own in stages])
         examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
-        compiled, history = fitting.fit(self._text, examples, held_out, stages, budget, int(seed or 0), progress)
+        compiled, history = fitting.fit(
+            self._text, examples, held_out, stages, budget, int(seed or 0), progress, traces
+        )
+        if page:
+            tracing.write_training(page, self.name, history, traces, list(map(fitting.summary, history)))
         fitted = self._with(compiled, [*self._history, *history])
         if diverged := history[-1].get("diverged"):
             failure = Diverged(diverged["cause"], f"stage {len(history)} ({history[-1]['method']})", diverged["hint"])

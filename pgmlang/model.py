@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pgmlang import evidence, resources
+from pgmlang import evidence, resources, tracing
 from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
 from pgmlang.errors import Error, Source, did_you_mean, listing, located
 from pgmlang.formats import files, models, pgmz, uai_evidence
@@ -31,6 +31,7 @@ from pgmlang.tensor.energies import score_of
 from pgmlang.tensor.potentials import factor_graph, without_special
 
 if TYPE_CHECKING:
+    from pgmlang.comparison import Comparison
     from pgmlang.compiler.compiled import Compiled
 
 Memory = float | str | None
@@ -198,6 +199,7 @@ class Model(Learnable):
         method: str | None = None,
         backend: str = "auto",
         seed: int | None = None,
+        trace: PathLike | None = None,
         **options: Any,
     ) -> Beliefs:
         """The marginal of every variable, log Z, and the joint marginal of each tuple of names in `joint`."""
@@ -206,7 +208,7 @@ class Model(Learnable):
         asked = [evidence.joint_variables(own, graph.variables) for own in joint or ()]
         joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
-        answer, seconds = registry.run("infer", request.method, query, request.options)
+        answer, seconds = tracing.run("infer", request.method, query, request.options, trace, self.name)
         return Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
 
     def map(
@@ -218,6 +220,7 @@ class Model(Learnable):
         method: str | None = None,
         backend: str = "auto",
         seed: int | None = None,
+        trace: PathLike | None = None,
         **options: Any,
     ) -> Best:
         """The assignment with the highest score; or with `over`, the likeliest values of those variables alone."""
@@ -231,7 +234,7 @@ class Model(Learnable):
             raise Error("'over' names no variable", hint="leave it out to have the best values of them all")
         chosen = tuple(np.unique(np.array(numbers, int)).tolist())
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed, over=chosen)
-        answer, seconds = registry.run(job, request.method, query, request.options)
+        answer, seconds = tracing.run(job, request.method, query, request.options, trace, self.name)
         if over is None:
             return Best(graph.variables, answer, seconds, query.score(answer.states[0]))
         some, order = graph.variables.some(chosen)
@@ -279,6 +282,26 @@ class Model(Learnable):
         others = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
         others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
         return Samples(graph.variables, answer, seconds, others)
+
+    def compare(
+        self,
+        inputs: Named | None = None,
+        given: Named | None = None,
+        *,
+        methods: Iterable[str] | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> Comparison:
+        """Runs `infer` and `map` by every method, or by these and an exact one, each for up to `seconds`."""
+        from pgmlang import comparison
+
+        graph = self._ground(inputs, budget := Budget.parse(options.get("memory")))
+        query = Query(graph, evidence.parse_given(given, graph.variables), budget, seed=seed)
+        planned = comparison.plan(
+            query, methods, options, lambda job, method, own: self._request(job, method, backend, seed, own).options
+        )
+        return comparison.compare(query, planned, comparison.seconds_of(options))
 
     def score(
         self, assignment: Named, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None

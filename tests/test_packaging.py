@@ -16,7 +16,8 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
     script = "import pgmlang.resources as r; print(r.GRAMMAR, r.bundled_models()['asia']); import pgmlang.__main__"
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": os.devnull}
     out = subprocess.check_output(
-        [sys.executable, "-c", script, "infer", "asia"], cwd=tmp_path, env=environment, text=True
+        [sys.executable, "-c", script, "infer", "asia", "--trace", "run.html"], cwd=tmp_path, env=environment, text=True
     )
     assert out.count(str(tmp_path / "site" / "pgmlang" / "_bundled")) == 2
     assert "yes 0.4360" in out  # P(dyspnoea), as published
+    assert "graphView" in (tmp_path / "run.html").read_text()

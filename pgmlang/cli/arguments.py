@@ -29,6 +29,8 @@ _NOT_OPTIONS = (
     "data",
     "dev",
     "progress",
+    "trace",
+    "methods",
     "marginals",
     "observe",
     "decode",

@@ -54,10 +54,12 @@ _RUN = _flags(
     click.option("--seed", metavar="N", type=click.IntRange(0), help="The same seed gives the same result."),
     click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON."),
 )
+_CASE = click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several.")
+_TRACE = click.option("--trace", metavar="OUT.html", type=Path, help="Write a page that plays the run step by step.")
 _QUERY = _flags(
     _MODEL,
     _EVIDENCE,
-    click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several."),
+    _CASE,
     click.option("--method", metavar="NAME", help="auto, exact, bp, gradient and others."),
     _RUN,
     click.option("-o", "--output", metavar="FILE", type=Path, help="Write .json, .npz, .csv, .png or a UAI result."),
@@ -114,26 +116,41 @@ def check(**flags: Any) -> None:
 
 
 @app.command()
-@_flags(_QUERY, _repeated("--joint", "joint", "A,B", "Also give this joint marginal."))
+@_flags(_QUERY, _TRACE, _repeated("--joint", "joint", "A,B", "Also give this joint marginal."))
 def infer(joint: tuple[str, ...], **flags: Any) -> None:
     """The marginal of every variable, and log Z."""
-    _answer("infer", Beliefs, flags, joint=arguments.joint_names(joint))
+    _answer("infer", Beliefs, flags, joint=arguments.joint_names(joint), trace=flags["trace"])
 
 
 @app.command("map")
 @_flags(
     _QUERY,
+    _TRACE,
     _repeated("--over", "over", "A,B", "The likeliest values of these, with the others summed out."),
     click.option("--top", metavar="K", type=click.IntRange(1), help="The K best assignments."),
 )
 def best(over: tuple[str, ...], top: int | None, **flags: Any) -> None:
     """The assignment with the highest score."""
-    if top and over:
-        raise click.UsageError("--top and --over cannot be used together")
+    if top and (over or flags["trace"]):
+        raise click.UsageError(f"--top and {'--over' if over else '--trace'} cannot be used together")
     if top:
         _answer("top", Ranking, flags, k=top)
     else:
-        _answer("map", Best, flags, over=[name for own in arguments.joint_names(over) for name in own] or None)
+        chosen = [name for own in arguments.joint_names(over) for name in own]
+        _answer("map", Best, flags, over=chosen or None, trace=flags["trace"])
+
+
+@app.command()
+@_flags(_MODEL, _EVIDENCE, _CASE, _repeated("--method", "methods", "A,B", "Only these, beside an exact one."), _RUN)
+def compare(**flags: Any) -> None:
+    """Run every method, and give each one's time and error. -O seconds=N is the limit for each."""
+    options = arguments.options(flags["options"])
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    given = subject.given(flags["given"], flags["evidence"], flags["case"])
+    methods = [name for names in arguments.joint_names(flags["methods"]) for name in names] or None
+    shared = {name: flags[name] for name in ("backend", "seed")}
+    result = subject.model.compare(subject.inputs, given, methods=methods, **shared, **options)
+    print(json.dumps(result.to_dict(), allow_nan=False) if flags["as_json"] else result, flush=True)
 
 
 @app.command()
@@ -149,6 +166,7 @@ def sample(n: int, **flags: Any) -> None:
     click.option("--dev", metavar="FILE", type=Path, multiple=True, help="Examples by which to stop early."),
     click.option("--method", metavar="NAME", help="likelihood, camel, ssvm, unrolled and others."),
     _RUN,
+    _TRACE,
     click.option("-o", "--output", metavar="OUT.pgmz", type=Path, required=True, help="Where to save the model."),
 )
 def train(**flags: Any) -> None:

@@ -39,7 +39,7 @@ def train(flags: Flags) -> None:
     fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
     data, dev = (_read(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
     try:
-        fitted = model.fit(data, dev, progress=True, **shared)
+        fitted = model.fit(data, dev, progress=True, trace=flags["trace"], **shared)
     except Diverged as failure:
         path = flags["output"]
         path = path.with_name("diverged-" + path.name) if path.exists() else path  # the old file may be the better

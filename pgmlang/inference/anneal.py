@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -81,12 +81,18 @@ class _Schedule:
         return self._hot * (self._cold / self._hot) ** (progress[progress < self._sweeps] / max(self._sweeps - 1, 1))
 
 
-def _cool(search: icm.Search, gaps: Array, sweeps: int, batch: int, deadline: float, keys: Array, at: int) -> Array:
+def _cool(
+    search: icm.Search, gaps: Array, sweeps: int, batch: int, deadline: float, keys: Array, query: Query, at: int
+) -> Array:
+    """A trace has the first cooling of all."""
+    shown = at == 0 and query.trace and not query.trace.frames
     land, key, done = search.land, int(keys[at]), 0
     here = local_search.position(land, np.random.default_rng(key).integers(land.flat.sizes))
     schedule = _Schedule(gaps, sweeps, deadline - time.perf_counter())
-    while len(temperatures := schedule.next(batch)):
+    while len(temperatures := schedule.next(1 if shown else batch)):
         done += local_search.sweep(land, here, temperatures, key + done * len(here.states))
+        if shown:
+            query.record(done, search.space.original(here.states), temperature=temperatures[0])
     return np.append(here.states, done)
 
 
@@ -105,7 +111,7 @@ def best(query: Query, options: AnnealOptions, start: Array | None = None, work:
     deadline, random = clock() + options.seconds, icm.generator(query)
     if query.graph.energies:
         return _with_energies(query, options, start, work, deadline)
-    search = icm.Search(query, start, deadline)
+    search = icm.Search(replace(query, trace=None) if query.trace else query, start, deadline)
     gaps, nanoseconds = _gaps(search), local_search.nanoseconds(search.space.flat)
     sweeps, left = _plan(options, work, nanoseconds, len(search.space.flat.unary))
     batch, repeats = max(1, min(int(_NANOSECONDS_PER_CALL / nanoseconds), sweeps, 10_000)), 0
@@ -113,7 +119,7 @@ def best(query: Query, options: AnnealOptions, start: Array | None = None, work:
     waiting: dict[int, Array] = {}
     while left and clock() < deadline and repeats < enough:
         keys = counter.keys(random, int(min(left, _AT_ONCE)))
-        cool = partial(_cool, search, gaps, sweeps, batch, time.perf_counter() + deadline - clock(), keys)
+        cool = partial(_cool, search, gaps, sweeps, batch, time.perf_counter() + deadline - clock(), keys, query)
         for cooled in team.share(cool, len(keys), len(keys) * sweeps * nanoseconds):
             states = search.descended(cooled[:-1])
             better, worse = local_search.fuse(search.land, search.states, states)
@@ -138,6 +144,7 @@ def _with_energies(
     schedule = _Schedule(group.gaps(), options.iterations or max(int(fitting), _LEAST_SWEEPS), 0.9 * seconds)
     while len(temperature := schedule.next(1)):
         group.sweep(float(temperature[0]))
+        group.record(temperature=temperature[0])
         done += 1
     group.states = np.vstack([kept, group.states])
     more, settled = icm.descend(group, icm.SWEEPS, deadline)

@@ -17,6 +17,7 @@ from pgmlang.backends.cpu.bp_special import SpecialMessages
 from pgmlang.backends.cpu.decode import decode
 from pgmlang.backends.cpu.messages import Messages, uniform_messages
 from pgmlang.errors import Infeasible, TooLarge
+from pgmlang.inference import recording
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.repair import repaired
@@ -58,15 +59,17 @@ def _propagate(
     query.require_a_state(query.flat.unary)
     messages = _uniform(query, options, maximise, shares)
     tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
-    longest = max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
+    longest = 1 if query.trace else max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
     batch = (
         longest if messages.precision == "single" else min(longest, 16)
     )  # a small job may end before numba is needed
     deadline = jit.clock() + options.seconds
     done, converged = 0, False
+    recording.sweep(query, messages, maximise, 0)
     while not converged and done < options.iterations:
         changes = messages.sweep(done, min(batch, options.iterations - done), options.damping, tol)
         done, converged, batch = done + len(changes), bool(changes[-1] < tol), min(2 * batch, longest)
+        recording.sweep(query, messages, maximise, done, changes[-1])
         if jit.clock() > deadline:
             break
     return messages, converged or bool(tol == 0 and changes[-1] < _DEFAULT_TOL[messages.precision]), done
@@ -123,7 +126,9 @@ def _by_clamping(
         evidence = query.evidence.plus(np.array([first]), np.array([state]))
         try:
             given = marginals(
-                replace(query, evidence=evidence, joints=(tuple(rest),) if rest[1:] else ()), options, shares
+                replace(query, evidence=evidence, joints=(tuple(rest),) if rest[1:] else (), trace=None),
+                options,
+                shares,
             )
         except Infeasible:
             continue

@@ -90,7 +90,11 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
 
 
 def descend(
-    relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None = None, unrolled: bool = False
+    relaxation: Relaxation,
+    options: GradientOptions,
+    bonus: Bonus | None = None,
+    unrolled: bool = False,
+    watch: Callable[[int, Array], None] | None = None,
 ) -> Descent:
     """If `unrolled`, it takes every step, and keeps the trail for `back_through`."""
     if relaxation.network and not unrolled and not (bonus and bonus.rest):
@@ -105,6 +109,8 @@ def descend(
         ahead = position + options.momentum * velocity if options.nesterov and not last else position
         previous, point = point, to_point(ahead)
         np.copyto(found.point, point, where=space.spread(~found.converged))
+        if watch:
+            watch(step, point)
         if last and unrolled:
             break
         gradient = relaxation.gradient(point)

@@ -67,6 +67,7 @@ class _Sampler:
         random = np.random.default_rng(query.seed)
         starts = space.dispersed(self.count, "gibbs", random)
         self.chains: Chains | WalkingChains
+        self._earlier: Array | float = 0.0  # for a trace: the tallies of the run's earlier batches
         if query.graph.energies:
             self.chains = WalkingChains(space, starts, random, watched)
         else:
@@ -78,10 +79,19 @@ class _Sampler:
         """Returns how many sweeps it ran: at least one of those asked for. `kept` chooses sweeps by their numbers."""
         done, step = 0, 1 + self.chains.at_once // (1 if math.isinf(until) else 16)
         while done < sweeps and not (done and clock() > until):
+            step = 1 + self.chains.sweeps // 100 if self.space.query.trace else step  # later frames are further apart
             numbers = self.chains.sweeps + np.arange(min(step, sweeps - done))
             watch(self.chains.advance(kept(numbers)))
             done += len(numbers)
+            if self.space.query.trace:
+                self._record()
         return done
+
+    def _record(self) -> None:
+        """The first chain, and the estimate from the run so far."""
+        flat, total = self.space.flat, self._earlier + self.chains.tally.sum(axis=0)
+        total /= np.repeat(np.add.reduceat(total, flat.state_at[:-1]), flat.sizes)
+        self.space.record(self.chains.sweeps, self.chains.states[0], probabilities=self.space.spread_out(total, 0.0))
 
     def burn(self, sweeps: int) -> float:
         """Ahead of a run of so many. Returns the sweeps that there is time for after it."""
@@ -97,6 +107,7 @@ class _Sampler:
         count, first, start = _BATCHES if sweeps >= _BATCHES else 2, self.chains.sweeps, clock()
         sweeps, batches = max(sweeps, 2), Batches(count, *self.chains.tally.shape)
         for at in range(count):
+            self._earlier = self._earlier + self.chains.tally.sum(axis=0) if at and self.space.query.trace else 0.0
             self.chains.tally[:] = 0.0
             done = self._advance(
                 sweeps * (at + 1) // count - sweeps * at // count,

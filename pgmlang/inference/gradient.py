@@ -7,11 +7,13 @@ one evaluation of the energies, and the total size of the tables.
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
 from pgmlang.errors import Error
-from pgmlang.inference.descent import Descent, descend
+from pgmlang.inference import recording
+from pgmlang.inference.descent import Descent
 from pgmlang.inference.options import GradientOptions, MeanFieldOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.relaxation import Relaxation
@@ -71,7 +73,7 @@ def _status(found: Descent, method: str) -> dict[str, object]:
 
 def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marginals:
     relaxation = _relaxation(query)
-    found, state_at = descend(relaxation, options.as_gradient()), query.graph.variables.state_at
+    found, state_at = recording.descend(query, relaxation, options.as_gradient()), query.graph.variables.state_at
     probabilities, log_z = relaxation.space.probabilities(found.point), None
     if isinstance(options, MeanFieldOptions):  # without energies, this is a lower bound
         entropy = -float(probabilities @ np.log(np.where(probabilities > 0, probabilities, 1.0)))
@@ -87,6 +89,7 @@ def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marg
 
 def best(query: Query, options: GradientOptions) -> Assignments:
     relaxation = _relaxation(query)
-    found = descend(relaxation, options)
-    states = states_of(relaxation.space.probabilities(found.point), query.graph.variables, options.threshold)
+    rounded = partial(states_of, variables=query.graph.variables, threshold=options.threshold)
+    found = recording.descend(query, relaxation, options, rounded)
+    states = rounded(relaxation.space.probabilities(found.point))
     return Assignments(states[None], **_status(found, options.method))  # type: ignore[arg-type]

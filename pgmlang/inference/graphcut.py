@@ -77,6 +77,7 @@ def _one_cut(query: Query, cutter: Cutter, first: Array, second: Array) -> Assig
     states = cutter.choice(move).astype(np.int64)
     if (not done or flat.tables.min(initial=0.0) == -np.inf) and query.score(states) == -math.inf:
         states, done = repaired(query, states, flat.unary, "graphcut"), False
+    query.record(1, states)
     return Assignments(states[None], method="graphcut", exact=done, converged=done)
 
 
@@ -97,12 +98,14 @@ def _by_moves(
     kept = expansion and flow_bytes <= _MOST_KEPT_FLOW_BYTES and query.budget.allows(flow_bytes)
     flows = np.zeros((len(labels) if kept else 1, len(flat.weight)))
     made = settled = 0  # after a move has gained, it is settled, and the others must be tried again
+    query.record(0, states)
     for move in (_expansions if expansion else _swaps)(query, plan.possible, labels, states):
         if not kept:
             flows[0, move.factors] = 0.0
         done = cutter.cut(move, flows[made % len(flows)], cold=not kept or made < each_round)
         gained = cutter.take_if_better(move, states)
         made, settled = made + 1, 0 if not done else 1 if gained else settled + 1
+        query.record(made, states)
         if settled == each_round or made == rounds * each_round or late():
             break
     converged, rounds = settled == each_round, -(-made // each_round)

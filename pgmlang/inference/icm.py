@@ -54,7 +54,9 @@ class Search:
     def descended(self, states: Array) -> Array:
         done, self._settled = 0, False
         while not self._settled and done < self._most and not (done and clock() > self._deadline):
-            here, count = local_search.position(self.land, states), min(_AT_ONCE, self._most - done)
+            self.space.record(None, states)
+            at_once = 1 if self.space.query.trace else _AT_ONCE
+            here, count = local_search.position(self.land, states), min(at_once, self._most - done)
             moving = local_search.sweep(self.land, here, np.zeros(count), 0)
             states, done, self._settled = here.states, done + min(moving + 1, count), moving < count
         self.sweeps += done
@@ -85,6 +87,7 @@ def walkers(space: Reduced, start: Array | None, count: int, method: str, random
 def descend(group: Walkers, most: int, deadline: float) -> tuple[int, bool]:
     """How many sweeps it took, and whether all came to rest."""
     for done in range(1, most + 1):
+        group.record()
         if not (moved := group.sweep(0.0)) or clock() > deadline:
             return done, not moved
     return most, False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
 from pgmlang.backends.cpu.tallies import Totals, tallies_of, totals_of
-from pgmlang.errors import Infeasible
+from pgmlang.errors import Error, Infeasible
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.flat import Flat, flatten
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.tallies import Tallies
+from pgmlang.ir.trace import Trace
 from pgmlang.limits import Budget
 from pgmlang.tensor.energies import score_of
 
@@ -28,6 +30,7 @@ class Query:
     draws: int = 1  # for `sample` and `top`
     seed: int | None = None
     over: tuple[int, ...] = ()  # for marginal MAP: distinct variables
+    trace: Trace | None = None  # if there is one, an engine with steps takes them one at a time, and records each
 
     @cached_property
     def flat(self) -> Flat:
@@ -52,6 +55,13 @@ class Query:
         if (states[self.evidence.variables] != self.evidence.states).any():
             return -np.inf
         return score_of(self.graph, states) + self.evidence.score(states)
+
+    def record(self, step: int | None, states: Array | None = None, **values: Array | float | None) -> None:
+        """Adds a frame to the trace, if there is one. An assignment brings its score."""
+        if self.trace:
+            with suppress(Error):  # an energy need not be a number on the way to the answer
+                values = values if states is None else {"score": self.score(states), **values}
+            self.trace.add(step, states=states, **values)
 
     def require_a_state(self, scores: Array) -> None:
         """A zero in a score or a message is a proof: if a variable has no state left, nothing is possible."""

@@ -46,6 +46,10 @@ class Reduced:
         """`states` is [..., variables]."""
         return self.kept[self.flat.state_at[:-1][variables] + states] - self.query.flat.state_at[:-1][variables]
 
+    def record(self, step: int | None, states: Array, **values: Array | float) -> None:
+        if self.query.trace:
+            self.query.record(step, self.original(states), **values)
+
     def own(self, original: Array) -> Array:
         """A state that was ruled out becomes one near it."""
         places = np.searchsorted(self.kept, self.query.flat.state_at[:-1] + original)

@@ -132,12 +132,14 @@ def fits(method: str, query: Query) -> bool:
     return True
 
 
-def run(job: str, method: str, query: Query, parsed_options: object) -> tuple[Any, float]:
+def run(job: str, method: str, query: Query, parsed_options: object, advise: bool = True) -> tuple[Any, float]:
     """The engine's answer, and the seconds that it took apart from loading kernels."""
     start = jit.clock()
     try:
         answer = ENGINES[method].jobs[job](_prepared(method, query), parsed_options)
     except (TooLarge, Unsuited) as refusal:
+        if not advise:  # finding which others fit takes time
+            raise
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
         exhausted = method in ("auto", "bp") and isinstance(refusal, TooLarge)  # the others need no less
         fitting = " or ".join(f"'{name}'" for name in others if not exhausted and fits(name, query))

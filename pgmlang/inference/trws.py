@@ -81,6 +81,7 @@ def solve(query: Query, options: TrwsOptions) -> Dual:
         bounds.append(min([sweep.bound, *bounds[-1:]]))
         if sweep.score > score or score == -math.inf:
             states, score = sweep.states, sweep.score
+        query.record(len(bounds), states, bound=constant + max(bounds[-1], score))
         gap = bounds[-1] - score
         exact = gap <= _ROUNDING * max(sweep.terms, 1.0)
         if len(bounds) > _WINDOW:

@@ -45,6 +45,10 @@ class Walkers:
         tables = (flat.tables[entries_at(flat, stride, states)] * flat.weight).sum(axis=1)
         return own + tables - energy_of(self._energies, self._space.original(states))
 
+    def record(self, **numbers: float) -> None:
+        """The first walker."""
+        self._space.record(None, self.states[0], **numbers)
+
     def scores(self) -> Array:
         """Up to a constant."""
         return self._score(self.states, slice(None), self._space.flat, self._stride)

@@ -52,6 +52,9 @@ class FullBatch:
             np.divide(1, np.sqrt(curvature, out=curvature), out=scale[: packing.length], casting="same_kind")
             scale[packing.length :] = 1 / self._objective.normaliser.curvature()
 
+    def _details(self) -> dict[str, object]:
+        return {"gradient": self.optimiser.largest_gradient, **self._objective.report()}
+
     def _negligible(self, change: float) -> bool:
         return change <= self._options.tol * max(abs(self.optimiser.value), 1e-3)
 
@@ -76,7 +79,7 @@ class FullBatch:
                 continue
             self._objective.accept()
             values.append(optimiser.value)
-            monitor.step(self._packing.params(optimiser.point), optimiser.value, self._most)
+            monitor.step(self._packing.params(optimiser.point), optimiser.value, self._most, self._details)
             if monitor.steps % _CHECK_EVERY == 0 and monitor.should_stop():
                 return None
             if len(values) > _WINDOW and self._negligible(values[-_WINDOW - 1] - values[-1]):

@@ -115,6 +115,11 @@ class Lbfgs:
         """The fall in the value that the last direction promised."""
         return abs(vectors.dot(self._direction, self._steepest())) / 2
 
+    @property
+    def largest_gradient(self) -> float:
+        """By a weight. It is zero at the minimum, also with L1."""
+        return float(np.abs(self._steepest()[: self._weights]).max(initial=0.0))
+
     def _search(self, slope: float, steepest: Array) -> bool:
         """Looks for a point that meets Wolfe's weak conditions, or after half of its trials for one that is lower."""
         length = 1.0 if self._rows else min(1.0, 1 / float(np.abs(self._direction).max()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,11 @@ def deal(count: int, options: Optimised, random: np.random.Generator) -> list[Ar
     return list(map(np.sort, np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))))
 
 
+def _disagreement(batches: Sequence[Batch]) -> dict[str, Any]:
+    reports: list[Any] = [batch.objective.report() for batch in batches]
+    return {"disagreement": max((own["disagreement"] for own in reports if "disagreement" in own), default=None)}
+
+
 def train(
     batches: Sequence[Batch], packing: Packing, options: Optimised, random: np.random.Generator, monitor: Monitor
 ) -> bool:
@@ -83,7 +89,8 @@ def train(
         require(point.min(initial=0) >= -limits.SCORE and point.max(initial=0) <= limits.SCORE)
         require(math.isfinite(batches[0].loss(params)))  # no loss has yet seen the last step
         kept = point + min(options.average, epoch / (epoch + 4)) * (kept - point)  # early epochs are soon forgotten
-        monitor.step(packing.params(kept), total + (options.l1 and options.l1 * float(np.abs(point).sum())), epochs)
+        objective = total + (options.l1 and options.l1 * float(np.abs(point).sum()))
+        monitor.step(packing.params(kept), objective, epochs, lambda: _disagreement(batches))
         if monitor.should_stop():
             return False
         if epoch >= _WINDOW and np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total):

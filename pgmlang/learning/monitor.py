@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.trace import Trace
 
 Params = Mapping[str, Array]
 
@@ -31,6 +32,7 @@ class Monitor:
     patience: int
     progress: Progress | None
     entry: dict[str, Any] = field(default_factory=dict)  # the stage's, in the history
+    trace: Trace | None = None
     steps: int = 0
     curve: list[float] = field(default_factory=list)  # the objective after each step
     checks: list[tuple[int, float]] = field(default_factory=list)  # each step at which the dev data was measured
@@ -38,9 +40,12 @@ class Monitor:
     threshold: float | None = None  # for the best weights
     _best: tuple[float, int, Params] | None = None
 
-    def step(self, params: Params, objective: float, most: int) -> None:
+    def step(self, params: Params, objective: float, most: int, details: Callable[[], dict[str, Any]] = dict) -> None:
+        """`details` gives more numbers for the trace, if there is one."""
         self.current, self.steps = params, self.steps + 1
         self.curve.append(objective)
+        if self.trace:
+            self.trace.add(self.steps, objective=objective, **details())
         if self.progress:
             dev = f", dev {self.measure} {self.checks[-1][1]:.4g}" if self.checks else ""
             self.progress(self.steps, most, f"objective {objective:.7g}{dev}")

@@ -17,6 +17,7 @@ from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
+from pgmlang.ir.trace import Trace
 from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.loss import Loss
@@ -44,6 +45,7 @@ class Task:
     budget: Budget
     seed: int
     decoder: Decoder | None = None  # the inference inside `ssvm` and `unrolled`
+    trace: Trace | None = None
 
     def part(self, numbers: Array) -> Task:
         return replace(self, examples=(examples := self.examples[numbers]), data=self.ground(examples))
@@ -110,7 +112,7 @@ def run(
     if not wanted:
         log.warning("'%s' has nothing to learn: on this data, no factor reads a weight that it moves", options.method)
     entry |= {"method": options.method, "converged": False, "inference": "exact", "objective": None}
-    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress, entry)
+    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress, entry, task.trace)
     try:
         if isinstance(options, Optimised):
             _optimise(task, options, Packing(params, wanted), any(isinstance(node, ex.Mask) for node in nodes), monitor)
@@ -175,6 +177,8 @@ def _begin(objective: Loss, value: float, options: Optimised, packing: Packing, 
     """Notes, and returns, the objective at the first weights."""
     value += penalty(options, (monitor.current[name] for name in sorted(packing.wanted)))
     monitor.entry |= {"objective": value, "inference": objective.inference}
+    if monitor.trace:
+        monitor.trace.add(0, objective=value)
     if any(own.any() for own in monitor.current.values()):  # they may be better than any that follow
         monitor.should_stop()
     return value

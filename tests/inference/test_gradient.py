@@ -189,7 +189,14 @@ def test_commands(cli):
     assert (answer["method"], answer["log_z"], answer["converged"]) == ("gradient", None, True)
     assert answer["marginals"]["y[7]"]["true"] == pytest.approx(0.25, abs=1e-4)
     assert "log Z is unknown" in cli("infer", "m.pgm")[1]
-    assert json.loads(cli("check", "m.pgm", "--json")[1])["methods"] == ["auto", "meanfield", "gradient"]
+    assert json.loads(cli("check", "m.pgm", "--json")[1])["methods"] == [
+        "auto",
+        "gibbs",
+        "icm",
+        "anneal",
+        "meanfield",
+        "gradient",
+    ]
     unsized = json.loads(cli("check", "spen", "--json")[1])
     assert unsized["groups"][-1]["kind"] == "energy" and "bp" not in unsized["methods"]
     assert [cli(*line)[0] for line in (("sample", "m.pgm"), ("convert", "m.pgm", "m.uai"))] == [1, 1]

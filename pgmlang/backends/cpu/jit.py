@@ -50,6 +50,17 @@ def clock() -> float:
     return time.perf_counter() - loading_seconds()
 
 
+def is_loading() -> bool:
+    """Whether another thread is loading or compiling a kernel now."""
+    if free := _Process.lock.acquire(blocking=False):
+        _Process.lock.release()
+    return not free
+
+
+def always_compile() -> None:
+    _Process.allowance = 0.0
+
+
 def helper(function: F) -> F:
     """Marks a function that kernels call by its bare name. It is inlined."""
     function.__dict__["helper"] = True
