@@ -28,16 +28,17 @@ class Trace:
         self.frames: list[Frame] = []
         self._seen = 0
 
-    def add(self, step: int, **values: Array | float | None) -> None:
-        """Arrays are copied, and None is left out."""
-        numbers = {name: float(own) for name, own in values.items() if own is not None and not np.ndim(own)}
-        arrays = {name: np.array(own) for name, own in values.items() if self.detailed and np.ndim(own)}
+    def add(self, step: int | None, **values: Array | float | None) -> None:
+        """With no `step`, frames are counted from 0. Arrays are copied, and None is left out."""
+        given = {name: np.asarray(own) for name, own in values.items() if own is not None}
+        numbers = {name: float(own) for name, own in given.items() if not own.ndim}
+        arrays = {name: own.copy() for name, own in given.items() if own.ndim and self.detailed}
         if (self._seen - 1) % self.stride:  # that one was kept only for being the last
             self.frames.pop()
         entries = sum(own.size for own in arrays.values())
         if len(self.frames) >= max(2, min(MOST_FRAMES, MOST_ENTRIES // (entries + 1))):
             self.frames, self.stride = self.frames[::2], 2 * self.stride
-        self.frames.append(Frame(int(step), numbers, arrays))
+        self.frames.append(Frame(self._seen if step is None else int(step), numbers, arrays))
         self._seen += 1
 
     def curve(self, name: str) -> list[tuple[int, float]]:
