@@ -3,8 +3,9 @@
 from pgmlang.errors import Error, Infeasible
 from pgmlang.model import Model, compile, load
 from pgmlang.results import Beliefs, Best, Samples
+from pgmlang.viz.picture import Picture
 
-__all__ = ["Beliefs", "Best", "Error", "Infeasible", "Model", "Samples", "compile", "load"]
+__all__ = ["Beliefs", "Best", "Error", "Infeasible", "Model", "Picture", "Samples", "compile", "load"]
 __version__ = "0.2.0"
 
 

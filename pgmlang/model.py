@@ -14,6 +14,7 @@ import numpy as np
 
 from pgmlang import evidence, resources, tracing
 from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
+from pgmlang.drawable import Drawable
 from pgmlang.errors import Error, Source, did_you_mean, listing, located
 from pgmlang.formats import files, models, pgmz, uai_evidence
 from pgmlang.inference import registry
@@ -23,7 +24,7 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
 from pgmlang.ir.variables import Value
-from pgmlang.learnable import History, Learnable
+from pgmlang.learnable import History
 from pgmlang.limits import Budget
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.tensor.draws import draw_normals
@@ -120,7 +121,7 @@ class _Request:
     budget: Budget
 
 
-class Model(Learnable):
+class Model(Drawable):
     """A compiled model. Get one from `load` or `compile`. It does not change, and threads may share it.
 
     `inputs` maps the names of inputs to lists, arrays or sparse matrices. `given` maps variables (`"rain"`,
@@ -209,7 +210,8 @@ class Model(Learnable):
         joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
         answer, seconds = tracing.run("infer", request.method, query, request.options, trace, self.name)
-        return Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
+        beliefs = Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
+        return self._staged(beliefs, inputs, query.evidence)
 
     def map(
         self,
@@ -236,7 +238,8 @@ class Model(Learnable):
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed, over=chosen)
         answer, seconds = tracing.run(job, request.method, query, request.options, trace, self.name)
         if over is None:
-            return Best(graph.variables, answer, seconds, query.score(answer.states[0]))
+            best = Best(graph.variables, answer, seconds, query.score(answer.states[0]))
+            return self._staged(best, inputs, query.evidence)
         some, order = graph.variables.some(chosen)
         return Best(some, replace(answer, states=answer.states[:, order]), seconds, answer.bound)
 
@@ -259,7 +262,8 @@ class Model(Learnable):
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(k), seed=seed)
         answer, seconds = registry.run("top", request.method, query, request.options)
         each = (replace(answer, states=states[None]) for states in answer.states)
-        return [Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each]
+        ranked = (Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each)
+        return [self._staged(best, inputs, query.evidence) for best in ranked]
 
     def sample(
         self,
@@ -281,7 +285,7 @@ class Model(Learnable):
         answer, seconds = registry.run("sample", request.method, query, request.options)
         others = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
         others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
-        return Samples(graph.variables, answer, seconds, others)
+        return self._staged(Samples(graph.variables, answer, seconds, others), inputs, query.evidence)
 
     def compare(
         self,

@@ -18,6 +18,7 @@ from pgmlang.ir.examples import Examples
 from pgmlang.ir.layout import Layout
 from pgmlang.learning.evaluation import column_of, compare
 from pgmlang.learning.solver import Decoded
+from pgmlang.viz.answers import ShownPredictions
 
 
 def check_path(path: Path) -> None:
@@ -35,7 +36,7 @@ class _Status:
         self.unconverged, self.converged = decoded.unconverged, not decoded.unconverged
 
 
-class Predictions(_Status, list[dict[str, Any]]):
+class Predictions(_Status, ShownPredictions, list[dict[str, Any]]):
     """For each example, a dict of the variables' values; or of their probabilities, with a last axis for the states."""
 
     def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, marginals: bool) -> None:

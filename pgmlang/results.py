@@ -17,6 +17,7 @@ from pgmlang.inference.query import Answer, Assignments, Marginals
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.variables import REAL_STEPS, Block, Interval, Variables, element_name, label
 from pgmlang.viz import pictures
+from pgmlang.viz.answers import Shown
 
 
 class NoSuchResult(Error, KeyError):
@@ -25,7 +26,7 @@ class NoSuchResult(Error, KeyError):
     __str__ = Error.__str__
 
 
-class Result(Mapping[Any, Any]):
+class Result(Shown, Mapping[Any, Any]):
     """A mapping from the names of variables to arrays. A key may also pick entries: `s[0,1]`, `s[0,:]`."""
 
     extensions: ClassVar[tuple[str, ...]] = (".json", ".npz", ".csv", ".png")

@@ -14,7 +14,9 @@ import pgmlang
 from pgmlang import resources
 from pgmlang.cli import arguments, learning, report
 from pgmlang.cli import check as checking
+from pgmlang.cli import show as showing
 from pgmlang.cli.arguments import Subject
+from pgmlang.drawable import VIEWS
 from pgmlang.results import Beliefs, Best, Ranking, Samples
 
 Command = Callable[..., None]
@@ -190,6 +192,28 @@ def predict(**flags: Any) -> None:
 def evaluate(**flags: Any) -> None:
     """Compare the predictions with the data's labels."""
     learning.evaluate(flags)
+
+
+@app.command()
+@_flags(
+    _MODEL,
+    _EVIDENCE,
+    click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several."),
+    click.option("--view", type=click.Choice(VIEWS), help="By default the graph with its marginals, or plates."),
+    _repeated("--var", "var", "NAME", "The array to draw as an image, or the two variables of a surface."),
+    click.option("--param", metavar="NAME", help="Draw this parameter as a heat map."),
+    click.option("--data", metavar="FILE", type=Path, multiple=True, help="Draw an example with its predicted labels."),
+    click.option("--example", metavar="K", type=click.IntRange(1), help="Which example, counting from 1."),
+    _repeated("-D", "data_options", "KEY=VALUE", "An option of the data's reader, or format=NAME."),
+    click.option("--method", metavar="NAME", help="The method of inference."),
+    _repeated("-O", "options", "KEY=VALUE", "An option of the method."),
+    click.option("--backend", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where kernels run."),
+    click.option("--seed", metavar="N", type=click.IntRange(0), help="The same seed gives the same result."),
+    click.option("-o", "--output", metavar="FILE", type=Path, required=True, help=".svg, .png, .pdf, .html or .dot"),
+)
+def show(**flags: Any) -> None:
+    """Draw a model, its answers, a parameter or its training."""
+    showing.show(flags)
 
 
 @app.command()

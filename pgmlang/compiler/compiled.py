@@ -19,11 +19,12 @@ from pgmlang.ir.examples import Column, Examples, Field
 from pgmlang.ir.problem import Grounded, Problem
 from pgmlang.ir.schema import Schema, Vocabulary
 from pgmlang.ir.sparse import from_entries
-from pgmlang.ir.variables import BOOL, Domain, Value
+from pgmlang.ir.variables import BOOL, Domain, Value, Variables
 from pgmlang.limits import Budget
 from pgmlang.syntax.parser import parse
 
 _TRIAL_SIZE = 4
+_TRIAL_VALUES = {"text": Domain(tuple("abcd")), "int": Domain(range(_TRIAL_SIZE)), "bool": BOOL}
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +133,10 @@ class Compiled:
     def ground(self, given: Mapping[str, object], budget: Budget) -> Problem:
         return _alone(self.program, self._bound(self.program, given, budget))
 
+    def variables(self, given: Mapping[str, object], budget: Budget) -> Variables:
+        """Those that `ground` would give, without the work of the factors."""
+        return ground.lay_out(self.program, self._bound(self.program, given, budget)).example(0)
+
     def ground_to_draw(self, given: Mapping[str, object], budget: Budget) -> tuple[Problem, dict[str, Array]]:
         """Observed inputs that `given` lacks become variables, or draws if real. Also returns those that it has."""
         program = self.program
@@ -204,10 +209,16 @@ class Compiled:
         open_sizes = [name for name in program.sizes if not (self.weights and name in self.weights.schema.sizes)]
         return list(program.inputs) or open_sizes or [name for name, own in program.auto.items() if own.unsettled]
 
+    def stand_in(self, examples: Examples, budget: Budget) -> Compiled:
+        """With made-up `auto` domains and first weights, which is enough to show the graph of these examples."""
+        if any(node.type.domain and node.type.domain.auto for node in self.program.inputs.values()):
+            self.require_fit()
+        other = self._with_domains({name: _TRIAL_VALUES[own.dtype] for name, own in self.program.auto.items()})
+        return other.with_weights(other.first_weights(other.ground_all(examples, budget, ()).schema))
+
     def trial(self, budget: Budget) -> Problem:
         """The model on small made-up data and random weights, which is enough to show the kinds of its factors."""
-        values = {"text": Domain(tuple("abcd")), "int": Domain(range(_TRIAL_SIZE)), "bool": BOOL}
-        domains = self._domains or {name: values[own.dtype] for name, own in self.program.auto.items()}
+        domains = self._domains or {name: _TRIAL_VALUES[own.dtype] for name, own in self.program.auto.items()}
         sizes = {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants}
         program, random = compile_program(self._statements, sizes, domains), np.random.default_rng(0)
         lowering = Lowering(budget)
