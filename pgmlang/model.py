@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pgmlang import evidence, resources
+from pgmlang import evidence, resources, tracing
 from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
+from pgmlang.drawable import Drawable
 from pgmlang.errors import Error, Source, did_you_mean, listing, located
 from pgmlang.formats import files, models, pgmz, uai_evidence
 from pgmlang.inference import registry
@@ -23,7 +24,7 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
 from pgmlang.ir.variables import Value
-from pgmlang.learnable import History, Learnable
+from pgmlang.learnable import History
 from pgmlang.limits import Budget
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.tensor.draws import draw_normals
@@ -31,6 +32,7 @@ from pgmlang.tensor.energies import score_of
 from pgmlang.tensor.potentials import factor_graph, without_special
 
 if TYPE_CHECKING:
+    from pgmlang.comparison import Comparison
     from pgmlang.compiler.compiled import Compiled
 
 Memory = float | str | None
@@ -119,7 +121,7 @@ class _Request:
     budget: Budget
 
 
-class Model(Learnable):
+class Model(Drawable):
     """A compiled model. Get one from `load` or `compile`. It does not change, and threads may share it.
 
     `inputs` maps the names of inputs to lists, arrays or sparse matrices. `given` maps variables (`"rain"`,
@@ -198,6 +200,7 @@ class Model(Learnable):
         method: str | None = None,
         backend: str = "auto",
         seed: int | None = None,
+        trace: PathLike | None = None,
         **options: Any,
     ) -> Beliefs:
         """The marginal of every variable, log Z, and the joint marginal of each tuple of names in `joint`."""
@@ -206,8 +209,9 @@ class Model(Learnable):
         asked = [evidence.joint_variables(own, graph.variables) for own in joint or ()]
         joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
-        answer, seconds = registry.run("infer", request.method, query, request.options)
-        return Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
+        answer, seconds = tracing.run("infer", request.method, query, request.options, trace, self.name)
+        beliefs = Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
+        return self._staged(beliefs, inputs, query.evidence)
 
     def map(
         self,
@@ -218,6 +222,7 @@ class Model(Learnable):
         method: str | None = None,
         backend: str = "auto",
         seed: int | None = None,
+        trace: PathLike | None = None,
         **options: Any,
     ) -> Best:
         """The assignment with the highest score; or with `over`, the likeliest values of those variables alone."""
@@ -231,9 +236,10 @@ class Model(Learnable):
             raise Error("'over' names no variable", hint="leave it out to have the best values of them all")
         chosen = tuple(np.unique(np.array(numbers, int)).tolist())
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed, over=chosen)
-        answer, seconds = registry.run(job, request.method, query, request.options)
+        answer, seconds = tracing.run(job, request.method, query, request.options, trace, self.name)
         if over is None:
-            return Best(graph.variables, answer, seconds, query.score(answer.states[0]))
+            best = Best(graph.variables, answer, seconds, query.score(answer.states[0]))
+            return self._staged(best, inputs, query.evidence)
         some, order = graph.variables.some(chosen)
         return Best(some, replace(answer, states=answer.states[:, order]), seconds, answer.bound)
 
@@ -256,7 +262,8 @@ class Model(Learnable):
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(k), seed=seed)
         answer, seconds = registry.run("top", request.method, query, request.options)
         each = (replace(answer, states=states[None]) for states in answer.states)
-        return [Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each]
+        ranked = (Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each)
+        return [self._staged(best, inputs, query.evidence) for best in ranked]
 
     def sample(
         self,
@@ -269,7 +276,7 @@ class Model(Learnable):
         seed: int | None = None,
         **options: Any,
     ) -> Samples:
-        """`n` independent draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
+        """`n` draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
         if not (isinstance(n, Integral) and n >= 1):
             raise Error(f"the number of draws must be a whole number that is 1 or more, not {n!r}")
         request = self._request("sample", method, backend, seed, options)
@@ -278,7 +285,27 @@ class Model(Learnable):
         answer, seconds = registry.run("sample", request.method, query, request.options)
         others = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
         others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
-        return Samples(graph.variables, answer, seconds, others)
+        return self._staged(Samples(graph.variables, answer, seconds, others), inputs, query.evidence)
+
+    def compare(
+        self,
+        inputs: Named | None = None,
+        given: Named | None = None,
+        *,
+        methods: Iterable[str] | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> Comparison:
+        """Runs `infer` and `map` by every method, or by these and an exact one, each for up to `seconds`."""
+        from pgmlang import comparison
+
+        graph = self._ground(inputs, budget := Budget.parse(options.get("memory")))
+        query = Query(graph, evidence.parse_given(given, graph.variables), budget, seed=seed)
+        planned = comparison.plan(
+            query, methods, options, lambda job, method, own: self._request(job, method, backend, seed, own).options
+        )
+        return comparison.compare(query, planned, comparison.seconds_of(options))
 
     def score(
         self, assignment: Named, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -121,16 +121,29 @@ class _Tournament:
         return self._entries > 1.5 * self._last_gain + _PATIENCE
 
 
-def _cool(among: _Tournament, gaps: Array, sweeps: int, batch: int, deadline: float, keys: Array, at: int) -> Array:
+def _cool(
+    among: _Tournament,
+    gaps: Array,
+    sweeps: int,
+    batch: int,
+    deadline: float,
+    keys: Array,
+    query: Query,
+    space: Reduced,
+    at: int,
+) -> Array:
     """The states that it ends in, followed by the number of sweeps; or nothing, if there is no time left."""
+    shown = at == 0 and query.trace and not query.trace.frames  # a trace has the first cooling of all
     land, key, done = among.land, int(keys[at]), 0
     random, schedule = np.random.default_rng(key), _Schedule(gaps, sweeps, deadline - time.perf_counter())
     if time.perf_counter() > deadline:
         return keys[:0]
     here = local_search.position(land, random.integers(land.flat.sizes))
     here.fields[land.flat.state_at[:-1] + among.leader] += schedule.cold * _pull(land, at, random)
-    while len(temperatures := schedule.next(batch)):
+    while len(temperatures := schedule.next(1 if shown else batch)):
         done += local_search.sweep(land, here, temperatures, key + done * len(here.states))
+        if shown:
+            query.record(done, space.original(here.states), temperature=temperatures[0])
     return np.append(here.states, done)
 
 
@@ -139,7 +152,7 @@ def best(query: Query, options: AnnealOptions, start: Array | None = None, work:
     deadline, random = clock() + options.seconds, icm.generator(query)
     if query.graph.energies:
         return _with_energies(query, options, start, work, deadline)
-    search = icm.Search(query, start, deadline)
+    search = icm.Search(replace(query, trace=None) if query.trace else query, start, deadline)
     land, gaps, nanoseconds = search.land, _gaps(search), local_search.nanoseconds(search.space.flat)
     sweeps, left = _plan(options, work, nanoseconds, len(land.flat.unary))
     batch, repeats = max(1, min(int(_NANOSECONDS_PER_CALL / nanoseconds), sweeps, 10_000)), 0
@@ -149,7 +162,8 @@ def best(query: Query, options: AnnealOptions, start: Array | None = None, work:
         if tournament.stalled:  # a better assignment may be several overlapping changes away from its leader
             tournament = _Tournament(land, random.integers(land.flat.sizes))
         keys = counter.keys(random, int(min(left, _AT_ONCE)))
-        cool = partial(_cool, tournament, gaps, sweeps, batch, time.perf_counter() + deadline - clock(), keys)
+        until = time.perf_counter() + deadline - clock()  # each thread has its own clock
+        cool = partial(_cool, tournament, gaps, sweeps, batch, until, keys, query, search.space)
         for kind, cooled in enumerate(filter(len, team.share(cool, len(keys), len(keys) * sweeps * nanoseconds))):
             states, search.sweeps = search.descended(cooled[:-1]), search.sweeps + int(cooled[-1])
             better, worse = local_search.fuse(land, search.states, states)
@@ -174,6 +188,7 @@ def _with_energies(
     schedule = _Schedule(group.gaps(), options.iterations or max(int(fitting), _LEAST_SWEEPS), 0.9 * seconds)
     while len(temperature := schedule.next(1)):
         group.sweep(float(temperature[0]))
+        group.record(temperature=temperature[0])
         done += 1
     group.states = np.vstack([kept, group.states])
     more, settled = icm.descend(group, icm.SWEEPS, deadline)
