@@ -41,12 +41,17 @@ def decoder(program: Program, trained: Named, decode: str | None, method: str | 
     soft = "infer" in program.defaults or (
         suits != "exact" and (trained.get("method") != "ssvm" or suits in relaxed.METHODS)
     )
-    by_marginals = threshold is not None or method in ("trw", "meanfield") or (soft and "map" not in program.defaults)
+    by_marginals = (
+        threshold is not None or method in ("trw", "meanfield", "gibbs") or (soft and "map" not in program.defaults)
+    )
+    by_marginals = by_marginals and method not in ("icm", "anneal")
     job = "infer" if decode == "marginal" or (decode is None and by_marginals) else "map"
     default = program.default(job)
     if method is None:
         method = default.method if default else "auto" if suits == "exact" else suits
-        method = {"trw": "bp", "meanfield": "gradient"}.get(method, method) if job == "map" else method
+        method = (
+            {"trw": "bp", "meanfield": "gradient", "gibbs": "anneal"}.get(method, method) if job == "map" else method
+        )
     inherited = {**(default.options if default and default.method == method else {})}
     inherited |= trained.get("inference_options", {}) if method == suits else {}
     given = {name: value for name, value in {**inherited, **options}.items() if name != "memory"}
@@ -114,7 +119,7 @@ def _one_by_one(compiled: Compiled, data: Grounded, examples: Examples, chosen: 
         known = np.flatnonzero((labels := data.labels[slice(*own)]) >= 0)
         with located(examples.place(number)):
             query = Query(factor_graph(compiled.ground(given, budget), budget), Evidence(known, labels[known]), budget)
-            answer, _ = registry.run(chosen.job, chosen.method, query, chosen.options)
+            answer, _ = registry.run(chosen.job, chosen.method, replace(query, seed=0), chosen.options)
         found.record(number, answer, own, variables.state_at)
     return found
 

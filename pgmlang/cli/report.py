@@ -43,7 +43,10 @@ def not_converged(method: str, where: str = "") -> str:
     """A model that was trained through a few gradient steps is meant to stop there, so more need not be better."""
     if method in ("gradient", "meanfield"):
         return f"warning: '{method}' took all its steps without converging{where}; -O steps=N allows more"
-    advice = "try -O iterations=1000, -O damping=0.8 or -O schedule=sequential"
+    advice = {
+        "gibbs": "the chains disagree, or may be stuck; try -O seconds=30, or -O block=4096",
+        **dict.fromkeys(("icm", "anneal"), "it was stopped short of a local optimum; allow more iterations or seconds"),
+    }.get(method, "try -O iterations=1000, -O damping=0.8 or -O schedule=sequential")
     return f"warning: '{method}' did not converge{where}; {advice}"
 
 

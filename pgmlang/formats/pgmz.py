@@ -26,7 +26,7 @@ from pgmlang.ir.variables import Domain
 VERSION = 1
 _MANIFEST = "manifest.json"
 _KINDS = {"text", "int", "bool", "outside"}
-_ENGINES = ("exact", "bp", "trw", "gradient", "meanfield")
+_ENGINES = ("exact", "bp", "trw", "gibbs", "gradient", "meanfield")
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from pgmlang.learning.loopy import Loopy
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.margin import Margin
 from pgmlang.learning.normaliser import Normaliser
+from pgmlang.learning.sampled import Sampled
 from pgmlang.learning.solver import Decoder
 from pgmlang.limits import Budget
 from pgmlang.tensor.build import Builder
@@ -38,13 +39,15 @@ def hidden_graph(data: Grounded, groups: list[Group], builder: Builder) -> Graph
     return Graph(variables.sizes[hidden], example_at, conditioned(groups, data.labels, builder), builder)
 
 
-def _inference(graph: Graph, options: methods.Training, budget: Budget, seed: int) -> Normaliser:
+def _inference(graph: Graph, options: methods.Training, budget: Budget, seed: int, hidden: bool = False) -> Normaliser:
     options = options if isinstance(options, methods.Likelihood) else methods.Likelihood()
     if options.inference == "exact":
         return Exact(graph, budget)
     with suppress(TooLarge):
-        if options.inference == "auto" or not len(graph.table):
+        if options.inference == "auto" or not len(graph.table) or (hidden and options.inference == "gibbs"):
             return Exact(graph, budget, frugal=True)
+    if options.inference == "gibbs":
+        return Sampled(graph, options.sweeps, budget, seed)
     return Loopy(graph, options, seed)
 
 
@@ -86,7 +89,7 @@ class Objective(Loss):
             self._labelled = free.labelled(labels)
             prior = [group.take(np.flatnonzero((labels[group.scopes] < 0).any(axis=1))) for group in prior]
         clamped = hidden_graph(data, prior + emissions, builder)
-        self._clamped = _inference(clamped, options, budget, seed)
+        self._clamped = _inference(clamped, options, budget, seed, hidden=True)
         if decoder:
             self.normaliser = Margin(free, labels, decoder, budget)
         elif isinstance(options, methods.Camel | methods.Piecewise):

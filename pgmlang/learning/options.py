@@ -116,7 +116,7 @@ _RULES: dict[str, checks.Rule] = {
     **dict.fromkeys(("holdout", "average"), checks.SHARE),
     "loss": checks.one_of("squared", "hamming", "log", "f1"),
     "optimizer": checks.one_of("lbfgs", "adam", "sgd"),
-    "inference": checks.one_of("auto", "exact", "bp", "trw"),
+    "inference": checks.one_of("auto", "exact", "bp", "trw", "gibbs"),
     "entropy": checks.one_of("bethe", "simple", "convex"),
 }
 

@@ -18,7 +18,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed
+from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
@@ -48,7 +48,11 @@ class Task:
     trace: Trace | None = None
 
     def part(self, numbers: Array) -> Task:
-        return replace(self, examples=(examples := self.examples[numbers]), data=self.ground(examples))
+        examples, seed = (
+            self.examples[numbers],
+            self.seed + int(numbers[0]),
+        )  # so that no two batches share their chains
+        return replace(self, examples=examples, data=self.ground(examples), seed=seed)
 
     def _objective(self, data: Grounded, options: Training) -> Loss:
         if isinstance(options, Ssvm | Unrolled) and self.decoder and self.decoder.method in relaxed.METHODS:
@@ -139,7 +143,10 @@ def run(
 
 
 def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
-    stochastic = noisy or any(given is not None for given in (options.rate, options.batch, options.epochs))
+    by_chains = isinstance(options, Likelihood) and options.inference == "gibbs"
+    if by_chains and options.optimizer == "lbfgs":
+        raise Error("L-BFGS needs exact gradients, and those of inference=gibbs are noisy", hint="use optimizer=adam")
+    stochastic = noisy or by_chains or any(given is not None for given in (options.rate, options.batch, options.epochs))
     monitor.entry["optimizer"] = options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
     if monitor.entry["optimizer"] != "lbfgs":
         _in_batches(task, options, packing, noisy, monitor)
@@ -166,10 +173,13 @@ def _in_batches(task: Task, options: Optimised, packing: Packing, noisy: bool, m
         objective.release()
         batches.append(minibatch.Batch(objective, len(numbers)))
         value += own
+    if task.examples.columns.keys() <= task.data.variables.declared.keys():
+        sampled.pool(batch.objective for batch in batches)
     approximate = (batch.objective for batch in batches if batch.objective.inference != "exact")
     first = _begin(next(approximate, objective), value, options, packing, monitor)
     monitor.entry["converged"] = minibatch.train(batches, packing, options, random, monitor)
-    if not noisy and monitor.curve and monitor.curve[-1] > first + abs(first) + 1:  # dropout alone raises it
+    noisy = noisy or monitor.entry["inference"] == "gibbs"
+    if not noisy and monitor.curve and monitor.curve[-1] > first + abs(first) + 1:  # noise alone raises it
         log.warning("the objective rose from %.4g to %.4g; try a lower rate", first, monitor.curve[-1])
 
 
