@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pgmlang.compiler import loops, rewrite, text
+from pgmlang.compiler import loops, rewrite, text, trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.names import Locals
 from pgmlang.compiler.shapes import common_type, describe, need_number, need_value, result_dtype
@@ -29,8 +29,6 @@ def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
         raise Error(f"'{name}' is not a function", node.function.span, hint)
     if name in _RULES:
         return _RULES[name](checker, node, local)
-    if name == "tree":
-        raise Error("'tree' is part of the language, but this version of pgmlang cannot run it", node.span)
     if name in ("randn", "glorot"):
         raise Error(f"'{name}' can only be the whole right side of a 'param' line", node.span)
     if name in loops.SETS:
@@ -226,5 +224,6 @@ _RULES: dict[str, Rule] = {
     "onehot": _onehot,
     "conv": _conv,
     "dropout": _dropout,
+    "tree": trees.check,
 }
 NAMES = (*_RULES, *loops.SETS)

@@ -44,6 +44,17 @@ def compare(variables: Layout, states: Array, examples: Examples, names: Collect
         return replace(
             scores, metrics=scores.metrics | ({"squared_error": float(np.mean(errors**2))} if len(errors) else {})
         )
+    scores = _compare_labels(variables, states, examples, names)
+    heads = [name for name in names if variables.declared[name].heads and _has_labels(examples.columns[name])]
+    if not heads:
+        return scores
+    uas = _compare_labels(variables, states, examples, heads).metrics["accuracy"]
+    if heads == names:  # positions are no classes, so there is no F1
+        return Scores({"accuracy": uas, "uas": uas}, {}, {})
+    return replace(scores, metrics=scores.metrics | {"uas": uas})
+
+
+def _compare_labels(variables: Layout, states: Array, examples: Examples, names: list[str]) -> Scores:
     if len(names) == 1 and _is_set(examples.columns[names[0]]):
         return _compare_sets(names[0], examples.columns[names[0]], column_of(variables, names[0], states))
     codes: dict[str, int] = {}
@@ -76,10 +87,13 @@ def _errors(gold: Column, predicted: Column) -> Array:
     return errors if gold.missing is None else errors[~gold.missing]
 
 
+def _has_labels(gold: Column) -> bool:
+    return len(gold.values) > 0 and (gold.missing is None or not gold.missing.all())
+
+
 def _is_set(gold: Column) -> bool:
     """A bool array, with something to compare with."""
-    known = len(gold.values) > 0 and (gold.missing is None or not gold.missing.all())
-    return known and gold.values.dtype == bool and gold.shapes.shape[1] > 0
+    return _has_labels(gold) and gold.values.dtype == bool and gold.shapes.shape[1] > 0
 
 
 def _compare_sets(name: str, gold: Column, predicted: Column) -> Scores:

@@ -14,11 +14,13 @@ import numpy as np
 from pgmlang import limits
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
 from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
+from pgmlang.backends.cpu.trees import Trees
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, distinct_rows, offsets, ranges
 from pgmlang.ir.flat import Flat, some_factors
+from pgmlang.learning.fusing import unary_scores
 from pgmlang.tensor import build
-from pgmlang.tensor.groups import Group, compact, end_to_end, merged, unary_of
+from pgmlang.tensor.groups import Group, compact, end_to_end, merged
 
 _PIECE = 1000  # variables and factors, so that Python's share of the work on a piece is small
 
@@ -67,10 +69,20 @@ class Piece:
 
 
 class Graph:
-    """`skeleton` has no scores. Its factors are in the order of their examples, and its shared tables come first."""
+    """`skeleton` has no scores. Its factors are in the order of their examples, and its shared tables come first.
 
-    def __init__(self, sizes: Array, example_at: Array, groups: Sequence[Group], builder: build.Builder) -> None:
-        self.example_at, state_at = example_at, offsets(sizes)
+    It leaves out the `trees`, whose variables are in none of those factors.
+    """
+
+    def __init__(
+        self,
+        sizes: Array,
+        example_at: Array,
+        groups: Sequence[Group],
+        builder: build.Builder,
+        trees: Trees | None = None,
+    ) -> None:
+        self.example_at, self.trees, state_at = example_at, trees, offsets(sizes)
         joining = [compact(group, builder) for group in merged([g for g in groups if len(g.shape) > 1], builder)]
         sharing = [np.bincount(group.which).max() > 1 for group in joining]
         self.groups = [joining[at] for at in np.argsort(np.logical_not(sharing), kind="stable")]
@@ -101,7 +113,7 @@ class Graph:
         self.factor_at = offsets(np.bincount(example, minlength=len(example_at) - 1))
         tables = [build.reshape(group.tables, (math.prod(group.tables.shape),)) for group in self.groups]
         self.roots = [
-            unary_of([group for group in groups if len(group.shape) == 1], sizes, state_at, builder),
+            unary_scores([group for group in groups if len(group.shape) == 1], sizes, state_at, builder),
             end_to_end(tables or [build.const(nothing)], builder),
             _constant([group for group in groups if not group.shape], builder),
         ]
