@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.compiler import frames
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.extraction import Extraction, Found, Seen
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
@@ -27,22 +27,14 @@ if TYPE_CHECKING:
     from pgmlang.compiler.lower import Lowering
 
 
-@dataclass(frozen=True, eq=False)
-class _Found:
-    """What one template gives at some indices."""
-
-    distinct: Template  # with text as the grounding's codes
-    which: Array  # int32 [entries], index after index
-    counts: Array  # int32 [indices]: the entries of each
-    values: Array | None  # [entries], unless they are all 1
-
-
 class Extractor:
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
         self.vocabularies: Mapping[str, Vocabulary] | None = None  # None during the survey
-        self.numbers_outside = False  # whether the template at hand has read a number outside its array
-        self._found: dict[tuple[str, bytes], list[_Found]] = {}
+        self.numbers_outside = False  # whether the part at hand has read a number outside its array
+        self._found: dict[tuple[str, bytes], list[Found]] = {}
+        self._seen: dict[str, list[Seen]] = {}  # for each template
+        self._entries = 0
         self._matrices: dict[tuple[str, bytes], Sparse] = {}
 
     def product(self, node: ty.SparseProduct, frame: Frame) -> ex.Expr:
@@ -76,7 +68,7 @@ class Extractor:
             names = {index.span.text: (index,) for index in node.indices}
             with lowering.fixing(marking=True):
                 at_indices = Frame(len(columns[0]), values=values, names=names)
-                self._found[key] = [self._extract(template, at_indices) for template in node.templates]
+                self._found[key] = self._extract(node, at_indices)
         if self.vocabularies is None:
             return Sparse(np.zeros(len(columns[0]) + 1, np.int64), np.empty(0, np.int32), np.empty(0), 1), rows
         if key not in self._matrices:
@@ -84,7 +76,7 @@ class Extractor:
             if node.templates is None:
                 self._matrices[key] = self._named(node.name, columns[1], vocabulary)
             else:
-                self._matrices[key] = self._assembled(self._found.pop(key), vocabulary, node)
+                self._matrices[key] = self._assembled(self._found.pop(key), len(columns[0]), vocabulary, node)
         return self._matrices[key], rows
 
     def _indices(self, node: ty.Features, frame: Frame) -> tuple[list[Array], ex.Expr]:
@@ -93,47 +85,27 @@ class Extractor:
         with lowering.fixing(lowering.marking):
             args = [lowering.lower(arg, frame) for arg in node.args]
         own_axes = (..., *[None] * (node.rank - 1))
-        arrays = [lowering.example_of(frame)[own_axes], *(arg.value for arg in args if isinstance(arg, ex.Const))]
+        example = np.searchsorted(lowering.examples, lowering.example_of(frame))  # in a narrow range, so no sorting
+        arrays = [example[own_axes], *(arg.value for arg in args if isinstance(arg, ex.Const))]
         used, *arrays = np.broadcast_arrays(np.array(True) if active is None else active[own_axes], *arrays)
         columns = [array[used].astype(np.int64, copy=False) for array in arrays]
         one_of, kinds = distinct_rows(columns, len(columns[0]))
         rows = np.zeros(used.shape, np.int64)
         rows[used] = kinds
-        return [column[one_of] for column in columns], build.per_row(rows)
+        example, *others = (column[one_of] for column in columns)
+        return [lowering.examples[example], *others], build.per_row(rows)
 
-    def _extract(self, template: ty.Template, frame: Frame) -> _Found:
-        lowering, self.numbers_outside = self._lowering, False
-        turns, origin = frames.run(lowering, template.loop, frame)
-        loops = {
-            column: next((name for name, own in clause.names.items() if column in own), "entry")
-            for clause in template.loop
-            if isinstance(clause, ty.For)
-            for column in clause.columns
-        }
-        kinds: list[str] = [column.type.dtype for column in loops]
-        keys, values = [turns.values[column] for column in loops], None
-        for part in template.parts:
-            column = lowering.column(part, turns) if turns.rows else np.empty(0, np.int64)
-            if part.type.dtype in ("text", "bool"):
-                kinds.append(part.type.dtype)
-                keys.append(column)
-            else:
-                values = column.astype(float) * (1.0 if values is None else values)
-        if values is not None:
-            kinds.append("outside")
-            keys.append(np.isnan(values) & self.numbers_outside)
-            values[keys[-1]] = 1.0
-            if not (finite := np.isfinite(values)).all():
-                site = lowering.site(template.parts[0].span, turns)
-                raise site.error(f"the feature '{template.text}' is {values[finite.argmin()]}", [int(finite.argmin())])
-        one_of, which = distinct_rows(keys, turns.rows)
-        distinct = np.stack([key[one_of] for key in keys], axis=1, dtype=np.int64)
-        return _Found(
-            Template(template.text, tuple(loops.values()), tuple(kinds), distinct),
-            which.astype(np.int32),
-            np.bincount(origin, minlength=frame.rows).astype(np.int32),
-            None if values is None or (values == 1).all() else values,
-        )
+    def _extract(self, node: ty.Features, frame: Frame) -> list[Found]:
+        templates, extraction, found = node.templates or (), Extraction(self._lowering, frame), []
+        if node.name not in self._seen:
+            self._seen[node.name] = list(map(Seen, templates))
+        for template, seen in zip(templates, self._seen[node.name], strict=True):
+            for own in extraction.of(template, seen):
+                found.append(own)
+                self._entries += len(own.which)
+                what = f"a matrix of {self._entries:,} features or more"
+                self._lowering.budget.require(16.0 * self._entries, what, node.span, "use less data")
+        return found
 
     def _used_words(self, templates: list[Template]) -> tuple[Array, list[str]]:
         used = np.zeros(len(self._lowering.words.strings), bool)
@@ -158,11 +130,7 @@ class Extractor:
             assert column.features is not None and column.words is not None
             used = np.flatnonzero(np.bincount(column.features.take(column.values).columns))
             return Vocabulary(sorted(map(column.words.__getitem__, used.tolist())))
-        uses = [found for (own, _), found in self._found.items() if own == name]
-        joined = [
-            replace(alike[0].distinct, keys=np.concatenate([found.distinct.keys for found in alike]))
-            for alike in zip(*uses, strict=True)
-        ]
+        joined = [seen.since(0) for seen in self._seen.get(name, ())]
         words = Vocabulary(sorted(self._used_words(joined)[1]))
         templates = [
             replace(template, keys=keys[distinct_rows(list(keys.T), len(keys))[0]])
@@ -178,25 +146,37 @@ class Extractor:
         position[used] = vocabulary.positions(list(map(column.words.__getitem__, used.tolist())))
         return matrix.renumbered(position, len(vocabulary))
 
-    def _assembled(self, found: list[_Found], vocabulary: Vocabulary, node: ty.Features) -> Sparse:
-        templates = vocabulary.templates or ()
-        row_at = offsets(np.sum([own.counts for own in found], axis=0))
-        if not templates:  # no factor read them in training
-            return Sparse(np.zeros_like(row_at), np.empty(0, np.int32), np.empty(0), 0)
-        if [own.distinct.kinds for own in found] != [template.kinds for template in templates]:
+    def _look_up(self, node: ty.Features, vocabulary: Vocabulary) -> None:
+        """Finds the columns of the features that have been seen since the last call."""
+        templates, all_seen, first = vocabulary.templates or (), self._seen[node.name], 0
+        new = [seen.since(len(seen.columns)) for seen in all_seen]
+        if [own.kinds for own in new] != [template.kinds for template in templates]:
             raise Error(f"the saved features of '{node.name}' are not those of its templates", node.span)
-        self._lowering.budget.require(16.0 * row_at[-1], f"{row_at[-1]:,} features", node.span, "use less data")
-        weighted = any(own.values is not None for own in found)
-        matrix = Sparse(row_at, np.empty(row_at[-1], np.int32), np.ones(row_at[-1] if weighted else 0), 0)
-        all_keys, cursor, first = self._in_words_of(vocabulary, [own.distinct for own in found]), row_at[:-1].copy(), 0
-        for own, keys, template in zip(found, all_keys, templates, strict=True):
-            positions, entries = template.positions(keys), ranges(cursor, own.counts)
-            matrix.columns[entries] = np.where(positions < 0, -1, first + positions)[own.which]
+        for seen, keys, template in zip(all_seen, self._in_words_of(vocabulary, new), templates, strict=True):
+            if len(keys):
+                positions = template.positions(keys)
+                columns = np.where(positions < 0, -1, first + positions)
+                seen.columns = np.concatenate([seen.columns, columns], dtype=np.int32)
+            first += len(template.keys)
+
+    def _assembled(self, found: list[Found], height: int, vocabulary: Vocabulary, node: ty.Features) -> Sparse:
+        if not vocabulary.templates:  # no factor read them in training
+            return Sparse(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+        self._look_up(node, vocabulary)
+        counts = [own.counts for own in found if own.counts is not None]
+        row_at = offsets(sum(counts, np.full(height, len(found) - len(counts))))
+        weighted, total = any(own.values is not None for own in found), int(row_at[-1])
+        matrix = Sparse(row_at, np.empty(total, np.int32), np.ones(total if weighted else 0), len(vocabulary))
+        cursor = row_at[:-1].copy()
+        for at, own in enumerate(found):
+            entries: Array | slice = slice(at, None, len(found))
+            if counts:
+                entries = cursor.copy() if own.counts is None else ranges(cursor, own.counts)
+                cursor += 1 if own.counts is None else own.counts
+            matrix.columns[entries] = own.seen.columns.take(own.which)
             if own.values is not None:
                 matrix.values[entries] = own.values
-            cursor += own.counts
-            first += len(template.keys)
-        return matrix._replace(width=first).without_unknown()
+        return matrix.without_unknown()
 
 
 def _textual(template: Template) -> list[int]:

@@ -14,7 +14,7 @@ from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array
+from pgmlang.ir.arrays import Array, distinct_rows
 from pgmlang.ir.schema import OUTSIDE
 from pgmlang.ir.variables import label
 from pgmlang.tensor import build, masks
@@ -142,7 +142,7 @@ def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Fra
     def each(values: Array, setting: list[object]) -> Array:
         if node.args[0].type.dtype == "text":
             return words.mapped(node.name, setting, values)
-        distinct, inverse = np.unique(values, return_inverse=True)  # this is `text`, of numbers
+        distinct, inverse = _distinct(values)  # this is `text`, of numbers
         outside = lowering.marking and values.dtype.kind == "f"
         texts = [OUTSIDE if outside and math.isnan(v) else label(plain(node.args[0], v)) for v in distinct.tolist()]
         return words.codes(texts)[inverse].reshape(values.shape)
@@ -169,6 +169,15 @@ def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Fra
         result = mapped if result is None else builder.apply("where", chosen, mapped, result)
     assert result is not None
     return result
+
+
+def _distinct(numbers: Array) -> tuple[Array, Array]:
+    """The distinct numbers, and which each entry is. Small whole ones need no sorting."""
+    flat = numbers.ravel()
+    if len(flat) and np.abs(flat).max() < 2**31 and ((whole := flat.astype(np.int64)) == flat).all():
+        one_of, which = distinct_rows([whole], len(whole))
+        return flat[one_of], which
+    return np.unique(flat, return_inverse=True)
 
 
 def _map_values(value: ex.Expr, change: Callable[[Array], Array], node: ty.Node) -> ex.Expr:

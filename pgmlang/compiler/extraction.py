@@ -1,0 +1,153 @@
+"""Evaluates the templates of a `features` set at many indices, and numbers the features that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.backends.cpu.interning import Interner
+from pgmlang.compiler import frames
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.frames import Frame
+from pgmlang.ir.arrays import Array, distinct_rows
+from pgmlang.ir.schema import Template
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.lower import Lowering
+
+_MOST_UNROLLED = 16  # turns of a template's loop
+_FEW_INDICES = 2000  # for which a pass over all the turns is quicker than one for each
+
+
+class Seen:
+    """The features that one template has given so far, numbered as they came. Text is the grounding's codes."""
+
+    def __init__(self, template: ty.Template) -> None:
+        names, dtypes = tuple(_loop_columns(template).values()), [part.type.dtype for part in template.parts]
+        kinds: list[str] = [column.type.dtype for column in _loop_columns(template)]
+        kinds += [dtype for dtype in dtypes if dtype in ("text", "bool")]
+        kinds += ["outside"] * any(dtype not in ("text", "bool") for dtype in dtypes)
+        self._heading, self.number = (template.text, names, tuple(kinds)), Interner(len(kinds))
+        self.columns = np.empty(0, np.int32)  # in the vocabulary, or -1; of those that have been looked up
+
+    def since(self, first: int) -> Template:
+        return Template(*self._heading, self.number.rows[first:])
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """What one template, or one turn of its loop, gives at some indices."""
+
+    seen: Seen
+    which: Array  # int32 [entries], index after index
+    counts: Array | None  # int32 [indices]: the entries of each, unless each has one
+    values: Array | None  # [entries], unless they are all 1
+
+
+def _loop_columns(template: ty.Template) -> dict[ty.LoopValue, str]:
+    return {
+        column: next((name for name, own in clause.names.items() if column in own), "entry")
+        for clause in template.loop
+        if isinstance(clause, ty.For)
+        for column in clause.columns
+    }
+
+
+class Extraction:
+    """At the indices of one frame. A part that several templates have is computed once."""
+
+    def __init__(self, lowering: Lowering, frame: Frame) -> None:
+        self._lowering, self._frame = lowering, frame
+        self._parts: dict[Hashable, tuple[Array, bool]] = {}
+
+    def of(self, template: ty.Template, seen: Seen) -> Iterator[Found]:
+        lowering, frame = self._lowering, self._frame
+        if (turns := self._fixed_turns(template)) is None:
+            turns, origin = frames.run(lowering, template.loop, frame)
+            counts = np.bincount(origin, minlength=frame.rows).astype(np.int32)
+            yield replace(self._found(template, seen, turns, None), counts=counts)
+            return
+        for turn in range(turns.rows):
+            fixed = {column: np.broadcast_to(values[turn], frame.rows) for column, values in turns.values.items()}
+            at_turn = Frame(frame.rows, (), {**frame.values, **fixed}, {**frame.names, **turns.names})
+            yield self._found(
+                template, seen, at_turn, {column: values[turn] for column, values in turns.values.items()}
+            )
+
+    def _fixed_turns(self, template: ty.Template) -> Frame | None:
+        """The turns of its loop, if they are few and the same at every index."""
+        own = _loop_columns(template).keys()
+        varying = any(node.from_data or node.free - own for node in ty.loop_operands(template.loop))
+        if varying or (template.loop and self._frame.rows < _FEW_INDICES):
+            return None
+        turns, _ = frames.run(self._lowering, template.loop, Frame())
+        return turns if turns.rows <= _MOST_UNROLLED else None
+
+    def _part(self, part: ty.Node, turns: Frame, fixed: dict[ty.LoopValue, object] | None) -> tuple[Array, bool]:
+        """Its value in each turn, and whether it has read a number outside its array."""
+        lowering, key = self._lowering, None if fixed is None else _form(part, fixed)
+        if key in self._parts:
+            return self._parts[key]
+        lowering.features.numbers_outside = False
+        hoisted: dict[ty.LoopValue, Array] = {}
+        part = part if fixed is None or not turns.rows else self._hoist(part, turns, hoisted)
+        turns = replace(turns, values={**turns.values, **hoisted})
+        column = lowering.column(part, turns) if turns.rows else np.empty(0, np.int64)
+        if key is not None:
+            self._parts[key] = column, lowering.features.numbers_outside
+        return column, lowering.features.numbers_outside
+
+    def _hoist(self, node: ty.Node, turns: Frame, hoisted: dict[ty.LoopValue, Array]) -> ty.Node:
+        """A loop that reads only some of the indices, as sum(x[:h]) does of f[h, m], runs once for each of those."""
+        if node.rank or (isinstance(node, ty.Apply) and node.op in ("where", "and", "or")):  # these guard their parts
+            return node
+        if isinstance(node, ty.Apply | ty.Function):
+            return replace(node, args=tuple(self._hoist(arg, turns, hoisted) for arg in node.args))
+        read = [values for index, values in self._frame.values.items() if index in node.free or index is ty.EXAMPLE]
+        if not isinstance(node, ty.Over) or len(read) == len(self._frame.values):
+            return node
+        one_of, which = distinct_rows(read, turns.rows)
+        stand_in = ty.LoopValue(node.span, node.type, ())
+        hoisted[stand_in] = self._lowering.column(node, turns.take(one_of))[which]
+        return stand_in
+
+    def _found(
+        self, template: ty.Template, seen: Seen, turns: Frame, fixed: dict[ty.LoopValue, object] | None
+    ) -> Found:
+        keys, values, outside = [turns.values[column] for column in _loop_columns(template)], None, False
+        for part in template.parts:
+            column, read_outside = self._part(part, turns, fixed)
+            outside |= read_outside
+            if part.type.dtype in ("text", "bool"):
+                keys.append(column)
+            else:
+                values = column.astype(float) * (1.0 if values is None else values)
+        if values is not None:
+            keys.append(np.isnan(values) & outside)
+            values[keys[-1]] = 1.0
+            if not (finite := np.isfinite(values)).all():
+                site = self._lowering.site(template.parts[0].span, turns)
+                raise site.error(f"the feature '{template.text}' is {values[finite.argmin()]}", [int(finite.argmin())])
+        return Found(
+            seen, seen.number(keys, turns.rows), None, None if values is None or (values == 1).all() else values
+        )
+
+
+def _form(node: ty.Node, fixed: dict[ty.LoopValue, object]) -> Hashable:
+    """Equal for nodes that are written alike, where the `fixed` loops have these values."""
+    own: Hashable = node
+    match node:
+        case ty.LoopValue() if node in fixed:
+            own = "turn", fixed[node]
+        case ty.Literal() if not node.rank:
+            own = repr(node.value.item())
+        case ty.Index():
+            own = tuple(part is None for part in node.parts)
+        case ty.Apply():
+            own = node.op
+        case ty.Named() | ty.Function():
+            own = node.name
+    return type(node).__name__, node.type.dtype, own, tuple(_form(arg, fixed) for arg in node.args)
