@@ -31,6 +31,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "conll": Format("conll", (".conll", ".iob", ".iob2", ".bio")),
+    "conllu": Format("conllu", (".conllu",)),
     "crfsuite": Format("crfsuite", (".crfsuite",)),
     "csv": Format("table", (".csv", ".tsv")),
     "arff": Format("arff", (".arff",)),
@@ -39,7 +40,7 @@ FORMATS = {
     "npz": Format("npz", (".npz",)),
     "folder": Format("folder"),
 }
-_UNREAD = (".conllu", ".json", ".jsonl", ".npy")  # their content could pass for another's
+_UNREAD = (".json", ".jsonl", ".npy")  # their content could pass for another's
 _OPENINGS = {  # of the first line that is no comment
     "arff": r"(?i)@(relation|attribute)\s",
     "xc": r"\d+\s+\d+\s+\d+\s*\n\s*(\d+(,\d+)*\s+)*\d+:",
@@ -78,6 +79,8 @@ def _by_content(path: Path, fields: Sequence[Field]) -> str:
     if any(field.kind == "features" for field in fields):
         return "crfsuite"
     text = files.decode(data, path).text
+    if re.match(r"\s*(#.*\n)++1(-\d+)?(\t[^\t\n]+){9}\n", text[:100_000]):  # without a comment it is also CoNLL
+        return "conllu"
     opening = re.sub(r"\A(\s*[%#].*)*+\s*", "", text[:100_000])
     multilabel = next((name for name, pattern in _OPENINGS.items() if re.match(pattern, opening)), None)
     if multilabel and not any(field.kind == "text" for field in fields):
