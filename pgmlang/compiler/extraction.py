@@ -62,6 +62,7 @@ class Extraction:
     def __init__(self, lowering: Lowering, frame: Frame) -> None:
         self._lowering, self._frame = lowering, frame
         self._parts: dict[Hashable, tuple[Array, bool]] = {}
+        self._distinct: dict[tuple[ty.LoopValue, ...], tuple[Array, Array]] = {}
 
     def of(self, template: ty.Template, seen: Seen) -> Iterator[Found]:
         lowering, frame = self._lowering, self._frame
@@ -106,11 +107,12 @@ class Extraction:
             return node
         if isinstance(node, ty.Apply | ty.Function):
             return replace(node, args=tuple(self._hoist(arg, turns, hoisted) for arg in node.args))
-        read = [values for index, values in self._frame.values.items() if index in node.free or index is ty.EXAMPLE]
+        read = tuple(index for index in self._frame.values if index in node.free or index is ty.EXAMPLE)
         if not isinstance(node, ty.Over) or len(read) == len(self._frame.values):
             return node
-        one_of, which = distinct_rows(read, turns.rows)
-        stand_in = ty.LoopValue(node.span, node.type, ())
+        if read not in self._distinct:
+            self._distinct[read] = distinct_rows([turns.values[index] for index in read], turns.rows)
+        (one_of, which), stand_in = self._distinct[read], ty.LoopValue(node.span, node.type, ())
         hoisted[stand_in] = self._lowering.column(node, turns.take(one_of))[which]
         return stand_in
 
