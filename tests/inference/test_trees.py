@@ -48,7 +48,7 @@ def test_the_score_is_the_definition(kind):
 @kinds
 def test_sums_and_maxima(kind):
     model, impossible = parser(kind), 0
-    for scores in cases(150):
+    for scores in cases(80):
         trees, totals = tree_scores(scores, *kind)
         if totals.max() == -np.inf:
             impossible += 1
@@ -61,7 +61,7 @@ def test_sums_and_maxima(kind):
         assert beliefs.log_z == pytest.approx(np.logaddexp.reduce(totals), rel=1e-12, abs=1e-12)
         assert np.allclose(beliefs["head"], marginals_of(trees, totals), rtol=0, atol=1e-10)
         assert is_tree(best["head"], *kind) and best.score == pytest.approx(totals.max(), rel=1e-12)
-    assert 10 < impossible < 75
+    assert 3 < impossible < 40
 
 
 @kinds

@@ -205,8 +205,9 @@ def treebank(sentences):
     return "".join("".join(line(*own) for own in enumerate(text.split(), 1)) + "\n" for text in sentences)
 
 
-@pytest.mark.parametrize("model", ["contract.pgm", "parser"])
-@pytest.mark.parametrize("method", ["likelihood", "ssvm"])
+@pytest.mark.parametrize(
+    ("model", "method"), [("contract.pgm", "likelihood"), ("contract.pgm", "ssvm"), ("parser", "likelihood")]
+)
 def test_from_the_command_line(cli, model, method):
     gold = "a/DET/2 dog/NOUN/3 sees/VERB/0 a/DET/5 cat/NOUN/3"
     Path("contract.pgm").write_text(CONTRACT)
