@@ -12,6 +12,7 @@ import numpy as np
 
 from pgmlang import labelling
 from pgmlang.arguments import Named
+from pgmlang.compiler import trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
@@ -24,6 +25,7 @@ from pgmlang.ir.trace import Trace
 from pgmlang.learning import options as methods
 from pgmlang.learning import stages
 from pgmlang.learning.monitor import Params
+from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
 
@@ -43,7 +45,10 @@ def parse_stage(program: Program, method: str, options: Named) -> methods.Traini
     factors = [term.name for term in program.terms if not isinstance(term, Conditional | Requirement)]
     require_names(stage.use or (), dict.fromkeys(factors), "factor")
     require_names(stage.learn or (), program.params, "parameter")
-    if labelling.inner_decoder(program, stage)[0] is None:
+    inner = labelling.inner_decoder(program, stage)[0]
+    if trees.heads_in(program):
+        check_method(stage.method, inner.method if inner else None)
+    if inner is None:
         for energy in (term for term in program.energies if stage.uses(term.name)):
             hint = "use the method ssvm or unrolled, or leave it out of this stage: use=[...]"
             raise Error(f"'{method}' needs every term as a table, and '{energy.name}' is an energy", hint=hint)

@@ -20,7 +20,7 @@ from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
 from pgmlang.learning import options as methods
-from pgmlang.learning import relaxed, stages
+from pgmlang.learning import relaxed, stages, trees
 from pgmlang.learning.evaluation import compare
 from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.monitor import Judge, Params, Verdict
@@ -79,7 +79,10 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
 
 
 def _labeller(data: Grounded, examples: Examples, method: str, budget: Budget) -> Callable[[Params, Decoder], Decoded]:
-    return relaxed.RelaxedPredictor(data, budget) if method in relaxed.METHODS else Predictor(data, examples, budget)
+    if method not in relaxed.METHODS:
+        return Predictor(data, examples, budget)
+    trees.refuse(data, method)
+    return relaxed.RelaxedPredictor(data, budget)
 
 
 def predict(
@@ -101,7 +104,8 @@ def predict(
     else:
         found = _labeller(data, examples, chosen.method, budget)(weights.params, chosen)
     if found.probabilities is not None:
-        found.states = states_of(found.probabilities, variables, chosen.threshold)
+        states = states_of(found.probabilities, variables, chosen.threshold)
+        found.states = trees.rounded(data, found.probabilities, states)
     return variables, found
 
 
@@ -152,7 +156,9 @@ def judge(
         if thresholded and found.probabilities is not None:
             threshold, f1 = best_threshold(found.probabilities[1::2], data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)
-        states = found.states if found.probabilities is None else states_of(found.probabilities, variables, None)
+        states = found.states
+        if found.probabilities is not None:
+            states = trees.rounded(data, found.probabilities, states_of(found.probabilities, variables, None))
         return Verdict(measure, compare(variables, states, dev, program.variables).metrics.get(measure, 0.0))
 
     return verdict

@@ -113,4 +113,5 @@ def _text(result: Evaluation) -> str:
     ]
     more = ["... use --json for all"] * (len(table) > _MOST_LABELS)
     totals = [["examples", f"{result.examples:,}"], *([name, f"{value:.4f}"] for name, value in result.items())]
-    return "\n".join([*columns([[title, "precision", "recall", "f1", "support"], *rows]), *more, "", *columns(totals)])
+    by_label = [*columns([[title, "precision", "recall", "f1", "support"], *rows]), *more, ""] if rows else []
+    return "\n".join([*by_label, *columns(totals)])

@@ -36,7 +36,9 @@ def headline(result: Beliefs | Best | Samples) -> str:
     name, value = ("log Z", result.log_z) if isinstance(result, Beliefs) else ("score", result.score)
     if value is None:
         return f"log Z is unknown ({result._status()})"
-    return f"{name} = {round(value, 6) + 0.0:.10g} ({result._status()})"
+    bound = result.bound if isinstance(result, Best) and not result.exact else None
+    limit = "" if bound is None else f"; none is above {round(bound, 6) + 0.0:.10g}"
+    return f"{name} = {round(value, 6) + 0.0:.10g} ({result._status()}{limit})"
 
 
 def not_converged(method: str, where: str = "") -> str:
@@ -46,6 +48,7 @@ def not_converged(method: str, where: str = "") -> str:
     advice = {
         "gibbs": "the chains disagree, or may be stuck; try -O seconds=30, or -O block=4096",
         **dict.fromkeys(("icm", "anneal"), "it was stopped short of a local optimum; allow more iterations or seconds"),
+        **dict.fromkeys(("graphcut", "trws"), "allow more iterations or seconds"),
     }.get(method, "try -O iterations=1000, -O damping=0.8 or -O schedule=sequential")
     return f"warning: '{method}' did not converge{where}; {advice}"
 

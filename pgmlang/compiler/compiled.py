@@ -199,7 +199,7 @@ class Compiled:
             schema = Schema(self._domains, self._shaping_sizes(program, lowering), ground.survey(program, lowering))
             lowering.use_vocabularies(schema.vocabularies)
         problem = ground.ground(program, lowering)
-        return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies)
+        return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies, problem.special)
 
     # Without data
 

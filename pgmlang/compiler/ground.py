@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.compiler import frames, scopes, tallies
+from pgmlang.compiler import frames, scopes, tallies, trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.conditionals import Network
 from pgmlang.compiler.frames import Frame
@@ -35,6 +35,7 @@ def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozens
         (own for own in parts if isinstance(own, Energy)),
     )
     special = tuple(own for own in parts if isinstance(own, SpecialGroup))
+    trees.check_apart(special, lowering.layout)
     return Problem(lowering.layout, tuple(potentials), tuple(network.draws), tuple(energies), special)
 
 
@@ -72,7 +73,7 @@ def lay_out(program: Program, lowering: Lowering) -> Layout:
         if max(count, shapes.max(initial=0)) > limits.VARIABLES:
             raise TooLarge(f"a model may have at most {limits.VARIABLES:,} variables", node.span)
         axes = tuple(lowering.domains(axis.domain) if axis.domain else None for axis in node.type.axes)
-        declared.append(Declared(name, shapes, domains, axes))
+        declared.append(Declared(name, shapes, domains, axes, name in trees.heads_in(program)))
     return Layout(declared, lowering.count)
 
 
@@ -83,6 +84,8 @@ def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> 
             return []
         if isinstance(term, Conditional):
             return network.add(term, frame)
+        if trees.is_tree(term):
+            return trees.ground(term, lowering, frame)
         score, site = _score(term, lowering, frame), lowering.site(term.span, frame)
         if isinstance(term, EnergyTerm):
             return [Energy(term.name, score, lowering.examples, site)]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from pgmlang.compiler import builtins, distributions, energies, loops, parameters, rewrite
+from pgmlang.compiler import builtins, distributions, energies, loops, parameters, rewrite, trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.inputs import constant_array
@@ -88,6 +88,7 @@ class _Compiler:
                 raise Error(
                     f"the model has no constant or size '{name}'{did_you_mean(str(name), self.settable)}", hint=hint
                 )
+        trees.check_placement(self.program)
         return self.program
 
     def _model(self, statement: ast.Statement, _: None) -> None:

@@ -20,6 +20,7 @@ from pgmlang.inference import (
     options,
     ranking,
     structured,
+    trees,
     trw,
     trws,
 )
@@ -51,7 +52,7 @@ ENGINES = {
             "over": auto.marginal_best,
         },
         True,
-        _EVERY_KIND,
+        _TALLIES,
     ),
     "enumerate": Engine(
         options.NoOptions,
@@ -75,7 +76,7 @@ ENGINES = {
             "top": ranking.top,
             "over": ranking.marginal_best,
         },
-        special=_EVERY_KIND,
+        special=_TALLIES,
     ),
     "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}, special=_TALLIES),
     "trw": Engine(options.BpOptions, bp.check, {"infer": trw.marginals}),
@@ -122,9 +123,16 @@ def _prepared(method: str, query: Query) -> Query:
     return query if graph is query.graph else replace(query, graph=graph)
 
 
-def fits(method: str, query: Query) -> bool:
+def _apply(job: str, method: str, query: Query, engine: Callable[[Query], Any]) -> Any:
+    """`auto` and `exact` solve the trees by themselves if they can, and leave the rest to the engine."""
+    if method in ("auto", "exact") and job in trees.JOBS and trees.fits(query):
+        return trees.JOBS[job](query, lambda rest: engine(_prepared(method, rest)))
+    return engine(_prepared(method, query))
+
+
+def fits(method: str, query: Query, job: str = "check") -> bool:
     try:
-        ENGINES[method].check(_prepared(method, query))
+        _apply("check" if job in trees.JOBS else job, method, query, ENGINES[method].check)
     except (TooLarge, Unsuited):
         return False
     except Infeasible:
@@ -136,13 +144,13 @@ def run(job: str, method: str, query: Query, parsed_options: object, advise: boo
     """The engine's answer, and the seconds that it took apart from loading kernels."""
     start = jit.clock()
     try:
-        answer = ENGINES[method].jobs[job](_prepared(method, query), parsed_options)
+        answer = _apply(job, method, query, lambda own: ENGINES[method].jobs[job](own, parsed_options))
     except (TooLarge, Unsuited) as refusal:
         if not advise:  # finding which others fit takes time
             raise
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
         exhausted = method in ("auto", "bp") and isinstance(refusal, TooLarge)  # the others need no less
-        fitting = " or ".join(f"'{name}'" for name in others if not exhausted and fits(name, query))
+        fitting = " or ".join(f"'{name}'" for name in others if not exhausted and fits(name, query, job))
         if fitting:
             advice: str | None = "; ".join(filter(None, (refusal.hint, f"use the method {fitting}")))
         else:

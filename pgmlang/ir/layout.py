@@ -36,6 +36,7 @@ class Declared:
     shapes: Array  # [examples, rank]
     domains: Domains
     axes: tuple[Domains | None, ...]
+    heads: bool = False  # of a `tree`
 
     @cached_property
     def counts(self) -> Array:

@@ -11,6 +11,7 @@ from pgmlang.errors import Error, Infeasible
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded
+from pgmlang.learning import trees
 from pgmlang.learning.options import Likelihood, Training
 from pgmlang.limits import Budget
 from pgmlang.tensor.groups import group_of
@@ -33,6 +34,7 @@ def check_labels(data: Grounded, examples: Examples, options: Training) -> None:
         first = int(missing.argmax())
         cause = f"'{options.method}' needs every label, and '{data.variables.name_of(first)}' has none"
         raise Error(cause, _place(data, examples, first), "the method 'likelihood' sums missing labels out")
+    trees.check_labels(data, examples)
 
 
 def check_scores(data: Grounded, params: Mapping[str, Array], budget: Budget, examples: Examples | None = None) -> None:

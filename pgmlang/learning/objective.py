@@ -15,6 +15,7 @@ from pgmlang.errors import TooLarge
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.problem import Grounded, Potential
 from pgmlang.learning import options as methods
+from pgmlang.learning import trees
 from pgmlang.learning.camel import Camel
 from pgmlang.learning.exact import Exact
 from pgmlang.learning.graph import Graph, Scores, scores_of
@@ -36,10 +37,16 @@ def hidden_graph(data: Grounded, groups: list[Group], builder: Builder) -> Graph
     """Of the variables that have no label, given those that have."""
     hidden, variables = data.labels < 0, data.variables
     example_at = offsets(hidden)[variables.example_at]
-    return Graph(variables.sizes[hidden], example_at, conditioned(groups, data.labels, builder), builder)
+    groups = conditioned(groups, data.labels, builder)
+    return Graph(variables.sizes[hidden], example_at, groups, builder, trees.of(data, data.labels))
 
 
 def _inference(graph: Graph, options: methods.Training, budget: Budget, seed: int, hidden: bool = False) -> Normaliser:
+    tables = _of_tables(graph, options, budget, seed, hidden)
+    return trees.WithTrees(graph.trees, tables) if graph.trees else tables
+
+
+def _of_tables(graph: Graph, options: methods.Training, budget: Budget, seed: int, hidden: bool) -> Normaliser:
     options = options if isinstance(options, methods.Likelihood) else methods.Likelihood()
     if options.inference == "exact":
         return Exact(graph, budget)
@@ -73,6 +80,7 @@ class Objective(Loss):
         self, data: Grounded, options: methods.Training, decoder: Decoder | None, budget: Budget, seed: int
     ) -> None:
         """`decoder` is for `ssvm`."""
+        data = trees.tabled(data, budget)
         builder, variables, potentials = Builder(budget), data.variables, data.potentials
         # The probability of an input sums to 1, and a factor with no variables cancels.
         priors = [own for own in potentials if not own.emission and own.shape]
@@ -81,11 +89,11 @@ class Objective(Loss):
         if isinstance(options, methods.Pseudolikelihood):
             prior = _given_the_rest(prior, data.labels, builder)
         self._log_z, labels = 0.0, data.labels
-        if all(own.conditional for own in priors) and isinstance(options, methods.Likelihood):
+        if all(own.conditional for own in priors) and isinstance(options, methods.Likelihood) and not data.special:
             self._log_z, free = _log_z_of_network(priors, variables.sizes), Graph(_NONE, np.zeros(1, int), [], builder)
             self._labelled = free.labelled(labels[:0])
         else:
-            free = Graph(variables.sizes, variables.example_at, prior, builder)
+            free = Graph(variables.sizes, variables.example_at, prior, builder, trees.of(data))
             self._labelled = free.labelled(labels)
             prior = [group.take(np.flatnonzero((labels[group.scopes] < 0).any(axis=1))) for group in prior]
         clamped = hidden_graph(data, prior + emissions, builder)

@@ -10,7 +10,7 @@ from pgmlang.errors import NotFinite
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import faults
+from pgmlang.learning import faults, trees
 from pgmlang.learning.graph import scores_of
 from pgmlang.learning.objective import hidden_graph
 from pgmlang.learning.solver import Decoded, Decoder, Solver
@@ -24,6 +24,8 @@ class Predictor:
     """The labels of `data` are evidence."""
 
     def __init__(self, data: Grounded, examples: Examples, budget: Budget) -> None:
+        trees.check_labels(data, examples)
+        data = trees.tabled(data, budget, data.labels)
         self._data, self._examples, self._budget = data, examples, budget
         groups = [group_of(own, budget) for own in data.potentials if own.shape or own.emission]
         self._graph = hidden_graph(data, groups, Builder(budget))

@@ -19,6 +19,7 @@ from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.flat import some_factors, unary_groups
 from pgmlang.ir.graph import FactorGraph, FactorGroup
 from pgmlang.ir.variables import Block, Domain, Variables
+from pgmlang.learning import trees
 from pgmlang.learning.exact import JunctionTree, affordable_entries, pair_forest
 from pgmlang.learning.graph import Graph, Piece, Scores
 from pgmlang.limits import Budget
@@ -62,8 +63,17 @@ class Solver:
         self._trees: dict[range, JunctionTree | None] = {}
 
     def __call__(self, scores: Scores, decoder: Decoder) -> Decoded:
-        flat, summing = self._graph.skeleton, decoder.job == "infer"
-        found = Decoded(np.zeros(len(flat.sizes), np.int64), np.zeros(len(scores.unary)) if summing else None)
+        graph, summing = self._graph, decoder.job == "infer"
+        found = Decoded(np.zeros(len(graph.skeleton.sizes), np.int64), np.zeros(len(scores.unary)) if summing else None)
+        if not (graph.trees and graph.trees.alone):
+            self._by_tables(trees.without(graph.trees, scores) if graph.trees else scores, decoder, found)
+        if graph.trees and len(stuck := trees.solve(graph.trees, scores.unary, found.states, found.probabilities)):
+            example = int(np.searchsorted(graph.example_at, stuck.min(), "right")) - 1
+            raise Infeasible("no tree is possible for this example", self._place(example))
+        return found
+
+    def _by_tables(self, scores: Scores, decoder: Decoder, found: Decoded) -> None:
+        flat = self._graph.skeleton
         left = np.ones(len(self._loopy), bool) if decoder.method == "enumerate" else self._by_forest(scores, found)
         for piece in self._graph.pieces if left.any() and decoder.method != "enumerate" else ():
             own = slice(piece.examples.start, piece.examples.stop)
@@ -73,7 +83,6 @@ class Solver:
         chosen = np.flatnonzero(left).tolist()
         team.share(lambda at: self._by_engine(chosen[at], scores, decoder, found), len(chosen), 200.0 * len(flat.scope))
         found.unconverged.sort()
-        return found
 
     def _by_forest(self, scores: Scores, found: Decoded) -> Array:
         """Returns which examples are left to do."""

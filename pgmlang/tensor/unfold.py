@@ -14,6 +14,7 @@ from pgmlang.ir.arrays import Array, equal_rows, offsets, ragged_arange, ranges
 from pgmlang.ir.graph import FactorGroup
 from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.tallies import AllDifferent, Counts, Tallies
+from pgmlang.ir.trees import TABLE_HINT, TreeGroup
 from pgmlang.limits import Budget
 
 SMALL_BITS = 12  # a table up to this size costs less than any way around it
@@ -29,7 +30,9 @@ def as_tables(group: SpecialGroup, sizes: Array, budget: Budget, user: str) -> l
         if len(shape) > limits.ARITY or math.prod(shape) > limits.TABLE_ENTRIES:
             entries = limits.show_count(sum(map(math.log2, shape)))
             cause = f"{user} needs every factor as a table, and '{group.name}' would have {entries} entries"
-            raise Unsuited(cause, group.site.span)
+            raise Unsuited(cause, group.site.span, TABLE_HINT if isinstance(group, TreeGroup) else None)
+        if isinstance(group, TreeGroup):
+            return [FactorGroup(group.name, scopes, group.table()[None])]
         assert isinstance(group, Tallies)
         tables = _tally_tables(group.take(rows), shape, budget)
         found.append(FactorGroup(group.name, scopes, tables, conditional=group.conditional))

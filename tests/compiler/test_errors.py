@@ -69,7 +69,7 @@ BROKEN = [
     ("prob y = normal(0, 1)", ["real input"]),
     ("infer bp(dampign=0.5)", ["did you mean 'damping'?"]),
     ("map bp(damping=1)", ["not including, 1"]),
-    ("require tree(tags)", ["cannot run it"]),
+    ("require tree(tag)", ["position of a word"]),
     ("factor f = y for i in 10 ** 12", ["a loop of 1,000,000,000,000 turns"]),
 ]
 
