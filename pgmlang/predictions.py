@@ -20,6 +20,7 @@ from pgmlang.ir.variables import BOOL
 from pgmlang.learning.evaluation import column_of, compare
 from pgmlang.learning.labelwise import Stepped
 from pgmlang.learning.solver import Decoded
+from pgmlang.viz.answers import ShownPredictions
 
 
 def check_path(path: Path) -> None:
@@ -38,7 +39,7 @@ class _Status:
         self._fixed_steps = decoded.fixed_steps if isinstance(decoded, Stepped) else None
 
 
-class Predictions(_Status, list[dict[str, Any]]):
+class Predictions(_Status, ShownPredictions, list[dict[str, Any]]):
     """For each example, a dict of the variables' values; or of their probabilities, with a last axis for the states."""
 
     def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, marginals: bool) -> None:

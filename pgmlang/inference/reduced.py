@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import math
-import time
 
 import numpy as np
 
-from pgmlang.backends.cpu import constraints, jit, simplify
+from pgmlang.backends.cpu import constraints, simplify
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.inference.query import Query
 from pgmlang.inference.repair import repaired
 from pgmlang.ir.arrays import Array
-
-
-def clock() -> float:
-    """Seconds, apart from those spent loading kernels."""
-    return time.perf_counter() - jit.loading_seconds()
 
 
 class Reduced:
@@ -45,6 +39,10 @@ class Reduced:
     def original(self, states: Array, variables: Array | slice = slice(None)) -> Array:
         """`states` is [..., variables]."""
         return self.kept[self.flat.state_at[:-1][variables] + states] - self.query.flat.state_at[:-1][variables]
+
+    def record(self, step: int | None, states: Array, **values: Array | float) -> None:
+        if self.query.trace:
+            self.query.record(step, self.original(states), **values)
 
     def own(self, original: Array) -> Array:
         """A state that was ruled out becomes one near it."""

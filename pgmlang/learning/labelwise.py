@@ -58,7 +58,7 @@ class Logistic(Loss):
 
     @classmethod
     def of(cls, data: Grounded, options: Training) -> Logistic | None:
-        slopes = slopes_of(data.potentials, len(data.variables)) if isinstance(options, Likelihood) else None
+        slopes = slopes_of(data) if isinstance(options, Likelihood) and options.inference != "gibbs" else None
         return cls(slopes, data.labels) if slopes else None
 
     @property

@@ -48,7 +48,7 @@ def _steps(decoder: Decoder) -> GradientOptions:
 
 class RelaxedLoss(Loss):
     def __init__(self, data: Grounded, options: Ssvm | Unrolled, decoder: Decoder, budget: Budget) -> None:
-        self._relaxation = _relaxation(data, slopes_of(data.potentials, len(data.variables)), budget)
+        self._relaxation = _relaxation(data, slopes_of(data), budget)
         self._steps, self._method, self.single = _steps(decoder), decoder.method, not self._relaxation.tabled
         self._unrolled, real = isinstance(options, Unrolled), data.variables.real
         loss = options.loss or ("log" if self._unrolled and not len(real) else "squared")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgmlang.ir import expr as ex
-from pgmlang.ir.problem import Potential
+from pgmlang.ir.problem import Grounded, Potential
 from pgmlang.tensor import build
 
 
@@ -29,9 +29,10 @@ def total(terms: Sequence[ex.Expr]) -> ex.Expr:
     return terms[0] if len(terms) == 1 else ex.Apply(terms[0].shape, tuple(terms), "+")
 
 
-def slopes_of(potentials: Sequence[Potential], count: int) -> ex.Expr | None:
-    """[count]: how much each variable adds to the score by being true, if that is all that the potentials say."""
-    if not potentials or any(len(own.scopes) != count for own in potentials):
+def slopes_of(data: Grounded) -> ex.Expr | None:
+    """[variables]: how much each variable adds to the score by being true, if that is all that the potentials say."""
+    potentials, count = data.potentials, len(data.variables)
+    if data.special or not potentials or any(len(own.scopes) != count for own in potentials):
         return None
     terms = [term for own in potentials if (term := _slope(own, count))]
     return total(terms) if len(terms) == len(potentials) else None
