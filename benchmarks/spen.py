@@ -124,9 +124,9 @@ def speed():
     jobs = lambda: peer.predict(new), lambda: peer.predict(sparse_new), lambda: fitted.predict(test)
     *theirs, own = in_turns(*jobs, rounds=3, repeats=5)
     row("predict the test set", *theirs, own, f"{min(theirs) / own:.1f}x")
-    jobs = lambda: peer.epoch(x, y), lambda: peer.epoch(sparse_x, y), epochs(0), epochs(5)
-    *theirs, none, five = in_turns(*jobs, rounds=3, repeats=1)
-    row("an epoch of SSVM", *theirs, (five - none) / 5, f"{5 * min(theirs) / (five - none):.1f}x")
+    jobs = lambda: peer.epoch(x, y), lambda: peer.epoch(sparse_x, y), epochs(0), epochs(10)
+    *theirs, none, ten = in_turns(*jobs, rounds=2, repeats=1)
+    row("an epoch of SSVM", *theirs, (ten - none) / 10, f"{10 * min(theirs) / (ten - none):.1f}x")
     print(f"\nBefore its first epoch, pgmlang takes {none:.2f} s to ground and check the batches")
     row, random = (
         table("Prediction for 500 examples", "labels", "seconds", "microseconds a label"),
