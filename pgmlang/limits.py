@@ -30,19 +30,20 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 @dataclass(frozen=True)
 class Budget:
-    """The bytes that one call may allocate. With no `limit`, half of what is available."""
+    """What one call may use: bytes, which with no `limit` are half of those available, and a back end."""
 
     limit: float | None = None
+    backend: str = "cpu"
 
     @classmethod
-    def parse(cls, memory: object) -> Budget:
+    def parse(cls, memory: object, backend: str = "cpu") -> Budget:
         """Reads the `memory` option: bytes, or text such as `4GB`."""
         if memory is None:
-            return cls()
+            return cls(None, backend)
         if isinstance(memory, Real) and float(memory) > 0:
-            return cls(float(memory))
+            return cls(float(memory), backend)
         if match := re.fullmatch(r"(\d+\.?\d*(?:e\d+)?) *([kmgt]?)b?", str(memory).strip().lower()):
-            return cls(float(match[1]) * _UNITS[match[2]])
+            return cls(float(match[1]) * _UNITS[match[2]], backend)
         raise Error(f"memory must be a number of bytes or a size such as '4GB', not {memory!r}")
 
     @cached_property

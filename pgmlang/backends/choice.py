@@ -1,0 +1,97 @@
+"""Where a job runs. `cpu` and `cuda` are obeyed or refused; `auto` takes the GPU for large jobs, if it has passed a check."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from pgmlang.backends import on_device
+from pgmlang.errors import Error, OverBudget, Unsuited
+from pgmlang.ir.arrays import Array
+from pgmlang.limits import Budget, show_bytes
+
+T = TypeVar("T")
+
+# Of one sweep or one step of training. That is some 5 ms on a CPU, so a job of a few hundred repays the second that
+# CuPy takes to start.
+GAINFUL_STEPS = 1e7
+
+_SMALLER = "free the GPU's memory or make the job smaller; or use the back end 'cpu' or 'auto'"
+
+log = logging.getLogger("pgmlang")
+
+
+@cache
+def obstacle() -> Error | None:
+    """Why the GPU cannot be used, if it cannot."""
+    from pgmlang.backends.cuda.device import Unavailable, device
+
+    try:
+        device()
+    except Unavailable as failure:
+        return failure
+    from pgmlang.backends.cuda import self_check
+
+    if fault := self_check.fault():
+        log.info("the GPU is not used: %s", fault.cause)
+    return fault
+
+
+def require_gpu() -> None:
+    if failure := obstacle():
+        raise type(failure)(failure.cause, failure.at, failure.hint)
+
+
+def takes_gpu(budget: Budget, steps: float) -> bool:
+    """For a job that repeats so many inner steps."""
+    if budget.backend == "cuda":
+        require_gpu()
+        return True
+    return budget.backend == "auto" and steps >= GAINFUL_STEPS and obstacle() is None
+
+
+def cpu_only(budget: Budget, what: str, remedy: str = "") -> None:
+    """Comes before work that has no CUDA kernel."""
+    if budget.backend == "cuda":
+        hint = "; or ".join(filter(None, (remedy, "use the back end 'auto', which runs it on the CPU")))
+        raise Unsuited(f"{what} has no CUDA kernel", hint=hint)
+
+
+def has_room(budget: Budget, needed: float, what: str) -> bool:
+    from pgmlang.backends.cuda.device import device
+
+    if needed > (free := device().free_bytes()) and budget.backend == "cuda":
+        cause = f"{what} needs {show_bytes(needed)} of the GPU's memory, and {show_bytes(free)} is free"
+        raise OverBudget(cause, hint=_SMALLER)
+    return needed <= free
+
+
+def within_memory(budget: Budget, job: Callable[[Budget], T]) -> T:
+    """If the GPU's memory runs out, `auto` starts again on the CPU."""
+    try:
+        return job(budget)
+    except MemoryError as failure:
+        if type(failure).__name__ != "OutOfMemoryError":  # CuPy's
+            raise
+    from pgmlang.backends.cuda.device import device
+
+    device().cupy.get_default_memory_pool().free_all_blocks()
+    if budget.backend == "cuda":
+        raise OverBudget("the job ran out of the GPU's memory", hint=_SMALLER)
+    log.info("the GPU's memory ran out, so the job starts again on the CPU")
+    return job(replace(budget, backend="cpu"))
+
+
+def placed(params: Mapping[str, Array], budget: Budget, steps: float) -> Mapping[str, Array]:
+    """On the GPU if the job is to run there. All that is computed from them then follows."""
+    if on_device(*params.values()) or not takes_gpu(budget, steps):
+        return params
+    from pgmlang.backends.cuda.arrays import upload
+
+    # A model with no parameters gets an empty one, under a name that no model can have.
+    return {name: upload(own) for name, own in (params or {"a mark": np.empty(0)}).items()}

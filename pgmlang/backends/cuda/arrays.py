@@ -1,0 +1,202 @@
+"""Arrays on the GPU that obey NumPy's rules, so that expressions, engines and optimisers are written once.
+
+CuPy's own refuse NumPy arrays as operands, and lack `initial=` and most of `reduceat`. A `Resident` holds one. It
+uploads other operands, and gives a single number as a NumPy scalar. What has no form on the device is done on a copy
+on the host, which is right but slow: tests count the bytes that each step of training moves.
+
+An array of whole numbers that meets a `Resident` is structure. It must never change, since it is uploaded only once.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from pgmlang.backends import OnDevice
+from pgmlang.backends.cuda.device import device
+from pgmlang.ir.arrays import Array
+
+T = TypeVar("T")
+
+_made: dict[tuple[int, object], Any] = {}
+
+
+def remembered(owner: object, key: object, make: Callable[[], T]) -> T:
+    """Made once, and freed with its owner, to which it must not refer."""
+    if (place := (id(owner), key)) not in _made:
+        _made[place] = make()
+        weakref.finalize(owner, _made.pop, place, None)
+    return _made[place]
+
+
+def upload(values: Any, dtype: Any = None) -> Array:
+    """A contiguous copy on the device."""
+    return _held(device().cupy.asarray(np.asarray(values, dtype, order="C")))
+
+
+def kept(constant: Array, dtype: Any = None) -> Array:
+    """An array that never changes, uploaded once. It must not be written to."""
+    if isinstance(constant, Resident):
+        return contiguous(constant, dtype)
+    return remembered(constant, dtype, lambda: upload(constant, dtype))
+
+
+def contiguous(values: Any, dtype: Any = None) -> Array:
+    """On the device; a copy only if need be."""
+    if not isinstance(values, Resident):
+        return upload(values, dtype)
+    return wrapped(device().cupy.ascontiguousarray(values.raw, dtype))
+
+
+def fresh(values: Any, dtype: Any) -> Array:
+    """A contiguous copy on the device, to be written to."""
+    return wrapped(values.raw.astype(dtype, order="C")) if isinstance(values, Resident) else upload(values, dtype)
+
+
+def empty(shape: Any, dtype: Any = float) -> Array:
+    return wrapped(device().cupy.empty(whole_numbers(shape), dtype))
+
+
+def zeros(shape: Any, dtype: Any = float) -> Array:
+    return wrapped(device().cupy.zeros(whole_numbers(shape), dtype))
+
+
+def whole_numbers(numbers: Any) -> tuple[int, ...]:
+    return tuple(map(int, numbers)) if np.iterable(numbers) else (int(numbers),)
+
+
+def _held(raw: Any) -> Any:
+    return Resident(raw)
+
+
+def wrapped(raw: Any) -> Any:
+    """The result of an operation."""
+    return Resident(raw) if raw.ndim else raw.get()[()]
+
+
+def operand(value: Any) -> Any:
+    """A CuPy array or a single number."""
+    if isinstance(value, Resident):
+        return value.raw
+    if isinstance(value, int | float | np.generic):
+        return value
+    array = np.asarray(value)
+    if not array.ndim:
+        return array[()]
+    if array.size and 0 in array.strides:  # it is broadcast, and so can its copy be
+        core = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        if core.shape != array.shape:
+            return device().cupy.broadcast_to(operand(upload(core)), array.shape)
+    return operand(kept(array) if array.dtype.kind == "i" else upload(array))
+
+
+def on_host(value: Any) -> Any:
+    if isinstance(value, Resident):
+        return np.asarray(value)
+    return type(value)(map(on_host, value)) if type(value) in (tuple, list) else value
+
+
+def _index(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_index, key))
+    if isinstance(key, slice):
+        return slice(*(None if end is None else int(end) for end in (key.start, key.stop, key.step)))
+    key = key if key is None or key is Ellipsis else operand(key)
+    return int(key) if isinstance(key, np.integer) else key
+
+
+def _functions() -> Any:
+    return import_module("pgmlang.backends.cuda.functions")
+
+
+def _method(function: Callable[..., Any]) -> Any:
+    return lambda self, *args, **named: function(self, *args, **named)
+
+
+class Resident(OnDevice, NDArrayOperatorsMixin):
+    __slots__ = ("raw",)
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+
+    shape = property(lambda self: self.raw.shape)
+    dtype = property(lambda self: self.raw.dtype)
+    ndim = property(lambda self: self.raw.ndim)
+    size = property(lambda self: self.raw.size)
+    nbytes = property(lambda self: self.raw.nbytes)
+    T = property(lambda self: self.transpose())
+    sum, prod, min, max, any, all = map(_method, (np.sum, np.prod, np.min, np.max, np.any, np.all))
+    take, repeat, clip, dot, squeeze = map(_method, (np.take, np.repeat, np.clip, np.dot, np.squeeze))
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on the GPU>"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self))) if self.ndim > 1 else iter(np.asarray(self))
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        return wrapped(self.raw[_index(key)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.raw[_index(key)] = operand(value)
+
+    def reshape(self, *shape: Any) -> Any:
+        return Resident(self.raw.reshape(whole_numbers(shape[0] if len(shape) == 1 else shape)))
+
+    def ravel(self) -> Any:
+        return Resident(self.raw.ravel())
+
+    def transpose(self, *axes: Any) -> Any:
+        order = whole_numbers(axes[0] if len(axes) == 1 else axes) or range(self.ndim)[::-1]
+        return Resident(self.raw.transpose(*(axis % self.ndim for axis in order)))
+
+    def swapaxes(self, first: int, second: int) -> Any:
+        return Resident(self.raw.swapaxes(first % self.ndim, second % self.ndim))
+
+    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Any:
+        return Resident(self.raw.astype(dtype, order=order, copy=copy))
+
+    def copy(self) -> Any:
+        return Resident(self.raw.copy())
+
+    def fill(self, value: float) -> None:
+        self[...] = value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an array on the GPU has no view on the host")
+        return np.asarray(self.raw.get(), dtype)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
+        return _functions().call(function, args, named)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **named: Any) -> Any:
+        (target,) = named.pop("out", (None,))
+        own = getattr(device().cupy, ufunc.__name__, None)
+        if method == "__call__" and own and named.keys() <= {"casting", "dtype"}:
+            if isinstance(target, Resident) and ufunc is not np.matmul:
+                own(*map(operand, inputs), out=target.raw, **named)
+                return target
+            result = wrapped(own(*map(operand, inputs), **named))
+        elif method == "reduceat" and ufunc in (np.add, np.maximum):
+            result = _functions().reduceat(ufunc is np.maximum, *inputs, **named)
+        else:
+            copies, named = on_host(inputs), {name: on_host(value) for name, value in named.items()}
+            result = getattr(ufunc, method)(*copies, **named, **({} if target is None else {"out": on_host(target)}))
+            if method == "at":
+                inputs[0][...] = copies[0]
+        if target is None:
+            return result
+        target[...] = result
+        return target

@@ -1,0 +1,75 @@
+"""Finds the GPU, or says why there is none and what to do."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pgmlang.errors import Error, shorten
+
+_OLDEST_CUPY = 14  # the first that promotes types as NumPy 2 does
+_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
+
+
+class Unavailable(Error):
+    """The CUDA back end cannot be used on this machine."""
+
+
+def unavailable(cause: str, remedy: str) -> Unavailable:
+    return Unavailable(f"the CUDA back end {cause}", hint=f"{remedy}; or use the back end 'cpu' or 'auto'")
+
+
+def first_line(failure: BaseException) -> str:
+    return shorten(next(filter(None, map(str.strip, str(failure).splitlines())), type(failure).__name__), 200)
+
+
+@dataclass(frozen=True)
+class Device:
+    cupy: Any
+    name: str
+    memory: int  # in all
+    threads: int  # that it can hold at once
+
+    def free_bytes(self) -> int:
+        """With what CuPy's pool holds for reuse."""
+        return int(self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes())
+
+
+def _import_cupy() -> Any:
+    """The quick checks come first: CuPy takes most of a second to import, and imports well without a driver."""
+    if importlib.util.find_spec("cupy") is None:
+        raise unavailable("needs CuPy, which is not installed", INSTALL)
+    try:
+        ctypes.CDLL(_DRIVER)
+    except OSError:
+        remedy = "install NVIDIA's driver until nvidia-smi lists the GPU (a container needs --gpus all)"
+        raise unavailable("found no NVIDIA driver", remedy) from None
+    try:
+        return importlib.import_module("cupy")
+    except Exception as failure:
+        raise unavailable(f"cannot import CuPy ({first_line(failure)})", f"uninstall it, then {INSTALL}") from None
+
+
+@cache
+def device() -> Device:
+    """CuPy's current device, which is the first in CUDA_VISIBLE_DEVICES unless the program has chosen another."""
+    cupy = _import_cupy()
+    if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
+        raise unavailable(f"needs CuPy {_OLDEST_CUPY} or later, not {cupy.__version__}", "upgrade it with pip")
+    try:
+        facts = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    except cupy.cuda.runtime.CUDARuntimeError as failure:
+        old = "InsufficientDriver" in str(failure)
+        remedy = (
+            "update NVIDIA's driver, or install the CuPy for the CUDA version that nvidia-smi shows"
+            if old
+            else "see that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES does not hide it"
+        )
+        raise unavailable(f"found no usable GPU ({first_line(failure)})", remedy) from None
+    threads = facts["multiProcessorCount"] * facts["maxThreadsPerMultiProcessor"]
+    return Device(cupy, facts["name"].decode(errors="replace"), facts["totalGlobalMem"], threads)

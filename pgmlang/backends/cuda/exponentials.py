@@ -1,0 +1,20 @@
+"""The twin of `cpu.exponentials`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pgmlang.backends.cpu.exponentials import Exponentials
+from pgmlang.backends.cuda.arrays import contiguous, fresh, kept, zeros
+from pgmlang.backends.cuda.factors import normalise_rows
+from pgmlang.ir.arrays import Array
+
+
+def exponentials(scores: Array, row_at: Array) -> Exponentials:
+    """The GPU's kernels stay in the log domain, which is safe for any scores. So the values are the scores."""
+    return Exponentials(contiguous(scores, float), zeros(len(row_at) - 1), np.inf, True)
+
+
+def softmax(scores: Array, row_at: Array) -> tuple[float, Array]:
+    logs = fresh(scores, float)
+    return normalise_rows(logs, kept(row_at, np.int64)), np.exp(logs, out=logs)

@@ -1,0 +1,57 @@
+"""The twin of `cpu.forest`: forward-backward and Viterbi, with a warp for each tree."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgmlang.backends.cuda.arrays import contiguous, empty, fresh, remembered, upload, zeros
+from pgmlang.backends.cuda.factors import Factors
+from pgmlang.backends.cuda.launch import WARP, module
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import Flat
+
+if TYPE_CHECKING:
+    from pgmlang.backends.cpu.exponentials import Exponentials
+    from pgmlang.backends.cpu.forest import Forest
+
+
+def _lay_out(forest: Forest) -> tuple[Factors, dict[str, Any]]:
+    """Each node but a root has a factor, whose variables are nodes."""
+    trees, nothing = forest._trees, np.empty(0)
+    child = np.flatnonzero(trees.parent >= 0)
+    first_edge, own_side = 2 * np.arange(len(child)), trees.parent_first[child]
+    scope = np.empty(2 * len(child), np.int32)
+    scope[first_edge + own_side], scope[first_edge + ~own_side] = child, trees.parent[child]
+    scope_at, ones = np.append(first_edge, len(scope)), np.ones(len(child))
+    factors = Factors(Flat(trees.size, nothing, nothing, scope_at, scope, trees.table_at[child], ones, nothing))
+    up, down = np.zeros((2, len(trees.size)), np.int64)
+    up[child], down[child] = factors.slot_at[first_edge + own_side], factors.slot_at[first_edge + ~own_side]
+    layout = {name: upload(own) for name, own in {**trees._asdict(), "up": up, "down": down}.items()}
+    return factors, {**layout, "trees": len(trees.tree_at) - 1}
+
+
+def expectations(
+    forest: Forest, unary: Array, state_at: Array, plain: Exponentials, shared: int
+) -> tuple[float, Array, Array]:
+    """`plain` holds logs, as `cuda.exponentials` leaves them."""
+    factors, layout = remembered(forest, "trees", lambda: _lay_out(forest))
+    scores, cavities, log_z = fresh(unary, float), empty(factors.slots), empty(layout["trees"])
+    module("forest").run(
+        "sum_product", WARP * len(log_z), tables=plain.values, scores=scores, cavities=cavities, log_z=log_z, **layout
+    )
+    tables = factors.table_beliefs(plain.values, cavities, zeros(factors.count))
+    return float(log_z.sum()), np.exp(scores, out=scores), tables
+
+
+def best(forest: Forest, unary: Array, tables: Array) -> tuple[Array, Array]:
+    """The results are on the host."""
+    factors, layout = remembered(forest, "trees", lambda: _lay_out(forest))
+    count = len(forest._order)
+    found = {"best": empty(factors.slots, np.int32), "chosen": empty(count, np.int32), "possible": empty(count, bool)}
+    given = {"scores": fresh(unary, float), "tables": contiguous(tables, float)}
+    module("forest").run("max_sum", WARP * layout["trees"], **layout, **given, **found)
+    states, possible = np.empty(count, np.int64), np.empty(count, bool)
+    states[forest._order], possible[forest._order] = np.asarray(found["chosen"]), np.asarray(found["possible"])
+    return states, possible

@@ -1,0 +1,178 @@
+"""NumPy's functions on `Resident` arrays. Sums are in a fixed order, so the same seed gives the same result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pgmlang.backends.cuda import sparse
+from pgmlang.backends.cuda.arrays import (
+    Resident,
+    contiguous,
+    empty,
+    on_host,
+    operand,
+    remembered,
+    upload,
+    whole_numbers,
+    wrapped,
+    zeros,
+)
+from pgmlang.backends.cuda.device import device
+from pgmlang.backends.cuda.launch import module
+from pgmlang.ir.arrays import Array, offsets
+
+_WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)  # of their first argument
+
+
+def call(function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
+    if (own := _ON_DEVICE.get(function)) and named.keys() <= _parameters(own) and len(args) <= len(_parameters(own)):
+        return own(*args, **named)
+    copies, named_copies = on_host(args), {name: on_host(value) for name, value in named.items()}
+    result = function(*copies, **named_copies)
+    if function in _WRITERS:
+        args[0][...] = copies[0]
+    if (target := named.get("out")) is not None:
+        target[...], result = result, target
+    return result
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(function).parameters)
+
+
+def _raw(values: Any) -> Any:
+    """A CuPy array, even of a single number."""
+    own = operand(values)
+    return device().cupy.asarray(own) if isinstance(own, int | float | np.generic) else own
+
+
+def _outline(x: Array) -> Array:
+    """With the shape and type of `x`, and no memory."""
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
+def _axes(x: Array, axis: Any) -> tuple[int, ...] | None:
+    return None if axis is None else tuple(own % x.ndim for own in whole_numbers(axis))
+
+
+def _reduce(name: str, x: Array, axis: Any = None, *, keepdims: bool = False, dtype: Any = None) -> Any:
+    if not x.size or axis == ():
+        return getattr(np, name)(np.asarray(x), axis, keepdims=keepdims, **({"dtype": dtype} if dtype else {}))
+    raw = operand(x.astype(dtype, copy=False) if dtype else x)
+    return wrapped(getattr(device().cupy, name)(raw, axis=_axes(x, axis), keepdims=keepdims))
+
+
+def _extreme(name: str, x: Array, axis: Any = None, *, keepdims: bool = False, initial: float | None = None) -> Any:
+    if initial is None:
+        return _reduce(name, x, axis, keepdims=keepdims)
+    if not x.size:
+        return getattr(np, name)(_outline(x), axis, keepdims=keepdims, initial=initial)
+    return (np.maximum if name == "max" else np.minimum)(_reduce(name, x, axis, keepdims=keepdims), initial)
+
+
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None:
+        return np.where(np.asarray(condition))
+    return wrapped(device().cupy.where(_raw(condition), operand(x), operand(y)))
+
+
+def _clip(x: Array, a_min: Any, a_max: Any, out: Any = None) -> Any:
+    raised = x if a_min is None else np.maximum(x, a_min)
+    return np.positive(raised, out=out) if a_max is None else np.minimum(raised, a_max, out=out)
+
+
+def _copyto(target: Array, source: Any, *, where: Any = True) -> None:
+    target[...] = source if where is True else np.where(where, source, target)
+
+
+def _concatenate(parts: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Any:
+    raws = [_raw(part).ravel() if axis is None else _raw(part) for part in parts]
+    joined = wrapped(device().cupy.concatenate(raws, axis=(axis or 0) % raws[0].ndim))
+    return joined.astype(dtype, copy=False) if dtype else joined
+
+
+def _split(x: Array, cuts: Any, axis: int = 0) -> list[Array]:
+    sizes = [part.shape[axis] for part in np.split(_outline(x), on_host(cuts), axis)]
+    return [x[(*[slice(None)] * (axis % x.ndim), slice(*ends))] for ends in pairwise(offsets(np.array(sizes)))]
+
+
+def _take(x: Array, indices: Any, axis: int | None = None) -> Any:
+    x = contiguous(x) if not isinstance(x, Resident) else x
+    return x.ravel()[indices] if axis is None else x[(*[slice(None)] * (axis % x.ndim), indices)]
+
+
+def _repeat(x: Array, repeats: Any, axis: int | None = None) -> Any:
+    counts = np.asarray(repeats)
+    if axis is not None or not counts.size:
+        return np.repeat(np.asarray(x), counts, axis)
+    x = contiguous(x).ravel()
+    if (counts == counts.flat[0]).all():
+        return np.broadcast_to(x[:, None], (len(x), counts.flat[0])).ravel()
+    row_at = offsets(counts)
+    numbers = empty(row_at[-1], np.int64)
+    module("sparse", REAL="double").run(
+        "number_rows", len(numbers), rows=len(x), row_at=upload(row_at), numbers=numbers
+    )
+    return x[numbers]
+
+
+def reduceat(maximise: bool, x: Array, starts: Array, axis: int = 0, dtype: Any = None) -> Any:
+    x, row_at = x.astype(dtype or x.dtype, copy=False), np.append(np.asarray(starts), len(x))
+    lengths = np.diff(row_at)
+    if x.ndim > 1 or x.dtype.kind != "f" or row_at[0] or not len(lengths) or lengths.min() < 1:
+        return (np.maximum if maximise else np.add).reduceat(np.asarray(x), row_at[:-1], axis)
+    if (lengths == lengths[0]).all():
+        return _reduce("max" if maximise else "sum", x.reshape(len(lengths), -1), 1)
+    return sparse.Rows(row_at).times(x[:, None], maximise=maximise).ravel()
+
+
+def _bincount(bins: Any, weights: Any = None, minlength: int = 0) -> Any:
+    """CuPy's adds with atomics, in an order that changes from run to run."""
+    if weights is None or not len(bins := np.asarray(bins)):
+        return np.bincount(np.asarray(bins), on_host(weights), minlength)
+
+    def plan() -> sparse.Rows:
+        return sparse.Rows(offsets(np.bincount(bins, minlength=minlength)), np.argsort(bins, kind="stable"))
+
+    return remembered(bins, ("bins", minlength), plan).times(contiguous(weights, float)[:, None]).ravel()
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    filled = empty(shape, dtype or np.result_type(fill_value))
+    filled[...] = fill_value
+    return filled
+
+
+_ON_DEVICE: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): partial(_reduce, name) for name in ("sum", "prod", "any", "all")},
+    **{getattr(np, name): partial(_extreme, name) for name in ("min", "max")},
+    np.where: _where,
+    np.clip: _clip,
+    np.copyto: _copyto,
+    np.concatenate: _concatenate,
+    np.stack: lambda parts, axis=0: _concatenate([np.expand_dims(part, axis) for part in parts], axis),
+    np.split: _split,
+    np.take: _take,
+    np.repeat: _repeat,
+    np.bincount: _bincount,
+    np.vdot: lambda a, b: wrapped(device().cupy.vdot(_raw(a).ravel(), _raw(b).ravel())),
+    np.broadcast_to: lambda x, shape: wrapped(device().cupy.broadcast_to(x.raw, whole_numbers(shape))),
+    np.expand_dims: lambda x, axis: x.reshape(np.expand_dims(_outline(x), axis).shape),
+    np.squeeze: lambda x, axis=None: x.reshape(np.squeeze(_outline(x), axis).shape),
+    np.shape: lambda x: x.shape,
+    np.ndim: lambda x: x.ndim,
+    np.size: lambda x: x.size,
+    np.zeros_like: lambda x, dtype=None: zeros(x.shape, dtype or x.dtype),
+    np.empty_like: lambda x, dtype=None: empty(x.shape, dtype or x.dtype),
+    np.zeros: zeros,  # these come here through `like=`
+    np.empty: empty,
+    np.ones: lambda shape, dtype=float: _full(shape, 1, dtype),
+    np.full: _full,
+}

@@ -1,0 +1,28 @@
+"""The twin of `cpu.local`: CAMEL's factors off the forest, each normalised by itself."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.backends.cuda.arrays import contiguous, remembered, upload
+from pgmlang.backends.cuda.factors import Factors
+from pgmlang.ir.arrays import Array
+
+if TYPE_CHECKING:
+    from pgmlang.backends.cpu.exponentials import Exponentials
+    from pgmlang.backends.cpu.local import Local
+
+
+def expectations(
+    local: Local, tables: Array, plain: Exponentials, table_peaks: Array, shared: int, added: Array
+) -> tuple[float, Array, Array]:
+    def lay_out() -> tuple[Factors, Array]:
+        slots = np.diff(local.edge_at[local._flat.scope_at])
+        return Factors(local._flat, local._shares), upload(np.repeat(local._shares, slots))
+
+    factors, shares = remembered(local, "factors", lay_out)
+    tables, cavities = contiguous(tables, float), added / shares
+    value, log_sums, marginals = factors.normalise(tables, cavities)
+    return value, marginals, factors.table_beliefs(tables, cavities, log_sums)
