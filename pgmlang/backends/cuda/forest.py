@@ -32,17 +32,23 @@ def _lay_out(forest: Forest) -> tuple[Factors, dict[str, Any]]:
     return factors, {**layout, "trees": len(trees.tree_at) - 1}
 
 
+def sum_product(forest: Forest, unary: Array, tables: Array) -> tuple[float, Array, Array]:
+    """log Z, the marginals, and the cavities of the factors."""
+    factors, layout = remembered(forest, "trees", lambda: _lay_out(forest))
+    scores, cavities, log_z = fresh(unary, float), empty(factors.slots), empty(layout["trees"])
+    module("forest").run(
+        "sum_product", WARP * len(log_z), tables=tables, scores=scores, cavities=cavities, log_z=log_z, **layout
+    )
+    return float(log_z.sum()), np.exp(scores, out=scores), cavities
+
+
 def expectations(
     forest: Forest, unary: Array, state_at: Array, plain: Exponentials, shared: int
 ) -> tuple[float, Array, Array]:
     """`plain` holds logs, as `cuda.exponentials` leaves them."""
-    factors, layout = remembered(forest, "trees", lambda: _lay_out(forest))
-    scores, cavities, log_z = fresh(unary, float), empty(factors.slots), empty(layout["trees"])
-    module("forest").run(
-        "sum_product", WARP * len(log_z), tables=plain.values, scores=scores, cavities=cavities, log_z=log_z, **layout
-    )
-    tables = factors.table_beliefs(plain.values, cavities, zeros(factors.count))
-    return float(log_z.sum()), np.exp(scores, out=scores), tables
+    log_z, marginals, cavities = sum_product(forest, unary, plain.values)
+    factors, _ = remembered(forest, "trees", lambda: _lay_out(forest))
+    return log_z, marginals, factors.table_beliefs(plain.values, cavities, zeros(factors.count))
 
 
 def best(forest: Forest, unary: Array, tables: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
-#define __shared__ static
+#define __shared__ static __attribute__((section("shared_memory")))
 
 struct Place {
     unsigned x;
@@ -13,6 +13,8 @@ struct Place {
 
 extern "C" {
 extern Place threadIdx, blockIdx, gridDim;
+extern bool block_is_new;
+[[gnu::weak, gnu::visibility("hidden")]] extern char __start_shared_memory[], __stop_shared_memory[];
 [[noreturn]] void fail(const char* what, long long first, long long second);
 void meet(int threads, int line);
 unsigned long long exchange(unsigned long long bits, int apart, int line);
@@ -95,5 +97,7 @@ template <class... Types> struct Call {
 
 template <class... Types> void call(void (*kernel)(Types...), Argument* given, int count) {
     if (count != sizeof...(Types)) fail("%lld parameters are given %lld arguments", sizeof...(Types), count);
+    if (block_is_new) __builtin_memset(__start_shared_memory, 0xff, __stop_shared_memory - __start_shared_memory);  // NaN
+    block_is_new = false;
     Call<Types...>::template with<__integer_pack(int(sizeof...(Types)))...>(kernel, given);
 }

@@ -24,6 +24,7 @@ struct Fiber {
 
 extern "C" {
 Place threadIdx, blockIdx, gridDim;
+bool block_is_new;
 }
 
 static Fiber fibers[MOST];
@@ -85,6 +86,7 @@ static bool together(int first, int count) {
 }
 
 static bool run_block(int threads) {
+    block_is_new = true;
     for (int thread = 0; thread < threads; thread++) fibers[thread].turn = 0;
     do {
         for (int count = 0; count < threads; count += WARP) {

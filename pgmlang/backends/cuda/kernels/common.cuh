@@ -17,8 +17,8 @@ template <class T> using Out = T*;
 
 #define NEVER __longlong_as_double(-4503599627370496LL)  // minus infinity, the log of 0
 
-constexpr int WARP = 32;
-constexpr unsigned WHOLE_WARP = 0xffffffffu;
+#define WARP 32
+#define WHOLE_WARP 0xffffffffu
 
 struct alignas(16) Quad {  // moved by one instruction
     float at[4];

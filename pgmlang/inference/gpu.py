@@ -1,0 +1,97 @@
+"""Which engines run on the GPU. Whatever is not listed here runs on the CPU under `auto`, and `cuda` refuses it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgmlang.backends import choice
+from pgmlang.backends.cpu.forest import Forest
+from pgmlang.backends.cpu.spanning import spanning
+from pgmlang.inference import bp, gradient
+from pgmlang.inference.options import GradientOptions
+from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.ir.flat import joining
+from pgmlang.limits import Budget
+
+Job = Callable[[Query, Any], Any]
+
+_WITH_KERNELS = {
+    "infer": ("auto", "exact", "bp", "trw", "meanfield", "gradient"),
+    "map": ("auto", "exact", "bp", "gradient"),
+}
+
+
+def _is_forest(query: Query) -> bool:
+    """Of pairs, and with no joint marginal asked for."""
+    if query.joints or any(group.arity != 2 for group in joining(query.graph)):
+        return False
+    count = len(query.flat.table_at)
+    return count < max(len(query.flat.sizes), 1) and bool(spanning(query.flat, np.arange(count)).all())
+
+
+def _on_forest(query: Query) -> tuple[Forest, Any, Any]:
+    """The forest, and its unary scores and tables on the GPU."""
+    flat, groups = query.flat, joining(query.graph)
+    query.require_a_state(flat.unary)
+    if (flat.weight != 1).any():
+        entries = np.repeat([group.entries for group in groups], [group.count for group in groups])
+        query.budget.require(16.0 * float(entries.sum()), "a table for each factor", remedy="use 'bp'")
+        tables = np.concatenate([group.dense() for group in groups], axis=None)
+        flat = flat._replace(table_at=np.cumsum(entries) - entries, tables=tables)
+    scores = choice.placed({"unary": flat.unary, "tables": flat.tables}, query.budget, math.inf)
+    return Forest(flat), scores["unary"], scores["tables"]
+
+
+def _forest_marginals(query: Query, _: object) -> Marginals:
+    from pgmlang.backends.cuda.forest import sum_product
+
+    log_z, marginals, _ = sum_product(*_on_forest(query))
+    if (log_z := log_z + query.graph.constant) == -math.inf:
+        raise query.infeasible()
+    return Marginals(np.asarray(marginals), log_z, [], method="exact")
+
+
+def _forest_best(query: Query, _: object) -> Assignments:
+    from pgmlang.backends.cuda.forest import best
+
+    states, possible = best(*_on_forest(query))
+    if not possible.all() or query.graph.constant == -math.inf:
+        raise query.infeasible()
+    return Assignments(states[None], method="exact")
+
+
+def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
+    """The method `auto` chooses among the engines that have kernels."""
+    graph, budget, summing = query.graph, query.budget, job == "infer"
+    if method not in _WITH_KERNELS.get(job, ()):
+        choice.cpu_only(budget, f"the method '{method}'" if job in _WITH_KERNELS else f"'{job}'")
+    for group in graph.special:
+        choice.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
+    if method not in ("auto", "exact"):
+        return usual
+    if graph.energies or len(graph.variables.real):
+        relaxed: Job = gradient.marginals if summing else gradient.best
+        return usual if method == "exact" else lambda own, _: relaxed(own, GradientOptions())
+    if _is_forest(query):
+        return _forest_marginals if summing else _forest_best
+    if method == "exact":
+        choice.cpu_only(budget, "the junction tree, which 'exact' needs here,", "use the method 'bp'")
+    return bp.marginals if summing else bp.best
+
+
+def engine(job: str, method: str, query: Query, usual: Job) -> Job:
+    """In place of the engine's `usual` function for the job."""
+    chosen = _under_cuda(job, method, query, usual) if query.budget.backend == "cuda" else usual
+
+    def run(query: Query, options: Any) -> Any:
+        def attempt(budget: Budget) -> Any:
+            return chosen(query if budget is query.budget else replace(query, budget=budget), options)
+
+        return choice.within_memory(query.budget, attempt)
+
+    return run
