@@ -35,6 +35,7 @@ class Result(Mapping[Any, Any]):
         self._variables = variables
         self.method, self.exact, self.converged = answer.method, answer.exact, answer.converged
         self.iterations, self.seconds = answer.iterations, seconds
+        self.r_hat, self.ess = answer.r_hat, answer.ess
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._variables.blocks)
@@ -52,7 +53,11 @@ class Result(Mapping[Any, Any]):
         if self.exact:
             return "exact" if self.method == "exact" else f"{self.method}, exact"
         outcome = "converged" if self.converged else "NOT converged"
-        return f"{self.method}, approximate, {outcome} after {self.iterations} iterations"
+        mixing = "" if self.r_hat is None else f", R-hat {self.r_hat:.3f}, effective sample size {self.ess:.0f}"
+        return f"{self.method}, approximate, {outcome} after {self.iterations} iterations{mixing}"
+
+    def _diagnostics(self) -> dict[str, Any]:
+        return {} if self.r_hat is None else {"converged": self.converged, "r_hat": self.r_hat, "ess": self.ess}
 
     def to_dict(self) -> dict[str, Any]:
         """What the command line prints with `--json`."""
@@ -168,7 +173,12 @@ class Beliefs(Result):
     def to_dict(self) -> dict[str, Any]:
         keys = ("method", "exact", "converged", "iterations", "seconds", "log_z")
         joints = {"joint": self._joint_rows()} if self._joints else {}
-        return {**{key: getattr(self, key) for key in keys}, "marginals": dict(self._rows()), **joints}
+        return {
+            **{key: getattr(self, key) for key in keys},
+            **self._diagnostics(),
+            "marginals": dict(self._rows()),
+            **joints,
+        }
 
     def _csv(self) -> str:
         rows = [*self._rows(), *self._joint_rows().items()]
@@ -248,6 +258,10 @@ class Best(_States):
         return self._states[0, block.numbers] / (REAL_STEPS if isinstance(block.domain, Interval) else 1)
 
     def _uai(self, extension: str) -> str:
+        if any("[" in name for name in self):
+            raise Error(
+                "this kind of file holds every variable, and 'over' names only some", hint="write .json or .csv"
+            )
         return uai_results.write_assignment(self._states[0], extension[1:].upper())
 
 
@@ -283,6 +297,7 @@ class Samples(_States):
         return {
             "method": self.method,
             "exact": self.exact,
+            **self._diagnostics(),
             "samples": [dict(zip(names, row, strict=True)) for row in rows],
         }
 
@@ -294,3 +309,25 @@ class Samples(_States):
         draws = self._states[:16, block.numbers].astype(float)
         framed = np.pad(draws, [(0, 0), (0, 0), (0, 1)], constant_values=(len(block.domain) - 1) / 2)
         return np.hstack(list(framed))[:, :-1]
+
+
+class Ranking(_States):
+    """The list that `top` returns, as one result to print or save. It stands for its best."""
+
+    extensions = (".json", ".npz", ".csv")
+
+    def __init__(self, results: list[Best]) -> None:
+        first, states = results[0], np.concatenate([own._states for own in results])
+        super().__init__(first._variables, Assignments(states, method=first.method), first.seconds)
+        self.results = results
+
+    def __getitem__(self, key: str) -> Array:
+        return self._values(key)
+
+    def to_dict(self) -> dict[str, Any]:
+        each = [own.to_dict() for own in self.results]
+        return {**each[0], "top": [{key: own[key] for key in ("score", "assignment")} for own in each]}
+
+    def _csv(self) -> str:
+        rows = ([own.score, *labels] for own, labels in zip(self.results, self._labels(), strict=True))
+        return outputs.csv_text(["score", *self._variables.names()], rows)
