@@ -1,7 +1,7 @@
 """Kernels over flat arrays. They know nothing of the language.
 
 Work follows its data. An array on the GPU obeys NumPy's rules (`cuda.arrays`), so code above this layer is written
-once, and a CPU function that is marked `@twinned` hands such arrays to its twin in `cuda`.
+once, and a CPU function that is marked `@twinned(…)` hands such arrays to its twin in `cuda`.
 """
 
 from __future__ import annotations
@@ -22,11 +22,15 @@ class OnDevice:
     """The base of `cuda.arrays.Resident`, which the CPU's code need not import."""
 
     __slots__ = ()
+    in_use = False  # until that is defined, nothing can be on the GPU
+
+    def __init_subclass__(cls) -> None:
+        OnDevice.in_use = True
 
 
 def on_device(*values: object) -> bool:
     """Whether any of them is on the GPU, or is a tuple that holds something that is."""
-    for value in values:
+    for value in values if OnDevice.in_use else ():
         if isinstance(value, OnDevice) or (isinstance(value, tuple) and on_device(*value)):
             return True
     return False
@@ -51,12 +55,16 @@ def as_array(values: Any) -> Array:
     return cast(Array, values) if isinstance(values, OnDevice) else np.asarray(values)
 
 
-def twinned(function: F) -> F:
-    """The twin has the same name, without underscores at its ends, in the module of the same name."""
-    module, name = function.__module__.replace(".cpu.", ".cuda."), function.__name__.strip("_")
+def twinned(twin: str) -> Callable[[F], F]:
+    """`twin` is `module.function` in `cuda`. It is called instead if some positional argument is on the GPU."""
+    module, name = f"pgmlang.backends.cuda.{twin}".rsplit(".", 1)
 
-    @wraps(function)
-    def either(*args: Any, **named: Any) -> Any:
-        return (getattr(import_module(module), name) if on_device(*args) else function)(*args, **named)
+    def mark(function: F) -> F:
+        @wraps(function)
+        def either(*args: Any, **named: Any) -> Any:
+            moved = OnDevice.in_use and on_device(*args)
+            return (getattr(import_module(module), name) if moved else function)(*args, **named)
 
-    return cast(F, either)
+        return cast(F, either)
+
+    return mark

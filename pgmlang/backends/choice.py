@@ -1,8 +1,9 @@
-"""Where a job runs. `cpu` and `cuda` are obeyed or refused; `auto` takes the GPU for large jobs, if it has passed a check."""
+"""Where a job runs. `cpu` and `cuda` are obeyed or refused; `auto` takes a GPU that works for large jobs."""
 
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -37,9 +38,14 @@ def obstacle() -> Error | None:
         return failure
     from pgmlang.backends.cuda import self_check
 
-    if fault := self_check.fault():
-        log.info("the GPU is not used: %s", fault.cause)
-    return fault
+    return self_check.fault()
+
+
+@cache
+def _usable() -> bool:
+    if (failure := obstacle()) and "cupy" in sys.modules:  # which is imported only if there is a driver
+        log.info("the CPU is used, because %s; see pgmlang info", failure.cause)
+    return failure is None
 
 
 def require_gpu() -> None:
@@ -52,7 +58,7 @@ def takes_gpu(budget: Budget, steps: float) -> bool:
     if budget.backend == "cuda":
         require_gpu()
         return True
-    return budget.backend == "auto" and steps >= GAINFUL_STEPS and obstacle() is None
+    return budget.backend == "auto" and steps >= GAINFUL_STEPS and _usable()
 
 
 def cpu_only(budget: Budget, what: str, remedy: str = "") -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from contextlib import suppress
 from typing import Any
 
 import pgmlang
@@ -19,7 +20,8 @@ def summarise() -> dict[str, Any]:
 
     versions = {"pgmlang": pgmlang.__version__, "python": platform.python_version()}
     for name in ("numpy", "scipy", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x"):
-        versions |= {name: own.version for own in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     cuda: dict[str, Any]
     if failure := choice.obstacle():
         cuda = {"usable": False, "cause": failure.cause, "hint": failure.hint}

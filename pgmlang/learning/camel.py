@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pgmlang.backends import beside
 from pgmlang.backends.cpu.local import Local
 from pgmlang.backends.cpu.spanning import forest_shares
 from pgmlang.ir.arrays import Array, distinct_rows, ranges
@@ -29,6 +30,8 @@ _FLAT = 1e-3  # the least curvature along a multiplier, which bounds its steps
 
 class Camel(Normaliser):
     """`entropy` is bethe, convex or simple; or None for piecewise."""
+
+    without_kernel = None
 
     def __init__(self, graph: Graph, entropy: str | None, labels: Array, budget: Budget) -> None:
         flat = graph.skeleton
@@ -59,7 +62,10 @@ class Camel(Normaliser):
         graph, plain = self._graph, self._graph.plain(scores.tables)
         if not len(self._table):
             return self._forest.expectations(scores, plain), multipliers
-        unary, added = scores.unary, np.zeros(len(self._site))
+        unary, added = scores.unary, np.zeros(len(self._site), like=scores.unary)
+        self._share, self._degree, self._tangent = (
+            beside(own, unary) for own in (self._share, self._degree, self._tangent)
+        )
         if self.multipliers:  # δ is counted from ρ·log π, so that it keeps pace with g, which it then cancels
             unary, added = unary.copy(), multipliers + self._share * self._tangent[self._site]
             unary[self._sites] -= np.bincount(self._site, multipliers)

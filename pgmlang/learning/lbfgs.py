@@ -32,10 +32,10 @@ class Lbfgs:
     def __init__(self, function: Function, point: Array, l1: float, weights: int) -> None:
         self._function, self._l1, self._weights = function, l1, weights
         self.point, self._trial = point, np.empty_like(point)
-        self._gradient, self._trial_gradient, self._direction = (np.zeros(len(point)) for _ in range(3))
+        self._gradient, self._trial_gradient, self._direction = (np.zeros_like(point) for _ in range(3))
         memory = memory_for(len(point))
-        steps, changes = np.empty((2, memory, len(point)), np.float32)
-        self._history = vectors.History(steps, changes, np.ones(len(point), np.float32))
+        steps, changes = np.empty((2, memory, len(point)), np.float32, like=point)
+        self._history = vectors.History(steps, changes, np.ones(len(point), np.float32, like=point))
         self._products = np.zeros((memory, memory))  # [i, j]: step i times change j, for i no later than j
         self._rows: list[int] = []  # of the history, oldest first
         self._gain = 1.0

@@ -23,6 +23,7 @@ from pgmlang.ir.arrays import Array
 
 T = TypeVar("T")
 
+_ON_A_COPY = ("argmax", "argmin", "argsort", "cumsum", "flatten", "item", "mean", "nonzero", "round", "tolist")
 _made: dict[tuple[int, object], Any] = {}
 
 
@@ -129,9 +130,15 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
     ndim = property(lambda self: self.raw.ndim)
     size = property(lambda self: self.raw.size)
     nbytes = property(lambda self: self.raw.nbytes)
+    itemsize = property(lambda self: self.dtype.itemsize)
     T = property(lambda self: self.transpose())
     sum, prod, min, max, any, all = map(_method, (np.sum, np.prod, np.min, np.max, np.any, np.all))
     take, repeat, clip, dot, squeeze = map(_method, (np.take, np.repeat, np.clip, np.dot, np.squeeze))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _ON_A_COPY:
+            raise AttributeError(f"an array on the GPU has no '{name}'")
+        return getattr(np.asarray(self), name)
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} on the GPU>"
@@ -166,6 +173,9 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Any:
         return Resident(self.raw.astype(dtype, order=order, copy=copy))
+
+    def view(self, dtype: Any) -> Any:
+        return Resident(self.raw.view(dtype))
 
     def copy(self) -> Any:
         return Resident(self.raw.copy())

@@ -31,7 +31,7 @@ _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_
 
 
 def call(function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
-    if (own := _ON_DEVICE.get(function)) and named.keys() <= _parameters(own) and len(args) <= len(_parameters(own)):
+    if (own := _ON_DEVICE.get(function)) and _takes(own, len(args), tuple(named)):
         return own(*args, **named)
     copies, named_copies = on_host(args), {name: on_host(value) for name, value in named.items()}
     result = function(*copies, **named_copies)
@@ -43,8 +43,12 @@ def call(function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
 
 
 @cache
-def _parameters(function: Callable[..., Any]) -> set[str]:
-    return set(inspect.signature(function).parameters)
+def _takes(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
 
 
 def _raw(values: Any) -> Any:
@@ -114,13 +118,23 @@ def _repeat(x: Array, repeats: Any, axis: int | None = None) -> Any:
         return np.repeat(np.asarray(x), counts, axis)
     x = contiguous(x).ravel()
     if (counts == counts.flat[0]).all():
-        return np.broadcast_to(x[:, None], (len(x), counts.flat[0])).ravel()
+        return np.broadcast_to(x[:, None], (len(x), counts.flat[0])).copy().ravel()
     row_at = offsets(counts)
     numbers = empty(row_at[-1], np.int64)
     module("sparse", REAL="double").run(
         "number_rows", len(numbers), rows=len(x), row_at=upload(row_at), numbers=numbers
     )
     return x[numbers]
+
+
+def _tile(x: Array, reps: Any) -> Any:
+    if x.ndim > 1 or np.ndim(reps):
+        return np.tile(np.asarray(x), reps)
+    return np.broadcast_to(x, (reps, x.size)).copy().ravel()
+
+
+def product(a: Array, b: Array) -> Array:
+    return a @ b
 
 
 def reduceat(maximise: bool, x: Array, starts: Array, axis: int = 0, dtype: Any = None) -> Any:
@@ -144,7 +158,7 @@ def _bincount(bins: Any, weights: Any = None, minlength: int = 0) -> Any:
     return remembered(bins, ("bins", minlength), plan).times(contiguous(weights, float)[:, None]).ravel()
 
 
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", device: None = None) -> Array:
     filled = empty(shape, dtype or np.result_type(fill_value))
     filled[...] = fill_value
     return filled
@@ -161,11 +175,13 @@ _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     np.split: _split,
     np.take: _take,
     np.repeat: _repeat,
+    np.tile: _tile,
     np.bincount: _bincount,
     np.vdot: lambda a, b: wrapped(device().cupy.vdot(_raw(a).ravel(), _raw(b).ravel())),
     np.broadcast_to: lambda x, shape: wrapped(device().cupy.broadcast_to(x.raw, whole_numbers(shape))),
     np.expand_dims: lambda x, axis: x.reshape(np.expand_dims(_outline(x), axis).shape),
     np.squeeze: lambda x, axis=None: x.reshape(np.squeeze(_outline(x), axis).shape),
+    np.result_type: lambda *xs: np.result_type(*(x.dtype if isinstance(x, Resident) else x for x in xs)),
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
     np.size: lambda x: x.size,
@@ -173,6 +189,6 @@ _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     np.empty_like: lambda x, dtype=None: empty(x.shape, dtype or x.dtype),
     np.zeros: zeros,  # these come here through `like=`
     np.empty: empty,
-    np.ones: lambda shape, dtype=float: _full(shape, 1, dtype),
+    np.ones: lambda shape, dtype=None, order="C", device=None: _full(shape, 1, dtype or float),
     np.full: _full,
 }

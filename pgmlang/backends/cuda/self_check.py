@@ -44,6 +44,8 @@ def _tree(size: int, random: np.random.Generator) -> tuple[Flat, list[FactorGrou
 def _arrays(random: np.random.Generator) -> Pairs:
     a, b = random.normal(size=(2, 5, 5))
     yield np.exp(upload(a) @ b).sum(axis=0), np.exp(a @ b).sum(axis=0)
+    bits = random.integers(2**32, size=5, dtype=np.uint32)
+    yield (upload(bits) * 0xC2B2AE35) >> 13, (bits * 0xC2B2AE35) >> 13  # as in dropout's masks, it must wrap around
     yield sparse.multiply(from_dense(a), upload(b)), a @ b
 
 

@@ -13,9 +13,9 @@ from tests.backends.cuda import host
 
 __version__ = "14.0.0"
 UFUNCS = """absolute add bitwise_and bitwise_or bitwise_xor ceil copysign divide equal exp expm1 float_power floor
-floor_divide greater greater_equal invert isfinite isinf isnan left_shift less less_equal log log1p logaddexp logical_and
-logical_not logical_or logical_xor maximum minimum multiply negative not_equal positive power reciprocal remainder
-right_shift rint sign sqrt square subtract tanh""".split()  # noqa: SIM905
+floor_divide greater greater_equal invert isfinite isinf isnan left_shift less less_equal log log1p logaddexp
+logical_and logical_not logical_or logical_xor maximum minimum multiply negative not_equal positive power reciprocal
+remainder right_shift rint sign sqrt square subtract tanh""".split()  # noqa: SIM905
 
 counts = Counter()  # `uploaded` and `downloaded` bytes, and the launches of each kernel
 memory = SimpleNamespace(total=2**33, used=0)
@@ -82,6 +82,9 @@ class ndarray:
         with np.errstate(all="ignore"):
             values = self._values.astype(dtype, order, copy=copy)
         return self if values is self._values else ndarray(values)
+
+    def view(self, dtype):
+        return ndarray(self._values.view(dtype))
 
     def copy(self):
         return ndarray(self._values.copy())

@@ -27,8 +27,11 @@ STAY = {
     "axes": lambda x: np.squeeze(np.expand_dims(x, (0, -1)), axis=0).transpose([2, -3, 1]),
     "even rows": lambda x: np.repeat(np.add.reduceat(x.ravel(), np.arange(0, 24, 3)), 2),
     "ragged rows": lambda x: np.repeat(np.maximum.reduceat(x.ravel(), [0, 1, 9]), [2, 0, 5]),
+    "tiles": lambda x: np.tile(x[1], 3) + (x > 0).view(np.int8)[0, :1],
     "bins": lambda x: np.bincount(np.arange(24) % 5 * 2, x.ravel(), 11),
-    "like": lambda x: np.zeros((4, 1), like=x) + np.full(6, 2.5, like=x) + np.zeros_like(x),
+    "zeros": lambda x: np.zeros((4, 1), np.result_type(x, np.float32), like=x),
+    "ones": lambda x: np.ones(3, np.float32, like=x),
+    "full": lambda x: np.full(6, 2.5, like=x),
 }
 LEAVE = {
     "a number": lambda x: np.vdot(x, x) + x.sum() + x[1, 2],
