@@ -8,7 +8,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from pgmlang.backends import choice
 from pgmlang.errors import Error
+from pgmlang.ir.foreign import from_gpu
 
 Named = Mapping[str, Any]
 PathLike = str | os.PathLike[str]
@@ -17,7 +19,9 @@ PathLike = str | os.PathLike[str]
 def named(values: Named | None, what: str) -> Named:
     if values is not None and not hasattr(values, "keys"):
         raise Error(f"{what} must be a dict of names to values, not {type(values).__name__}")
-    return {} if values is None else {name: values[name] for name in values.keys()}  # noqa: SIM118 (.npz, DataFrame)
+    if values is None:
+        return {}
+    return {name: from_gpu(values[name]) for name in values.keys()}  # noqa: SIM118 (.npz, DataFrame)
 
 
 def names(values: Any, what: str) -> list[str]:
@@ -34,11 +38,12 @@ def path_of(path: PathLike, call: str) -> Path:
     return Path(path)
 
 
-def check_backend(backend: str) -> None:
-    if backend == "cuda":
-        raise Error("this version of pgmlang has no CUDA back end", hint="use the back end 'cpu' or 'auto'")
-    if backend not in ("auto", "cpu"):
+def check_backend(backend: str) -> str:
+    if not isinstance(backend, str) or backend not in ("auto", "cpu", "cuda"):
         raise Error(f"the back end must be auto, cpu or cuda, not {backend!r}")
+    if backend == "cuda":
+        choice.require_gpu()
+    return backend
 
 
 def check_seed(seed: int | None) -> None:

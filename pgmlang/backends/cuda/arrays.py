@@ -115,7 +115,7 @@ def _functions() -> Any:
     return import_module("pgmlang.backends.cuda.functions")
 
 
-def _method(function: Callable[..., Any]) -> Any:
+def _method(function: Any) -> Any:
     return lambda self, *args, **named: function(self, *args, **named)
 
 
@@ -151,6 +151,9 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
 
     def __getitem__(self, key: Any) -> Any:
         return wrapped(self.raw[_index(key)])

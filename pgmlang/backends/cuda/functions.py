@@ -177,7 +177,7 @@ _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     np.repeat: _repeat,
     np.tile: _tile,
     np.bincount: _bincount,
-    np.vdot: lambda a, b: wrapped(device().cupy.vdot(_raw(a).ravel(), _raw(b).ravel())),
+    np.vdot: lambda a, b: (a.ravel() * b.ravel()).sum(),
     np.broadcast_to: lambda x, shape: wrapped(device().cupy.broadcast_to(x.raw, whole_numbers(shape))),
     np.expand_dims: lambda x, axis: x.reshape(np.expand_dims(_outline(x), axis).shape),
     np.squeeze: lambda x, axis=None: x.reshape(np.squeeze(_outline(x), axis).shape),

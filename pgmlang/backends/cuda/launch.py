@@ -38,9 +38,10 @@ class Parameter(NamedTuple):
     def checked(self, value: Any) -> Any:
         """As CuPy must be given it."""
         if self.access is None:
-            if not isinstance(value, Real if self.dtype.kind == "f" else Integral):
+            wanted: type = Real if self.dtype.kind == "f" else Integral
+            if not isinstance(value, wanted):
                 raise TypeError(f"'{self.name}' must be a number of the type {self.type}, not {value!r}")
-            return self.dtype.type(float(value) if self.dtype.kind == "f" else int(value))  # raises if out of range
+            return self.dtype.type(np.asarray(value).item())  # raises if a whole number is out of range
         if not isinstance(value, Resident):
             raise TypeError(f"'{self.name}' must be an array on the device, not {type(value).__name__}")
         if value.dtype != self.dtype:
@@ -63,7 +64,8 @@ def signatures(source: str) -> dict[str, list[Parameter]]:
     def parameter(text: str) -> Parameter:
         match = _PARAMETER.fullmatch(text.strip())
         assert match, text
-        kind = defined.get(match[2] or match[3], match[2] or match[3])
+        written = str(match[2] or match[3])
+        kind = defined.get(written, written)
         return Parameter(match[4], match[1], kind, np.dtype(_TYPES[kind]))
 
     return {name: list(map(parameter, listed.split(","))) for name, listed in _KERNEL.findall(source)}
@@ -73,7 +75,7 @@ class Launch:
     """A kernel with its arguments, checked once for any number of launches."""
 
     def __init__(self, function: Any, parameters: list[Parameter], threads: int, arguments: dict[str, Any]) -> None:
-        if not (isinstance(threads, Integral) and threads >= 0):
+        if not (isinstance(threads, int | np.integer) and threads >= 0):
             raise TypeError(f"a grid needs a count of threads, not {threads!r}")
         if missing := [own.name for own in parameters if own.name not in arguments]:
             raise TypeError(f"the kernel is not given {', '.join(missing)}")

@@ -1,18 +1,15 @@
-"""Runs a tiny job through each source of kernels, and compares it with the CPU, before a GPU is trusted."""
+"""Runs a tiny job through each source of kernels, and compares it with NumPy, before a GPU is trusted."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from pgmlang.backends.cpu import bp_general as cpu_bp
-from pgmlang.backends.cpu import exponentials as cpu_exponentials
-from pgmlang.backends.cpu import label_energy as cpu_energy
-from pgmlang.backends.cpu import vectors as cpu_vectors
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.backends.cpu.forest import Forest
+from pgmlang.backends.cpu.label_energy import Job
 from pgmlang.backends.cuda import bp_general, bp_pairs, exponentials, forest, label_energy, sparse, vectors
 from pgmlang.backends.cuda.arrays import upload
 from pgmlang.backends.cuda.device import INSTALL, Unavailable, device, first_line, unavailable
@@ -26,7 +23,7 @@ _TOLERANCE = 1e-4
 Pairs = Iterator[tuple[Any, Any]]  # what the GPU gives, and what it should
 
 
-def _tree(size: int, random: np.random.Generator) -> tuple[Flat, list[FactorGroup]]:
+def _tree(size: int, random: np.random.Generator) -> tuple[Flat, FactorGroup]:
     scopes, tables = np.array([[0, 1], [2, 1], [1, 3]], np.int32), random.normal(size=(3, size, size))
     flat = Flat(
         np.full(4, size),
@@ -38,7 +35,7 @@ def _tree(size: int, random: np.random.Generator) -> tuple[Flat, list[FactorGrou
         np.ones(3),
         tables.ravel(),
     )
-    return flat, [FactorGroup("", scopes, tables)]
+    return flat, FactorGroup("", scopes, tables)
 
 
 def _arrays(random: np.random.Generator) -> Pairs:
@@ -49,40 +46,47 @@ def _arrays(random: np.random.Generator) -> Pairs:
     yield sparse.multiply(from_dense(a), upload(b)), a @ b
 
 
+def _enumerated(flat: Flat, tables: Array) -> tuple[float, Array, Array, Array]:
+    """Of `_tree`: log Z, the marginals of its variables and of its factors, and its best assignment."""
+    weights = np.einsum("a,b,c,d,ab,cb,bd->abcd", *np.exp(flat.unary.reshape(4, -1)), *np.exp(tables))
+    own, pairs = (
+        np.concatenate([np.einsum(f"abcd->{kept}", weights) for kept in parts], axis=None) / weights.sum()
+        for parts in ("abcd", ("ab", "cb", "bd"))
+    )
+    return np.log(weights.sum()), own, pairs, np.array(np.unravel_index(weights.argmax(), weights.shape))
+
+
 def _belief_propagation(random: np.random.Generator) -> Pairs:
     for size, kind in ((2, bp_pairs.BinaryMessages), (5, bp_pairs.PairwiseMessages)):
-        flat, groups = _tree(size, random)
-        links = adjacency(flat)
-        truth = cpu_bp.GeneralMessages(flat, links, False, "parallel")
-        truth.sweep(0, 3, 0.0, 0.0)
-        for messages in (kind(flat, links, groups, False), bp_general.GeneralMessages(flat, links, False)):
+        flat, group = _tree(size, random)
+        links, (log_z, marginals, _, _) = adjacency(flat), _enumerated(flat, group.tables)
+        for messages in (kind(flat, links, [group], False), bp_general.GeneralMessages(flat, links, False)):
             messages.sweep(0, 3, 0.0, 0.0)
-            yield from zip(messages.marginals(), truth.marginals(), strict=True)
+            yield from zip(messages.marginals(), (marginals, log_z), strict=True)
 
 
 def _forests(random: np.random.Generator) -> Pairs:
-    flat, table_starts = _tree(3, random)[0], 9 * np.arange(4)
-    trees, plain = Forest(flat), cpu_exponentials.exponentials(flat.tables, table_starts)
-    truth = trees.expectations(flat.unary, flat.state_at, plain, 0)
-    assert truth is not None
-    logs = exponentials.exponentials(upload(flat.tables), table_starts)
-    found = forest.expectations(trees, upload(flat.unary), flat.state_at, logs, 0)
-    yield from zip(found, (truth[0] + plain.peaks.sum(), *truth[1:]), strict=True)
-    yield forest.best(trees, upload(flat.unary), upload(flat.tables))[0], trees.best(flat.unary, flat.tables)[0]
+    flat, group = _tree(3, random)
+    trees, unary, tables = Forest(flat), upload(flat.unary), upload(flat.tables)
+    found = forest.expectations(trees, unary, flat.state_at, exponentials.exponentials(tables, 9 * np.arange(4)), 0)
+    yield from zip((*found, forest.best(trees, unary, tables)[0]), _enumerated(flat, group.tables), strict=True)
 
 
 def _energy_networks(random: np.random.Generator) -> Pairs:
     arrays = [random.normal(size=shape) for shape in ((2, 40), (1, 2), (1, 2), (1, 40), (1, 40))]
-    moments = np.zeros((2, 40))
+    matrix, bias, mix, slopes, logits = arrays
+    given: list[Any] = [*map(upload, arrays), np.empty(1, np.int64), 0, 0.0, True, False, 3, 0.5, 0.0, 0.0, 0.0, 0.0]
+    job = Job(*given)  # three mirror steps through softplus
+    label_energy.run(job)
 
-    def stepped(place: Callable[[Array], Array], energy: Any, optimiser: Any) -> Array:
-        matrix, bias, mix, slopes, position = map(place, arrays)
-        settings = (0, 0.0, True, False, 3, 0.5, 0.0, 0.0, 0.1, 0.0)
-        energy.run(cpu_energy.Job(matrix, bias, mix, slopes, position, np.empty(1, np.int64), *settings))
-        optimiser.adam(position[0], slopes[0], place(moments), 1, 0.1, 0.01)
-        return position
+    def sigmoid(x: Array) -> Array:
+        return 1 / (1 + np.exp(-x))
 
-    yield stepped(upload, label_energy, vectors), stepped(np.copy, cpu_energy, cpu_vectors)
+    for _ in range(job.steps):
+        logits = logits + job.rate * (slopes - (mix * sigmoid(sigmoid(logits) @ matrix.T + bias)) @ matrix)
+    yield job.position.copy(), sigmoid(logits)
+    vectors.adam(job.position[0], job.slopes[0], upload(np.zeros((2, 40))), 1, 0.1, 0.0)
+    yield job.position, sigmoid(logits) - 0.1 * np.sign(slopes)
 
 
 def fault() -> Unavailable | None:

@@ -147,11 +147,6 @@ def concatenate(tup, axis=0):
     return ndarray(np.concatenate(list(map(_array, tup)), axis))
 
 
-def vdot(a, b):
-    assert a.size
-    return ndarray(np.vdot(_array(a), _array(b)))
-
-
 def matmul(a, b, /):
     with np.errstate(all="ignore"):
         return ndarray(_array(a) @ _array(b))

@@ -1,0 +1,102 @@
+"""Puts the weights where a stage of training, a loss or a prediction is to run. All else follows them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgmlang.backends import choice, on_device
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.problem import Grounded
+from pgmlang.learning import minibatch, relaxed, stages
+from pgmlang.learning.monitor import Judge, Params, Progress
+from pgmlang.learning.options import Optimised, Training
+from pgmlang.learning.solver import Decoded, Decoder
+from pgmlang.limits import Budget
+
+_WITH_KERNELS = ("likelihood", "camel", "piecewise", "pseudolikelihood")  # and those that use gradient inference
+_FEWEST_EXAMPLES = 64  # at once, since kernels share out the examples
+_STEPS_PER_WEIGHT, _STEPS_PER_RELAXED_VARIABLE = 4, 30
+_PASSES = 200  # over the data, in a job that `choice.GAINFUL_STEPS` is meant for
+
+
+def _steps(data: Grounded, params: Params, batch: float = math.inf) -> float:
+    """A rough count for one pass over a batch."""
+    examples = len(data.variables.example_at) - 1
+    if min(batch, examples) < _FEWEST_EXAMPLES:
+        return 0.0
+    entries = sum(len(own.scopes) * math.prod(own.shape) for own in data.potentials)
+    entries += _STEPS_PER_RELAXED_VARIABLE * len(data.variables) * len(data.energies)
+    return _STEPS_PER_WEIGHT * sum(own.size for own in params.values()) + entries * min(batch / examples, 1)
+
+
+def _tables_only(data: Grounded, budget: Budget) -> bool:
+    for group in data.special:
+        choice.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
+    return not data.special
+
+
+def _placed(task: stages.Task, options: Training, params: Params, steps: float) -> Params:
+    if not (task.decoder and task.decoder.method in relaxed.METHODS):
+        inference = getattr(options, "inference", None)
+        if options.method not in _WITH_KERNELS or inference not in (None, "auto", "exact"):
+            choice.cpu_only(task.budget, f"'{options.method}'" + (f" with inference={inference}" if inference else ""))
+            return params
+    return choice.placed(params, task.budget, steps) if _tables_only(task.data, task.budget) else params
+
+
+def train(
+    task: stages.Task,
+    options: Training,
+    params: Params,
+    judge: Judge | None,
+    progress: Progress | None,
+    entry: dict[str, Any],
+) -> dict[str, Array]:
+    """`stages.run`. The weights stay on the GPU from its first step to its last."""
+    data, batch, first = stages.in_use(task.data, options), math.inf, dict(entry)
+    noisy = any(isinstance(node, ex.Mask) for node in stages.nodes_of(data))
+    if isinstance(options, Optimised) and stages.optimiser_of(task, options, noisy) != "lbfgs":
+        batch = options.batch or minibatch.BATCH
+
+    def attempt(budget: Budget) -> dict[str, Array]:
+        own = replace(task, budget=budget)
+        weights = _placed(own, options, params, _steps(data, params, batch))
+        entry.clear()
+        entry.update(first, **({"backend": "cuda"} if on_device(*weights.values()) else {}))
+        return {
+            name: np.asarray(found) for name, found in stages.run(own, options, weights, judge, progress, entry).items()
+        }
+
+    return choice.within_memory(task.budget, attempt)
+
+
+def loss(task: stages.Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
+    """`stages.loss`"""
+
+    def attempt(budget: Budget) -> tuple[float, dict[str, Array]]:
+        own = replace(task, budget=budget)
+        weights = _placed(own, options, params, _steps(task.data, params) / _PASSES)
+        value, gradients = stages.loss(own, options, weights, wanted)
+        return value, {name: np.asarray(gradient) for name, gradient in gradients.items()}
+
+    return choice.within_memory(task.budget, attempt)
+
+
+def on_host(found: Decoded) -> Decoded:
+    vars(found).update({name: np.asarray(own) for name, own in vars(found).items() if on_device(own)})
+    return found
+
+
+def label(
+    labeller: Callable[[Params, Decoder], Decoded], data: Grounded, params: Params, decoder: Decoder, budget: Budget
+) -> Decoded:
+    if not _tables_only(data, budget):
+        return labeller(params, decoder)
+    steps = _steps(data, params) / _PASSES
+    return choice.within_memory(budget, lambda own: on_host(labeller(choice.placed(params, own, steps), decoder)))
