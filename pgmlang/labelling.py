@@ -21,7 +21,7 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import labelwise, relaxed, stages
+from pgmlang.learning import labelwise, relaxed, stages, trees
 from pgmlang.learning import options as methods
 from pgmlang.learning.evaluation import compare
 from pgmlang.learning.metrics import best_threshold
@@ -44,12 +44,17 @@ def decoder(program: Program, trained: Named, decode: str | None, method: str | 
     soft = "infer" in program.defaults or (
         suits != "exact" and (trained.get("method") != "ssvm" or suits in relaxed.METHODS)
     )
-    by_marginals = threshold is not None or method in ("trw", "meanfield") or (soft and "map" not in program.defaults)
+    by_marginals = (
+        threshold is not None or method in ("trw", "meanfield", "gibbs") or (soft and "map" not in program.defaults)
+    )
+    by_marginals = by_marginals and method not in ("icm", "anneal")
     job = "infer" if decode == "marginal" or (decode is None and by_marginals) else "map"
     default = program.default(job)
     if method is None:
         method = default.method if default else "auto" if suits == "exact" else suits
-        method = {"trw": "bp", "meanfield": "gradient"}.get(method, method) if job == "map" else method
+        method = (
+            {"trw": "bp", "meanfield": "gradient", "gibbs": "anneal"}.get(method, method) if job == "map" else method
+        )
     inherited = {**(default.options if default and default.method == method else {})}
     inherited |= trained.get("inference_options", {}) if method == suits else {}
     given = {name: value for name, value in {**inherited, **options}.items() if name != "memory"}
@@ -77,10 +82,10 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
 
 
 def _labeller(data: Grounded, examples: Examples, method: str, budget: Budget) -> Callable[[Params, Decoder], Decoded]:
-    slopes = slopes_of(data.potentials, len(data.variables)) if (data.labels < 0).all() else None
-    if method in relaxed.METHODS:
-        return relaxed.RelaxedPredictor(data, budget, slopes)
-    return Predictor(data, examples, budget)
+    if method not in relaxed.METHODS:
+        return Predictor(data, examples, budget)
+    trees.refuse(data, method)
+    return relaxed.RelaxedPredictor(data, budget, slopes_of(data) if (data.labels < 0).all() else None)
 
 
 def _as_label_sets(
@@ -118,7 +123,8 @@ def predict(
     else:
         found = _labeller(data, examples, chosen.method, budget)(weights.params, chosen)
     if not isinstance(found, labelwise.Truths) and found.probabilities is not None:
-        found.states = states_of(found.probabilities, variables, chosen.threshold)
+        states = states_of(found.probabilities, variables, chosen.threshold)
+        found.states = trees.rounded(data, found.probabilities, states)
     return variables, found
 
 
@@ -136,7 +142,7 @@ def _one_by_one(compiled: Compiled, data: Grounded, examples: Examples, chosen: 
         known = np.flatnonzero((labels := data.labels[slice(*own)]) >= 0)
         with located(examples.place(number)):
             query = Query(factor_graph(compiled.ground(given, budget), budget), Evidence(known, labels[known]), budget)
-            answer, _ = registry.run(chosen.job, chosen.method, query, chosen.options)
+            answer, _ = registry.run(chosen.job, chosen.method, replace(query, seed=0), chosen.options)
         found.record(number, answer, own, variables.state_at)
     return found
 
@@ -164,7 +170,7 @@ def judge(
         by_margin = trained["method"] == "ssvm" and trained["inference"] not in relaxed.METHODS
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
         if chosen.method not in labellers:
-            slopes = None if chosen.method in relaxed.METHODS else slopes_of(unlabelled.potentials, len(variables))
+            slopes = None if chosen.method in relaxed.METHODS else slopes_of(unlabelled)
             labellers[chosen.method] = (
                 labelwise.Predictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
             )
@@ -172,7 +178,9 @@ def judge(
         if thresholded and (chances := labelwise.chances(found)) is not None:
             threshold, f1 = best_threshold(chances, data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)
-        states = found.states if found.probabilities is None else states_of(found.probabilities, variables, None)
+        states = found.states
+        if found.probabilities is not None:
+            states = trees.rounded(data, found.probabilities, states_of(found.probabilities, variables, None))
         return Verdict(measure, compare(variables, states, dev, program.variables).metrics.get(measure, 0.0))
 
     return verdict
