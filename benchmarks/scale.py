@@ -39,7 +39,7 @@ def ground_ising(side):
 
 
 def infer_ising(side):
-    pgmlang.load("ising", {"N": 100}).infer()
+    pgmlang.load("ising", {"N": 100}).infer(iterations=100)
     return lambda: pgmlang.load("ising", {"N": side}).infer(iterations=100, tol=0)
 
 
@@ -47,6 +47,18 @@ def infer_chain(steps):
     model, rolls = pgmlang.load("casino"), np.random.default_rng(0).integers(1, 7, steps)
     model.infer({"roll": rolls[:50_000]})
     return lambda: model.infer({"roll": rolls})
+
+
+def noisy_picture(side):
+    random = np.random.default_rng(0)
+    blobs = np.kron(random.random((side // 50 + 1,) * 2) < 0.5, np.ones((50, 50), bool))[:side, :side]
+    return blobs ^ (random.random(blobs.shape) < 0.1)
+
+
+def cut_picture(side):
+    model, noisy = pgmlang.load("denoise"), noisy_picture(side)
+    model.map({"noisy": noisy[:200, :200]})
+    return lambda: model.map({"noisy": noisy})
 
 
 def many_labels(side):
@@ -57,8 +69,8 @@ def many_labels(side):
         factor smooth = -exp(-abs(image[p] - image[q])) * min(abs(d[p] - d[q]), 4) for p, q in grid(H, W)
     """)
     image = np.random.default_rng(0).random((side, side))
-    model.map({"image": image[:30, :30]})
-    return lambda: model.map({"image": image}, iterations=10)
+    model.map({"image": image[:30, :30]}, method="bp")
+    return lambda: model.map({"image": image}, method="bp", iterations=10)
 
 
 def read_uai(path):
@@ -71,6 +83,7 @@ def growth():
         ("ground a 1000x1000 Ising model", ground_ising, 1000, 3163),
         ("the same, with `auto` and 100 sweeps", infer_ising, 1000, 3163),
         ("exact marginals of a chain of 10^6", infer_chain, 10**6, 10**7),
+        ("`denoise` on a megapixel, by one cut", cut_picture, 1000, 3163),
     ):
         (seconds, memory), (more_seconds, more_memory) = apart(prepare, size), apart(prepare, larger)
         row(name, seconds, more_seconds, more_seconds / seconds, memory, more_memory, more_memory / memory)
@@ -92,19 +105,30 @@ def commands():
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
         return lambda: subprocess.run(arguments, check=True, capture_output=True, env=environment)
 
-    row, program = table("Whole commands", "command", "seconds", "note"), Path(sys.executable).with_name("pgmlang")
+    row = table("Whole commands", "command", "seconds", "the first time", "note")
+    program, data = Path(sys.executable).with_name("pgmlang"), need_data()
     numpy, asia = fastest(command(sys.executable, "-c", "import numpy"), command(program, "infer", "asia"), rounds=20)
-    row("`pgmlang infer asia`", asia, f"{asia / numpy:.1f}x `import numpy`")
-    pair = need_data() / "segmentation" / "tsukuba"
+    row("`infer asia`", asia, "", f"{asia / numpy:.1f}x `import numpy`")
+
+    def both_times(*arguments):
+        with tempfile.TemporaryDirectory() as cache:
+            run = command(program, *arguments, NUMBA_CACHE_DIR=cache)
+            first = timed(run)[0]
+            return fastest(run, rounds=3)[0], first
+
+    pair = data / "segmentation" / "tsukuba"
     inputs = ["--input", f"left={pair / 'scene1.row3.col3.ppm'}", "--input", f"right={pair / 'scene1.row3.col4.ppm'}"]
     with tempfile.TemporaryDirectory() as folder:
-        stereo = [program, "map", "stereo", *inputs, "-o", Path(folder) / "depth.png"]
-        first, _ = timed(command(*stereo, NUMBA_CACHE_DIR=folder))
-        (cached,) = fastest(command(*stereo, NUMBA_CACHE_DIR=folder))
-        truth, found = (np.asarray(Image.open(path)) for path in (pair / "truedisp.row3.col3.pgm", stereo[-1]))
-    wrong = np.mean(np.abs(found / 17 - truth / 16)[truth > 0] > 1)
-    row("`pgmlang map stereo` on Tsukuba", cached, f"{wrong:.2%} of known pixels off by more than 1")
-    row("the same, the first time", first, "compiles its kernels")
+        picture = Path(folder) / "picture.png"
+        times = both_times("map", "stereo", *inputs, "-o", picture)
+        truth, found = (np.asarray(Image.open(path)) for path in (pair / "truedisp.row3.col3.pgm", picture))
+        wrong = np.mean(np.abs(found / 17 - truth / 16)[truth > 0] > 1)
+        row("`map stereo` on Tsukuba", *times, f"{wrong:.2%} of known pixels off by more than 1")
+        Image.fromarray(noisy_picture(1000)).save(picture)
+        row("`map denoise`", *both_times("map", "denoise", "--input", f"noisy={picture}"), "a megapixel")
+    row("`infer link.bif.gz`", *both_times("infer", data / "bif" / "link.bif.gz"), "724 variables, exact")
+    row("`map queens --set N=30`", *both_times("map", "queens", "--set", "N=30"), "")
+    row("`map sudoku`", *both_times("map", "sudoku"), "")
 
 
 if __name__ == "__main__":
