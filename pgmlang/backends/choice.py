@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from pgmlang.backends import on_device
+from pgmlang.backends.cpu import jit
 from pgmlang.errors import Error, OverBudget, Unsuited
 from pgmlang.ir.arrays import Array
 from pgmlang.limits import Budget, show_bytes
@@ -32,13 +33,14 @@ def obstacle() -> Error | None:
     """Why the GPU cannot be used, if it cannot."""
     from pgmlang.backends.cuda.device import Unavailable, device
 
-    try:
-        device()
-    except Unavailable as failure:
-        return failure
-    from pgmlang.backends.cuda import self_check
+    with jit.loading():
+        try:
+            device()
+        except Unavailable as failure:
+            return failure
+        from pgmlang.backends.cuda import self_check
 
-    return self_check.fault()
+        return self_check.fault()
 
 
 @cache

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgmlang.backends.cpu import jit
 from pgmlang.backends.cuda.arrays import Resident
 from pgmlang.backends.cuda.device import device
 
@@ -117,7 +118,8 @@ class Module:
 @cache
 def module(file: str, **constants: int | str) -> Module:
     """CuPy keeps what it compiles on disk."""
-    return Module(file, tuple(constants.items()))
+    with jit.loading():
+        return Module(file, tuple(constants.items()))
 
 
 def real(dtype: np.dtype[Any]) -> str:

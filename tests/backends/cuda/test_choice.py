@@ -135,6 +135,7 @@ LOOPS = PAIRS.model().with_params(PAIRS.weights()), PAIRS.data(3)
         ("'sample'", lambda **where: pgmlang.load("asia").sample(**where)),
         ("the schedule 'residual'", lambda **where: GRID.infer(**BP, schedule="residual", **where)),
         ("the count factor", lambda **where: COUNT.infer(method="bp", **where)),
+        ("the method 'icm'", lambda **where: GRID.map(method="icm", **where)),
         ("the junction tree", lambda **where: LOOPS[0].fit(LOOPS[1], iterations=2, **where)),
         ("the junction tree", lambda **where: LOOPS[0].predict(LOOPS[1], **where)),
         ("'likelihood' with inference=bp", lambda **where: LOOPS[0].loss(LOOPS[1], inference="bp", **where)),

@@ -132,6 +132,12 @@ def test_trees_with_more_states_than_a_warp_has_threads(launches):
     assert model.map(inputs, **CUDA)["x"].tolist() == model.map(inputs)["x"].tolist() and launches["max_sum"]
 
 
+@pytest.mark.parametrize("method", ["bp", "meanfield"])
+def test_a_run_can_be_traced(launches, tmp_path, method):
+    pgmlang.load("ising", {"N": 3}).infer(method=method, iterations=3, trace=tmp_path / "run.html", **CUDA)
+    assert (tmp_path / "run.html").stat().st_size
+
+
 def test_sweeps_stop_on_the_device_where_they_converge(launches):
     model, inputs, _ = fast.problem("table", 3)
     options = {"method": "bp", "precision": "single", **CUDA}

@@ -61,7 +61,6 @@ BOTH = ("cuda", "cpu")
 SENTENCES = tagging.sentences(150)
 _RANDOM = np.random.default_rng(0)
 LABELLED = {"x": 1.0 * (_RANDOM.random((40, 210)) < 0.04), "y": _RANDOM.random((40, 12)) < 0.3}
-SMALL = {"HIDDEN": 6, "MEASUREMENTS": 3}
 JOBS = {
     "chain": (tagging.CHAIN + tagging.BIO, SENTENCES, {"iterations": 6, "l1": 0.1, "l2": 0.1}),
     "skip chain": (tagging.CHAIN + tagging.SKIP, SENTENCES, {"method": "camel", "iterations": 6, "l2": 0.1}),
@@ -69,12 +68,13 @@ JOBS = {
     "sgd": (tagging.CHAIN, SENTENCES, {"optimizer": "sgd", "epochs": 2, "batch": 80, "l1": 0.1}),
     "ssvm": ("spen_paper", LABELLED, {"epochs": 1, "batch": 20, "steps": 2, "l2": 0.1}),
     "unrolled": ("spen", LABELLED, {"epochs": 1, "batch": 20}),
+    "logistic": ("mlp", LABELLED, {"epochs": 1, "batch": 20, "precision": "single"}),
     "float32": ("spen_paper", LABELLED, {"epochs": 1, "batch": 20, "steps": 2, "precision": "single"}),
 }
 
 
 def _model(source):
-    return pgmlang.compile(source) if "\n" in source else pgmlang.load(source, SMALL)
+    return pgmlang.compile(source) if "\n" in source else pgmlang.load(source, {"HIDDEN": 6})
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -118,8 +118,8 @@ def test_a_step_of_training_moves_little_between_host_and_device(simulated, monk
     count, model = "epochs" if "epochs" in options else "iterations", _model(source)
     if isinstance(data, dict):
         data = {"x": data["x"][:20], "y": np.tile(data["y"][:20], 25)}
-        options = {**options, "method": "unrolled" if source == "spen" else "ssvm"}
-        model = pgmlang.load(source, {**SMALL, "HIDDEN": 300})
+        options = {**options, "method": {"spen": "unrolled", "spen_paper": "ssvm"}.get(source)}
+        model = pgmlang.load(source, {"HIDDEN": 300})
 
     def moved(steps):
         simulated.counts.clear()
