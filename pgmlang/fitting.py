@@ -16,6 +16,7 @@ from pgmlang.compiler import trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
+from pgmlang.compiler.standardizing import Standardizer
 from pgmlang.errors import Error, plural, require_names
 from pgmlang.formats.data import aligned
 from pgmlang.ir.arrays import Array
@@ -147,9 +148,11 @@ def fit(
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
     if dev is None and (share := max(stage.holdout for stage in planned)):
         examples, dev = _split(examples, share, seed)
+    units, resumed = Standardizer(compiled.program, examples, any(own.standardize for own in planned)), compiled.weights
+    examples, dev = units.examples(examples), units.examples(dev) if dev else None
     compiled, task = _task(compiled, examples, budget, seed)
     assert compiled.weights is not None
-    params = _off_the_saddle(compiled.weights.params, task.data, seed)
+    params = _off_the_saddle(units.inward(resumed.params) if resumed else compiled.weights.params, task.data, seed)
     history: list[dict[str, Any]] = []
     for number, stage in enumerate(planned, 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
@@ -171,7 +174,7 @@ def fit(
         if entry.get("interrupted") or entry.get("diverged"):
             break
     _warn_of_factors_left_out(compiled.program, planned[len(history) - 1], params)
-    return compiled.with_weights(Weights(compiled.weights.schema, params)), history
+    return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
 
 
 def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:

@@ -73,7 +73,10 @@ def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples, Flags]:
 
 
 def _say_if_approximate(result: Predictions | Evaluation, count: int) -> None:
-    if not result.converged:
+    if result._fixed_steps is not None:
+        steps = f"{plural(result._fixed_steps, 'step')} of '{result.method}'"
+        print(f"the labels are approximate: {steps}, with no test of convergence (tol=0)", file=sys.stderr)
+    elif not result.converged:
         where = f" on {len(result.unconverged):,} of {plural(count, 'example')}"
         print(not_converged(result.method, where), file=sys.stderr)
     elif not result.exact:

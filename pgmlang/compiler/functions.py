@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
+    if node.name == "@" and (product := sparse_inputs.stored_product(lowering, node, frame)):
+        return product
     builder, depth = lowering.builder(node.span), frame.depth
     args = [lowering.lower(arg, frame) for arg in node.args]
     first = args[0]

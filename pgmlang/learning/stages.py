@@ -20,6 +20,7 @@ from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
 from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
+from pgmlang.learning.labelwise import Logistic
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
 from pgmlang.learning.objective import Objective
@@ -61,7 +62,7 @@ class Task:
             raise Error(
                 f"'{options.method}' needs discrete variables", hint="use ssvm or unrolled, with inference=gradient"
             )
-        return Objective(data, options, self.decoder, self.budget, self.seed)
+        return Logistic.of(data, options) or Objective(data, options, self.decoder, self.budget, self.seed)
 
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
         """With the multipliers at zero. If it is not finite, the error says which example is to blame."""

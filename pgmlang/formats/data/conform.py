@@ -13,7 +13,7 @@ from pgmlang.errors import Error, shorten
 from pgmlang.formats import delimited
 from pgmlang.formats.data import coding
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
 from pgmlang.ir.variables import BOOL, Domain, label
 
 _CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -25,7 +25,11 @@ def conform(examples: Examples, fields: Sequence[Field], from_text: bool) -> Exa
     """With `from_text`, letter case may differ from a domain's, and words that are all numbers are numbers."""
     present = [field for field in fields if field.name in examples.columns]
     _check_shapes(examples, present)
-    columns = {field.name: _Typing(examples, field, from_text).column() for field in present}
+    columns = {
+        field.name: own if isinstance(own, SparseColumn) else _Typing(examples, field, from_text).column()
+        for field in present
+        for own in [examples.columns[field.name]]
+    }
     return Examples(columns, len(examples), examples.origin, examples.numbers)
 
 

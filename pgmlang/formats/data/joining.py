@@ -11,8 +11,8 @@ from pgmlang.formats.data import coding
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Rewritten, Stored
 from pgmlang.ir.arrays import offsets
-from pgmlang.ir.examples import Column, Examples
-from pgmlang.ir.sparse import Sparse
+from pgmlang.ir.examples import Column, Examples, SparseColumn
+from pgmlang.ir.sparse import Sparse, stacked
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
@@ -35,6 +35,9 @@ def unlabelled(count: int, rank: int) -> Column:
 
 def concatenated(parts: Sequence[Column]) -> Column:
     shapes = np.concatenate([part.shapes for part in parts])
+    matrices = [part.matrix for part in parts if isinstance(part, SparseColumn)]
+    if len(matrices) == len(parts) and len({matrix.width for matrix in matrices}) == 1:
+        return SparseColumn(stacked(matrices))
     missing = None
     if any(part.missing is not None for part in parts):
         missing = np.concatenate([np.zeros(len(p.values), bool) if p.missing is None else p.missing for p in parts])
@@ -51,15 +54,8 @@ def concatenated(parts: Sequence[Column]) -> Column:
         cast(Sparse, part.features).take(part.values).renumbered(new, len(words))
         for part, new in zip(parts, new_codes, strict=True)
     ]
-    features = _stacked(blocks)
+    features = stacked(blocks)
     return Column(np.arange(features.height), shapes, words, features=features)
-
-
-def _stacked(blocks: Sequence[Sparse]) -> Sparse:
-    weighted = any(len(block.values) for block in blocks)
-    values = [block.values if len(block.values) or not weighted else np.ones(len(block.columns)) for block in blocks]
-    row_at = offsets(np.concatenate([np.diff(block.row_at) for block in blocks]))
-    return Sparse(row_at, np.concatenate([block.columns for block in blocks]), np.concatenate(values), blocks[0].width)
 
 
 class _Several(Stored):

@@ -16,6 +16,7 @@ import numpy as np
 from pgmlang.errors import Error, did_you_mean, listing, plural, shorten
 from pgmlang.formats.data import attributes, coding, headers
 from pgmlang.formats.data.conform import conform, declaration
+from pgmlang.formats.data.multilabel import from_scipy
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Column, Examples, Field, Origin
 from pgmlang.ir.variables import label
@@ -100,6 +101,9 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
     columns = {}
     for field in fields:
         if field.name not in arrays or (field.variable and arrays[field.name] is None):
+            continue
+        if sparse := from_scipy(arrays[field.name], field):
+            columns[field.name] = sparse
             continue
         whole = _plain(arrays[field.name], field)
         if isinstance(whole, np.ndarray) and whole.dtype != object and whole.size and field.kind != "features":
