@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-test gpu-bench
 
 demo: .venv/installed
 	$(BIN)/pgmlang infer asia --given xray=yes --given smoke=no
@@ -26,6 +26,15 @@ bench: .venv/peers
 	$(BIN)/python benchmarks/crf.py
 	$(BIN)/python benchmarks/camel.py
 	$(BIN)/python benchmarks/spen.py
+
+# These two install nothing, so that they run on a machine without a network: see docs/gpu.md.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+
+gpu-test:
+	PGMLANG_TEST_GPU=1 $(GPU_PYTHON) -m pytest -q tests/backends/cuda
+
+gpu-bench:
+	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

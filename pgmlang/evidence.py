@@ -13,6 +13,7 @@ from pgmlang import limits
 from pgmlang.errors import Error, Infeasible, TooLarge, shorten
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.foreign import from_gpu
 from pgmlang.ir.variables import Block, Interval, Variables
 
 
@@ -28,7 +29,7 @@ def parse_given(given: Mapping[str, Any] | None, variables: Variables) -> Eviden
         if isinstance(value, str) and not numbers.ndim:
             hard.append(np.array([[numbers], [_state(value, int(numbers), block, variables)]]))
         elif value is not None:
-            values = _as_array(value, name, numbers.shape).ravel()
+            values = _as_array(from_gpu(value), name, numbers.shape).ravel()
             numbers = numbers.ravel()
             weighted = (
                 _each(lambda item: isinstance(item, Mapping), values)

@@ -24,7 +24,7 @@ from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
 from pgmlang.learning import options as methods
-from pgmlang.learning import stages
+from pgmlang.learning import placement, stages
 from pgmlang.learning.monitor import Params
 from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
@@ -154,14 +154,15 @@ def fit(
     assert compiled.weights is not None
     params = _off_the_saddle(units.inward(resumed.params) if resumed else compiled.weights.params, task.data, seed)
     history: list[dict[str, Any]] = []
+    lenient = replace(budget, backend="cpu")  # dev data follows the weights to the GPU, as far as it has kernels
     for number, stage in enumerate(planned, 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
         try:
-            judge = labelling.judge(compiled, dev, stage, params, budget, seed) if dev else None
+            judge = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
             decoder, steps = labelling.inner_decoder(compiled.program, stage)
             entry: dict[str, Any] = {"inference_options": steps} if steps else {}
             trace = traces[number - 1] if traces else None
-            params = stages.run(replace(task, decoder=decoder, trace=trace), stage, params, judge, bar, entry)
+            params = placement.train(replace(task, decoder=decoder, trace=trace), stage, params, judge, bar, entry)
         except KeyboardInterrupt:
             if not history:
                 raise
@@ -219,7 +220,7 @@ def loss(
     assert compiled.weights is not None
     params = dict(compiled.weights.params)
     arrays = params | {name: examples.columns[name].values for name in inputs}
-    value, found = stages.loss(
+    value, found = placement.loss(
         replace(task, decoder=labelling.inner_decoder(program, stage)[0]), stage, arrays, set(wrt)
     )
     gradients: dict[str, Any] = {}

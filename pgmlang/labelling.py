@@ -21,7 +21,7 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import labelwise, relaxed, stages, trees
+from pgmlang.learning import labelwise, placement, relaxed, stages, trees
 from pgmlang.learning import options as methods
 from pgmlang.learning.evaluation import compare
 from pgmlang.learning.metrics import best_threshold
@@ -98,7 +98,7 @@ def _as_label_sets(
             if grounded := label_sets.ground(compiled, examples, budget):
                 data, slopes = grounded
                 label = relaxed.RelaxedPredictor(data, budget, slopes) if relaxing else labelwise.Predictor(slopes)
-                return data.variables, label(compiled.weights.params, chosen)
+                return data.variables, placement.label(label, data, compiled.weights.params, chosen, budget)
     return None
 
 
@@ -121,7 +121,7 @@ def predict(
     if untabled and chosen.method not in relaxed.METHODS:
         found = _one_by_one(compiled, data, examples, chosen, budget)
     else:
-        found = _labeller(data, examples, chosen.method, budget)(weights.params, chosen)
+        found = placement.label(_labeller(data, examples, chosen.method, budget), data, weights.params, chosen, budget)
     if not isinstance(found, labelwise.Truths) and found.probabilities is not None:
         states = states_of(found.probabilities, variables, chosen.threshold)
         found.states = trees.rounded(data, found.probabilities, states)
@@ -174,7 +174,7 @@ def judge(
             labellers[chosen.method] = (
                 labelwise.Predictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
             )
-        found = labellers[chosen.method](params, chosen)
+        found = placement.on_host(labellers[chosen.method](params, chosen))
         if thresholded and (chances := labelwise.chances(found)) is not None:
             threshold, f1 = best_threshold(chances, data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)

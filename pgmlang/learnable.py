@@ -127,6 +127,7 @@ class Learnable:
         check_backend(backend)
         check_seed(seed)
         stages, budget = fitting.plan(self._text, method, options)
+        budget = Budget(budget.limit, backend)
         page, traces = (None, []) if trace is None else tracing.for_training(trace, [own.method for own in stages])
         examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
         compiled, history = fitting.fit(
@@ -147,10 +148,10 @@ class Learnable:
         from pgmlang import labelling
 
         options = dict(options)
-        check_backend(options.pop("backend", "auto"))
+        backend = check_backend(options.pop("backend", "auto"))
         check_seed(options.pop("seed", None))
         decoder = labelling.decoder(self._text.program, self._trained, decode, method, options)
-        return labelling.predict(self._text, examples, observe, decoder, Budget.parse(options.get("memory")))
+        return labelling.predict(self._text, examples, observe, decoder, Budget.parse(options.get("memory"), backend))
 
     def predict(
         self,
@@ -215,7 +216,7 @@ class Learnable:
             fitting.parse_stage(program, method or fitting.usual_method(program), options),
             names(program.params if wrt is None else wrt, "wrt"),
         )
-        budget = Budget.parse(options.get("memory"))
+        budget = Budget.parse(options.get("memory"), backend)
         return fitting.loss(self._text, self._examples(data, True), stage, wanted, budget, int(seed or 0))
 
     @property

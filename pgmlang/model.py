@@ -188,7 +188,7 @@ class Model(Drawable):
         options, method = dict(options), "auto" if method is None else method
         if method == "gradient" and (threshold := self._trained.get("threshold")) is not None:
             options.setdefault("threshold", threshold)
-        budget = Budget.parse(options.pop("memory", None))
+        budget = Budget.parse(options.pop("memory", None), backend)
         return _Request(method, registry.parse_options(job, method, options), budget)
 
     def infer(

@@ -51,7 +51,7 @@ def test_soft_evidence_is_a_likelihood():
         ({"method": "enumerate"}, "'exact' or 'bp'"),
         ({"schedule": "random"}, "parallel, sequential or residual"),
         ({"memory": "lots"}, "4GB"),
-        ({"backend": "cuda"}, "no CUDA back end"),
+        ({"backend": "gpu"}, "must be auto, cpu or cuda"),
         ({"seed": -1}, "seed"),
     ],
 )

@@ -19,5 +19,7 @@ def test_a_wheel_runs_outside_the_checkout(tmp_path, monkeypatch):
         [sys.executable, "-c", script, "infer", "asia", "--trace", "run.html"], cwd=tmp_path, env=environment, text=True
     )
     assert out.count(str(tmp_path / "site" / "pgmlang" / "_bundled")) == 2
+    kernels = Path("pgmlang", "backends", "cuda", "kernels")
+    assert sorted(os.listdir(tmp_path / "site" / kernels)) == sorted(os.listdir(ROOT / kernels))
     assert "yes 0.4360" in out  # P(dyspnoea), as published
     assert "graphView" in (tmp_path / "run.html").read_text()

@@ -14,6 +14,7 @@ import pgmlang
 from pgmlang import resources
 from pgmlang.cli import arguments, learning, report
 from pgmlang.cli import check as checking
+from pgmlang.cli import info as machine
 from pgmlang.cli import show as showing
 from pgmlang.cli.arguments import Subject
 from pgmlang.drawable import VIEWS
@@ -214,6 +215,14 @@ def evaluate(**flags: Any) -> None:
 def show(**flags: Any) -> None:
     """Draw a model, its answers, a parameter or its training."""
     showing.show(flags)
+
+
+@app.command()
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+def info(as_json: bool) -> None:
+    """Show the back ends, threads and versions that were found."""
+    summary = machine.summarise()
+    print(json.dumps(summary) if as_json else machine.text(summary))
 
 
 @app.command()

@@ -16,6 +16,7 @@ from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.backends.cpu.bp_special import SpecialMessages
 from pgmlang.backends.cpu.decode import decode
 from pgmlang.backends.cpu.messages import Messages, uniform_messages
+from pgmlang.backends.cuda.messages import gpu_messages
 from pgmlang.errors import Infeasible, TooLarge
 from pgmlang.inference import recording
 from pgmlang.inference.options import BpOptions
@@ -47,7 +48,8 @@ def _uniform(query: Query, options: BpOptions, maximise: bool, shares: Array | N
         query.budget.require(SpecialMessages.bytes_needed(flat, query.totals), "belief propagation")
         return SpecialMessages(flat, links, query.totals, maximise, options.schedule)
     groups = joining(query.graph)
-    return uniform_messages(flat, links, groups, maximise, options.schedule, options.precision, query.budget, shares)
+    job = flat, links, groups, maximise, options.schedule, options.precision, query.budget, shares
+    return gpu_messages(*job) or uniform_messages(*job)
 
 
 def _propagate(

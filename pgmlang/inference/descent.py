@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import beside, plain
 from pgmlang.backends.cpu import label_energy
 from pgmlang.errors import NotFinite
 from pgmlang.inference.options import GradientOptions
@@ -65,12 +66,12 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
     matrix, bias, mix = relaxation.network.weights
     shape = (len(relaxation.space.example_at) - 1, matrix.shape[1])
     slopes = relaxation.slopes + bonus.slopes if bonus else relaxation.slopes
-    bias, mix = (np.full(shape, own, slopes.dtype) for own in (bias, mix))
+    bias, mix = (np.full(shape, own, slopes.dtype, like=slopes) for own in (bias, mix))
     job = label_energy.Job(
-        np.array(matrix[0], slopes.dtype, order="C"),
+        plain(matrix[0], slopes.dtype),
         bias,
         mix,
-        np.require(slopes, requirements=["C", "W"]).reshape(shape[0], -1),
+        plain(slopes).reshape(shape[0], -1),
         _start(relaxation, options).reshape(shape[0], -1),
         np.empty(shape[0], np.int64),
         relaxation.network.activation,
@@ -117,7 +118,11 @@ def descend(
         last = step == options.steps
         ahead = position + options.momentum * velocity if options.nesterov and not last else position
         previous, point = point, to_point(ahead) if step else point
-        found.point = np.where(space.spread(found.converged), found.point, point) if found.converged.any() else point
+        found.point = (
+            np.where(space.spread(beside(found.converged.copy(), point)), found.point, point)
+            if found.converged.any()
+            else point
+        )
         if watch:
             watch(step, point)
         if last and unrolled:

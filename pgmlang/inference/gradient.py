@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from pgmlang.backends import choice
 from pgmlang.errors import Error
 from pgmlang.inference import recording
 from pgmlang.inference.descent import Descent
@@ -39,7 +40,7 @@ def _relaxation(query: Query) -> Relaxation:
         tables = build.const(group.tables if group.weights is None else group.dense())
         groups.append((group.name, Group(group.scopes, tables, np.arange(group.count) % tables.shape[0])))
     relaxation = Relaxation(sizes, np.array([0, len(sizes)]), groups, graph.energies, build.Builder(query.budget))
-    relaxation.bind({})
+    relaxation.bind(choice.placed({}, query.budget, entries + len(unary)))
     return relaxation
 
 
@@ -74,7 +75,7 @@ def _status(found: Descent, method: str) -> dict[str, object]:
 def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marginals:
     relaxation = _relaxation(query)
     found, state_at = recording.descend(query, relaxation, options.as_gradient()), query.graph.variables.state_at
-    probabilities, log_z = relaxation.space.probabilities(found.point), None
+    probabilities, log_z = np.asarray(relaxation.space.probabilities(found.point)), None
     if isinstance(options, MeanFieldOptions):  # without energies, this is a lower bound
         entropy = -float(probabilities @ np.log(np.where(probabilities > 0, probabilities, 1.0)))
         log_z = query.graph.constant + float(relaxation.value(found.point)[0]) + entropy
@@ -91,5 +92,5 @@ def best(query: Query, options: GradientOptions) -> Assignments:
     relaxation = _relaxation(query)
     rounded = partial(states_of, variables=query.graph.variables, threshold=options.threshold)
     found = recording.descend(query, relaxation, options, rounded)
-    states = rounded(relaxation.space.probabilities(found.point))
+    states = rounded(np.asarray(relaxation.space.probabilities(found.point)))
     return Assignments(states[None], **_status(found, options.method))  # type: ignore[arg-type]

@@ -52,7 +52,8 @@ def descend(
         return descent.descend(relaxation, options)
 
     def watch(step: int, point: Array) -> None:
-        own, energy = relaxation.space.probabilities(point), -query.graph.constant - relaxation.value(point)[0]
+        own = np.asarray(relaxation.space.probabilities(point))
+        energy = -query.graph.constant - relaxation.value(point)[0]
         free = energy + options.entropy * (own @ np.log(np.where(own > 0, own, 1.0))) if options.entropy else None
         query.record(step, rounded(own) if rounded else None, probabilities=own, energy=energy, free_energy=free)
 

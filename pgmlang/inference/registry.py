@@ -14,6 +14,7 @@ from pgmlang.inference import (
     bp,
     enumeration,
     gibbs,
+    gpu,
     gradient,
     graphcut,
     icm,
@@ -142,9 +143,9 @@ def fits(method: str, query: Query, job: str = "check") -> bool:
 
 def run(job: str, method: str, query: Query, parsed_options: object, advise: bool = True) -> tuple[Any, float]:
     """The engine's answer, and the seconds that it took apart from loading kernels."""
-    start = jit.clock()
+    start, work = jit.clock(), gpu.engine(job, method, query, ENGINES[method].jobs[job])
     try:
-        answer = _apply(job, method, query, lambda own: ENGINES[method].jobs[job](own, parsed_options))
+        answer = _apply(job, method, query, lambda own: work(own, parsed_options))
     except (TooLarge, Unsuited) as refusal:
         if not advise:  # finding which others fit takes time
             raise

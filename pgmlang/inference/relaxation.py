@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pgmlang.backends import beside
 from pgmlang.errors import Infeasible, NotFinite, Unsuited
 from pgmlang.inference import measurements
 from pgmlang.inference.spaces import POINT, Box, Simplices, space_of
@@ -206,7 +207,9 @@ class Relaxation:
     def gradients(self, wanted: set[str]) -> dict[str, Array]:
         by_scores = np.broadcast_to(self._by_slopes, self.space.length)
         if self.tabled:
-            by_scores = self.space.score_gradient(by_scores, np.repeat(self._by_rest, np.diff(self._variables_at)))
+            by_scores = self.space.score_gradient(
+                by_scores, np.repeat(beside(self._by_rest.copy(), by_scores), np.diff(self._variables_at))
+            )
         parts = [
             self._by_parts[name].reshape(own.shape) if name in self._by_parts else None
             for name, own in self._values.items()

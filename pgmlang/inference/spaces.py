@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pgmlang.backends import beside
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, offsets, ragged_arange
 from pgmlang.ir.variables import REAL_STEPS
@@ -107,7 +108,7 @@ class Simplices:
 
     def spread(self, values: Array, like: Array | None = None) -> Array:
         """From a number for each example, one for each entry; in the precision of `like`."""
-        return np.repeat(values if like is None else values.astype(like.dtype), self._lengths)
+        return np.repeat(values if like is None else beside(values.astype(like.dtype), like), self._lengths)
 
 
 class Box(Simplices):

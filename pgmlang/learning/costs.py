@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pgmlang.backends import beside
 from pgmlang.errors import Error
 from pgmlang.inference.descent import Bonus
 from pgmlang.inference.spaces import Box, Simplices
@@ -26,7 +27,7 @@ class Cost:
 
     def __call__(self, point: Array) -> tuple[Array, Array]:
         """The costs, and their gradient."""
-        space, gold = self._space, self.gold.astype(point.dtype, copy=False)
+        space, gold = self._space, beside(self.gold, point).astype(point.dtype, copy=False)
         if self._name == "f1":
             sizes = space.totals(point + gold) + _FLOOR
             f1 = (2 * space.totals(point * gold) + _FLOOR) / sizes
@@ -44,7 +45,7 @@ class Cost:
     def as_bonus(self, like: Array) -> Bonus:
         if self._name == "squared":
             bowl = 2.0 if self._two_sided else 1.0
-            return Bonus(np.multiply(self.gold, -bowl, dtype=like.dtype), bowl)
+            return Bonus(np.multiply(beside(self.gold, like), -bowl, dtype=like.dtype), bowl)
         if self._name == "hamming":
             return Bonus(self(np.zeros_like(like))[1])
         return Bonus(np.zeros_like(like), rest=lambda point: self(point)[1])

@@ -83,7 +83,7 @@ class Exact(Normaliser):
         self._graph, self._budget, self._frugal, self._kept = graph, budget, frugal, kept
         self._table = graph.table if kept is None else graph.table[kept]
         self._forest: Forest | None = None
-        self._independent = not len(self._table)
+        self._independent, self.without_kernel = not len(self._table), None
         if self._independent:
             return
         if kept is not None:
@@ -91,7 +91,7 @@ class Exact(Normaliser):
         elif pair_forest(graph.skeleton).all():
             self._forest = Forest(graph.skeleton)
         else:
-            _ = self._trees
+            _, self.without_kernel = self._trees, "the junction tree"
 
     @cached_property
     def _trees(self) -> list[JunctionTree]:
@@ -108,7 +108,7 @@ class Exact(Normaliser):
         graph = self._graph
         if self._independent:
             log_z, marginals = softmax(scores.unary, graph.skeleton.state_at)
-            return Scores(marginals, np.zeros(len(scores.tables)), log_z + scores.constant)
+            return Scores(marginals, np.zeros_like(scores.tables), log_z + scores.constant)
         found = self._forest and self._forest.expectations(scores.unary, graph.skeleton.state_at, plain, graph.shared)
         if found:
             log_z, unary, tables = found

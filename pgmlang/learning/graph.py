@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang import limits
+from pgmlang import backends, limits
+from pgmlang.backends import choice
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
 from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
 from pgmlang.backends.cpu.trees import Trees
@@ -39,10 +40,16 @@ class Scores(NamedTuple):
             top <= limits.SCORE for top in (self.unary.max(initial=0), self.tables.max(initial=0), self.constant)
         )
 
+    def on_host(self, budget: limits.Budget, what: str) -> Scores:
+        """For `what`, which has no CUDA kernel."""
+        if backends.on_device(self):
+            choice.cpu_only(budget, what)
+        return self._replace(unary=np.asarray(self.unary), tables=np.asarray(self.tables))
+
 
 def scores_of(values: Sequence[Array]) -> Scores:
     """From the values of a graph's roots."""
-    unary, tables = (np.require(value[0], float, ["C", "W"]) for value in values[:2])
+    unary, tables = (backends.plain(value[0], float) for value in values[:2])
     return Scores(unary, tables, float(values[2].sum()))
 
 

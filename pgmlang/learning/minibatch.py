@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang import limits
+from pgmlang.backends import beside
 from pgmlang.backends.cpu import vectors
 from pgmlang.errors import Diverged
 from pgmlang.ir.arrays import Array
@@ -35,7 +36,7 @@ class Batch:
         return loss
 
     def __call__(self, params: Params, wanted: set[str], seed: int) -> tuple[float, dict[str, Array]]:
-        normaliser = self.objective.normaliser
+        normaliser, self._multipliers = self.objective.normaliser, beside(self._multipliers, *params.values())
         for _ in range(_MULTIPLIER_STEPS if normaliser.multipliers else 0):
             if math.isfinite(self.objective(params, set(), self._multipliers, seed)[0]):
                 normaliser.agree(self._multipliers)
@@ -69,7 +70,7 @@ def train(
     if adam and all(batch.objective.single for batch in batches) and in_single(options.precision, params):
         point = point.astype(np.float32)
         params = as_single(packing.params(point))
-    kept, step, scratch = point, 0, np.zeros((2 if adam else 1, len(point)), point.dtype)
+    kept, step, scratch = point, 0, np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)
 
     def require(finite: bool) -> None:
         if not finite:

@@ -105,7 +105,7 @@ class Objective(Loss):
         else:
             self.normaliser = _inference(free, options, budget, seed)
         self.tape = Tape([*free.roots, *clamped.roots])
-        self._shared = free.shared
+        self._shared, self._budget = free.shared, budget
         self._surplus: Scores | None = None  # the marginals of the last call, less the labels
 
     def __call__(
@@ -116,6 +116,7 @@ class Objective(Loss):
         scores, hidden = scores_of(values[:3]), scores_of(values[3:])
         if not (scores.valid and hidden.valid):
             return math.inf, {}, multipliers
+        scores, hidden = self.normaliser.takes(scores, self._budget), self._clamped.takes(hidden, self._budget)
         (free, slope), (clamped, _) = self.normaliser(scores, multipliers), self._clamped(hidden, _NONE)
         states, entries, counts = self._labelled
         labelled = float(scores.unary[states].sum() + (scores.tables[entries] * counts).sum())

@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
+from pgmlang.backends import plain
 from pgmlang.backends.cpu import vectors
 from pgmlang.ir.arrays import Array
 
@@ -39,10 +40,10 @@ class Packing:
         """A step of Adam on what `pack` would give, without a copy of it. Returns the same as that."""
         squares = 0.0
         for names in self._runs:
-            parts = [arrays[name] if name in arrays else np.zeros(self._params[name].size) for name in names]
+            parts = [arrays[name] if name in arrays else np.zeros_like(point[self._parts[name]]) for name in names]
             own = np.concatenate(parts, dtype=point.dtype) if len(parts) > 1 else parts[0]
             part = slice(self._parts[names[0]].start, self._parts[names[-1]].stop)
-            own = np.require(own, point.dtype, ["C", "W"])
+            own = plain(own, point.dtype)
             squares += vectors.adam(point[part], own, moments[:, part], step, rate, l1, l2)
         return l2 / 2 * squares if l2 else 0.0
 
@@ -50,6 +51,6 @@ class Packing:
         """Sets `target` to the flat `arrays`, zero where one is absent, plus l2·point. Returns (l2 / 2)·‖point‖²."""
         squares = 0.0
         for name, part in self._parts.items():
-            own = np.require(arrays[name], float, ["C", "W"]) if name in arrays else np.zeros(part.stop - part.start)
+            own = plain(arrays[name], float) if name in arrays else np.zeros_like(target[part])
             squares += vectors.add_scaled(target[part], own, point[part], l2)
         return l2 / 2 * squares

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from pgmlang.backends import beside
 from pgmlang.errors import Error, NotFinite
 from pgmlang.inference.descent import back_through, descend
 from pgmlang.inference.options import GradientOptions, MeanFieldOptions
@@ -75,7 +76,8 @@ class RelaxedLoss(Loss):
         self._relaxation.release()
 
     def _hinge(self, differentiate: bool) -> float:
-        relaxation, gold = self._relaxation, self._cost.gold.astype(self._relaxation.slopes.dtype)
+        relaxation, slopes = self._relaxation, self._relaxation.slopes
+        gold = beside(self._cost.gold, slopes).astype(slopes.dtype)
         rival = descend(relaxation, self._steps, self._cost.as_bonus(gold)).point
         margins = self._cost(rival)[0] + relaxation.value(rival) - relaxation.value(gold)
         if differentiate:

@@ -75,6 +75,10 @@ class Solver:
     def _by_tables(self, scores: Scores, decoder: Decoder, found: Decoded) -> None:
         flat = self._graph.skeleton
         left = np.ones(len(self._loopy), bool) if decoder.method == "enumerate" else self._by_forest(scores, found)
+        if left.any() and decoder.method in ("auto", "exact"):
+            scores = scores.on_host(self._budget, "the junction tree")
+        elif left.any():  # an engine takes its example to the GPU by itself, or is refused
+            scores = scores._replace(unary=np.asarray(scores.unary), tables=np.asarray(scores.tables))
         for piece in self._graph.pieces if left.any() and decoder.method != "enumerate" else ():
             own = slice(piece.examples.start, piece.examples.stop)
             exact = decoder.method in ("auto", "exact") or not self._loopy[own].any()
@@ -95,7 +99,7 @@ class Solver:
         )
         if result is None or result[0] == -np.inf:
             return np.ones(len(self._loopy), bool)
-        found.probabilities = result[1]
+        found.probabilities = np.asarray(result[1])
         return self._loopy.copy()
 
     def _by_junction_tree(self, piece: Piece, scores: Scores, found: Decoded) -> bool:

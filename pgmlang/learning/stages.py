@@ -103,15 +103,19 @@ def penalty(options: Optimised, weights: Iterable[Array]) -> float:
     return sum(options.l2 / 2 * float(np.vdot(own, own)) + options.l1 * float(np.abs(own).sum()) for own in weights)
 
 
+def nodes_of(data: Grounded) -> list[ex.Expr]:
+    return ex.walk(
+        *(own.score for own in data.potentials if isinstance(own.score, ex.Expr)), *(own.value for own in data.energies)
+    )
+
+
 def run(
     task: Task, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
 ) -> dict[str, Array]:
     """Returns the best weights, and fills in `entry`. Ctrl-C or divergence ends the stage with the best so far."""
     start, data = time.perf_counter() - jit.loading_seconds(), in_use(task.data, options)
     faults.check_labels(data, task.examples, options)
-    nodes = ex.walk(
-        *(own.score for own in data.potentials if isinstance(own.score, ex.Expr)), *(own.value for own in data.energies)
-    )
+    nodes = nodes_of(data)
     wanted = {node.name for node in nodes if isinstance(node, ex.Param)}
     wanted &= set(params if options.learn is None else options.learn)
     if not wanted:
@@ -143,12 +147,16 @@ def run(
     return monitor.best()
 
 
-def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+def optimiser_of(task: Task, options: Optimised, noisy: bool) -> str:
     by_chains = isinstance(options, Likelihood) and options.inference == "gibbs"
     if by_chains and options.optimizer == "lbfgs":
         raise Error("L-BFGS needs exact gradients, and those of inference=gibbs are noisy", hint="use optimizer=adam")
     stochastic = noisy or by_chains or any(given is not None for given in (options.rate, options.batch, options.epochs))
-    monitor.entry["optimizer"] = options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
+    return options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
+
+
+def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+    monitor.entry["optimizer"] = optimiser_of(task, options, noisy)
     if monitor.entry["optimizer"] != "lbfgs":
         _in_batches(task, options, packing, noisy, monitor)
         return

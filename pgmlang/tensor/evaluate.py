@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pgmlang.backends import as_array, twinned
 from pgmlang.backends.cpu import sparse
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
@@ -60,9 +61,9 @@ def compute(node: ex.Expr, args: list[Array]) -> Array:
     with np.errstate(all="ignore"):
         match node:
             case ex.Apply():
-                return np.asarray(ELEMENTWISE[node.op](*args))
+                return as_array(ELEMENTWISE[node.op](*args))
             case ex.Reduce():
-                return np.asarray(REDUCTIONS[node.op][0](first, node.axes))
+                return as_array(REDUCTIONS[node.op][0](first, node.axes))
             case ex.Gather():
                 return gather(first, leading, args[1:], len(node.args[1].shape))
             case ex.Bounded():
@@ -140,6 +141,7 @@ def _first(mask: Array) -> tuple[int, ...]:
     return tuple(int(at) for at in np.unravel_index(np.argmax(mask), mask.shape))
 
 
+@twinned("functions.product")
 def _product(a: Array, b: Array) -> Array:
     if a.dtype == b.dtype == np.float32 and b.shape[1] >= 16 and len(a) * b.size >= _BLAS_THREADS:
         from pgmlang.backends.cpu import dense_single  # it loads numba
@@ -154,7 +156,7 @@ def matmul(a: Array, b: Array) -> Array:
         return flat.reshape(*a.shape[:-1], b.shape[-1])
     if a.size == a.shape[-2] * a.shape[-1] and a.ndim <= b.ndim and b.size and b.shape[-1] == 1:
         return matmul(b.swapaxes(-1, -2), a.swapaxes(-1, -2)).swapaxes(-1, -2)
-    return np.asarray(a @ b)
+    return as_array(a @ b)
 
 
 def _concat(parts: list[Array], axis: int) -> Array:

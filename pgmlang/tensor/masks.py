@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from pgmlang.backends import beside, on_device
 from pgmlang.backends.cpu import hashed_masks
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
@@ -21,10 +22,12 @@ def identities(key: int, columns: Sequence[Array]) -> Array:
     return _mixed(numbers)
 
 
-def mask(node: ex.Mask, seed: int | None, real: type = np.float64) -> Array:
+def mask(node: ex.Mask, seed: int | None, real: type = np.float64, near: object = None) -> Array:
+    """That of a dense array is made on the GPU, if `near` is there."""
     if seed is None:
         return np.broadcast_to(real(1.0), (1, *node.shape))
-    if real is np.float32:
+    near = near if node.entries is None else None
+    if real is np.float32 and not on_device(near):
         found = np.empty((len(node.identities), math.prod(node.shape[1:])), np.float32)
         own = np.empty(0, np.int32) if node.entries is None else node.entries
         hashed_masks.fill(found, node.identities, _salt(seed), own, np.empty(found.shape[1], np.uint32), node.rate)
@@ -32,7 +35,7 @@ def mask(node: ex.Mask, seed: int | None, real: type = np.float64) -> Array:
     rows = _mixed(node.identities + _salt(seed))
     places = np.arange(math.prod(node.shape[1:])) if node.entries is None else node.entries[:, None]
     entries = _mixed(places.astype(np.uint64))
-    bits = rows.astype(np.uint32)[:, None] ^ entries.astype(np.uint32)
+    bits: Array = beside(rows.astype(np.uint32), near)[:, None] ^ entries.astype(np.uint32)
     bits *= 0x85EBCA6B  # MurmurHash3's finaliser, less the steps that only serve the low bits
     bits ^= bits >> 13
     bits *= 0xC2B2AE35

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang.backends import as_array, beside, twinned
 from pgmlang.backends.cpu import sparse
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
@@ -32,6 +33,7 @@ class _Lookup:
         self._repeats = chosen.size // self._count if self._count and not chosen.size % self._count else 0
         whole = self._repeats and (chosen.reshape(self._repeats, -1) == np.arange(self._count)).all()
         self._chosen = None if whole else chosen.ravel()
+        self._turned: sparse.Transposed | None = None
 
     def forward(self, base: Array) -> Array:
         if self._chosen is None:
@@ -48,9 +50,11 @@ class _Lookup:
             return np.zeros(self._base_shape)
         if self._width == 1:
             return np.bincount(self._chosen, gradient.ravel(), self._count).reshape(self._base_shape)
-        choice = Sparse(np.arange(len(self._chosen) + 1), self._chosen.astype(np.int32), np.empty(0), self._count)
+        if self._turned is None:
+            choice = Sparse(np.arange(len(self._chosen) + 1), self._chosen.astype(np.int32), np.empty(0), self._count)
+            self._turned = sparse.Transposed.of(choice, 0)
         slices = gradient.reshape(len(self._chosen), self._width)
-        return (sparse.Transposed.of(choice, 0) @ slices).reshape(self._base_shape)
+        return (self._turned @ slices).reshape(self._base_shape)
 
 
 class Tape:
@@ -94,9 +98,9 @@ class Tape:
             case ex.Param():
                 return params[node.name].reshape(1, *node.shape)
             case ex.Const():
-                return node.value
+                return node.value if node.value.dtype.kind == "i" else beside(node.value, *params.values())
             case ex.Mask():
-                return mask(node, seed, self.real)
+                return mask(node, seed, self.real, tuple(params.values()))
             case ex.Gather():
                 if node not in self._lookups or any(index.learned for index in node.args[1:]):
                     self._lookups[node] = _Lookup(node, args[0], args[1:])
@@ -104,7 +108,7 @@ class Tape:
             case ex.Apply(op="*") if seed is None and _is_dropout(node) and args[0].dtype == self.real:
                 return np.broadcast_to(args[0], np.broadcast_shapes(args[0].shape, args[1].shape))
             case ex.Apply():
-                return np.asarray(ELEMENTWISE[node.op](*args))
+                return as_array(ELEMENTWISE[node.op](*args))
             case ex.MatMul():
                 return matmul(as_number(args[0]), as_number(args[1]))
             case ex.SparseProduct() if self.real is np.float32:
@@ -204,6 +208,7 @@ def _is_dropout(product: ex.Expr) -> bool:
     )
 
 
+@twinned("sparse.multiply")
 def _single_product(matrix: Sparse, dense: Array) -> Array:
     from pgmlang.backends.cpu import sparse_single  # it loads numba
 

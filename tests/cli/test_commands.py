@@ -110,7 +110,7 @@ def test_convert_with_evidence(cli):
         (1, "infer casino --input roll=[1,7]", "roll[1] is 7"),
         (1, "infer asia -o out.xlsx", ".json, .npz"),
         (1, "infer asia -o folder/out.json", "no folder"),
-        (1, "infer asia --backend cuda", "CUDA"),
+        (1, "infer asia --method enumerate --backend cuda", "CUDA"),
         (1, "sample ising --set N=60 --method exact", "densely connected"),
         (1, "convert asia out.txt", ".xmlbif"),
     ],

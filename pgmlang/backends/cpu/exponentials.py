@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.ir.arrays import Array
@@ -20,6 +21,7 @@ class Exponentials(NamedTuple):
     zeros: bool  # whether some score is −∞
 
 
+@twinned("exponentials.exponentials")
 def exponentials(scores: Array, row_at: Array) -> Exponentials:
     values, peaks = np.empty(len(scores)), np.empty(len(row_at) - 1)
     nanoseconds, run = 4.0 * len(scores), _exponentiate.sized(25 * len(scores))
@@ -30,6 +32,7 @@ def exponentials(scores: Array, row_at: Array) -> Exponentials:
     return Exponentials(values, peaks, max(spread for spread, _ in found), any(zeros for _, zeros in found))
 
 
+@twinned("exponentials.softmax")
 def softmax(scores: Array, row_at: Array) -> tuple[float, Array]:
     """The sum of the rows' log-sums, and each row as probabilities."""
     own = exponentials(scores, row_at)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.adjacency import adjacency, breadth_first
 from pgmlang.backends.cpu.exponentials import Exponentials, exponentials
@@ -53,6 +54,7 @@ class Forest:
         self._room = (int(np.diff(tree_at).max(initial=0)) + 2) * self._widest
         self._steps = 3.0 * float(sizes[child] @ sizes[parent[child]]) + 8.0 * float(flat.state_at[-1])
 
+    @twinned("forest.expectations")
     def expectations(
         self, unary: Array, state_at: Array, plain: Exponentials, shared: int
     ) -> tuple[float, Array, Array] | None:
@@ -75,6 +77,7 @@ class Forest:
         tables *= plain.values
         return log_z, own.values, tables
 
+    @twinned("forest.best")
     def best(self, unary: Array, tables: Array) -> tuple[Array, Array]:
         """The best state of every variable, and whether its tree has any assignment that is possible."""
         scores, chosen = unary.copy(), np.empty(len(self._order), np.int64)

@@ -7,12 +7,14 @@ may be replaced. Kernels allocate nothing and raise nothing: they are given thei
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -59,6 +61,16 @@ def is_loading() -> bool:
 
 def always_compile() -> None:
     _Process.allowance = 0.0
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Counts its time as loading."""
+    start, before = time.perf_counter(), loading_seconds()
+    try:
+        yield
+    finally:
+        _Process.loading.seconds = before + time.perf_counter() - start
 
 
 def helper(function: F) -> F:
@@ -117,7 +129,7 @@ class Kernel(Generic[P, R]):
         if self._dispatcher is not None:
             return
         start = time.perf_counter()
-        with _Process.lock:
+        with _Process.lock, _without_collection():
             import numba
 
             _Process.allowance = 0.0
@@ -136,6 +148,18 @@ class Kernel(Generic[P, R]):
                     dispatcher.compile(signature)
             self._dispatcher = dispatcher
         _Process.loading.seconds = loading_seconds() + time.perf_counter() - start
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Importing numba and compiling make millions of objects, and Python would search them for cycles many times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.exponentials import exp_of_negative
 from pgmlang.backends.cpu.jit import helper, kernel, reassociated
@@ -37,6 +38,7 @@ class Job(NamedTuple):
     tol: float
 
 
+@twinned("label_energy.run")
 def run(job: Job) -> None:
     examples, labels = job.slopes.shape
     steps = float(examples * job.steps) * labels * (2 * len(job.matrix) + 30)

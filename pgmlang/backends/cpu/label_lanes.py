@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.intrinsics import fma, if_less, larger, load, magnitude, power_of_two, smaller, splat, store
 from pgmlang.backends.cpu.jit import helper, kernel
@@ -42,6 +43,7 @@ class Room(NamedTuple):
     direct: bool  # whether the gradient is the position itself
 
 
+@twinned("label_energy.run")
 def run(job: Job) -> None:
     (examples, labels), blocks = job.slopes.shape, -(-len(job.matrix) // ROWS)
     matrix = np.zeros((blocks * ROWS, labels), np.float32)

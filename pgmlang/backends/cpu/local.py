@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang import limits
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.exponentials import Exponentials, exp_of_negative, exponentials
 from pgmlang.backends.cpu.jit import helper, kernel
@@ -44,6 +45,7 @@ class Local:
         sizes = np.unique(flat.sizes[flat.scope])
         self._width = int(sizes[0]) if len(sizes) == 1 else 0
 
+    @twinned("local.expectations")
     def expectations(
         self, tables: Array, plain: Exponentials, table_peaks: Array, shared: int, added: Array
     ) -> tuple[float, Array, Array]:

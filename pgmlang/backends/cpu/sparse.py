@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.backends.cpu.rows import (
@@ -31,6 +32,7 @@ def _plain(dense: Array) -> Array:
     return np.require(dense, np.float64, ["C", "W"]).reshape(-1)
 
 
+@twinned("sparse.multiply")
 def multiply(matrix: Sparse, dense: Array) -> Array:
     """`matrix @ dense`"""
     width, flat = dense.shape[1], _plain(dense)
@@ -65,6 +67,7 @@ class Transposed:
     def squared(self) -> Transposed:
         return replace(self, matrix=self.matrix._replace(values=self.matrix.values**2))
 
+    @twinned("sparse.matmul")
     def __matmul__(self, dense: Array) -> Array:
         matrix, width, flat, cuts, bounds = self.matrix, dense.shape[1], _plain(dense), self.cuts, self.bounds
         product, steps = np.empty(matrix.width * width), (len(matrix.columns) + matrix.width) * (width + 2.0)

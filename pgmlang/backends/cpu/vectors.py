@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.jit import Kernel, kernel, reassociated
 from pgmlang.ir.arrays import Array
@@ -39,20 +40,24 @@ def _over_chunks(run: Kernel[..., None], length: int, passes: int, sums: int, *a
     return totals.sum(axis=0)
 
 
+@twinned("vectors.add_scaled")
 def add_scaled(target: Array, a: Array, b: Array, scale: float) -> float:
     """Sets `target` to a + scale·b, and returns b·b."""
     return float(_over_chunks(_add_scaled, len(target), 3, 1, target, a, b, float(scale))[0])
 
 
+@twinned("vectors.dot")
 def dot(a: Array, b: Array) -> float:
     return float(_over_chunks(_dot, len(a), 2, 1, a, b)[0])
 
 
+@twinned("vectors.project")
 def project(history: History, filled: int, along: Array) -> Array:
     """The stored steps times `along`."""
     return np.array([dot(step.astype(float), along) for step in history.steps[:filled]])
 
 
+@twinned("vectors.remember")
 def remember(
     history: History, row: int, filled: int, old: tuple[Array, Array], new: tuple[Array, Array], along: Array
 ) -> Array:
@@ -65,6 +70,7 @@ def remember(
     return totals.reshape(3, memory)
 
 
+@twinned("vectors.scaled_residual")
 def scaled_residual(history: History, weights: Array, gradient: Array, gain: float, target: Array) -> Array:
     """Sets `target` to gain·scale·(gradient − Σ weights·changes). Returns each change times it."""
     return _over_chunks(
@@ -72,11 +78,13 @@ def scaled_residual(history: History, weights: Array, gradient: Array, gain: flo
     )
 
 
+@twinned("vectors.descend")
 def descend(history: History, weights: Array, gradient: Array, target: Array) -> float:
     """Sets `target` to −(target + Σ weights·steps). Returns the gradient times it."""
     return float(_over_chunks(_descend, len(target), 3 + len(weights), 1, history, weights, gradient, target)[0])
 
 
+@twinned("vectors.adam")
 def adam(
     point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float, l2: float = 0.0
 ) -> float:

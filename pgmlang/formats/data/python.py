@@ -19,6 +19,7 @@ from pgmlang.formats.data.conform import conform, declaration
 from pgmlang.formats.data.multilabel import from_scipy
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Column, Examples, Field, Origin
+from pgmlang.ir.foreign import from_gpu
 from pgmlang.ir.variables import label
 from pgmlang.limits import Budget
 
@@ -87,7 +88,7 @@ def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Orig
         if (names := tuple(example)) not in checked:
             check_names(names, fields, origin.place(at))
             checked.add(names)
-        dicts.append(example)
+        dicts.append({name: from_gpu(own) for name, own in example.items()} if "cupy" in sys.modules else example)
     columns = {
         field.name: _ragged([example.get(field.name) for example in dicts], field, origin)
         for field in fields
@@ -127,6 +128,7 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
 
 def _plain(value: Any, field: Field) -> Any:
     """Other libraries' containers as NumPy arrays. Whoever passes one has imported its library already."""
+    value = from_gpu(value)
     if "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph):
         numbered = all(isinstance(vertex, int | np.integer) for vertex in value)
         number = {vertex: vertex if numbered else at for at, vertex in enumerate(value)}
