@@ -20,6 +20,7 @@ from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
 from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
+from pgmlang.learning.labelwise import Logistic
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
 from pgmlang.learning.objective import Objective
@@ -61,7 +62,7 @@ class Task:
             raise Error(
                 f"'{options.method}' needs discrete variables", hint="use ssvm or unrolled, with inference=gradient"
             )
-        return Objective(data, options, self.decoder, self.budget, self.seed)
+        return Logistic.of(data, options) or Objective(data, options, self.decoder, self.budget, self.seed)
 
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
         """With the multipliers at zero. If it is not finite, the error says which example is to blame."""
@@ -102,15 +103,19 @@ def penalty(options: Optimised, weights: Iterable[Array]) -> float:
     return sum(options.l2 / 2 * float(np.vdot(own, own)) + options.l1 * float(np.abs(own).sum()) for own in weights)
 
 
+def nodes_of(data: Grounded) -> list[ex.Expr]:
+    return ex.walk(
+        *(own.score for own in data.potentials if isinstance(own.score, ex.Expr)), *(own.value for own in data.energies)
+    )
+
+
 def run(
     task: Task, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
 ) -> dict[str, Array]:
     """Returns the best weights, and fills in `entry`. Ctrl-C or divergence ends the stage with the best so far."""
     start, data = time.perf_counter() - jit.loading_seconds(), in_use(task.data, options)
     faults.check_labels(data, task.examples, options)
-    nodes = ex.walk(
-        *(own.score for own in data.potentials if isinstance(own.score, ex.Expr)), *(own.value for own in data.energies)
-    )
+    nodes = nodes_of(data)
     wanted = {node.name for node in nodes if isinstance(node, ex.Param)}
     wanted &= set(params if options.learn is None else options.learn)
     if not wanted:
@@ -142,12 +147,16 @@ def run(
     return monitor.best()
 
 
-def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+def optimiser_of(task: Task, options: Optimised, noisy: bool) -> str:
     by_chains = isinstance(options, Likelihood) and options.inference == "gibbs"
     if by_chains and options.optimizer == "lbfgs":
         raise Error("L-BFGS needs exact gradients, and those of inference=gibbs are noisy", hint="use optimizer=adam")
     stochastic = noisy or by_chains or any(given is not None for given in (options.rate, options.batch, options.epochs))
-    monitor.entry["optimizer"] = options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
+    return options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
+
+
+def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+    monitor.entry["optimizer"] = optimiser_of(task, options, noisy)
     if monitor.entry["optimizer"] != "lbfgs":
         _in_batches(task, options, packing, noisy, monitor)
         return
