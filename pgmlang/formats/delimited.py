@@ -78,11 +78,8 @@ def state_of(cell: str, domain: Domain) -> int:
     """A value of a domain may be written in another letter case, if that leaves no doubt."""
     state = domain.state(cell)
     if state < 0 and domain.array.dtype.kind != "U":
-        return domain.state(
-            float(number)
-            if _NUMBER.fullmatch(number := _plain(cell).replace(",", ".")) and not _GROUPED.fullmatch(cell)
-            else number
-        )
+        text = _plain(cell).replace(",", ".")
+        return domain.state(float(text) if _NUMBER.fullmatch(text) and not _GROUPED.fullmatch(cell) else text)
     matches = [at for at, text in enumerate(domain.labels) if text.lower() == cell.lower()] if state < 0 else []
     return matches[0] if len(matches) == 1 else state
 
@@ -112,6 +109,11 @@ def without_padding(text: str) -> str:
     return re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M)
 
 
+def only_spaces(text: str) -> str:
+    """For cells between white space: with spaces for tabs, and none at the end of a line."""
+    return re.sub(r"(?m) +$", "", text.replace("\t", " "))
+
+
 def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str | None) -> list[_Row]:
     """The rows that are not blank, without the columns at either side that are blank in all of them."""
     text, first_line = source.text, 1
@@ -121,11 +123,13 @@ def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str
         text = re.sub(rf"(?m)^[ \t]*(?!{_SHEET_ERROR})#.*", "", text)
     separator = separator or find_separator(text, is_value)
     if separator == " ":
-        text = re.sub(r"(?m) +$", "", text.replace("\t", " "))
+        text = only_spaces(text)
     rows = _split(source, without_padding(text), separator, first_line)
-    width = max((len(row.cells) for row in rows), default=0)
+    width = widest = max((len(row.cells) for row in rows), default=0)
     while width and not any(len(row.cells) >= width and row.cells[width - 1] for row in rows):
         width -= 1
+    if 0 < width < widest:
+        log.info("%s: the empty cells after column %d are left out", source.name, width)
     start = next((at for at in range(width) if any(len(row.cells) > at and row.cells[at] for row in rows)), 0)
     return [_Row(row.line, row.cells[start:width]) for row in rows]
 
@@ -156,22 +160,14 @@ def _without_headings(
         start = 0
     else:
         start = next((at for at, row in enumerate(rows) if _holds_values(row, rows[-1], is_value)), 0)
-        pandas = len(rows) > start + 1 and rows[start].cells == ["", *map(str, range(len(rows[start].cells) - 1))]
-        start += pandas and len(rows[start].cells) > 1
+        start += len(rows) > start + 1 and is_pandas_header(rows[start].cells)
         if start and len(rows[-1].cells) == 1 and _may_be_a_value(above := " ".join(rows[start - 1].cells), wanted):
             hint = f"correct it, or if it is a header, change it to '{wanted.name}'"
-            raise Error(
-                f"'{above}' is not a value of '{wanted.name}'",
-                f"{file}:{rows[start - 1].line}",
-                hint,
-            )
+            raise Error(f"'{above}' is not a value of '{wanted.name}'", f"{file}:{rows[start - 1].line}", hint)
     if not start:
         return rows
-    log.info(
-        "%s: the values start on line %d; what is above is taken as headings",
-        file,
-        rows[min(start, len(rows) - 1)].line,
-    )
+    line = rows[min(start, len(rows) - 1)].line
+    log.info("%s: the values start on line %d; what is above is taken as headings", file, line)
     header, rows = [cell.lower() for cell in rows[start - 1].cells], rows[start:]
     for row in rows:
         if len(header) > 1 and wanted.name.lower() in header and len(row.cells) != len(header):
@@ -181,6 +177,11 @@ def _without_headings(
     if len(wanted.shape) < 2 and header.count(wanted.name.lower()) == 1 and len(header) > 1:
         return [_Row(row.line, [row.cells[header.index(wanted.name.lower())]]) for row in rows]
     return [_Row(row.line, row.cells[1:]) for row in rows] if header[0] == "" and all(header[1:]) else rows
+
+
+def is_pandas_header(cells: Sequence[str]) -> bool:
+    """`,0,1,2`, which pandas writes above columns that have no names."""
+    return len(cells) > 1 and list(cells) == ["", *map(str, range(len(cells) - 1))]
 
 
 def _holds_values(row: _Row, last: _Row, is_value: Callable[[str], bool]) -> bool:

@@ -47,10 +47,11 @@ def read_bytes(path: Path, most: int = limits.FILE_BYTES) -> bytes:
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise Error("the gzip file is damaged or cut short", str(path), "download or compress it again") from None
     except (OSError, ValueError) as failure:
-        raise Error(f"cannot read the file: {_reason(failure)}", str(path)) from None
+        raise Error(f"cannot read the file: {reason(failure)}", str(path)) from None
 
 
-def _reason(failure: Exception) -> str:
+def reason(failure: Exception) -> str:
+    """Why the system refused, in words that can end a message."""
     return (getattr(failure, "strerror", None) or str(failure)).lower()
 
 
@@ -101,4 +102,4 @@ def write(path: Path, content: bytes | str) -> None:
         finally:
             temporary.unlink(missing_ok=True)
     except OSError as failure:
-        raise Error(f"cannot write the file: {_reason(failure)}", str(path)) from None
+        raise Error(f"cannot write the file: {reason(failure)}", str(path)) from None

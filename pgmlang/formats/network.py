@@ -13,6 +13,7 @@ import numpy as np
 
 from pgmlang import limits
 from pgmlang.errors import Error, Span, TooLarge, did_you_mean, listing
+from pgmlang.formats.numbers import reserve_text
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Potential, Problem
@@ -128,7 +129,7 @@ def as_network(graph: FactorGraph) -> Network:
     def refuse(reason: str) -> Error:
         return Error(f"the model is not a Bayesian network: {reason}", hint="a .uai or .pgm file can hold any model")
 
-    Budget().require(60.0 * sum(g.count * g.entries for g in graph.groups), "writing every table in full")
+    reserve_text(graph)
     blocks = graph.variables.blocks.values()
     names = unique_names([re.sub(r"[\[,]", "_", name[:-1]) if b.shape else name for b in blocks for name in b.names()])
     network = Network()

@@ -10,6 +10,8 @@ import numpy as np
 
 from pgmlang.errors import Error, Source, Span
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.graph import FactorGraph
+from pgmlang.limits import Budget
 
 _CHUNK = 2**20  # characters; only so many are ever held as separate strings
 _WORD = re.compile(r"\S+")
@@ -18,6 +20,11 @@ _WORD = re.compile(r"\S+")
 def format_numbers(values: Array) -> str:
     """With 15 digits, which hides the rounding of exp(log(p))."""
     return ("%.15g " * values.size)[:-1] % tuple(values.ravel().tolist())
+
+
+def reserve_text(graph: FactorGraph) -> None:
+    """Refuses a graph whose tables would not fit in memory as text."""
+    Budget().require(60.0 * sum(group.count * group.entries for group in graph.groups), "writing every table in full")
 
 
 def without_comments(source: Source) -> Source:

@@ -25,15 +25,12 @@ def _identifier(name: str) -> str:
 
 
 def _domain(domain: Domain) -> str:
-    if domain.array.dtype.kind != "U":
-        return (
-            "bool"
-            if domain == BOOL
-            else str(domain)
-            if isinstance(domain.values, range)
-            else f"{{{', '.join(domain.labels)}}}"
-        )
-    return "{" + ", ".join(json.dumps(text, ensure_ascii=False) for text in domain.labels) + "}"
+    if domain == BOOL:
+        return "bool"
+    if isinstance(domain.values, range):
+        return str(domain)
+    quoted = domain.array.dtype.kind == "U"
+    return "{" + ", ".join(json.dumps(text, ensure_ascii=False) if quoted else text for text in domain.labels) + "}"
 
 
 def _table(values: Array) -> str:

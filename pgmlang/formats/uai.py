@@ -8,12 +8,11 @@ import numpy as np
 
 from pgmlang import limits
 from pgmlang.errors import Error, Source, Span
-from pgmlang.formats.numbers import Numbers, format_numbers, without_comments
+from pgmlang.formats.numbers import Numbers, format_numbers, reserve_text, without_comments
 from pgmlang.ir.arrays import Array, equal_rows, offsets
 from pgmlang.ir.graph import FactorGraph, FactorGroup
 from pgmlang.ir.problem import Potential, Problem
 from pgmlang.ir.variables import Block, Domain, Variables
-from pgmlang.limits import Budget
 
 HEADER = re.compile(r"(?im)^[^\S\n]*(MARKOV|BAYES)(?=\s+[-+\d]|\s*\Z)")
 
@@ -113,7 +112,7 @@ def _find_tables(numbers: Numbers, entries: Array, scope_at: Array, logs: bool) 
 
 def write(graph: FactorGraph, logs: bool) -> str:
     sizes, groups = graph.variables.sizes, list(graph.groups)
-    Budget().require(60.0 * sum(g.count * g.entries for g in groups), "writing every table in full")
+    reserve_text(graph)
     children = np.concatenate([np.empty(0, int), *(group.scopes[:, -1] for group in groups)])
     bayes = all(g.conditional for g in groups) and np.array_equal(np.sort(children), np.arange(len(sizes)))
     bayes = bayes and not graph.constant

@@ -90,8 +90,13 @@ class Cells:
         return Cells(self.codes[kept], self.line_at - dropped_before, self.words)
 
 
+def new_coder() -> Coder:
+    """One that knows `EMPTY` and `END`. No text holds a NUL, so that can stand for the end of a line."""
+    return Coder("", "\0")
+
+
 def split(text: str, separator: str) -> Cells:
-    coder = Coder("", "\0")  # no text holds a NUL
+    coder = new_coder()
     end = f"{separator}\0{separator}"
     codes = [coder((chunk.replace("\n", end) + end[:2]).split(separator)) for chunk in _chunks(text)]
     return Cells.of(np.concatenate(codes), coder.words)
@@ -115,7 +120,7 @@ def split_quoted(text: str, separator: str, file: str) -> Cells:
         except csv.Error as failure:
             raise Error(f"cannot read this row: {failure}", f"{file}:{done + 1}", "check its quotes") from None
 
-    coder = Coder("", "\0")
+    coder = new_coder()
     codes = coder(itertools.chain.from_iterable(rows()))
     return Cells.of(codes, coder.words)
 

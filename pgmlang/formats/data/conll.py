@@ -13,11 +13,11 @@ import numpy as np
 from pgmlang.errors import Error, did_you_mean, listing, plural
 from pgmlang.formats.data import cells, coding
 from pgmlang.formats.data.cells import Cells
-from pgmlang.formats.data.lines import Lines
+from pgmlang.formats.data.lines import Lines, per_line, sentences
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.ir.examples import Column, Examples
 
 _MARKER = "-DOCSTART-"
 _CHUNK_TAG = re.compile(r"O|[BIESLU]-.+")
@@ -34,7 +34,7 @@ def check(request: Request) -> None:
         if name != "_" and name not in fields:
             cause = f"the option columns names '{name}', which is no input or variable{did_you_mean(name, fields)}"
             raise Error(cause, hint=f"the model has {listing(fields)}; '_' skips a column")
-        if name != "_" and not _per_token(fields[name]):
+        if name != "_" and not per_line(fields[name]):
             raise Error(f"a CoNLL column holds one word or number for each token, which does not fit '{name}'")
 
 
@@ -54,27 +54,21 @@ def read(path: Path, request: Request) -> Examples:
     columns = {}
     for field in request.fields:
         if field.name in names:
-            codes, unknown = (
-                table.column(lines, names.index(field.name)),
-                request.missing("?") if field.variable else (),
-            )
+            codes = table.column(lines, names.index(field.name))
+            unknown = request.missing("?") if field.variable else ()
             columns[field.name] = coding.text_column(field, codes, table.words, shapes, unknown)
         elif field.variable:
             continue
-        elif (field.name, field.kind) == ("sentence", "int") and _per_token(field):
+        elif (field.name, field.kind) == ("sentence", "int") and per_line(field):
             number = np.cumsum(new_sentence)
             columns[field.name] = Column(number - np.repeat(number[token_at[:-1]], shapes[:, 0]), shapes)
-        elif field.kind == "text" and field.domain is None and _per_token(field):
+        elif field.kind == "text" and field.domain is None and per_line(field):
             log.info("%s: no column is bound to '%s', so it is '_' for every token", path, field.name)
             columns[field.name] = Column(np.zeros(len(lines), np.int64), shapes, ["_"])
         else:
             hint = "bind a column to it with -D columns=, or name another format with -D format="
             raise Error(f"read as CoNLL, the file does not give the input '{field.name}'", str(path), hint)
     return Examples(columns, len(shapes), _Tokens(str(path), lines, token_at, text, markers))
-
-
-def _per_token(field: Field) -> bool:
-    return len(field.shape) == 1 and field.kind != "features"
 
 
 def _is_header(line: Sequence[str], request: Request) -> bool:
@@ -108,10 +102,10 @@ def _kinds(table: Cells) -> tuple[Array, Array]:
 def _binding(request: Request, table: Cells, lines: Array, place: str) -> Sequence[str]:
     """The name of each column. The variables' columns at the end may be absent."""
     width = int(table.widths[lines[0]])
-    variables = [field.name for field in request.variables if _per_token(field)]
+    variables = [field.name for field in request.variables if per_line(field)]
     names = request.columns()
     if names is None:
-        texts = [field.name for field in request.inputs if field.kind in ("text", "auto") and _per_token(field)]
+        texts = [field.name for field in request.inputs if field.kind in ("text", "auto") and per_line(field)]
         names = [*texts, *["_"] * (width - len(texts) - len(variables)), *variables]
     if width == len(names):
         return names
@@ -144,4 +138,4 @@ class _Tokens(Lines):
             rows[line] = separator.join([rows[line].rstrip(" \t"), *labels])
         for line in self.markers.tolist():
             rows[line] = separator.join([rows[line].rstrip(" \t"), *"O" * len(added)])
-        return Rewritten("", "\n".join(rows).rstrip("\n") + "\n\n")
+        return sentences(rows)

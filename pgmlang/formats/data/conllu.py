@@ -15,11 +15,11 @@ import numpy as np
 from pgmlang.errors import Error, did_you_mean, listing, plural, shorten
 from pgmlang.formats.data import cells, coding
 from pgmlang.formats.data.cells import Cells
-from pgmlang.formats.data.lines import Lines
+from pgmlang.formats.data.lines import Lines, per_line, sentences
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.ir.arrays import Array, ragged_arange
-from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.ir.examples import Column, Examples
 
 COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _USUAL_NAMES = {"word": "form", "token": "form", "pos": "upos", "tag": "upos"}
@@ -42,12 +42,12 @@ def _binding(request: Request) -> dict[str, str]:
         if column not in (*COLUMNS[1:], "_"):
             cause = f"CoNLL-U has no column '{column}' to read{did_you_mean(column, COLUMNS[1:])}"
             raise Error(cause, hint=f"its columns are {listing(COLUMNS[1:])}; '_' binds none")
-        if column != "_" and not _per_word(fields[name]):
+        if column != "_" and not per_line(fields[name]):
             raise Error(f"a CoNLL-U column holds one value for each word, which does not fit '{name}'")
         if column != "_" and column in bound.values():
             raise Error(f"the column {column} is bound twice", hint=f"give '{name}' another, or '_' for none")
         bound[name] = column
-    free = [field for field in request.fields if _per_word(field)]
+    free = [field for field in request.fields if per_line(field)]
     guesses = [(field, field.name.lower()) for field in free]
     guesses += [(field, _USUAL_NAMES.get(field.name.lower(), "")) for field in free]
     guesses += [(field, "form") for field in free if field.kind == "text" and not field.variable]
@@ -57,10 +57,6 @@ def _binding(request: Request) -> dict[str, str]:
         if column in COLUMNS[1:] and column not in bound.values():
             bound.setdefault(field.name, column)
     return {name: column for name, column in bound.items() if column != "_"}
-
-
-def _per_word(field: Field) -> bool:
-    return len(field.shape) == 1 and field.kind != "features"
 
 
 def read(path: Path, request: Request) -> Examples:
@@ -152,4 +148,4 @@ class _Treebank(Lines):
             for at, value in zip(predicted, values, strict=True):
                 row[at] = value
             rows[line] = "\t".join(row)
-        return Rewritten("", "\n".join(rows).rstrip("\n") + "\n\n")
+        return sentences(rows)

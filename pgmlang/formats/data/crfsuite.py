@@ -13,7 +13,7 @@ import numpy as np
 from pgmlang.errors import Error, shorten
 from pgmlang.formats.data import attributes, cells, coding
 from pgmlang.formats.data.cells import EMPTY, Cells
-from pgmlang.formats.data.lines import Lines
+from pgmlang.formats.data.lines import Lines, sentences
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.ir.arrays import Array, offsets
@@ -138,4 +138,4 @@ class _Items(Lines):
         rows = self.text.split("\n")
         for line, label, *probabilities in zip(self.lines.tolist(), labels, *weighted, strict=True):
             rows[line] = "\t".join([label, *(probabilities or rows[line].split("\t", 1)[1:])])
-        return Rewritten("", "\n".join(rows).rstrip("\n") + "\n\n")
+        return sentences(rows)

@@ -55,7 +55,7 @@ def _listed(folder: Path) -> list[Path]:
     try:
         found = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
     except OSError as failure:
-        raise Error(f"cannot read the folder: {str(failure.strerror).lower()}", str(folder)) from None
+        raise Error(f"cannot read the folder: {files.reason(failure)}", str(folder)) from None
     return sorted(found, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(30), path.name.lower()), path.name))
 
 

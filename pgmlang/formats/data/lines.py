@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pgmlang.formats.data.reader import Stored
+from pgmlang.formats.data.reader import Rewritten, Stored
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Field
 
 
 @dataclass(eq=False)
@@ -19,3 +20,13 @@ class Lines(Stored):
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
         return f"{self.file}:{self.lines[self.item_at[example] + entry] + 1}"
+
+
+def per_line(field: Field) -> bool:
+    """Whether the field can have one word or number on each line."""
+    return len(field.shape) == 1 and field.kind != "features"
+
+
+def sentences(rows: list[str]) -> Rewritten:
+    """Ending in a blank line, so that another file's can follow."""
+    return Rewritten("", "\n".join(rows).rstrip("\n") + "\n\n")

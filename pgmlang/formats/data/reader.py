@@ -55,9 +55,11 @@ class Request:
 
     def columns(self) -> list[str] | None:
         names = self.words("columns")
-        if names is not None and not (names and all(names)):
+        if names is None:
+            return None
+        if not (names and all(names)):
             raise Error("the option columns needs a name for each column", hint="'_' skips a column")
-        if twice := [name for name in names or () if name != "_" and (names or []).count(name) > 1]:
+        if twice := [name for name in names if name != "_" and names.count(name) > 1]:
             raise Error(f"the option columns names '{twice[0]}' twice")
         return names
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pgmlang.errors import Error, plural
 from pgmlang.formats import delimited, outputs
-from pgmlang.formats.data import cells, coding, headers
+from pgmlang.formats.data import cells, headers
 from pgmlang.formats.data.cells import Cells
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Field
@@ -34,6 +34,7 @@ class Sheet:
     place: str  # of the header, or else of the first row
     rows: Array  # their lines, from 0
     width: int
+    empty: int  # the columns after those, which have no header and no value
     unsplit: Sequence[str] = ()  # all the lines, if `cells` holds only the first ones
 
     def whole(self) -> Sheet:
@@ -55,7 +56,7 @@ class Sheet:
             records = np.loadtxt(lines, kinds, comments=None, delimiter=self.separator)
         except ValueError:
             return self.whole(), None
-        coder = coding.Coder("", "\0")
+        coder = cells.new_coder()
         numbers, codes = np.zeros((len(lines), self.width)), np.full((len(lines), self.width), cells.EMPTY, np.int32)
         for at in range(self.width):
             if at in reals:
@@ -102,8 +103,9 @@ def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> 
         has = plural(int(max(table.reach[line], min(table.widths[line], width))), "value")
         raise Error(f"this row has {has}, and {'the header' if header else 'most have'} {width}", f"{file}:{line + 1}")
     place = f"{file}:{(rows[0] if header_line is None else header_line) + 1}"
+    empty = 0 if header else max(int(table.widths[rows].min()) - width, 0)
     rows = np.append(rows, np.arange(_SAMPLE, len(unsplit)))
-    return Sheet(file, table, separator, header, place, rows, width, unsplit)
+    return Sheet(file, table, separator, header, place, rows, width, empty, unsplit)
 
 
 def _lines_of_decimals(text: str, separator: str, header_line: int | None) -> list[str]:
@@ -124,7 +126,7 @@ def _lines_of_decimals(text: str, separator: str, header_line: int | None) -> li
 
 def _split(text: str, separator: str, file: str) -> Cells:
     if separator == " ":
-        return cells.split_quoted(re.sub(r"(?m) +$", "", text.replace("\t", " ")), " ", file).filled()
+        return cells.split_quoted(delimited.only_spaces(text), " ", file).filled()
     return cells.split_quoted(text, separator, file).stripped()
 
 
@@ -163,7 +165,7 @@ def _unnamed_header(table: Cells, rows: Array) -> int | None:
     widths = table.reach[rows[:_TOP]]
     first = int(np.argmax(widths >= widths[-1]))
     line, *below = (table.line(row) for row in rows[first : first + _TOP])
-    if len(line) > 2 and line == ["", *map(str, range(len(line) - 1))]:
+    if len(line) > 2 and delimited.is_pandas_header(line):
         return int(rows[first])
     numeric = any(all(map(delimited.is_number, column)) for column in zip(*below, strict=False))
     words = not any(delimited.is_number(cell) or cell in ("?", "NA") for cell in line)

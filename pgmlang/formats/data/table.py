@@ -42,6 +42,7 @@ def read(path: Path, request: Request) -> Examples:
     if names is None or _header_decides(table, names, bound or []):
         header, layouts = _by_header(table, request)
     else:
+        table = _with_empty_columns(table, names, request)
         header, layouts = _by_position(table, names, request)
     _check_complete(table, header, layouts, request)
     fields = [field for field in request.fields if field.name in layouts]
@@ -70,8 +71,16 @@ def _by_header(table: Sheet, request: Request) -> tuple[Sequence[str], dict[str,
     if len(arrays) == 1 and rest:
         which = f" ({listing(header[at] for at in rest)})" if table.header else ""
         log.info("%s: '%s' takes the remaining %s%s", table.file, arrays[0].name, plural(len(rest), "column"), which)
-        layouts[arrays[0].name] = _remaining(arrays[0], rest, layouts, request, table.place)
+        layouts[arrays[0].name] = _remaining(arrays[0], rest, layouts, request, table)
     return header, layouts
+
+
+def _with_empty_columns(table: Sheet, names: Sequence[str], request: Request) -> Sheet:
+    """Empty columns at the end are only trailing separators, unless the option `columns` needs them."""
+    absent, variables = names[table.width :], {field.name for field in request.variables}
+    if len(absent) > table.empty or set(absent) <= variables:
+        return table
+    return replace(table, width=len(names), empty=table.empty - len(absent))
 
 
 def _by_position(table: Sheet, names: Sequence[str], request: Request) -> tuple[Sequence[str], dict[str, Layout]]:
@@ -86,14 +95,21 @@ def _by_position(table: Sheet, names: Sequence[str], request: Request) -> tuple[
     single = names[:-1] if spreads else names[: table.width]
     layouts = {n: headers.layout(fields[n], [at], (), table.place) for at, n in enumerate(single) if n in fields}
     if last is not None and spreads:
-        layouts[last.name] = _remaining(last, range(len(single), table.width), layouts, request, table.place)
+        layouts[last.name] = _remaining(last, range(len(single), table.width), layouts, request, table)
     return names[: table.width], layouts
 
 
-def _remaining(field: Field, rest: Sequence[int], others: Mapping[str, Layout], request: Request, place: str) -> Layout:
+def _remaining(
+    field: Field, rest: Sequence[int], others: Mapping[str, Layout], request: Request, table: Sheet
+) -> Layout:
     """A single column for `x[T]` is a sequence, unless the other fields make every row an example."""
+    if table.empty:
+        log.warning(
+            "%s: column %d is empty throughout, so it is no part of '%s'", table.file, table.width + 1, field.name
+        )
     in_runs = request.word("by") or not others or any(layout.along_rows for layout in others.values())
-    return headers.layout(field, rest, () if in_runs and len(rest) == len(field.shape) == 1 else (len(rest),), place)
+    shape = () if in_runs and len(rest) == len(field.shape) == 1 else (len(rest),)
+    return headers.layout(field, rest, shape, table.place)
 
 
 def _check_complete(table: Sheet, header: Sequence[str], layouts: Mapping[str, Layout], request: Request) -> None:

@@ -51,7 +51,7 @@ def _write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
         try:
             (path / name).parent.mkdir(parents=True, exist_ok=True)
         except OSError as failure:
-            raise Error(f"cannot make the folder: {str(failure.strerror).lower()}", str(path)) from None
+            raise Error(f"cannot make the folder: {files.reason(failure)}", str(path)) from None
         files.write(path / name, content)
 
 

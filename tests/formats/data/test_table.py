@@ -148,3 +148,13 @@ def test_a_fault_deep_in_a_table_of_decimals(tmp_path, odd):
 def test_runs_of_rows_in_a_table_of_decimals(tmp_path):
     examples = load(tmp_path, "a.csv", _decimals(), [given("x", "real", "T", "D"), var("y", "bool", "T")], by="id")
     assert plain(examples, "x")[-1] == [[198.5, -19.8], [199.5, -19.9]]
+
+
+def test_an_empty_last_column_is_not_dropped_silently(tmp_path, caplog):
+    content, x = "1,2,\n3,4,\n", given("x", "real", "D")
+    assert plain(load(tmp_path, "a.csv", content, [x]), "x") == [[1, 2], [3, 4]]
+    assert "column 3 is empty throughout, so it is no part of 'x'" in caplog.text
+    fields = [given("a", "real"), given("b", "real")]
+    assert plain(load(tmp_path, "a.csv", content, fields, columns="a,b,_"), "b") == [2, 4]
+    with pytest.raises(Error, match=r"a.csv:1: .*\bb\b"):
+        load(tmp_path, "a.csv", content, fields, columns="a,_,b")
