@@ -125,10 +125,7 @@ class Checker:
         for item in items[1:]:
             cause = f"the rows of a table must match, but this has axes {ty.show_axes(item.type.axes)} "
             cause += f"and the first has {ty.show_axes(axes)}"
-            if item.rank != len(axes):
-                raise Error(cause, item.span)
-            for mine, theirs in zip(axes, item.type.axes, strict=True):
-                self.shapes.agree(mine, theirs, item.span, cause)
+            self.shapes.agree_all(axes, item.type.axes, item.span, cause)
         type = common_type(items, (first, *axes), node.span)
         values = [item.value for item in items if isinstance(item, ty.Literal)]
         if len(values) == len(items):

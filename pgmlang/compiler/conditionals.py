@@ -65,8 +65,8 @@ class Network:
         self._families.append(_Families(numbers[:, 0], numbers[:, 1:], site))
         if score is None:
             return []
-        if isinstance(special := tallies.find(term.name, score, frame.rows, site, lowering), Tallies):
-            return [replace(special, conditional=term.child.random)]
+        if special := tallies.find(term.name, score, frame.rows, site, lowering):
+            return [replace(own, conditional=term.child.random) for own in special if isinstance(own, Tallies)]
         potentials = scopes.potentials(term.name, score, frame.rows, site, self._variables, lowering.budget)
         return [replace(own, conditional=term.child.random, emission=not term.child.random) for own in potentials]
 

@@ -62,10 +62,8 @@ def _check_table(checker: Checker, table: ty.Node, child: ty.Node, parents: list
     axes = [ty.Axis(m.span.text, m.type.domain.size) for m in family if m.type.domain]
     cause = f"this 'prob' needs a table with axes {ty.show_axes(axes)} (the parents, then the child), "
     cause += f"but it has {ty.show_axes(table.type.axes) if table.rank else 'a single number'}"
-    if table.rank != len(axes):
-        raise Error(cause, span)
-    for needed, actual, member in zip(axes, table.type.axes, family, strict=True):
-        checker.shapes.agree(needed, actual, span, cause)
+    checker.shapes.agree_all(axes, table.type.axes, span, cause)
+    for actual, member in zip(table.type.axes, family, strict=True):
         own = member.type.domain
         if own and actual.domain and actual.domain.fixed != own.fixed:
             mine, theirs = (domain.fixed or domain.label for domain in (own, actual.domain))

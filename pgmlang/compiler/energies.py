@@ -15,7 +15,7 @@ from pgmlang.errors import Error
 from pgmlang.ir.variables import Interval
 from pgmlang.syntax import ast
 
-_STEPS = {"==", "!=", "<", "<=", ">", ">=", "and", "or", "not", "//", "%", "any", "all", "all_different"}
+_STEPS = {*ty.COMPARISONS, "and", "or", "not", "//", "%", "any", "all", "all_different"}
 _REMEDY = "use the variable as a number, or onehot(y), which is its distribution; or write this as a factor"
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ import numpy as np
 from pgmlang.backends.cpu.interning import Interner
 from pgmlang.compiler import frames
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.forms import Forms
 from pgmlang.compiler.frames import Frame
 from pgmlang.ir.arrays import Array, distinct_rows
 from pgmlang.ir.schema import Template
@@ -59,9 +60,9 @@ def _loop_columns(template: ty.Template) -> dict[ty.LoopValue, str]:
 class Extraction:
     """At the indices of one frame. A part that several templates have is computed once."""
 
-    def __init__(self, lowering: Lowering, frame: Frame) -> None:
-        self._lowering, self._frame = lowering, frame
-        self._parts: dict[Hashable, tuple[Array, bool]] = {}
+    def __init__(self, lowering: Lowering, frame: Frame, forms: Forms) -> None:
+        self._lowering, self._frame, self._forms = lowering, frame, forms
+        self._parts: dict[int, tuple[Array, bool]] = {}
         self._distinct: dict[tuple[ty.LoopValue, ...], tuple[Array, Array]] = {}
 
     def of(self, template: ty.Template, seen: Seen) -> Iterator[Found]:
@@ -74,9 +75,8 @@ class Extraction:
         for turn in range(turns.rows):
             fixed = {column: np.broadcast_to(values[turn], frame.rows) for column, values in turns.values.items()}
             at_turn = Frame(frame.rows, (), {**frame.values, **fixed}, {**frame.names, **turns.names})
-            yield self._found(
-                template, seen, at_turn, {column: values[turn] for column, values in turns.values.items()}
-            )
+            forms = self._forms.at({column: values[turn] for column, values in turns.values.items()})
+            yield self._found(template, seen, at_turn, forms)
 
     def _fixed_turns(self, template: ty.Template) -> Frame | None:
         """The turns of its loop, if they are few and the same at every index."""
@@ -87,14 +87,14 @@ class Extraction:
         turns, _ = frames.run(self._lowering, template.loop, Frame())
         return turns if turns.rows <= _MOST_UNROLLED else None
 
-    def _part(self, part: ty.Node, turns: Frame, fixed: dict[ty.LoopValue, object] | None) -> tuple[Array, bool]:
-        """Its value in each turn, and whether it has read a number outside its array."""
-        lowering, key = self._lowering, None if fixed is None else _form(part, fixed)
+    def _part(self, part: ty.Node, turns: Frame, forms: Forms | None) -> tuple[Array, bool]:
+        """Its value in each turn, and whether it has read a number outside its array. With `forms`, it is kept."""
+        lowering, key = self._lowering, None if forms is None else forms.of(part)
         if key in self._parts:
             return self._parts[key]
         lowering.features.numbers_outside = False
         hoisted: dict[ty.LoopValue, Array] = {}
-        part = part if fixed is None or not turns.rows else self._hoist(part, turns, hoisted)
+        part = part if forms is None or not turns.rows else self._hoist(part, turns, hoisted)
         turns = replace(turns, values={**turns.values, **hoisted})
         column = lowering.column(part, turns) if turns.rows else np.empty(0, np.int64)
         if key is not None:
@@ -116,12 +116,10 @@ class Extraction:
         hoisted[stand_in] = self._lowering.column(node, turns.take(one_of))[which]
         return stand_in
 
-    def _found(
-        self, template: ty.Template, seen: Seen, turns: Frame, fixed: dict[ty.LoopValue, object] | None
-    ) -> Found:
+    def _found(self, template: ty.Template, seen: Seen, turns: Frame, forms: Forms | None) -> Found:
         keys, values, outside = [turns.values[column] for column in _loop_columns(template)], None, False
         for part in template.parts:
-            column, read_outside = self._part(part, turns, fixed)
+            column, read_outside = self._part(part, turns, forms)
             outside |= read_outside
             if part.type.dtype in ("text", "bool"):
                 keys.append(column)
@@ -133,23 +131,5 @@ class Extraction:
             if not (finite := np.isfinite(values)).all():
                 site = self._lowering.site(template.parts[0].span, turns)
                 raise site.error(f"the feature '{template.text}' is {values[finite.argmin()]}", [int(finite.argmin())])
-        return Found(
-            seen, seen.number(keys, turns.rows), None, None if values is None or (values == 1).all() else values
-        )
-
-
-def _form(node: ty.Node, fixed: dict[ty.LoopValue, object]) -> Hashable:
-    """Equal for nodes that are written alike, where the `fixed` loops have these values."""
-    own: Hashable = node
-    match node:
-        case ty.LoopValue() if node in fixed:
-            own = "turn", fixed[node]
-        case ty.Literal() if not node.rank:
-            own = repr(node.value.item())
-        case ty.Index():
-            own = tuple(part is None for part in node.parts)
-        case ty.Apply():
-            own = node.op
-        case ty.Named() | ty.Function():
-            own = node.name
-    return type(node).__name__, node.type.dtype, own, tuple(_form(arg, fixed) for arg in node.args)
+            values = None if (values == 1).all() else values
+        return Found(seen, seen.number(keys, turns.rows), None, values)

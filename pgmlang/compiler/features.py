@@ -15,16 +15,19 @@ import numpy as np
 
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.extraction import Extraction, Found, Seen
+from pgmlang.compiler.forms import Forms
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, distinct_rows, offsets, ranges
 from pgmlang.ir.schema import Template, Vocabulary
-from pgmlang.ir.sparse import Sparse
+from pgmlang.ir.sparse import Sparse, from_dense
 from pgmlang.tensor import build
 
 if TYPE_CHECKING:
     from pgmlang.compiler.lower import Lowering
+
+_Key = tuple[str, bytes]  # the name of some features, and a digest of the indices at which they are read
 
 
 class Extractor:
@@ -32,16 +35,17 @@ class Extractor:
         self._lowering = lowering
         self.vocabularies: Mapping[str, Vocabulary] | None = None  # None during the survey
         self.numbers_outside = False  # whether the part at hand has read a number outside its array
-        self._found: dict[tuple[str, bytes], list[Found]] = {}
+        self._found: dict[_Key, list[Found]] = {}
         self._seen: dict[str, list[Seen]] = {}  # for each template
-        self._entries = 0
-        self._matrices: dict[tuple[str, bytes], Sparse] = {}
+        self._entries, self._forms = 0, Forms()
+        self._matrices: dict[_Key, Sparse] = {}
+        self._of_all: dict[_Key, list[Array]] = {}  # the indices that were read with all the examples at hand
 
     def product(self, node: ty.SparseProduct, frame: Frame) -> ex.Expr:
         lowering, builder = self._lowering, self._lowering.builder(node.span)
         features, weights = node.args
         assert isinstance(features, ty.Features)
-        matrix, rows = self._matrix(features, frame)
+        matrix, rows = self._matrix(features, frame, summed=not weights.learned)
         dense = lowering.lower(weights, lowering.root)
         if node.axis:
             first = node.axis - weights.rank
@@ -53,31 +57,57 @@ class Extractor:
         remedy = f"multiply the features by weights first: {node.span.text} @ w"
         if node.random:
             raise Error("features that a variable indexes cannot be used in this way", node.span, remedy)
-        matrix, rows = self._matrix(node, frame)
+        matrix, rows = self._matrix(node, frame, summed=True)
         what = f"'{node.span.text}' as a dense array"
         self._lowering.budget.require(24.0 * matrix.height * matrix.width, what, node.span, remedy)
         return self._lowering.builder(node.span).gather(build.const(matrix.dense()), [rows])
 
-    def _matrix(self, node: ty.Features, frame: Frame) -> tuple[Sparse, ex.Expr]:
-        """A row for each distinct index at which the frame reads the features, and the row that each turn reads."""
-        lowering = self._lowering
+    def _matrix(self, node: ty.Features, frame: Frame, summed: bool = False) -> tuple[Sparse, ex.Expr]:
+        """A row for each distinct index at which the frame reads the features, and the row that each turn reads.
+
+        During the survey it has one column: zeros, or if `summed`, the sum of each row's features.
+        """
         columns, rows = self._indices(node, frame)
+        if node.templates is not None and (part := self._part_of_all(node.name, columns)):
+            key, own = part
+            return self._at(node, key, self._of_all[key], summed).take(own), rows
         key = node.name, hashlib.blake2b(np.stack(columns).tobytes()).digest()
         if node.templates is not None and key not in self._found and key not in self._matrices:
-            values = dict(zip((ty.EXAMPLE, *node.indices), columns, strict=True))
-            names = {index.span.text: (index,) for index in node.indices}
-            with lowering.fixing(marking=True):
-                at_indices = Frame(len(columns[0]), values=values, names=names)
-                self._found[key] = self._extract(node, at_indices)
+            self._found[key] = self._extract(node, columns)
+            if len(self._lowering.examples) == self._lowering.count:
+                self._of_all[key] = columns
+        return self._at(node, key, columns, summed), rows
+
+    def _part_of_all(self, name: str, columns: list[Array]) -> tuple[_Key, Array] | None:
+        """Work that is done again for each size of example reads some rows of what was extracted for them all."""
+        examples = self._lowering.examples
+        for key, whole in self._of_all.items() if len(examples) < self._lowering.count else ():
+            starts, stops = (np.searchsorted(whole[0], own) for own in (examples, examples + 1))
+            rows = ranges(starts, stops - starts)
+            if key[0] == name and all(map(np.array_equal, columns, (column[rows] for column in whole))):
+                return key, rows
+        return None
+
+    def _at(self, node: ty.Features, key: _Key, columns: list[Array], summed: bool) -> Sparse:
         if self.vocabularies is None:
-            return Sparse(np.zeros(len(columns[0]) + 1, np.int64), np.empty(0, np.int32), np.empty(0), 1), rows
+            return self._sums(node, columns, key) if summed else _zeros(len(columns[0]), 1)
         if key not in self._matrices:
             vocabulary = self.vocabularies[node.name]
             if node.templates is None:
                 self._matrices[key] = self._named(node.name, columns[1], vocabulary)
             else:
                 self._matrices[key] = self._assembled(self._found.pop(key), len(columns[0]), vocabulary, node)
-        return self._matrices[key], rows
+        return self._matrices[key]
+
+    def _sums(self, node: ty.Features, columns: list[Array], key: _Key) -> Sparse:
+        if node.templates is None:
+            named = self._lowering.inputs[node.name].features
+            assert named is not None
+            return named.take(columns[1]).renumbered(np.zeros(named.width), 1)
+        rows, sums = np.arange(len(columns[0])), np.zeros(len(columns[0]))
+        for own in self._found[key]:
+            sums += np.bincount(rows if own.counts is None else np.repeat(rows, own.counts), own.values, len(rows))
+        return from_dense(sums[:, None])
 
     def _indices(self, node: ty.Features, frame: Frame) -> tuple[list[Array], ex.Expr]:
         """The distinct (example, *indices) as columns, and which of them each turn has."""
@@ -95,16 +125,20 @@ class Extractor:
         example, *others = (column[one_of] for column in columns)
         return [lowering.examples[example], *others], build.per_row(rows)
 
-    def _extract(self, node: ty.Features, frame: Frame) -> list[Found]:
-        templates, extraction, found = node.templates or (), Extraction(self._lowering, frame), []
+    def _extract(self, node: ty.Features, columns: list[Array]) -> list[Found]:
+        lowering, templates, found = self._lowering, node.templates or (), []
+        values = dict(zip((ty.EXAMPLE, *node.indices), columns, strict=True))
+        frame = Frame(len(columns[0]), values=values, names={index.span.text: (index,) for index in node.indices})
+        extraction = Extraction(lowering, frame, self._forms)
         if node.name not in self._seen:
             self._seen[node.name] = list(map(Seen, templates))
-        for template, seen in zip(templates, self._seen[node.name], strict=True):
-            for own in extraction.of(template, seen):
-                found.append(own)
-                self._entries += len(own.which)
-                what = f"a matrix of {self._entries:,} features or more"
-                self._lowering.budget.require(16.0 * self._entries, what, node.span, "use less data")
+        with lowering.fixing(marking=True):
+            for template, seen in zip(templates, self._seen[node.name], strict=True):
+                for own in extraction.of(template, seen):
+                    found.append(own)
+                    self._entries += len(own.which)
+                    what = f"a matrix of {self._entries:,} features or more"
+                    lowering.budget.require(16.0 * self._entries, what, node.span, "use less data")
         return found
 
     def _used_words(self, templates: list[Template]) -> tuple[Array, list[str]]:
@@ -161,7 +195,7 @@ class Extractor:
 
     def _assembled(self, found: list[Found], height: int, vocabulary: Vocabulary, node: ty.Features) -> Sparse:
         if not vocabulary.templates:  # no factor read them in training
-            return Sparse(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+            return _zeros(height, 0)
         self._look_up(node, vocabulary)
         counts = [own.counts for own in found if own.counts is not None]
         row_at = offsets(sum(counts, np.full(height, len(found) - len(counts))))
@@ -177,6 +211,10 @@ class Extractor:
             if own.values is not None:
                 matrix.values[entries] = own.values
         return matrix.without_unknown()
+
+
+def _zeros(height: int, width: int) -> Sparse:
+    return Sparse(np.zeros(height + 1, np.int64), np.empty(0, np.int32), np.empty(0), width)
 
 
 def _textual(template: Template) -> list[int]:

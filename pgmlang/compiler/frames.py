@@ -132,10 +132,8 @@ def _columns_of_examples(lowering: Lowering, source: ty.LoopSet) -> tuple[Array,
     """For each example, where its turns start in the columns and how many they are; and the columns."""
     args = source.args
     if source.name == "chain":
-        order, sizes = (
-            lowering.whole(args["order"]) if "order" in args else 1,
-            lowering.wholes(args["size"], lowering.root),
-        )
+        order = lowering.whole(args["order"]) if "order" in args else 1
+        sizes = lowering.wholes(args["size"], lowering.root)
         longest = loop_sets.chain(int(sizes.max(initial=0)), order, lowering.reserve(source.span))
         return np.zeros_like(sizes), np.maximum(sizes - order, 0), longest
     if source.name == "edges":

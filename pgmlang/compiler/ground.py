@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,25 +31,31 @@ def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozens
     network = Network(program, lowering, lowering.layout, drawn)
     parts = [own for term in program.terms for own in _parts(term, lowering, network)]
     network.check()
-    potentials, energies = (
-        (own for own in parts if isinstance(own, Potential)),
-        (own for own in parts if isinstance(own, Energy)),
-    )
+    potentials = tuple(own for own in parts if isinstance(own, Potential))
+    energies = tuple(own for own in parts if isinstance(own, Energy))
     special = tuple(own for own in parts if isinstance(own, SpecialGroup))
     trees.check_apart(special, lowering.layout)
-    return Problem(lowering.layout, tuple(potentials), tuple(network.draws), tuple(energies), special)
+    return Problem(lowering.layout, potentials, tuple(network.draws), energies, special)
 
 
 def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
     """The features that the terms read in this data."""
-    # Each axis has one entry for now, so that a loop over it, as in sum(f[t] * w), has a turn.
+    # For now each axis has one entry, which holds the sum of the features, so that conditions on them can be met.
     lowering.sizes |= dict.fromkeys(program.features, np.ones(lowering.count, np.int64))
-    network = Network(program, lowering, lowering.layout, frozenset())
     for term in program.terms:
         if any(isinstance(node, ty.Features) and node.templates for node in reads(term)):
-            _parts(term, lowering, network)
+            lowering.each_alike(partial(_read_features, term, lowering))
     lowering.stores.forget()
     return {name: lowering.features.surveyed(name) for name in program.features}
+
+
+def _read_features(term: Factor | Conditional, lowering: Lowering) -> None:
+    frame, _ = frames.run(lowering, term.loop, lowering.root)
+    if not frame.rows:
+        return
+    formula = term.distribution if isinstance(term, Conditional) else term.score
+    for node in formula.args if isinstance(formula, ty.Function) and formula.name in ("normal", "tree") else [formula]:
+        lowering.lower(node, frame)
 
 
 def check_agreements(program: Program, lowering: Lowering) -> None:
@@ -61,7 +68,7 @@ def check_agreements(program: Program, lowering: Lowering) -> None:
 
 
 def lay_out(program: Program, lowering: Lowering) -> Layout:
-    declared, count = [], 0.0
+    declared, count, heads = [], 0.0, trees.heads_in(program)
     for name, node in program.variables.items():
         assert node.type.domain is not None
         shapes, domains = lowering.shapes(node), lowering.domains(node.type.domain)
@@ -73,7 +80,7 @@ def lay_out(program: Program, lowering: Lowering) -> Layout:
         if max(count, shapes.max(initial=0)) > limits.VARIABLES:
             raise TooLarge(f"a model may have at most {limits.VARIABLES:,} variables", node.span)
         axes = tuple(lowering.domains(axis.domain) if axis.domain else None for axis in node.type.axes)
-        declared.append(Declared(name, shapes, domains, axes, name in trees.heads_in(program)))
+        declared.append(Declared(name, shapes, domains, axes, name in heads))
     return Layout(declared, lowering.count)
 
 
@@ -90,7 +97,7 @@ def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> 
         if isinstance(term, EnergyTerm):
             return [Energy(term.name, score, lowering.examples, site)]
         if special := tallies.find(term.name, score, frame.rows, site, lowering):
-            return [special]
+            return special
         potentials = scopes.potentials(term.name, score, frame.rows, site, lowering.layout, lowering.budget)
         return [replace(own, optional=not isinstance(term, Requirement)) for own in potentials]
 

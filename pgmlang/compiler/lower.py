@@ -30,6 +30,8 @@ from pgmlang.limits import Budget
 from pgmlang.tensor import build
 from pgmlang.tensor.operations import REDUCTIONS
 
+_ZEROS = {"bool": False, "int": 0, "real": 0.0}
+
 
 def constant_value(node: ty.Node) -> Array:
     """The value of a node that needs no data."""
@@ -214,7 +216,8 @@ class Lowering(Batch):
         values: list[ex.Expr] = []
         guarded = frame
         for at, arg in enumerate(node.args):
-            values.append(self.lower(arg, guarded))
+            unused = None if guarded is frame else self._unused(arg, guarded)
+            values.append(unused or self.lower(arg, guarded))
             if node.op == "where" and at < 2 and not node.args[0].rank:
                 guarded = frame.guarded(builder.apply("not", values[0]) if at else values[0])
             elif node.op in ("and", "or") and not arg.rank and at + 1 < len(node.args):
@@ -232,6 +235,12 @@ class Lowering(Batch):
             shapes = " and ".join(str(list(value.shape[frame.depth :])) for value in values)
             raise Error(f"the lengths {shapes} do not match", node.span) from None
 
+    def _unused(self, node: ty.Node, frame: Frame) -> ex.Expr | None:
+        """A stand-in for a number that the guards rule out in every turn, whose arrays then have no lengths."""
+        if node.rank or node.type.dtype == "text" or (active := frame.active()) is None or active.any():
+            return None
+        return self.constant(np.array(_ZEROS[node.type.dtype]), frame)
+
     def _over(self, node: ty.Over, frame: Frame) -> ex.Expr:
         builder = self.builder(node.span)
         nested, real = frames.nest(self, node.loop, frame, node.span)
@@ -241,9 +250,8 @@ class Lowering(Batch):
         if real is not None or body.shape[frame.depth] != nested.inner[-1]:
             real = np.ones((*[1] * (frame.depth + 1), nested.inner[-1]), bool) if real is None else real
             neutral = build.insert_axes(build.const(REDUCTIONS[node.op][1]), 0, len(body.shape))
-            body = builder.apply(
-                "where", build.insert_axes(build.per_row(real), nested.depth, node.rank), body, neutral
-            )
+            is_real = build.insert_axes(build.per_row(real), nested.depth, node.rank)
+            body = builder.apply("where", is_real, body, neutral)
         return builder.reduce(node.op, body, [-node.rank - 1])
 
     def gather(self, base: ex.Expr, indices: Sequence[ex.Expr], frame: Frame, span: Span) -> ex.Expr:

@@ -14,7 +14,7 @@ from pgmlang.syntax import ast
 if TYPE_CHECKING:
     from pgmlang.compiler.checker import Checker
 
-_COMPARISONS = {"==", "!=", "<", "<=", ">", ">=", "in", "not in"}
+_COMPARISONS = {*ty.COMPARISONS, "in", "not in"}
 
 
 def chain(checker: Checker, node: ast.Chain, local: Locals) -> ty.Node:
@@ -91,10 +91,8 @@ def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Loca
     elif (domain := checker.domain(written, local)) is None:
         raise Error("'in' needs a set such as {a, b}, a range or a domain after it", written.span)
     elif domain.first is not None:
-        first = domain.first
-        return _between(
-            checker, first, value, checker.shapes.apply("+", [first, domain.size, ty.scalar(-1, span)], span), span
-        )
+        last = checker.shapes.apply("+", [domain.first, domain.size, ty.scalar(-1, span)], span)
+        return _between(checker, domain.first, value, last, span)
     elif domain.fixed is None:  # until a fit sets it, only the types matter
         items = [ty.scalar("" if domain.dtype == "text" else 0, written.span)]
     else:

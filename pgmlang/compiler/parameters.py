@@ -27,13 +27,9 @@ def check(checker: Checker, target: ast.Reference, written: ast.Node | None) -> 
         if any(isinstance(node, ty.Input) for node in ty.within(axis.size)):
             raise Error(f"the axis {axis.label} of '{name}' cannot depend on the values of an input", target.span)
     if start.rank:
-        cause = (
-            f"'{name}' is declared with axes {ty.show_axes(axes)}, but its table has {ty.show_axes(start.type.axes)}"
-        )
-        if start.rank != len(axes):
-            raise Error(cause, start.span)
-        for declared, actual in zip(axes, start.type.axes, strict=True):
-            checker.shapes.agree(declared, actual, start.span, cause)
+        cause = f"'{name}' is declared with axes {ty.show_axes(axes)}, "
+        cause += f"but its table has {ty.show_axes(start.type.axes)}"
+        checker.shapes.agree_all(axes, start.type.axes, start.span, cause)
     return Parameter(ty.Param(target.span, ty.Type("real", axes), (), name), start)
 
 

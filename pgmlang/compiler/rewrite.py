@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.forms import Forms
 from pgmlang.errors import Span
 
 Parts = Sequence[ty.Node | None]
@@ -150,6 +151,13 @@ def split_condition(condition: ty.Node, loop: ty.Loop) -> list[Piece]:
     return [(condition, loop)]
 
 
+def _recurs(product: ty.Node, at: int) -> bool:
+    """Whether one operand is also inside another, as in `n * (n - 1)`, so that splitting it shrinks no scope."""
+    forms = Forms()
+    others = (node for other in (*product.args[:at], *product.args[at + 1 :]) for node in ty.within(other))
+    return forms.of(product.args[at]) in (forms.of(node) for node in others if node.random)
+
+
 def split_sum(score: ty.Node, loop: ty.Loop) -> list[Piece]:
     """Scores that add up to `score`."""
     if inner := _unrolled(score, "sum"):
@@ -163,6 +171,8 @@ def split_sum(score: ty.Node, loop: ty.Loop) -> list[Piece]:
     random = [at for at, arg in enumerate(score.args) if arg.random]
     if score.op == "*" and len(random) > 1:  # `y[i] * sum(…)` comes apart; `(a + b) * (c + d)` is left whole
         random = [at for at in random if _unrolled(score.args[at], "sum")]
+        if len(random) == 1 and _recurs(score, random[0]):
+            return [(score, loop)]
     if len(random) == 1 and (score.op in ("*", "negative") or (score.op == "/" and random == [0])):
         before, after = score.args[: random[0]], score.args[random[0] + 1 :]
         pieces = split_sum(score.args[random[0]], loop)

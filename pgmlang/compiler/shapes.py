@@ -9,7 +9,7 @@ from pgmlang.compiler import typed as ty
 from pgmlang.compiler.program import Agreement
 from pgmlang.errors import Error, Span
 
-_GIVES_TRUTH = {"==", "!=", "<", "<=", ">", ">=", "and", "or", "not", "any", "all", "all_different"}
+_GIVES_TRUTH = {*ty.COMPARISONS, "and", "or", "not", "any", "all", "all_different"}
 _KEEPS_WHOLE = {"+", "*", "//", "%", "**", "negative", "abs", "min", "max", "relu", "hardtanh", "sum", "prod", "@"}
 
 
@@ -84,6 +84,12 @@ class Shapes:
         elif first.size is not second.size and not (first.size.free or second.size.free):
             self._agreements.append(Agreement(first, second, span, cause))
         return second if second.domain and not first.domain else first
+
+    def agree_all(self, firsts: Sequence[ty.Axis], seconds: Sequence[ty.Axis], span: Span, cause: str) -> None:
+        if len(firsts) != len(seconds):
+            raise Error(cause, span)
+        for first, second in zip(firsts, seconds, strict=True):
+            self.agree(first, second, span, cause)
 
     def broadcast(self, args: Sequence[ty.Node], span: Span) -> tuple[ty.Axis, ...]:
         arrays = [arg for arg in args if arg.rank]

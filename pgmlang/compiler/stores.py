@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import lookups
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.forms import Forms
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, offsets, ranges
 from pgmlang.tensor import build
@@ -48,8 +49,7 @@ def entries(lowering: Lowering, node: ty.Node) -> tuple[Array, Array]:
 class Stores:
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
-        self._forms: dict[Hashable, int] = {}
-        self._form_of: dict[ty.Node, int] = {}
+        self._forms = Forms()
         self._learned: dict[Hashable, ex.Expr] = {}
 
     def forget(self) -> None:
@@ -87,10 +87,8 @@ class Stores:
     def _joined(self, node: ty.Node, parts: list[tuple[Array, ex.Expr]]) -> Store:
         lowering = self._lowering
         lead = _leading(np.array([value.shape for _, value in parts], np.int64))
-        starts, shapes = (
-            np.zeros(lowering.count, np.int64),
-            np.tile(np.array(parts[0][1].shape, np.int64), (lowering.count, 1)),
-        )
+        starts = np.zeros(lowering.count, np.int64)
+        shapes = np.tile(np.array(parts[0][1].shape, np.int64), (lowering.count, 1))
         pieces, start = [], 0
         for examples, value in parts:
             rows, each = build.stacked(value, len(examples)), math.prod(value.shape[:lead])
@@ -105,21 +103,7 @@ class Stores:
         lowering = self._lowering
         if not node.learned:
             return lowering.by_rule(node, lowering.root)
-        key = self._form(node), lowering.examples.tobytes() if node.from_data else None
+        key = self._forms.of(node), lowering.examples.tobytes() if node.from_data else None
         if key not in self._learned:
             self._learned[key] = lowering.by_rule(node, lowering.root)
         return self._learned[key]
-
-    def _form(self, node: ty.Node) -> int:
-        """A number that is the same for nodes that are written alike."""
-        if node not in self._form_of:
-            own: Hashable = node
-            if isinstance(node, ty.Literal):
-                own = node.value.dtype.str, node.value.shape, node.value.tobytes()
-            elif isinstance(node, ty.Index):
-                own = tuple(part is None for part in node.parts)
-            elif not isinstance(node, ty.LoopValue | ty.Over):
-                own = tuple(getattr(node, field.name) for field in fields(node)[len(fields(ty.Node)) :])
-            form = type(node).__name__, own, tuple(map(self._form, node.args))
-            self._form_of[node] = self._forms.setdefault(form, len(self._forms))
-        return self._form_of[node]

@@ -19,6 +19,7 @@ from pgmlang.syntax.ast import too_deep
 
 Dtype = Choice["bool", "int", "real", "text"]
 DTYPE_OF_KIND: dict[str, Dtype] = {"b": "bool", "i": "int", "f": "real", "U": "text"}
+COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _DEEPEST = 2 * limits.NESTING  # checking adds nodes to what was written
 
 

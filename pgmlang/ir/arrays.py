@@ -35,6 +35,12 @@ def equal_rows(matrix: Array) -> list[Array]:
     return np.split(order, np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1)
 
 
+def repeated(keys: Array) -> Array:
+    """The keys that occur more than once."""
+    ordered = np.sort(keys)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
 def ranges(starts: Array, lengths: Array) -> Array:
     """`starts[i] … starts[i] + lengths[i] − 1` for each i, end to end."""
     at = offsets(lengths)

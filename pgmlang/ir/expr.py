@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pgmlang.errors import Error, Span
 from pgmlang.ir.arrays import Array
@@ -30,15 +31,19 @@ class Site:
         """` (at i = 3, p = (0, 1))`, for the loop's turn at `position`."""
         parts = []
         for name, columns in self.loop.items():
-            values = [
-                c[tuple(min(at, n - 1) for at, n in zip([*position, *c.shape], c.shape, strict=False))] for c in columns
-            ]
+            values = [_entry(column, position) for column in columns]
             shown = ", ".join(self.words[v] if name in self.textual else label(v) for v in values)
             parts.append(f"{name} = {shown}" if len(values) == 1 else f"{name} = ({shown})")
         return f" (at {', '.join(parts)})" if parts else ""
 
     def error(self, cause: str, position: Sequence[int], hint: str | None = None) -> Error:
         return Error(cause + self.turn(position), self.span, hint)
+
+
+def _entry(column: Array, position: Sequence[int]) -> Any:
+    """An axis of length 1 broadcasts, and one that `position` lacks is read at its end."""
+    padded = [*position, *column.shape]
+    return column[tuple(min(at, length - 1) for at, length in zip(padded, column.shape, strict=False))]
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
+from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.problem import Energy
 from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.variables import Variables
@@ -105,18 +105,15 @@ class FactorGraph:
         names = list(self.variables.names())
         graph.add_nodes_from(names, kind="variable", bipartite=0)
         used: dict[str, int] = {}
-        for group in self.groups:
+        groups: list[FactorGroup | SpecialGroup] = [*self.groups, *self.special]
+        for group in groups:
             first = used.get(group.name, 0)
             used[group.name] = first + group.count
             factors = [(group.name, first + row) for row in range(group.count)]
             graph.add_nodes_from(factors, kind="factor", bipartite=1)
-            for column in group.scopes.T.tolist():
-                graph.add_edges_from(zip(factors, map(names.__getitem__, column), strict=True))
-        for special in self.special:
-            first = used.get(special.name, 0)
-            used[special.name] = first + special.count
-            factors = [(special.name, first + row) for row in range(special.count)]
-            graph.add_nodes_from(factors, kind="factor", bipartite=1)
-            owners = np.repeat(np.arange(special.count), np.diff(special.scope_at)).tolist()
-            graph.add_edges_from((factors[f], names[v]) for f, v in zip(owners, special.scope.tolist(), strict=True))
+            if isinstance(group, FactorGroup):
+                owners, scope = np.tile(np.arange(group.count), group.arity), group.scopes.T.ravel()
+            else:
+                owners, scope = ragged_arange(np.diff(group.scope_at))[0], group.scope
+            graph.add_edges_from((factors[f], names[v]) for f, v in zip(owners.tolist(), scope.tolist(), strict=True))
         return graph

@@ -61,7 +61,7 @@ class Domain:
         if text in known:
             return known[text]
         if self.array.dtype == bool:
-            return {"false": 0, "true": 1, "0": 0, "1": 1}.get(text.lower(), -1)
+            return known.get({"0": "false", "1": "true"}.get(text, text.lower()), -1)
         if isinstance(value, bool | np.bool_):  # networks spell their states True or TRUE; numbers count it as 1
             return next((known[t] for t in (text.title(), text.upper(), str(int(value))) if t in known), -1)
         if self.array.dtype.kind == "i" and re.fullmatch(r"[+-]?[0-9]{1,18}(\.0*)?", text):

@@ -56,8 +56,7 @@ def _common_table(tables: Array) -> tuple[Array, Array] | None:
             return None
         for rows in (slice(16), slice(None)):  # a few first: most groups fail at once
             rebuilt = tables[rows, :1, :1] + weights[rows, None, None] * unit
-            if not (
-                np.abs(rebuilt - tables[rows]) <= _ROUNDING * np.abs(rebuilt).max(axis=(1, 2), keepdims=True)
-            ).all():
+            tolerance = _ROUNDING * np.abs(rebuilt).max(axis=(1, 2), keepdims=True)
+            if not (np.abs(rebuilt - tables[rows]) <= tolerance).all():
                 return None
     return unit[None], weights

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.ir.arrays import Array, equal_rows, offsets
+from pgmlang.ir.arrays import Array, equal_rows, offsets, repeated
 from pgmlang.ir.graph import FactorGroup
 from pgmlang.limits import Budget
 
@@ -26,11 +26,9 @@ def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGro
     for arity in sorted({group.arity for group in groups}):
         alike = [group for group in groups if group.arity == arity]
         keys = scope_keys(np.concatenate([group.scopes for group in alike]))
-        ordered = np.sort(keys)
-        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-        if not len(repeated):
+        if not len(shared := repeated(keys)):
             continue
-        clashes = np.isin(keys, repeated)
+        clashes = np.isin(keys, shared)
         starts = offsets(np.array([group.count for group in alike]))
         for group, start in zip(alike, starts, strict=False):
             clash = clashes[start : start + group.count]

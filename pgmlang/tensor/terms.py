@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array
+from pgmlang.ir.arrays import Array, distinct_rows
 from pgmlang.limits import Budget
 from pgmlang.tensor.evaluate import Evaluator, compute
 
@@ -19,6 +19,32 @@ REDUCTION = {operator: reduction for reduction, operator in _OPERATOR.items()}
 class Terms(NamedTuple):
     variables: Array  # [rows, terms]; -1 for a constant
     values: Array  # [states, rows, terms]; a variable's last state repeats
+
+
+class Steps(NamedTuple):
+    """Terms, with one for each variable that makes a difference. Each variable's least step is 0."""
+
+    rows: Array  # [edges], ascending
+    variables: Array  # [edges]
+    steps: Array  # [edges, states]
+
+    def take(self, rows: Array) -> Steps:
+        """Of these rows, which ascend, numbered from 0."""
+        kept = np.isin(self.rows, rows)
+        return Steps(np.searchsorted(rows, self.rows[kept]), self.variables[kept], self.steps[kept])
+
+
+def steps_of(terms: Terms) -> tuple[Steps, Array]:
+    """And for each row, the least total."""
+    rows, at = np.nonzero(terms.variables >= 0)
+    one_of, edge = distinct_rows([rows, terms.variables[rows, at]], len(rows))
+    steps = np.zeros((len(one_of), len(terms.values)))
+    np.add.at(steps, edge, terms.values[:, rows, at].T)
+    rows, variables, least = rows[one_of], terms.variables[rows, at][one_of], steps.min(axis=1)
+    constant = np.where(terms.variables < 0, terms.values[0], 0.0).sum(axis=1)
+    kept = steps.max(axis=1) > least
+    found = Steps(rows[kept], variables[kept], steps[kept] - least[kept, None])
+    return found, constant + np.bincount(rows, least, len(constant))
 
 
 def is_scalar(node: ex.Expr) -> bool:

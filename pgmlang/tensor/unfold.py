@@ -10,7 +10,7 @@ import numpy as np
 
 from pgmlang import limits
 from pgmlang.errors import Unsuited
-from pgmlang.ir.arrays import Array, equal_rows, offsets, ragged_arange, ranges
+from pgmlang.ir.arrays import Array, equal_rows, offsets, ragged_arange, ranges, repeated
 from pgmlang.ir.graph import FactorGroup
 from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.tallies import AllDifferent, Counts, Tallies
@@ -84,16 +84,16 @@ def settled(
     tallies = [group for group in special if isinstance(group, Tallies)]
     if not tallies:
         return kept, []
-    marks = np.random.default_rng(0).integers(2**62, size=len(sizes))
+    marks = np.random.default_rng(0).integers(2**62, size=len(sizes))  # their sum stands for a set of variables
     keys = [_row_sums(marks[group.scope], group.scope_at) for group in tallies]
-    every = np.sort(np.concatenate([*keys, *(marks[group.scopes].sum(axis=1) for group in tables if group.arity > 2)]))
-    repeated, unfolded, wide = every[1:][every[1:] == every[:-1]], [], []
+    table_keys = [marks[group.scopes].sum(axis=1) for group in tables if group.arity > 2]
+    shared, unfolded, wide = repeated(np.concatenate([*keys, *table_keys])), [], []
     for group, own in zip(tallies, keys, strict=True):
         narrow = ~limits.is_wide(np.diff(group.scope_at), group.bits)
-        narrow |= np.isin(own, repeated) & (group.bits <= SMALL_BITS)
+        narrow |= np.isin(own, shared) & (group.bits <= SMALL_BITS)
         unfolded += as_tables(group.take(np.flatnonzero(narrow)), sizes, budget, "")
         wide.append(group.take(np.flatnonzero(~narrow)))
-    wide = _added_up(wide, marks) if len(repeated) else wide
+    wide = _added_up(wide, marks) if len(shared) else wide
     return [*kept, *(group for group in wide if group.count)], unfolded
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pgmlang
+from pgmlang.compiler.features import Extractor
 from tests.compiler.batches import check_against_single_examples, check_gradients, with_random_weights
 
 HEAD = "domain Tag = auto\ninput word[T] : text\ninput x[T], v[T, 2] : real\ninput k[T] : int\nvar y[T] : Tag\n"
@@ -196,3 +197,29 @@ def test_a_saved_model_keeps_its_features_and_can_be_checked(cli, tmp_path):
     loaded = pgmlang.load(tmp_path / "model.pgmz")
     assert (loaded.axis("f"), loaded.loss(data)[0]) == (model.axis("f"), model.loss(data)[0])
     assert [cli("check", str(tmp_path / name))[0] for name in ("model.pgm", "model.pgmz")] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        PLAIN + "\nrequire sum(g[t]) == 2 for t in T",
+        PLAIN + " if sum(g[t]) > 0",
+        "factor e = where(any(g[t]), (f[t] @ w)[y[t]], 0) for t in T",
+    ],
+)
+def test_a_condition_on_features_holds_in_the_first_fit(use):
+    data = examples([3, 0, 1, 2], WORDS, np.random.default_rng(2))
+    head = HEAD + "features f[t] = {word[t]}\nfeatures g[t] = {1, shape(word[t])}\nparam w[f, Tag]\n"
+    model, plain = (pgmlang.compile(head + own).fit(data, iterations=0) for own in (use, PLAIN))
+    assert model.axis("f") == plain.axis("f") != []
+
+
+def test_features_are_extracted_once_for_all_sizes(monkeypatch):
+    rng, calls, extract = np.random.default_rng(3), [], Extractor._extract
+    data = [{"word": rng.choice(WORDS, n).tolist(), "h": rng.integers(n, size=n)} for n in (2, 3, 1, 3, 2)]
+    source = "input word[T] : text\nvar h[T] : 0..T - 1\nfeatures f[a, m] = {(word[a], word[m]), a - m}\nparam w[f]\n"
+    model = with_random_weights(pgmlang.compile(source + "factor e = f[h[m], m] @ w for m in T"), data, rng)
+    check_against_single_examples(model, data, ["h"])
+    monkeypatch.setattr(Extractor, "_extract", lambda *args: calls.append(1) or extract(*args))
+    model.predict(data)
+    assert len(calls) == 1

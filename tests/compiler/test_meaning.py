@@ -271,3 +271,14 @@ def test_queens():
     assert len({*rows}) == len({*columns}) == len({*(rows + columns)}) == len({*(rows - columns)}) == len(rows) == 8
     with pytest.raises(pgmlang.Infeasible):
         pgmlang.compile(source, {"N": 3}).map(method="bp")
+
+
+@pytest.mark.parametrize("branch", ["sum(reshape(x, 2, 3))", "sum(x[:3] * [1, 2, 3])", "x[:3] @ [1, 2, 3]"])
+def test_a_branch_that_no_turn_takes_may_hold_arrays(branch):
+    model = pgmlang.compile(f"const K = 0\nvar x[6] : bool\nfactor f = where(K > 0, {branch}, 1)")
+    assert model.infer().log_z == pytest.approx(1 + 6 * math.log(2))
+
+
+@pytest.mark.parametrize(("written", "score"), [(1, 2), ("True", 2), (0, 0), ("FALSE", 0)])
+def test_truth_values_may_be_listed_in_any_order(written, score):
+    assert pgmlang.compile("var x : {true, false}\nfactor f = 2 * x").score({"x": written}) == score
