@@ -49,6 +49,7 @@ def register(shell: Any) -> None:
             model = compile("\n" + cell, const)  # so that lines are numbered as in the cell
         except Error as failure:
             raise CellError(failure.cause, failure.at, failure.hint) from None
+        model.name = model._text.program.name or name  # the title of its pictures
         shell.user_ns[name] = model
         return model
 

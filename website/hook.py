@@ -1,0 +1,101 @@
+"""Makes the site from the repository as it stands. Pages link to each other as files do, and are relinked here."""
+
+import html
+import posixpath
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gallery
+import notebook
+from latex2mathml.converter import convert
+from mkdocs.exceptions import PluginError
+from mkdocs.structure.files import File
+
+ROOT = Path(__file__).parents[1]
+TUTORIALS = sorted(ROOT.glob("tutorials/[0-9]*.md"))
+
+_FIXED = {
+    "README.md": "index.md",
+    "models": "gallery.md",
+    "tutorials": "tutorials/index.md",
+    "tutorials/README.md": "tutorials/index.md",
+}
+
+
+def _place(path):
+    """Where a path of the repository is on the site, if it is a page or belongs to one."""
+    if path in _FIXED:
+        return _FIXED[path]
+    if found := re.fullmatch(r"models/(\w+)\.pgm", path):
+        return f"gallery.md#{found[1]}"
+    if found := re.fullmatch(r"(tutorials/.+)\.md", path):
+        return f"{found[1]}/index.md"
+    return path.removeprefix("docs/") if path.startswith("docs/") else None
+
+
+def _relinked(text, origin, page, extras):
+    """Any other file that a page names is added to `extras`. A link to nothing stays, for MkDocs to report."""
+
+    def relink(link):
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(origin), link["target"]))
+        if not (ROOT / path).exists():
+            return link[0]
+        if (place := _place(path)) is None:
+            if (ROOT / path).is_dir():
+                return link["words"]
+            content = (ROOT / path).read_bytes()
+            place = f"files/{path}" + ".txt" * (b"\0" not in content)  # so that a browser shows it
+            extras[place] = content
+        return f"[{link['words']}]({posixpath.relpath(place, posixpath.dirname(page) or '.')}{link['anchor'] or ''})"
+
+    text = re.sub(r"\[(?P<words>[^\[\]]*)\]\((?P<target>[^)#:\s]+)(?P<anchor>#[^)]*)?\)", relink, text)
+    # In a table, GitHub needs a bar in code to be escaped, and Python-Markdown would show the backslash.
+    return re.sub(r"(?m)^\|.*", lambda row: re.sub(r"`[^`]*`", lambda code: code[0].replace(r"\|", "|"), row[0]), text)
+
+
+def _tutorial(path, run):
+    """Its page, with the solutions folded away, and the files that belong beside it."""
+    text, beside = notebook.page(path), {}
+    if run:
+        with tempfile.TemporaryDirectory() as folder:
+            if subprocess.run([sys.executable, notebook.__file__, path, folder]).returncode:
+                raise PluginError(f"{path.name} failed")
+            text = Path(folder, "index.md").read_text(encoding="utf-8")
+            beside = {own.name: own.read_bytes() for own in Path(folder).iterdir() if f"]({own.name})" in text}
+    lesson, _, solutions = text.partition("\n## Solutions\n")
+    return f'{lesson}\n<details markdown="1">\n<summary>Solutions</summary>\n{solutions}\n</details>\n', beside
+
+
+def on_config(config):
+    """The manual's pages are in the order of the README's table."""
+    listed = re.findall(r"(?m)^\| \[[^]]*\]\(docs/([^)#]+)\)", (ROOT / "README.md").read_text(encoding="utf-8"))
+    manual = list(dict.fromkeys([*listed, *sorted(path.name for path in ROOT.glob("docs/*.md"))]))
+    course = [{"Plan": "tutorials/index.md"}, *(_place(f"tutorials/{path.name}") for path in TUTORIALS)]
+    config.nav = [{"Home": "index.md"}, {"Gallery": "gallery.md"}, {"Course": course}, {"Manual": manual}]
+
+
+def on_files(files, config):
+    origins = ["README.md", "tutorials/README.md", *(f"docs/{own.src_uri}" for own in files.documentation_pages())]
+    pages = {origin: (ROOT / origin).read_text(encoding="utf-8") for origin in origins}
+    pages["models"], extras = gallery.build(ROOT / "models")
+    extras["style.css"] = (ROOT / "website" / "style.css").read_bytes()
+    for path in TUTORIALS:
+        pages[f"tutorials/{path.name}"], beside = _tutorial(path, config.extra["run_tutorials"])
+        extras |= {f"tutorials/{path.stem}/{name}": content for name, content in beside.items()}
+    relinked = {_place(origin): _relinked(text, origin, _place(origin), extras) for origin, text in pages.items()}
+    for place, content in (relinked | extras).items():
+        if old := files.get_file_from_path(place):
+            files.remove(old)
+        files.append(File.generated(config, place, content=content))
+
+
+def on_page_content(content, **_):
+    """Formulas become MathML, which browsers draw with no script."""
+
+    def mathml(formula):
+        return convert(html.unescape(formula[2]), display="block" if formula[1] == "div" else "inline")
+
+    return re.sub(r'(?s)<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', mathml, content)

@@ -1,0 +1,86 @@
+"""Runs a tutorial as Jupyter would, and writes it as a Markdown page with what each cell displayed.
+
+python website/notebook.py tutorials/1-factor-graphs.md FOLDER
+
+The cells run in FOLDER, which then holds the page, its pictures, and whatever the cells wrote.
+"""
+
+import base64
+import os
+import sys
+from pathlib import Path
+
+import jupytext
+
+_IMAGES = {"image/svg+xml": "svg", "image/png": "png"}
+
+
+def page(path, run=lambda source: []):
+    """`run` takes a cell's source, and gives its outputs as Markdown."""
+    parts = []
+    for cell in jupytext.read(path).cells:
+        if cell.cell_type != "code":
+            parts.append(cell.source)
+        elif cell.source.startswith("%%pgm"):
+            magic, _, model = cell.source.partition("\n")
+            parts += [f'```pgm title="{magic}"\n{model}\n```', *run(cell.source)]
+        else:
+            parts += [f"```python\n{cell.source}\n```", *run(cell.source)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _text(text):
+    return f"```{{.text .output}}\n{text.rstrip()}\n```"
+
+
+class Session:
+    """An IPython shell in this process, so there is one Session to a process."""
+
+    def __init__(self):
+        from IPython.core.displayhook import DisplayHook
+        from IPython.core.interactiveshell import InteractiveShell
+        from IPython.display import display
+        from traitlets.config import Config
+
+        class LastValue(DisplayHook):
+            def __call__(self, result=None):
+                if result is not None:
+                    display(result)
+
+        class Shell(InteractiveShell):
+            def enable_gui(self, gui=None):
+                """Inline figures need no event loop."""
+
+        os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        self.shell = Shell.instance(config=Config(HistoryManager={"enabled": False}), displayhook_class=LastValue)
+        self.pictures = 0
+
+    def run(self, source):
+        from IPython.utils.capture import capture_output
+
+        before = set(Path().glob("*.html"))
+        with capture_output() as captured:
+            result = self.shell.run_cell(source)
+        if not result.success:
+            sys.exit(f"this cell failed:\n{source}\n\n{captured.stdout}{captured.stderr}")
+        sys.stderr.write(captured.stderr)
+        printed = [_text(captured.stdout)] if captured.stdout.strip() else []
+        written = [f"Open [{path}]({path})." for path in sorted(set(Path().glob("*.html")) - before)]
+        return [*printed, *(self._displayed(output.data) for output in captured.outputs), *written]
+
+    def _displayed(self, data):
+        for kind, extension in _IMAGES.items():
+            if content := data.get(kind):
+                self.pictures += 1
+                if isinstance(content, str):
+                    content = content.encode() if extension == "svg" else base64.b64decode(content)
+                (path := Path(f"picture-{self.pictures}.{extension}")).write_bytes(content)
+                return f"![What the cell above draws]({path})"
+        return f"<div>{data['text/html']}</div>" if "text/html" in data else _text(data["text/plain"])
+
+
+if __name__ == "__main__":
+    tutorial, folder = (Path(argument).resolve() for argument in sys.argv[1:])
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    Path("index.md").write_text(page(tutorial, Session().run), encoding="utf-8")
