@@ -87,10 +87,17 @@ def test_keys_and_mouse_step_forward_and_back(tab, play):
         tab.click(control)
         assert last / 4 < int(tab.inner_text("#caption").split()[1]) < 3 * last / 4
     tab.locator("#slider").fill(str(last - 2))
+    # The page notes the button's words itself, since a busy machine could look only after the playing has ended.
+    tab.evaluate(
+        """() => {
+            window.words = [];
+            const note = (changes) => words.push(...changes.map((change) => change.addedNodes[0].data));
+            new MutationObserver(note).observe(document.getElementById("play"), { childList: true });
+        }"""
+    )
     tab.keyboard.press("Space")
-    assert tab.inner_text("#play") == "Pause"
-    tab.wait_for_selector("#play:text('Play')")
-    assert tab.inner_text("#caption") == f"sweep {last} of {last}"
+    tab.wait_for_selector(f"#caption:text-is('sweep {last} of {last}')")
+    assert tab.evaluate("words.slice(-2)") == ["Pause", "Play"]
 
 
 def test_the_last_frame_of_bp_is_its_answer_beside_the_exact_one(tab, play):
