@@ -10,7 +10,7 @@ extra_css: [style.css]
 theme:
   name: material
   font: false  # web fonts would need the network
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
   palette: {primary: black, accent: blue}
 validation:
   absolute_links: warn

@@ -1,6 +1,7 @@
 """A page of every bundled model: its opening comment, its picture and its text."""
 
 import html
+import re
 from itertools import takewhile
 
 import pgmlang
@@ -8,7 +9,7 @@ import pgmlang
 _OPENING = """# Gallery
 
 These models come with pgmlang. Their names work in place of a file, as in `pgmlang check ising` and
-`pgmlang.load("ising")`. Small ones are drawn as graphs, and the others as [plates](docs/pictures.md).
+`pgmlang.load("ising")`. Those with arrays of variables are drawn as [plates](docs/pictures.md).
 """
 
 
@@ -27,11 +28,13 @@ def _entry(path):
     ]
 
 
+def _picture(path):
+    arrays = re.search(r"(?m)^var .*\[", path.read_text(encoding="utf-8"))
+    return pgmlang.load(path).show(view="plates" if arrays else "marginals")._repr_svg_()
+
+
 def build(folder):
     """The page, as if it stood in the repository's root, and its pictures by their paths."""
     paths = sorted(folder.glob("*.pgm"))
-    # As a notebook displays them, which runs no inference.
-    pictures = {f"gallery/{path.stem}.svg": pgmlang.load(path)._repr_svg_() for path in paths}
-    if missing := [path for path, picture in pictures.items() if picture is None]:
-        raise RuntimeError(f"could not draw {', '.join(missing)}")
+    pictures = {f"gallery/{path.stem}.svg": _picture(path) for path in paths}
     return "\n\n".join([_OPENING, *(part for path in paths for part in _entry(path))]), pictures

@@ -96,6 +96,7 @@ def on_page_content(content, **_):
     """Formulas become MathML, which browsers draw with no script."""
 
     def mathml(formula):
-        return convert(html.unescape(formula[2]), display="block" if formula[1] == "div" else "inline")
+        converted = convert(html.unescape(formula[2]), display="block" if formula[1] == "div" else "inline")
+        return re.sub(r"(<mi>\w\w+</mi>)(?=<mi>|<msub>)", r'\1<mspace width="0.17em"/>', converted)  # as in "log Z"
 
     return re.sub(r'(?s)<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', mathml, content)

@@ -65,7 +65,7 @@ class Session:
             sys.exit(f"this cell failed:\n{source}\n\n{captured.stdout}{captured.stderr}")
         sys.stderr.write(captured.stderr)
         printed = [_text(captured.stdout)] if captured.stdout.strip() else []
-        written = [f"Open [{path}]({path})." for path in sorted(set(Path().glob("*.html")) - before)]
+        written = [f"This cell wrote [{path}]({path})." for path in sorted(set(Path().glob("*.html")) - before)]
         return [*printed, *(self._displayed(output.data) for output in captured.outputs), *written]
 
     def _displayed(self, data):
