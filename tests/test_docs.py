@@ -3,47 +3,153 @@
 import re
 import shlex
 from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
 
 import pytest
 
 import pgmlang
+from tests import stand_ins
+from tests.test_magic import shell  # noqa: F401  (a fixture)
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIALS = sorted(ROOT.glob("tutorials/[0-9]*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tutorials" / "README.md"]
+
+# The only reasons to leave an example out. Each such example is reported as a skip.
+CANNOT_RUN = {
+    r"^(pip|make) ": "it installs or builds the project",
+    r"^(jupyter|jupytext) ": "it starts Jupyter or writes into the clone",
+    r"\bcuda\b": "it needs a GPU",
+    r"^dask |\w://|\bClient\(|(--cluster[ =]|cluster=\")(?!local)": "it needs a remote scheduler",
+}
+OUTPUT_FLAGS = ("-o", "--trace")
 
 
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+class Block(NamedTuple):
+    page: Path
+    line: int
+    language: str
+    text: str
+
+    def __str__(self):
+        return f"{self.page.relative_to(ROOT)}:{self.line}"
 
 
-@pytest.mark.parametrize("source", [block for page in PAGES for block in blocks(page, "pgm")])
-def test_models(source):
-    model, inputs = pgmlang.compile(source), {"height": [0.5, 4.2]} if "height" in source else None
-    if "input word[T] : text" in source:
-        inputs = {"word": ["Ada", "writes"]}
-        model = model.fit([{**inputs, "tag": ["B-PER", "O"]}])
-    beliefs = model.infer(inputs)
-    assert all(marginal.sum(axis=-1) == pytest.approx(1) for marginal in beliefs.values())
+def blocks(page):
+    text = page.read_text()
+    found = re.finditer(r"(?ms)^( *)```(\w*)[^\n]*\n(.*?)^\1```", text)
+    return [Block(page, text.count("\n", 0, own.start()) + 1, own[2], own[3]) for own in found]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python(page):
-    exec("\n".join(blocks(page, "python")), {})
+def of(*languages, pages=PAGES):
+    return [block for page in pages for block in blocks(page) if block.language in languages]
 
 
-def test_commands(cli):
-    (block,) = blocks(ROOT / "docs" / "command-line.md", "sh")
-    for line in block.splitlines():
-        assert cli(*shlex.split(line)[1:])[0] == 0, line
+def excuse(text):
+    return next((reason for pattern, reason in CANNOT_RUN.items() if re.search(pattern, text)), None)
 
 
-def test_the_readmes_first_answer(cli):
-    Path("sprinkler.pgm").write_text(blocks(PAGES[0], "pgm")[0])
-    command, _, shown = blocks(PAGES[0], "console")[0].partition("\n")
-    assert cli(*shlex.split(command)[2:])[1] == shown
+def commands(block):
+    """Each command, with the output that is shown for it or None."""
+    text = block.text.replace("\\\n", " ")
+    if block.language == "console":
+        return [own.partition("\n")[::2] for own in re.split(r"(?m)^\$ ", text)[1:]]
+    return [(line, None) for line in text.splitlines() if line.strip() and not line.startswith("#")]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def left_out():
+    pieces = [(block, block.text) for block in of("python")]
+    pieces += [(block, line) for block in of("sh", "console") for line, _ in commands(block)]
+    return [(block, text) for block, text in pieces if excuse(text)]
+
+
+def words_in(svg):
+    return sorted(element.text for element in ElementTree.parse(svg).iterfind(".//{*}text"))
+
+
+def run_command(cli, line, shown=None):
+    program, *words = shlex.split(line, comments=True)
+    assert program == "pgmlang", f"no rule in CANNOT_RUN covers: {line}"
+    outputs = [word for flag, word in zip(["", *words], words, strict=False) if flag in OUTPUT_FLAGS]
+    outputs += words[2:3] * (words[0] == "convert")
+    stand_ins.make(word.rpartition("=")[2] for word in words if word not in outputs)
+    status, printed, errors = cli(*words)
+    assert status == 0, f"{line}\n{errors}"
+    assert shown in (None, printed), f"{line}\n{printed}"
+    assert printed or outputs, line
+    for output in outputs:
+        assert Path(output).stat().st_size, line
+        if (image := ROOT / "docs" / "images" / output).exists():
+            assert words_in(output) == words_in(image), f"{image} is out of date"
+
+
+def test_every_block_is_of_a_kind_that_is_run():
+    """Text is for diagrams and notebook cells, and cannot hide a command or a model."""
+    for block in (block for page in PAGES for block in blocks(page)):
+        assert block.language in ("pgm", "python", "sh", "console", "text"), block
+        if block.language == "text" and not block.text.startswith("%%pgm"):
+            assert not re.search(r"(?m)^(\$ )?(pgmlang|import|var|input|data|factor|train) ", block.text), block
+
+
+@pytest.mark.parametrize(("block", "text"), left_out(), ids=lambda own: str(own) if isinstance(own, Block) else "")
+def test_left_out(block, text):
+    if block.language == "python":
+        compile(text, str(block), "exec")
+    pytest.skip(f"{block}: {excuse(text)}")
+
+
+@pytest.mark.parametrize("block", of("pgm"), ids=str)
+def test_models(block):
+    model, (inputs, labels) = pgmlang.compile(block.text), stand_ins.example(block.text)
+    if re.search(r"(?m)^train ", block.text):
+        model = model.fit([inputs | labels] * 10, iterations=2)
+    assert all(marginal.sum(axis=-1) == pytest.approx(1) for marginal in model.infer(inputs).values())
+
+
+@pytest.mark.parametrize("block", [block for block in of("text") if block.text.startswith("%%pgm")], ids=str)
+def test_cells(block, shell):  # noqa: F811
+    assert isinstance(shell.run_cell(block.text).result, pgmlang.Model)
+
+
+@pytest.mark.parametrize("page", sorted({block.page for block in of("python")}), ids=lambda page: page.name)
+def test_python(page, tmp_path, monkeypatch, capsys):
+    """A page's blocks share their names. A comment after a `print` is what it prints."""
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in of("python", pages=[page]):
+        if not excuse(block.text):
+            stand_ins.make(re.findall(r'(?<!save\()(?<!export\()"([\w.-]+)"', block.text))
+            exec(compile("\n" * block.line + block.text, page, "exec"), names)
+            printed = capsys.readouterr().out.splitlines()
+            assert [own for own in re.findall(r"(?m)^ *print\(.*\)  # (.*)", block.text) if own not in printed] == []
+
+
+@pytest.mark.parametrize("page", sorted({block.page for block in of("sh", "console")}), ids=lambda page: page.name)
+def test_commands(page, cli):
+    """A page's commands share a folder. A `.pgm` file that one names is the last model above it."""
+    source = None
+    for block in of("pgm", "sh", "console", pages=[page]):
+        if block.language == "pgm":
+            source = block.text
+            continue
+        for line, shown in commands(block):
+            if not excuse(line):
+                for name in re.findall(r"^pgmlang \w+ (\w+\.pgm)\b", line):
+                    Path(name).write_text(source)
+                run_command(cli, line, shown)
+
+
+def test_the_tutorials_commands_for_real_data(cli):
+    text = "".join(page.read_text() for page in TUTORIALS)
+    lines = re.findall(r"(?m)(?:^|`)(pgmlang \w+ [^`\n]* -[^`\n]*)", text)
+    assert lines
+    for line in lines:
+        run_command(cli, line)
+
+
+@pytest.mark.parametrize("page", [*PAGES, *TUTORIALS], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
