@@ -16,6 +16,7 @@ from pgmlang.compiler import trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
+from pgmlang.compiler.standardizing import Standardizer
 from pgmlang.errors import Error, plural, require_names
 from pgmlang.formats.data import aligned
 from pgmlang.ir.arrays import Array
@@ -23,7 +24,7 @@ from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
 from pgmlang.learning import options as methods
-from pgmlang.learning import stages
+from pgmlang.learning import placement, stages
 from pgmlang.learning.monitor import Params
 from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
@@ -147,18 +148,21 @@ def fit(
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
     if dev is None and (share := max(stage.holdout for stage in planned)):
         examples, dev = _split(examples, share, seed)
+    units, resumed = Standardizer(compiled.program, examples, any(own.standardize for own in planned)), compiled.weights
+    examples, dev = units.examples(examples), units.examples(dev) if dev else None
     compiled, task = _task(compiled, examples, budget, seed)
     assert compiled.weights is not None
-    params = _off_the_saddle(compiled.weights.params, task.data, seed)
+    params = _off_the_saddle(units.inward(resumed.params) if resumed else compiled.weights.params, task.data, seed)
     history: list[dict[str, Any]] = []
+    lenient = replace(budget, backend="cpu")  # dev data follows the weights to the GPU, as far as it has kernels
     for number, stage in enumerate(planned, 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
         try:
-            judge = labelling.judge(compiled, dev, stage, params, budget, seed) if dev else None
+            judge = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
             decoder, steps = labelling.inner_decoder(compiled.program, stage)
             entry: dict[str, Any] = {"inference_options": steps} if steps else {}
             trace = traces[number - 1] if traces else None
-            params = stages.run(replace(task, decoder=decoder, trace=trace), stage, params, judge, bar, entry)
+            params = placement.train(replace(task, decoder=decoder, trace=trace), stage, params, judge, bar, entry)
         except KeyboardInterrupt:
             if not history:
                 raise
@@ -171,7 +175,7 @@ def fit(
         if entry.get("interrupted") or entry.get("diverged"):
             break
     _warn_of_factors_left_out(compiled.program, planned[len(history) - 1], params)
-    return compiled.with_weights(Weights(compiled.weights.schema, params)), history
+    return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
 
 
 def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:
@@ -216,7 +220,7 @@ def loss(
     assert compiled.weights is not None
     params = dict(compiled.weights.params)
     arrays = params | {name: examples.columns[name].values for name in inputs}
-    value, found = stages.loss(
+    value, found = placement.loss(
         replace(task, decoder=labelling.inner_decoder(program, stage)[0]), stage, arrays, set(wrt)
     )
     gradients: dict[str, Any] = {}

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import groupby
 
 import numpy as np
 
+from pgmlang.backends import plain
 from pgmlang.backends.cpu import vectors
 from pgmlang.ir.arrays import Array
+
+_SMALL = 2**15  # weights: copying so many takes as long as calling a kernel
 
 
 class Packing:
@@ -17,6 +21,8 @@ class Packing:
         for name in filter(wanted.__contains__, params):
             self._parts[name] = slice(self.length, self.length + params[name].size)
             self.length += params[name].size
+        by_size = groupby(self._parts, lambda name: params[name].size < _SMALL or name)
+        self._runs = [list(names) for _, names in by_size]  # each large one, and the small ones between
 
     def first_point(self, extra: int = 0) -> Array:
         return np.concatenate([*(self._params[name] for name in self._parts), np.zeros(extra)], axis=None)
@@ -28,10 +34,23 @@ class Packing:
             **{name: point[part].reshape(self._params[name].shape) for name, part in self._parts.items()},
         }
 
+    def adam(
+        self, arrays: Mapping[str, Array], point: Array, moments: Array, step: int, rate: float, l1: float, l2: float
+    ) -> float:
+        """A step of Adam on what `pack` would give, without a copy of it. Returns the same as that."""
+        squares = 0.0
+        for names in self._runs:
+            parts = [arrays[name] if name in arrays else np.zeros_like(point[self._parts[name]]) for name in names]
+            own = np.concatenate(parts, dtype=point.dtype) if len(parts) > 1 else parts[0]
+            part = slice(self._parts[names[0]].start, self._parts[names[-1]].stop)
+            own = plain(own, point.dtype)
+            squares += vectors.adam(point[part], own, moments[:, part], step, rate, l1, l2)
+        return l2 / 2 * squares if l2 else 0.0
+
     def pack(self, arrays: Mapping[str, Array], point: Array, l2: float, target: Array) -> float:
         """Sets `target` to the flat `arrays`, zero where one is absent, plus l2·point. Returns (l2 / 2)·‖point‖²."""
         squares = 0.0
         for name, part in self._parts.items():
-            own = np.require(arrays[name], float, ["C", "W"]) if name in arrays else np.zeros(part.stop - part.start)
+            own = plain(arrays[name], float) if name in arrays else np.zeros_like(target[part])
             squares += vectors.add_scaled(target[part], own, point[part], l2)
         return l2 / 2 * squares
