@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench gpu-test gpu-bench
+.PHONY: demo test lint docs bench gpu-test gpu-bench
 
 demo: .venv/installed
 	$(BIN)/pgmlang infer asia --given xray=yes --given smoke=no
@@ -16,6 +16,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/peers
 	$(BIN)/python benchmarks/bp.py

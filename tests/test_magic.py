@@ -21,6 +21,7 @@ def test_a_cell_defines_a_variable(shell):
     assert shell.run_cell(f"%%pgm\n{COINS}").result is shell.user_ns["model"]
     shell.run_cell("count = 3")
     shell.run_cell(f"%%pgm coins N=$count p=0.25  # a bent one\n{COINS}")
+    assert shell.user_ns["coins"].name == "coins"
     assert shell.run_cell("coins.infer()['heads'][:, 1].tolist()").result == pytest.approx([0.25] * 3)
 
 
