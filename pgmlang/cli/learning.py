@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,15 +17,37 @@ from pgmlang.ir.examples import Examples
 from pgmlang.model import Model
 
 if TYPE_CHECKING:
+    from pgmlang.cluster.shares import Files
     from pgmlang.predictions import Evaluation, Predictions
 
 Flags = dict[str, Any]
 _MOST_LABELS = 100
 
 
-def _read(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples:
+def _how_to_read(flags: Flags) -> tuple[Any, Flags]:
     options = {name: arguments.literal(value) for name, value in arguments.pairs(flags["data_options"], "-D")}
-    return model._read(paths, options.pop("format", None), options, labelled)
+    return options.pop("format", None), options
+
+
+def _read(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples:
+    return model._read(paths, *_how_to_read(flags), labelled)
+
+
+def _data(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples | Files:
+    """On a cluster, it is for the workers to read."""
+    if flags.get("cluster") is None:
+        return _read(model, paths, flags, labelled)
+    from pgmlang.cluster.shares import Files
+
+    return Files(paths, *_how_to_read(flags))
+
+
+def _client(flags: Flags) -> AbstractContextManager[Any]:
+    if flags["cluster"] is None:
+        return nullcontext()
+    from pgmlang.cluster.connection import connected
+
+    return connected(flags["cluster"])
 
 
 def _shared(flags: Flags) -> Flags:
@@ -37,9 +60,10 @@ def train(flags: Flags) -> None:
     pgmz.check_path(flags["output"])  # before the work, not after
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
     fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
-    data, dev = (_read(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
+    data, dev = (_data(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
+    own = {"client": flags["cluster"], **{name: flags[name] for name in ("trace", "checkpoint", "resume")}}
     try:
-        fitted = model.fit(data, dev, progress=True, trace=flags["trace"], **shared)
+        fitted = model.fit(data, dev, progress=True, **own, **shared)
     except Diverged as failure:
         path = flags["output"]
         path = path.with_name("diverged-" + path.name) if path.exists() else path  # the old file may be the better
@@ -53,13 +77,12 @@ def train(flags: Flags) -> None:
     if flags["as_json"]:
         print(json.dumps({"parameters": parameters, "seconds": seconds, "stages": stages}, allow_nan=False), flush=True)
     else:
-        print(
-            f"trained {plural(parameters, 'parameter')} on {plural(len(data or ()), 'example')} in {seconds:.1f} s",
-            flush=True,
-        )
+        count = len(data) if isinstance(data, Examples) else fitted.history[-1].get("examples")
+        examples = f" on {plural(count, 'example')}" if count else ""
+        print(f"trained {plural(parameters, 'parameter')}{examples} in {seconds:.1f} s", flush=True)
 
 
-def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples, Flags]:
+def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples | Files, Flags]:
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
     if model._text.program.params and not model._text.weights:
         model._text.require_fit()
@@ -67,7 +90,7 @@ def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples, Flags]:
     observe = [name for names in arguments.joint_names(flags["observe"]) for name in names]
     return (
         model,
-        _read(model, flags["data"], flags, labelled),
+        _data(model, flags["data"], flags, labelled),
         {**shared, "observe": observe, "decode": flags["decode"]},
     )
 
@@ -90,22 +113,23 @@ def predict(flags: Flags) -> None:
     if output:
         check_path(output)
     model, data, options = _decoding(flags, False)
-    predictions = model.predict(data, marginals=flags["marginals"], **options)
-    if output:
-        predictions.save(output)
-        print(f"wrote {output}", file=sys.stderr)
-    if flags["as_json"]:
-        print(json.dumps(predictions.to_dict(), allow_nan=False), flush=True)
-    elif not output:
-        print(predictions._text(), end="", flush=True)
-    _say_if_approximate(predictions, len(data))
+    with _client(flags) as client:  # a worker writes the labels into the data's text
+        predictions = model.predict(data, marginals=flags["marginals"], client=client, **options)
+        if output:
+            predictions.save(output)
+            print(f"wrote {output}", file=sys.stderr)
+        if flags["as_json"]:
+            print(json.dumps(predictions.to_dict(), allow_nan=False), flush=True)
+        elif not output:
+            print(predictions._text(), end="", flush=True)
+    _say_if_approximate(predictions, len(predictions))
 
 
 def evaluate(flags: Flags) -> None:
     model, data, options = _decoding(flags, True)
     result = model.evaluate(data, **options)
     print(json.dumps(result.to_dict(), allow_nan=False) if flags["as_json"] else _text(result), flush=True)
-    _say_if_approximate(result, len(data))
+    _say_if_approximate(result, result.examples)
 
 
 def _text(result: Evaluation) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -25,11 +25,24 @@ def _place(data: Grounded, examples: Examples, variable: int) -> str:
     return examples.place(example, block.name, variable - block.start) if labelled else examples.place(example)
 
 
+def can_teach(data: Grounded) -> bool:
+    return bool((data.labels >= 0).any()) or any(own.emission for own in data.potentials)
+
+
+def no_labels(variables: Iterable[str], place: str | None) -> Error:
+    return Error(
+        "the data has no labels, so there is nothing to learn", place, f"give values for {', '.join(variables)}"
+    )
+
+
 def check_labels(data: Grounded, examples: Examples, options: Training) -> None:
+    if not can_teach(data):
+        raise no_labels(data.variables.declared, examples.place(0))
+    check_gaps(data, examples, options)
+
+
+def check_gaps(data: Grounded, examples: Examples, options: Training) -> None:
     missing = data.labels < 0
-    if missing.all() and not any(own.emission for own in data.potentials):
-        hint = f"give values for {', '.join(data.variables.declared)}"
-        raise Error("the data has no labels, so there is nothing to learn", examples.place(0), hint)
     if missing.any() and not isinstance(options, Likelihood):
         first = int(missing.argmax())
         cause = f"'{options.method}' needs every label, and '{data.variables.name_of(first)}' has none"

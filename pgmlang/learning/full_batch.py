@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pgmlang.ir.arrays import Array
-from pgmlang.learning.lbfgs import Lbfgs
+from pgmlang.learning.elsewhere import Disturbed
+from pgmlang.learning.keeper import State, fits
 from pgmlang.learning.loss import Loss
-from pgmlang.learning.monitor import Monitor
-from pgmlang.learning.options import Optimised
+from pgmlang.learning.monitor import Monitor, Params
+from pgmlang.learning.options import Camel, Optimised
 from pgmlang.learning.packing import Packing
+from pgmlang.learning.resumable import Resumable, end_to_end, fill
 
 ITERATIONS = 1000
 _WINDOW = 5  # steps, over which a fall in the objective is measured
@@ -20,6 +23,7 @@ _CHECK_EVERY = 5  # steps, between measurements on dev data
 _FIRST_RESCALING = 30  # steps; and again each time that their number doubles, since every change costs some progress
 _STEPS_PER_ROUND = 10  # the next round moves the minimum, so it does not pay to find this one's exactly
 _ROUNDING = 1e-10  # of an objective, relative to it
+_SETTLING_ROUNDS = 20  # the most in which lost multipliers are found again; the rounds that follow do the rest
 
 
 def _evaluate(objective: Loss, packing: Packing, l2: float, point: Array, gradient: Array) -> float:
@@ -32,9 +36,12 @@ class FullBatch:
     def __init__(self, objective: Loss, packing: Packing, options: Optimised) -> None:
         self._objective, self._packing, self._options = objective, packing, options
         self._most = next(count for count in (options.iterations, options.epochs, ITERATIONS) if count is not None)
-        self._rescale_at = 0
+        self._rescale_at = self._round = 0
+        self._last_round = math.inf  # the objective at its end
         point = packing.first_point(objective.normaliser.multipliers)
-        self.optimiser = Lbfgs(partial(_evaluate, objective, packing, options.l2), point, options.l1, packing.length)
+        function = partial(_evaluate, objective, packing, options.l2)
+        self.optimiser = Resumable(function, point, options.l1, packing.length, objective.elsewhere)
+        self._values = [self.optimiser.value]  # the latest since the function changed
 
     def _rescale(self) -> None:
         """Features differ a hundred-thousandfold in how often they occur, and L-BFGS is slow to find that out.
@@ -60,7 +67,7 @@ class FullBatch:
 
     def _descend(self, monitor: Monitor, steps: float) -> bool | None:
         """Takes up to so many steps. Returns whether it found the minimum, or None if training must end."""
-        optimiser, values = self.optimiser, [self.optimiser.value]
+        optimiser, values = self.optimiser, self._values
         while len(values) <= steps:
             if monitor.steps >= self._most:
                 return None
@@ -72,32 +79,93 @@ class FullBatch:
                 flat = self._negligible(gain) or gain <= _ROUNDING * abs(optimiser.value)
                 if not (flat or self._objective.recover()):
                     return None
-                optimiser.refresh()
+                self._refresh()
                 if flat:
                     return True
-                values = [optimiser.value]
                 continue
             self._objective.accept()
-            values.append(optimiser.value)
+            values[:] = [*values[-_STEPS_PER_ROUND:], optimiser.value]
             monitor.step(self._packing.params(optimiser.point), optimiser.value, self._most, self._details)
             if monitor.steps % _CHECK_EVERY == 0 and monitor.should_stop():
                 return None
             if len(values) > _WINDOW and self._negligible(values[-_WINDOW - 1] - values[-1]):
                 return True
+            monitor.keeper.offer(monitor, self._state)
+        return False
+
+    def _refresh(self) -> None:
+        self.optimiser.refresh()
+        self._values[:] = [self.optimiser.value]
+
+    def _in_rounds(self, monitor: Monitor) -> bool:
+        normaliser, optimiser = self._objective.normaliser, self.optimiser
+        if not normaliser.has_rounds:
+            return bool(self._descend(monitor, math.inf))
+        while self._round < getattr(self._options, "rounds", 1) - 1:
+            if (settled := self._descend(monitor, _STEPS_PER_ROUND)) is None:
+                return False
+            if settled and self._negligible(abs(optimiser.value - self._last_round)):
+                return True
+            self._last_round, self._round = optimiser.value, self._round + 1
+            normaliser.next_round()
+            self._refresh()
+        self._descend(monitor, math.inf)
         return False
 
     def run(self, monitor: Monitor) -> bool:
         """Whether it converged."""
-        normaliser, optimiser, last = self._objective.normaliser, self.optimiser, math.inf
-        if not normaliser.has_rounds:
-            return bool(self._descend(monitor, math.inf))
-        for _ in range(getattr(self._options, "rounds", 1) - 1):
-            if (settled := self._descend(monitor, _STEPS_PER_ROUND)) is None:
-                return False
-            if settled and self._negligible(abs(optimiser.value - last)):
-                return True
-            last = optimiser.value
+        whole = self._restore(monitor.keeper.resume(monitor))
+        while True:
+            try:
+                if not whole:
+                    self._start_again()
+                return self._in_rounds(monitor)
+            except Disturbed:
+                whole = False
+
+    def _start_again(self) -> None:
+        """From the weights alone. Multipliers that were lost are solved for, and the history is dropped."""
+        packing, optimiser = self._packing, self.optimiser
+        self._objective.elsewhere.settle(packing.params(optimiser.point), self._round)
+        if self._objective.normaliser.multipliers:
+            found = settled(self._objective, packing.params(optimiser.point), self._options, self._round)
+            optimiser.point[packing.length :] = found
+        optimiser.forget()
+        self._rescale_at, self._last_round = 0, math.inf
+        self._refresh()
+
+    def _state(self) -> State:
+        if self._objective.elsewhere.length:  # the rest is of no use without the multipliers, which stay where they are
+            return {"round": np.array(self._round)}
+        values = np.full(_STEPS_PER_ROUND + 1, np.nan)
+        values[: len(self._values)] = self._values
+        numbers = {"round": self._round, "last_round": self._last_round, "rescale_at": self._rescale_at}
+        own = {"values": values, "normaliser": end_to_end(self._objective.normaliser.state())}
+        return {**self.optimiser.state(), **own, **{name: np.array(value) for name, value in numbers.items()}}
+
+    def _restore(self, saved: State) -> bool:
+        """Whether it can go on as if it had never stopped."""
+        if not saved:
+            return True
+        self._round = int(np.sum(saved.get("round", 0)))
+        if self._objective.elsewhere.length or not fits(saved, self._state()):
+            return False
+        normaliser = self._objective.normaliser
+        for _ in range(min(self._round, getattr(self._options, "rounds", 1))):  # it counts them
             normaliser.next_round()
-            optimiser.refresh()
-        self._descend(monitor, math.inf)
-        return False
+        fill(normaliser.state(), saved["normaliser"])
+        self.optimiser.restore(saved)
+        self._last_round, self._rescale_at = float(saved["last_round"]), int(saved["rescale_at"])
+        self._values[:] = saved["values"][~np.isnan(saved["values"])].tolist()
+        return True
+
+
+def settled(objective: Loss, params: Params, options: Optimised, rounds: int) -> Array:
+    """The multipliers that some rounds lead to while the weights stand still."""
+    if not (isinstance(options, Camel) and objective.normaliser.multipliers):
+        return np.empty(0)
+    options = replace(options, l1=0.0, rounds=min(rounds + 1, _SETTLING_ROUNDS))
+    most = _STEPS_PER_ROUND * (options.rounds + 4)  # the last round is given longer
+    training = FullBatch(objective, Packing(params, set()), replace(options, iterations=most))
+    training.run(Monitor(params, None, 1, None))
+    return training.optimiser.point

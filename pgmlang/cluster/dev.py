@@ -1,0 +1,61 @@
+"""Dev data on a cluster. One worker holds all of it, so it is judged exactly as on one machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pgmlang import labelling
+from pgmlang.cluster.shard import Holdout, usable
+from pgmlang.cluster.shares import Share
+from pgmlang.compiler.compiled import Compiled
+from pgmlang.formats.data import aligned
+from pgmlang.formats.data.digest import digest
+from pgmlang.formats.data.joining import joined
+from pgmlang.formats.data.reader import Stored
+from pgmlang.ir.examples import Examples
+from pgmlang.learning.monitor import Judge, Params, Verdict
+from pgmlang.learning.options import Training
+from pgmlang.limits import Budget
+
+
+class _Held(Stored):
+    """Without the text of their files."""
+
+    format = "held out"
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self.count, self._numbers = len(numbers), numbers
+
+    def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
+        return f"example {self._numbers[example]}"
+
+
+class Dev:
+    """The one share of dev data; or with a `holdout`, what that takes from the shares of the training data."""
+
+    examples: Examples
+    judge: Judge
+
+    def __init__(self, compiled: Compiled, shares: Sequence[Share], holdout: Holdout, budget: Budget) -> None:
+        self._compiled, self._shares, self._holdout, self._budget = compiled, shares, holdout, budget
+
+    def read(self, widest: Examples, digested: bool) -> int:
+        parts, first = [], 0
+        for share in self._shares:
+            examples = aligned(share.read(self._compiled, True)[0], widest, self._compiled.fields)
+            if not self._holdout.share:
+                parts.append(examples)
+            elif (held := self._holdout.among(first, len(examples))).any():
+                parts.append(
+                    Examples(examples[held].columns, int(held.sum()), _Held((first + held.nonzero()[0]).tolist()))
+                )
+            first += len(examples)
+        self.examples = joined(parts)
+        return digest(self.examples) if digested else 0
+
+    def begin(self, compiled: Compiled, stage: Training, params: Params) -> None:
+        self.judge = labelling.judge(compiled, self.examples, stage, usable(params), self._budget, self._holdout.seed)
+
+    def verdict(self, params: Params, entry: Mapping[str, Any]) -> Verdict:
+        return self.judge(usable(params), entry)

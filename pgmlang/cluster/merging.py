@@ -1,0 +1,95 @@
+"""From what each worker has seen of the data, what one reader of all of it would have settled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pgmlang.formats.data import aligned, coding
+from pgmlang.formats.data.joining import concatenated
+from pgmlang.formats.data.multilabel import Rows
+from pgmlang.ir.arrays import distinct_rows
+from pgmlang.ir.examples import Column, Examples, Field, Origin
+from pgmlang.ir.schema import Schema, Vocabulary
+
+
+class _Head(Rows):
+    """Only the names of a file's columns."""
+
+    format = ""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Of a share. Its size does not grow with the number of examples."""
+
+    key: int
+    count: int
+    counts: Mapping[int, int]  # by file
+    values: Mapping[str, Column]  # the distinct ones, of each field with an `auto` domain
+    widths: Mapping[str, int]  # the longest axis of each field
+    head: Origin
+
+    @classmethod
+    def of(cls, key: int, examples: Examples, counts: Mapping[int, int], fields: Sequence[Field]) -> Outline:
+        columns, head = examples.columns, getattr(examples.origin, "parts", [examples.origin])[0]
+        values = {
+            own.name: _distinct(columns[own.name]) for own in fields if own.kind == "auto" and own.name in columns
+        }
+        return cls(
+            key,
+            len(examples),
+            counts,
+            {name: column for name, column in values.items() if len(column.values)},
+            {name: int(column.shapes.max(initial=0)) for name, column in columns.items()},
+            _Head(head.file, head.lines[:1], head.item_at[:2], head.names) if isinstance(head, Rows) else Origin(),
+        )
+
+
+def _distinct(column: Column) -> Column:
+    values, words = np.unique(column.values if column.missing is None else column.values[~column.missing]), None
+    if column.words is not None:
+        values, words = coding.in_use(values, column.words)
+    return Column(values, np.array([[len(values)]]), words)
+
+
+def all_values(outlines: Sequence[Outline]) -> Examples:
+    """Made-up data that sets the same `auto` domains as the real data."""
+    names = {name for own in outlines for name in own.values}
+    columns = {name: concatenated([own.values[name] for own in outlines if name in own.values]) for name in names}
+    return Examples(columns, 1)
+
+
+def widest(outlines: Sequence[Outline], fields: Sequence[Field]) -> Examples:
+    """Made-up data with which real data can be `aligned`. Files whose columns have different names are refused."""
+    for own in outlines:
+        aligned(Examples({}, 1, own.head), Examples({}, 1, outlines[0].head), fields)
+    widths = {name: max(other.widths.get(name, 0) for other in outlines) for own in outlines for name in own.widths}
+    return Examples({name: Column(np.empty(0), np.array([[own]])) for name, own in widths.items()}, 1, outlines[0].head)
+
+
+def schemas(first: Schema, second: Schema) -> Schema:
+    """A size is 0 where the examples were empty. One that differs otherwise is refused when they are grounded."""
+    return Schema(
+        first.domains,
+        {name: size or second.sizes[name] for name, size in first.sizes.items()},
+        {name: _vocabularies(own, second.vocabularies[name]) for name, own in first.vocabularies.items()},
+    )
+
+
+def _vocabularies(first: Vocabulary, second: Vocabulary) -> Vocabulary:
+    words = Vocabulary(sorted(dict.fromkeys([*first.words, *second.words])))
+    if first.templates is None or second.templates is None:
+        return words
+    if not (first.templates and second.templates):  # no factor reads them in one of the shares
+        return first if first.templates else second
+    positions, templates = [words.positions(own.words) for own in (first, second)], []
+    for alike in zip(first.templates, second.templates, strict=True):
+        textual, parts = [kind == "text" for kind in alike[0].kinds], [own.keys.copy() for own in alike]
+        for part, position in zip(parts, positions, strict=True):
+            part[:, textual] = position[part[:, textual]]
+        keys = np.concatenate(parts)
+        templates.append(replace(alike[0], keys=keys[distinct_rows(list(keys.T), len(keys))[0]]))
+    return Vocabulary(words.words, tuple(templates))

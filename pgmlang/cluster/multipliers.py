@@ -1,0 +1,116 @@
+"""CAMEL's multipliers grow with the data, so L-BFGS's vectors are split: each worker has the part for its examples.
+
+The driver has the weights' part, and runs the algorithm. Of the other parts it sees only inner products.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pgmlang.backends.cpu import vectors
+from pgmlang.cluster.crew import Crew
+from pgmlang.ir.arrays import Array
+from pgmlang.learning.elsewhere import Disturbed, Elsewhere
+from pgmlang.learning.monitor import Params
+
+
+class Part:
+    """On a worker. After a step, `trial` and its gradient are those of the point before."""
+
+    def __init__(self, length: int, memory: int = 0) -> None:
+        self.point, self.trial, self.gradient, self.trial_gradient, self.direction = np.zeros((5, length))
+        steps, changes = np.zeros((2, memory, length), np.float32)
+        self.history = vectors.History(steps, changes, np.ones(length, np.float32))
+        self.fresh = True  # until it has taken part in a step
+
+    def at(self, length: float | None) -> tuple[Array, Array]:
+        """The point, or a trial so far along the direction; and where its gradient goes."""
+        if length is None:
+            return self.point, self.gradient
+        vectors.add_scaled(self.trial, self.point, self.direction, length)
+        return self.trial, self.trial_gradient
+
+    def accept(self) -> None:
+        self.point, self.trial = self.trial, self.point
+        self.gradient, self.trial_gradient = self.trial_gradient, self.gradient
+        self.fresh = False
+
+    def project(self, filled: int) -> Array:
+        return vectors.project(self.history, filled, self.gradient)
+
+    def remember(self, row: int, filled: int) -> Array:
+        old, new = (self.trial, self.trial_gradient), (self.point, self.gradient)
+        return vectors.remember(self.history, row, filled, old, new, self.gradient)
+
+    def scaled_residual(self, weights: Array, gain: float) -> Array:
+        return vectors.scaled_residual(self.history, weights.copy(), self.gradient, gain, self.direction)
+
+    def descend(self, weights: Array) -> tuple[float, float]:
+        slope = vectors.descend(self.history, weights.copy(), self.gradient, self.direction)
+        return slope, float(np.abs(self.direction).max(initial=0.0))
+
+
+def _on_part(shard: Any, method: Callable[..., Any], *args: Any) -> Any:
+    return method(shard.part, *args)
+
+
+def _reserve(shard: Any, memory: int) -> None:
+    shard.reserve(memory)
+
+
+def _settle(shard: Any, params: Params, rounds: int) -> None:
+    shard.settle(params, rounds)
+
+
+class Parts(Elsewhere):
+    """On the driver."""
+
+    def __init__(self, crew: Crew[Any], length: int) -> None:
+        self._crew, self.length = crew, length
+        self._losses, self._in_use = crew.losses, False
+        self._move: float | None = None
+        self.rounds = 0
+
+    def check(self) -> None:
+        """A worker that was rebuilt has lost its part."""
+        if self._in_use and self._crew.losses != self._losses:
+            raise Disturbed
+
+    def _ask(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        answers, self._in_use = self._crew.ask(_on_part, method, *args), True
+        self.check()
+        return answers
+
+    def reserve(self, memory: int) -> None:
+        self._crew.establish(_reserve, memory)
+
+    def project(self, filled: int) -> Array:
+        return np.sum(self._ask(Part.project, filled), axis=0)
+
+    def remember(self, row: int, filled: int) -> Array:
+        return np.sum(self._ask(Part.remember, row, filled), axis=0)
+
+    def scaled_residual(self, weights: Array, gain: float) -> Array:
+        return np.sum(self._ask(Part.scaled_residual, weights, gain), axis=0)
+
+    def descend(self, weights: Array) -> float:
+        slopes, longest = zip(*self._ask(Part.descend, weights), strict=True)
+        self.slope, self.longest = sum(slopes), max(longest)
+        return self.slope
+
+    def move(self, length: float) -> None:
+        self._move = length
+
+    def take_move(self) -> float | None:
+        length, self._move = self._move, None
+        return length
+
+    def accept(self) -> None:
+        self._crew.later(_on_part, Part.accept)
+
+    def settle(self, params: Params, rounds: int) -> None:
+        self._crew.total(lambda *_: None, _settle, params, rounds)
+        self._losses, self._move, self.rounds = self._crew.losses, None, rounds

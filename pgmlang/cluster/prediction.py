@@ -1,0 +1,109 @@
+"""`predict` on a cluster. The labels come to the driver, and the data stays on the workers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from pgmlang import labelling
+from pgmlang.cluster import merging, reading
+from pgmlang.cluster.connection import Client, connected, some_workers
+from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.shares import Files
+from pgmlang.compiler.compiled import Compiled
+from pgmlang.formats.data import aligned
+from pgmlang.formats.data.joining import concatenated, joined
+from pgmlang.formats.data.prediction import Prediction
+from pgmlang.formats.data.reader import Rewritten, Stored
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Examples
+from pgmlang.learning.solver import Decoder
+from pgmlang.limits import Budget
+from pgmlang.predictions import Predictions
+
+
+def _label(
+    reader: reading.Reader, widest: Examples, observe: Collection[str], decoder: Decoder, marginals: bool
+) -> tuple[Predictions, list[str]]:
+    """Also the format of each of its files."""
+    examples = aligned(reader.examples, widest, reader.compiled.fields)
+    decoded = labelling.predict(reader.compiled, examples, observe, decoder, reader.budget)
+    formats = [getattr(own, "format", "") for own in getattr(examples.origin, "parts", [examples.origin])]
+    return Predictions(Examples({}, len(examples)), *decoded, marginals), formats
+
+
+def _written(files: Files, compiled: Compiled, how: str, predictions: Mapping[str, Prediction]) -> Any:
+    return getattr(files.read(compiled, False).origin, how)(predictions)
+
+
+class _Remote(Stored):
+    """A file that only the workers need be able to read. One of them puts the labels into its text."""
+
+    def __init__(self, ask: Callable[..., Any], files: Files, format: str, count: int) -> None:
+        self._ask, self._files, self.format, self.count = ask, files, format, count
+
+    def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
+        return cast(Rewritten | None, self._ask(self._files, "rewritten", predictions))
+
+    def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
+        return self._ask(self._files, "files", predictions) if self.format == "folder" else None
+
+
+class _Gathered(Predictions):
+    def __init__(self, examples: Examples, parts: Sequence[Predictions]) -> None:
+        self._examples, self.unconverged = examples, []
+        for part in parts:
+            self.unconverged += [len(self) + number for number in part.unconverged]
+            self.extend(part)
+        methods = {name for part in parts if not part.exact for name in part.method.split(" and ")}
+        self.method, self.exact = " and ".join(sorted(methods)) or "exact", not methods
+        self.converged, self._fixed_steps = not self.unconverged, parts[0]._fixed_steps
+        self._columns = {name: concatenated([part._columns[name] for part in parts]) for name in parts[0]._columns}
+        self._probabilities = {
+            name: _stacked([part._probabilities[name] for part in parts]) for name in parts[0]._probabilities
+        }
+
+
+def _stacked(tables: Sequence[tuple[list[str], Array]]) -> tuple[list[str], Array]:
+    labels = max((own for own, _ in tables), key=len)
+    return labels, np.concatenate([np.pad(table, ((0, 0), (0, len(labels) - len(own)))) for own, table in tables])
+
+
+def predict(
+    cluster: Client | str,
+    compiled: Compiled,
+    data: reading.Data,
+    observe: Collection[str],
+    decoder: Decoder,
+    budget: Budget,
+    marginals: bool,
+) -> Predictions:
+    compiled.require_fit()
+    budget = Budget(budget.limit)  # on the CPU
+    with connected(cluster) as client:
+        shares = reading.cut(client, compiled, data)
+        with reading.readers(client, lambda own: reading.Reader(compiled, own, budget), shares, False) as found:
+            crew, outlines = found
+            answers = crew.ask(_label, merging.widest(outlines, compiled.fields), observe, decoder, marginals)
+    parts = [part for part, _ in answers]
+    if isinstance(data, Examples):
+        return _Gathered(data, parts)
+
+    def ask(files: Files, how: str, predictions: Mapping[str, Prediction]) -> Any:
+        with connected(cluster) as client, closing(Crew(client, [files], some_workers(client))) as writer:
+            return writer.establish(_written, reading.bare(compiled), how, predictions)[0]
+
+    counts, formats = Counter[int](), dict[int, str]()
+    for outline, (_, own) in zip(outlines, answers, strict=True):
+        counts.update(outline.counts)
+        formats.update(zip(outline.counts, own, strict=True))
+    origins = [
+        _Remote(ask, replace(data, paths=[path]).absolute(), formats[at], counts[at])
+        for at, path in enumerate(data.paths)
+    ]
+    return _Gathered(joined([Examples({}, own.count, own) for own in origins]), parts)

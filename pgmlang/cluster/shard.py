@@ -1,0 +1,141 @@
+"""A worker's side of training: its examples, their graph, and their term of the objective."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmlang import fitting
+from pgmlang.backends.cpu import vectors
+from pgmlang.cluster.multipliers import Part
+from pgmlang.cluster.reading import Reader
+from pgmlang.compiler.compiled import Compiled
+from pgmlang.formats.data import aligned
+from pgmlang.formats.data.digest import digest
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.examples import Examples, blaming
+from pgmlang.ir.schema import Schema
+from pgmlang.learning import faults, full_batch, lbfgs, stages
+from pgmlang.learning.loss import Loss
+from pgmlang.learning.monitor import Params
+from pgmlang.learning.options import Optimised
+
+
+class Term(NamedTuple):
+    """Of some shards, at one point."""
+
+    loss: float
+    gradients: dict[str, Array]
+    slope: float = 0.0  # of the multipliers, along their direction
+    converged: bool = True
+    reports: tuple[dict[str, Any], ...] = ()
+
+
+def add(first: Term, second: Term) -> Term:
+    both = {name: own + second.gradients[name] for name, own in first.gradients.items() if name in second.gradients}
+    return Term(
+        first.loss + second.loss,
+        first.gradients | second.gradients | both,
+        first.slope + second.slope,
+        first.converged and second.converged,
+        first.reports + second.reports,
+    )
+
+
+class Start(NamedTuple):
+    """What a shard's objective is like, and its value at the first weights."""
+
+    term: Term
+    inference: str
+    multipliers: int
+    has_rounds: bool
+
+
+class Holdout(NamedTuple):
+    """Which examples are dev data. Each worker draws the same ones."""
+
+    total: int
+    share: float
+    seed: int
+
+    def among(self, first: int, count: int) -> Array:
+        if not self.share:
+            return np.zeros(count, bool)
+        return fitting.held_out(self.total, self.share, self.seed)[first : first + count]
+
+
+def usable(arrays: Params) -> dict[str, Array]:
+    """What came over the network may be read-only or out of line, and kernels would be compiled again for that."""
+    return {name: np.require(own, float, ["C", "W", "A"]) for name, own in arrays.items()}
+
+
+class Shard(Reader):
+    task: stages.Task
+    options: Optimised
+    objective: Loss
+    part: Part
+
+    def prepare(self, widest: Examples, firsts: dict[int, int], holdout: Holdout, digested: bool) -> tuple[int, int]:
+        """Returns the number of examples to train on, and this share's term of the data's digest."""
+        examples, first = aligned(self.examples, widest, self.compiled.fields), firsts[self.share.key]
+        held = holdout.among(first, len(examples))
+        self.examples = examples[~held] if held.any() else examples
+        return len(self.examples), digest(examples, first) if digested else 0
+
+    def survey(self, compiled: Compiled) -> Schema:
+        return blaming(self.examples, partial(compiled.survey, budget=self.budget))
+
+    def ground(self, compiled: Compiled, seed: int) -> dict[str, bool]:
+        _, self.task = fitting.task_of(compiled, self.examples, self.budget, seed)
+        return fitting.has_labels(self.task.data)
+
+    def reads(self, planned: Sequence[Optimised]) -> list[tuple[set[str], bool, bool]]:
+        """For each stage, what `Task.reads` gives, and whether there is anything to learn from."""
+        data = self.task.data
+        for options in planned:
+            faults.check_gaps(data, self.examples, options)
+        return [(*stages.reads(data, options), faults.can_teach(data)) for options in planned]
+
+    def begin(self, options: Optimised, params: Params, wanted: set[str]) -> Start:
+        vars(self).pop("objective", None)  # the last stage's, whose memory is needed
+        self.objective, loss, _ = self.task.loss(options, usable(params), wanted)
+        normaliser, self.options = self.objective.normaliser, options
+        self.part = Part(normaliser.multipliers)
+        return Start(self._term(loss, {}), self.objective.inference, normaliser.multipliers, normaliser.has_rounds)
+
+    def _term(self, loss: float, gradients: dict[str, Array], slope: float = 0.0) -> Term:
+        return Term(loss, gradients, slope, self.objective.converged, (self.objective.report(),))
+
+    def evaluate(self, params: Params, wanted: set[str], length: float | None) -> Term:
+        multipliers, gradient = self.part.at(length)
+        loss, gradients, gradient[:] = self.objective(usable(params), wanted, multipliers)
+        return self._term(loss, gradients, vectors.dot(gradient, self.part.direction))
+
+    def curvature(self, params: Params, wanted: set[str]) -> Term:
+        """It evaluates again, so that a rebuilt shard gives the same."""
+        self.objective(usable(params), set(), self.part.point)
+        if (diagonal := self.objective.curvature(wanted)) is not None:
+            self.part.history.scale[:] = 1 / self.objective.normaliser.curvature()
+        return Term(0.0, diagonal or {})
+
+    def accept(self) -> None:
+        self.objective.accept()
+
+    def recover(self) -> bool:
+        return self.objective.recover()
+
+    def next_round(self) -> None:
+        self.objective.normaliser.next_round()
+
+    def reserve(self, memory: int) -> None:
+        length = len(self.part.point)
+        self.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} multipliers", remedy="use more workers")
+        self.part = Part(length, memory)
+
+    def settle(self, params: Params, rounds: int) -> None:
+        if self.part.fresh:
+            self.part.point[:] = full_batch.settled(self.objective, usable(params), self.options, rounds)
+            self.part.fresh = False

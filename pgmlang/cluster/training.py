@@ -1,0 +1,141 @@
+"""`fitting.fit` on a cluster."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NoReturn
+
+from pgmlang import fitting
+from pgmlang.cluster import merging, reading
+from pgmlang.cluster.connection import Client, connected, some_workers
+from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.dev import Dev
+from pgmlang.cluster.objective import Summed
+from pgmlang.cluster.shard import Holdout, Shard
+from pgmlang.cluster.shares import Files, Share
+from pgmlang.compiler.compiled import Compiled, Weights
+from pgmlang.errors import Unsuited, plural
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.trace import Trace
+from pgmlang.learning import faults, stages
+from pgmlang.learning.keeper import Keeper
+from pgmlang.learning.loss import Loss
+from pgmlang.learning.monitor import Judge, Params, Progress
+from pgmlang.learning.options import Optimised, Training
+from pgmlang.limits import Budget
+
+_METHODS = ("likelihood", "piecewise", "camel", "pseudolikelihood")
+
+log = logging.getLogger("pgmlang")
+
+
+def _refuse(stage: Training, why: str, remedy: str) -> NoReturn:
+    raise Unsuited(f"the stage '{stage.method}' cannot run on a cluster: {why}", hint=f"{remedy}, or use one machine")
+
+
+def _checked(stage: Training, noisy: bool = False) -> Optimised:
+    if stage.method not in _METHODS or not isinstance(stage, Optimised):
+        _refuse(stage, f"the methods there are {', '.join(_METHODS)}", "choose one with --method")
+    if getattr(stage, "inference", None) == "gibbs":
+        _refuse(stage, "with inference=gibbs it trains in minibatches", "use inference=bp")
+    if (optimiser := stages.optimiser_of(stage, noisy)) != "lbfgs":
+        _refuse(stage, f"it trains in minibatches, by {optimiser}", "set optimizer=lbfgs")
+    if stage.standardize:
+        _refuse(stage, "it standardizes the inputs", "scale them beforehand and set standardize=false")
+    return stage
+
+
+@dataclass(frozen=True, eq=False)
+class _Sharded:
+    """A `stages.Work`, for one stage."""
+
+    crew: Crew[Shard]
+    read: tuple[set[str], bool]
+    budget: Budget
+    trace: Trace | None
+    keeper: Keeper
+
+    def reads(self, options: Training) -> tuple[set[str], bool]:
+        return self.read
+
+    def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
+        objective = Summed(self.crew, _checked(options), params, wanted)
+        return objective, objective.first_value, {}
+
+
+def _judge(dev: Crew[Dev], compiled: Compiled, stage: Training, params: Params) -> Judge:
+    dev.establish(Dev.begin, compiled, stage, params)
+    return lambda params, entry: dev.total(max, Dev.verdict, params, dict(entry))
+
+
+def _reads(crew: Crew[Shard], planned: Sequence[Training], variables: Sequence[str]) -> list[tuple[set[str], bool]]:
+    """For each stage. One that cannot run is refused before the first has begun."""
+    found = []
+    for stage, of_shards in zip(planned, zip(*crew.ask(Shard.reads, planned), strict=True), strict=True):
+        names, noisy, can_teach = zip(*of_shards, strict=True)
+        if not any(can_teach):
+            raise faults.no_labels(variables, None)
+        _checked(stage, any(noisy))
+        found.append((set().union(*names), any(noisy)))
+    return found
+
+
+def fit(
+    cluster: Client | str,
+    compiled: Compiled,
+    data: reading.Data,
+    dev: reading.Data | None,
+    planned: Sequence[Training],
+    budget: Budget,
+    seed: int,
+    progress: bool,
+    traces: Sequence[Trace],
+    keeper: Keeper,
+) -> tuple[Compiled, list[dict[str, Any]]]:
+    for stage in planned:
+        _checked(stage)
+    budget = Budget(budget.limit)  # on the CPU
+    with ExitStack() as stack:
+        client = stack.enter_context(connected(cluster))
+        bare = reading.bare(compiled)
+        shares = reading.cut(client, compiled, data)
+        crew, outlines = stack.enter_context(
+            reading.readers(client, lambda own: Shard(bare, own, budget), shares, True)
+        )
+        widest, (*firsts, total) = merging.widest(outlines, bare.fields), accumulate([0, *(o.count for o in outlines)])
+        holdout = Holdout(total, 0.0 if dev else max(stage.holdout for stage in planned), seed)
+        first_of = {own.key: first for own, first in zip(outlines, firsts, strict=True)}
+        counts, digests = zip(*crew.establish(Shard.prepare, widest, first_of, holdout, keeper.active), strict=True)
+        crew.keep(counts)
+        judges, dev_digest = None, None
+        if dev or holdout.share:
+            own = [Share(0, dev.absolute() if isinstance(dev, Files) else dev)] if dev else shares
+            judges = stack.enter_context(
+                closing(Crew(client, [Dev(bare, own, holdout, budget)], some_workers(client)[::-1]))
+            )
+            (dev_digest,) = judges.establish(Dev.read, widest, keeper.active)
+        keeper.check_data(sum(digests), dev_digest if dev else None)
+        log.info("read %s on %s", plural(total, "example"), plural(sum(map(bool, counts)), "worker"))
+
+        if not compiled.weights:
+            compiled = compiled.for_data(merging.all_values(outlines))
+            schema = crew.total(merging.schemas, Shard.survey, compiled)
+            compiled = compiled.with_weights(compiled.first_weights(schema, seed))
+        assert compiled.weights is not None
+        labels = crew.establish(Shard.ground, bare := reading.bare(compiled), seed)
+        has_labels = {name: any(other.get(name) for other in labels) for own in labels for name in own}
+        read = _reads(crew, planned, list(compiled.program.variables))
+
+        def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
+            entry |= {"workers": sum(map(bool, counts)), "examples": total}
+            work = _Sharded(crew, read[number], budget, traces[number] if traces else None, keeper)
+            judge = _judge(judges, bare, planned[number], params) if judges else None
+            return stages.run(work, planned[number], params, judge, bar, entry)
+
+        params = fitting.off_the_saddle(compiled.weights.params, has_labels, seed)
+        params, history = fitting.in_stages(compiled.program, params, planned, train, progress, keeper)
+        return compiled.with_weights(Weights(compiled.weights.schema, params)), history

@@ -1,0 +1,297 @@
+"""On one real cluster of two worker processes, which these tests start and share."""
+
+import gzip
+import ipaddress
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import pgmlang
+from pgmlang.cluster import connection
+from pgmlang.cluster.crew import Crew
+from pgmlang.formats import checkpoint
+from pgmlang.learning.monitor import Monitor
+from tests.learning.stopping import DRIVER, stopped_at
+from tests.learning.tagging import CHAIN, NAMED, SKIP, conll, sentences
+
+distributed = pytest.importorskip("distributed")
+psutil = pytest.importorskip("psutil")
+
+AUTO = CHAIN.replace('{"O", "B-X", "I-X"}', "auto")
+FEW = {"l2": 1.0, "iterations": 4}
+CAMEL = {"method": "camel", "l2": 5.0, "tol": 1e-5}
+RARE = [{"word": ["zebra", "a"], "tag": ["B-Y", "O"]}]  # which only the last worker sees
+
+
+@pytest.fixture(scope="module")
+def client():
+    with connection.connected("local:2") as own:
+        yield own
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "train.conll"
+    path.write_text(conll(sentences(40) + RARE))
+    return path
+
+
+def assert_same(found, expected, tolerance):
+    assert found.params.keys() == expected.params.keys()
+    assert max(np.abs(values).max() for values in expected.params.values()) > 10 * tolerance
+    for name, values in expected.params.items():
+        np.testing.assert_allclose(found.params[name], values, atol=tolerance, rtol=0)
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_local_cluster_listens_on_loopback_only(client):
+    processes = [psutil.Process(own) for own in (os.getpid(), *client.run(os.getpid).values())]
+    listening = [[own.laddr for own in p.net_connections() if own.status == "LISTEN"] for p in processes]
+    assert all(listening) and client.cluster.scheduler.http_server.port in [own.port for own in listening[0]]
+    assert all(ipaddress.ip_address(own.ip).is_loopback for some in listening for own in some)
+
+
+def test_a_chain_has_the_weights_and_vocabulary_of_one_process(client, train):
+    model = pgmlang.compile(AUTO)
+    found, expected = (model.fit(train, client=own, l2=5.0) for own in (client, None))
+    assert (found.axis("Tag"), found.axis("f")) == (expected.axis("Tag"), expected.axis("f"))
+    assert "B-Y" in found.axis("Tag") and found.history[0]["converged"] and found.history[0]["workers"] == 2
+    assert_same(found, expected, 1e-4)
+    assert_same(*(expected.fit(train, client=own, **FEW, learn=["step"]) for own in (client, None)), 1e-4)
+    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "camel", "iterations": 13},
+        {"method": "camel", "entropy": "convex", "l1": 0.1, "iterations": 5},
+        {"method": "piecewise", "iterations": 4},
+        {"inference": "bp", "residual": 1e-12, "iterations": 4},
+    ],
+)
+def test_every_step_is_that_of_one_process(client, train, options):
+    model = pgmlang.compile(AUTO + SKIP)
+    found, expected = (model.fit(train, client=own, l2=1.0, **options) for own in (client, None))
+    np.testing.assert_allclose(found.history[0]["curve"], expected.history[0]["curve"], rtol=1e-6)
+    assert found.history[0].keys() - {"workers", "examples"} == expected.history[0].keys()
+    assert found.history[0]["inference"] == expected.history[0]["inference"]
+    assert_same(found, expected, 1e-4)
+
+
+def end_a_worker_at(step, client, monkeypatch):
+    victim, original, ended = min(client.run(os.getpid).values()), Monitor.step, []
+
+    def fatal(monitor, *args):
+        original(monitor, *args)
+        if monitor.steps == step and not ended:
+            os.kill(victim, signal.SIGKILL)
+            ended.append(victim)
+
+    monkeypatch.setattr(Monitor, "step", fatal)
+    return ended
+
+
+def test_a_lost_worker_changes_nothing_in_a_chain(client, train, monkeypatch, caplog):
+    model = pgmlang.compile(AUTO)
+    expected = model.fit(train, train, client=client, l2=1.0, iterations=6)
+    ended = end_a_worker_at(3, client, monkeypatch)
+    assert_same(model.fit(train, train, client=client, l2=1.0, iterations=6), expected, 1e-6)
+    assert ended and "lost the data on the worker" in caplog.text
+    client.wait_for_workers(2)
+
+
+def test_camel_has_the_weights_of_one_process_even_if_a_worker_is_lost(client, train, monkeypatch, caplog):
+    model = pgmlang.compile(AUTO + SKIP)
+    expected, ended = model.fit(train, **CAMEL), end_a_worker_at(15, client, monkeypatch)
+    found = model.fit(train, client=client, **CAMEL)
+    assert ended and "lost the data" in caplog.text
+    assert found.history[0]["converged"] and found.history[0]["rounds"] > 3
+    assert found.history[0]["objective"] == pytest.approx(expected.history[0]["objective"], rel=1e-4)
+    assert_same(found, expected, 1e-2)
+    client.wait_for_workers(2)
+
+
+def test_a_killed_driver_resumes(client, train, cli, tmp_path):
+    (tmp_path / "m.pgm").write_text(AUTO)
+    command = ["train", "m.pgm", "--data", str(train), "-O", "l2=1", "-O", "iterations=6"]
+    command += ["--cluster", client.scheduler.address]
+    kept = ["--checkpoint", "run.ckpt", "--resume", "-o", "resumed.pgmz"]
+    with subprocess.Popen([*DRIVER, "4", *command, *kept], stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            assert driver.stdout.readline() == "waiting\n"
+        finally:
+            driver.kill()
+    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
+    status, out, err = cli(*command, *kept)
+    assert status == 0 and "resuming stage 1 after 3 iterations" in err and "on 41 examples" in out
+    assert cli(*command, "-o", "whole.pgmz")[0] == 0
+    assert_same(pgmlang.load("resumed.pgmz"), pgmlang.load("whole.pgmz"), 1e-6)
+
+
+@pytest.mark.parametrize("begun_on_cluster", [True, False])
+def test_camel_resumes_on_other_machines(client, train, tmp_path, begun_on_cluster):
+    model, path = pgmlang.compile(AUTO + SKIP), tmp_path / "run.ckpt"
+    expected, (first, second) = model.fit(train, **CAMEL), (client, None) if begun_on_cluster else (None, client)
+    with stopped_at(4 if begun_on_cluster else expected.history[0]["iterations"] - 5):
+        model.fit(train, client=first, checkpoint=path, **CAMEL)
+    saved = checkpoint.read(path)
+    assert ("multipliers" in saved.optimiser) != begun_on_cluster
+    found = model.fit(train, client=second, checkpoint=path, resume=True, **CAMEL)
+    assert found.history[0]["curve"][: len(saved.stage["curve"])] == saved.stage["curve"]
+    assert_same(found, expected, 1e-2)
+
+
+@pytest.mark.parametrize("holdout", [0, 0.25])
+def test_dev_data_and_stages_are_as_in_one_process(client, train, tmp_path, holdout):
+    (dev := tmp_path / "dev.conll").write_text(conll(sentences(15, seed=1)))
+    model = pgmlang.compile(
+        AUTO + "train piecewise(learn=[emit], iterations=2)\ntrain likelihood(iterations=6, l2=0.1)"
+    )
+    found, expected = (
+        model.fit(train, None if holdout else dev, client=own, holdout=holdout, seed=3) for own in (client, None)
+    )
+    assert [own["dev"] for own in found.history] == [own["dev"] for own in expected.history]
+    assert_same(found, expected, 1e-5)
+
+
+def test_files_may_differ_in_labels_and_types(client, tmp_path):
+    """The first worker reads the words as numbers, and has no labels."""
+    texts = ["1 ?\n2 ?\n\n" * 20, "1 p\nb q\n\n2 q\n\n" * 12]
+    paths = [tmp_path / f"{at}.conll" for at in range(2)]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    model = pgmlang.compile("""
+        domain Word = auto
+        domain Tag = auto
+        input word[T] : Word
+        var tag[T] : Tag
+        param emit[Word, Tag]
+        factor emission = emit[word[t], tag[t]] for t in T
+    """)
+    path = tmp_path / "run.ckpt"
+    found = model.fit(paths, client=client, checkpoint=path, **FEW)
+    assert found.axis("Word") == ["1", "2", "b"]
+    assert_same(found, model.fit(model.read(paths), **FEW), 1e-5)
+    assert_same(found, model.fit(model.read(paths), checkpoint=path, resume=True, **FEW), 0)
+
+
+def test_files_that_state_no_width_get_the_widest(client, tmp_path):
+    paths = [tmp_path / "a.svm", tmp_path / "b.svm"]
+    paths[0].write_text("0 1:1.0\n1 2:1.0\n")
+    paths[1].write_text("2 4:1.0\n0 1:2.0\n")
+    model = pgmlang.compile("""
+        input x[D] : real
+        var y[L] : bool
+        param w[D, L]
+        factor own = (x @ w)[l] * y[l] for l in L
+    """)
+    assert_same(model.fit(paths, client=client, **FEW), model.fit(model.read(paths), **FEW), 1e-5)
+
+
+def test_examples_from_python_are_sent_to_the_workers(client):
+    data = [{"x": [{word: 1.0, "bias": 0.5} for word in own["word"]], "tag": own["tag"]} for own in sentences(9) + RARE]
+    model = pgmlang.compile(NAMED)
+    found = model.fit(data, client=client, **FEW)
+    assert_same(found, model.fit(data, **FEW), 1e-5)
+    assert found.predict(data, client=client).to_dict() == found.predict(data).to_dict()
+    assert model.fit(data[:1], client=client, l2=1.0).history[0]["workers"] == 1
+
+
+@pytest.mark.parametrize("flags", [["--marginals"], ["-o", "out.csv"]])
+def test_predictions_are_those_of_one_process(client, train, cli, tmp_path, flags):
+    pgmlang.compile(AUTO + SKIP).fit(train, method="camel", iterations=5).save("m.pgmz")
+    (tmp_path / "more.conll.gz").write_bytes(gzip.compress(conll(sentences(5, seed=2)).encode()))
+    found = []
+    for cluster in ([], ["--cluster", client.scheduler.address]):
+        status, out, err = cli("predict", "m.pgmz", "--data", train, "--data", "more.conll.gz", *flags, *cluster)
+        found.append((status, err.splitlines()[-1], (tmp_path / "out.csv").read_text() if "-o" in flags else out))
+    assert found[0] == found[1] and found[0][0] == 0 and found[0][2].count("O") > 46
+
+
+def test_a_shard_that_cannot_be_read_is_named(client, train, tmp_path):
+    model = pgmlang.compile(AUTO)
+    with pytest.raises(pgmlang.Error, match=r"gone\.conll: a worker cannot read the file: no such file"):
+        model.fit([train, tmp_path / "gone.conll"], client=client)
+    (bad := tmp_path / "bad.conll").write_text(train.read_text() + "a O\nb\n")
+    with pytest.raises(pgmlang.Error, match=rf"bad\.conll:{bad.read_text().count(chr(10))}: this line has 1 column"):
+        model.fit(bad, client=client)
+    bad.write_text(train.read_text() + "a O\nb ?\n")
+    with pytest.raises(pgmlang.Error, match=rf"bad\.conll:{bad.read_text().count(chr(10))}: 'camel' needs every label"):
+        model.fit(bad, client=client, method="camel")
+    bad.write_text("a ?\n\nb ?\n")
+    with pytest.raises(pgmlang.Error, match="the data has no labels"):
+        pgmlang.compile(CHAIN).fit(bad, client=client)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"optimizer": "sgd"}, "'likelihood' cannot run on a cluster: it trains in minibatches, by sgd"),
+        ({"method": "camel", "batch": 4}, "'camel' cannot run on a cluster: it trains in minibatches, by adam"),
+        ({"method": "ssvm"}, "'ssvm' cannot run on a cluster"),
+        ({"standardize": True}, "'likelihood' cannot run on a cluster: it standardizes"),
+        ({"method": "moments"}, "'moments' cannot run on a cluster"),
+    ],
+)
+def test_other_stages_are_refused_by_name(client, train, options, message):
+    with pytest.raises(pgmlang.Error, match=message):
+        pgmlang.compile(AUTO).fit(train, client=client, **options)
+
+
+def test_sums_go_in_a_fixed_tree(client):
+    with closing(Crew(client, list("abcdefg"), connection.workers_of(client) * 4)) as crew:
+        assert crew.total("({}{})".format, str.__add__, "!") == "(((a!b!)(c!d!))((e!f!)g!))"
+
+
+def test_work_that_keeps_losing_its_data_is_given_up(client, caplog):
+    def spill(member):
+        data = distributed.get_worker().data
+        for holder in (own for own in list(data.values()) if getattr(own, "member", None) is member):
+            holder.member = None  # as after Dask has written it to disk
+
+    with closing(Crew(client, [[]], connection.workers_of(client))) as crew, caplog.at_level(logging.ERROR):
+        crew.establish(spill)
+        with pytest.raises(pgmlang.Error, match="lost their share of the data 4 times in a row"):
+            crew.ask(len)
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_an_unreachable_scheduler_is_an_error(train, monkeypatch, listens):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listens:
+            port.listen()
+        address = f"tcp://127.0.0.1:{port.getsockname()[1]}"
+        with pytest.raises(pgmlang.Error, match=f"{address}: cannot reach the scheduler"):
+            pgmlang.compile(AUTO).fit(train, client=address)
+
+
+@pytest.mark.parametrize("address", ["local", "local:0", "local:two", "local:100000", "", "no port", 3])
+def test_a_faulty_address_is_refused(train, address):
+    with pytest.raises(pgmlang.Error, match="local"):
+        pgmlang.compile(AUTO).fit(train, client=address)
+
+
+def test_dask_is_needed_only_for_a_cluster(train, cli, monkeypatch):
+    code = "import sys, json, pgmlang.cli, pgmlang.cluster.training; print(json.dumps(list(sys.modules)))"
+    assert not {"dask", "distributed"} & set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    status, _, err = cli("train", "ner_chain", "--data", train, "--cluster", "local:2", "-o", "m.pgmz")
+    assert status == 1 and "pip install 'pgmlang[cluster]'" in err

@@ -1,0 +1,68 @@
+"""Cutting data, and merging what the parts have, without a cluster."""
+
+from functools import reduce
+
+import numpy as np
+import pytest
+
+import pgmlang
+from pgmlang.cluster import merging, shares
+from pgmlang.formats.data.digest import digest
+from pgmlang.ir import sparse
+from pgmlang.ir.examples import Column, Examples, SparseColumn
+from pgmlang.limits import Budget
+from tests.learning.tagging import conll, sentences
+
+MODEL = """
+    data conll(columns=[word, tag])
+    domain Tag = auto
+    input word[T] : text
+    var tag[T] : Tag
+    features f[t] = {1, (word[t], word[t + 1]), word[t + k] for k in -1..1, capitalized(word[t])}
+    features ends[s, t] = {(word[s], word[t - 1])}
+    param emit[f, Tag], link[ends, Tag, Tag]
+    factor emission = (f[t] @ emit)[tag[t]] for t in T
+    factor same = (ends[s, t] @ link)[tag[s], tag[t]] for s, t in skip(word)
+"""
+
+
+@pytest.mark.parametrize("lengths", [[30], [1], [3, 20, 1, 9], [5] * 6])
+@pytest.mark.parametrize("workers", [1, 2, 3, 7])
+def test_the_shares_add_up_to_the_data(tmp_path, lengths, workers):
+    model, paths = pgmlang.compile(MODEL), [tmp_path / f"{at}.conll" for at in range(len(lengths))]
+    for seed, (path, length) in enumerate(zip(paths, lengths, strict=True)):
+        path.write_text(conll(sentences(length, seed)))
+    files, whole = shares.Files(paths), model.read(paths)
+    read = [own.read(model._text, True) for own in shares.of_files(files, files.sizes(), workers)]
+    parts = [examples for examples, _ in read if examples]
+    assert [own["word"].tolist() for part in parts for own in part] == [own["word"].tolist() for own in whole]
+    assert [sum(counts.get(at, 0) for _, counts in read) for at in range(len(paths))] == lengths
+    tokens = [len(part.columns["word"].values) for part in parts]
+    assert max(tokens) <= 1.2 * sum(tokens) / workers + 6
+
+    firsts = np.cumsum([0, *map(len, parts)]).tolist()
+    assert sum(map(digest, parts, firsts)) % 2**64 == digest(whole)
+
+    outlines = [merging.Outline.of(0, part, {}, model._text.fields) for part in parts]
+    compiled = model._text.for_data(merging.all_values(outlines))
+    found = reduce(merging.schemas, (compiled.survey(part, Budget()) for part in parts))
+    expected = model._text.for_data(whole).ground_all(whole, Budget(), ["tag"]).schema
+    assert found.domains == expected.domains
+    for name, vocabulary in expected.vocabularies.items():
+        assert found.vocabularies[name].names() == vocabulary.names()
+        assert found.vocabularies[name].words == vocabulary.words
+
+
+def test_files_of_about_one_size_are_each_read_once(tmp_path):
+    files = shares.Files([tmp_path / name for name in "abcd"])
+    assert [len(own.source.paths) for own in shares.of_files(files, [100, 103, 99, 98], 4)] == [1] * 4
+
+
+def test_sparse_and_dense_columns_have_one_digest():
+    table = np.array([[0, 2.5, 0], [0, 0, 0], [1, 0, -1]])
+    columns = (
+        SparseColumn(sparse.from_dense(table)),
+        *(Column(own.ravel(), np.full((3, 1), 3)) for own in (table, table.T)),
+    )
+    packed, dense, turned = (digest(Examples({"x": column}, 3)) for column in columns)
+    assert packed == dense != turned and "values" not in vars(columns[0])
