@@ -21,14 +21,7 @@ docs: .venv/installed
 	$(BIN)/mkdocs build --strict
 
 bench: .venv/peers
-	$(BIN)/python benchmarks/bp.py
-	$(BIN)/python benchmarks/exact.py
-	$(BIN)/python benchmarks/cuts.py
-	$(BIN)/python benchmarks/uai.py
-	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/crf.py
-	$(BIN)/python benchmarks/camel.py
-	$(BIN)/python benchmarks/spen.py
+	$(BIN)/python benchmarks/all.py
 
 # These two install nothing, so that they run on a machine without a network: see docs/gpu.md.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))

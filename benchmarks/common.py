@@ -1,7 +1,6 @@
 """What the benchmarks share: the data, the clock and the tables that they print."""
 
 import os
-import platform
 import sys
 import time
 from pathlib import Path
@@ -37,7 +36,7 @@ def table(title, *headings):
             flush=True,
         )
 
-    print(f"\n{title} ({platform.machine()}, {os.cpu_count()} cores)\n")
+    print(f"\n{title}\n")
     row(*headings)
     row(*["---"] * len(headings))
     return row

@@ -1,4 +1,9 @@
-"""The bundled parser on UD English ParTUT, with gold parts of speech. `--test` scores the test file, and not dev."""
+"""The bundled parser on UD English ParTUT, with gold parts of speech.
+
+python benchmarks/parser.py [dev]
+
+With `dev`, as for tuning, the test file is left alone.
+"""
 
 import resource
 import sys
@@ -10,14 +15,14 @@ import pgmlang
 
 def main():
     folder, model = need_data() / "sequence" / "ud-english-partut", pgmlang.load("parser")
-    split = "test" if "--test" in sys.argv else "dev"
+    splits = {"dev": "en_partut-ud-dev.conllu"} | ({} if "dev" in sys.argv else {"test": "en_partut-ud-test.conllu"})
     train = model.read(folder / "en_partut-ud-train.conllu.gz")
-    held_out = model.read(folder / f"en_partut-ud-{split}.conllu")
     model.fit(train[:100], iterations=2).predict(train[:100])  # loads the kernels
     seconds, fitted = timed(lambda: model.fit(train))
     (stage,), lengths = fitted.history, train.columns["word"].shapes[:, 0]
-    row = table(f"Dependency parsing, ParTUT {split}", "measure", "value")
-    row("UAS, %", f"{100 * fitted.evaluate(held_out)['uas']:.2f}")
+    row = table("Dependency parsing on ParTUT", "measure", "value")
+    for split, name in splits.items():
+        row(f"unlabelled attachment on {split}, %", f"{100 * fitted.evaluate(folder / name)['uas']:.2f}")
     row("arcs in training", f"{(lengths**2).sum():,}")
     row("weights", f"{fitted.params['weight'].size:,}")
     row("features and grounding, s", seconds - stage["seconds"])
