@@ -51,7 +51,9 @@ def drive(path, workers, iterations):
     with connected(f"local:{workers}") as client:
         del os.environ["NUMBA_NUM_THREADS"]  # it was for the workers, who wait while the driver works
         model = pgmlang.load("ner_chain")
-        seconds, fitted = timed(lambda: model.fit(path, client=client, iterations=int(iterations), tol=0))
+        seconds, fitted = timed(
+            lambda: model.fit(sorted(Path(path).iterdir()), client=client, iterations=int(iterations), tol=0)
+        )
         peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     (first, before), (last, after) = counts.items()
     found = {
@@ -74,14 +76,16 @@ def main():
     text = gzip.decompress((need_data() / "sequence" / "conll2002" / "ned.train.gz").read_bytes())
     cases = [(10, 1), (10, 2), (1, 2)]
     row = table(
-        f"ner_chain on Dutch in one file, {ITERATIONS} iterations",
+        f"ner_chain on Dutch, with a file for each copy, {ITERATIONS} iterations",
         *("copies", "workers", "process, s", "fit, s", "iterations, s", "evaluations", "objective"),
         *("driver MB", "worker MB", "MB an iteration"),
     )
     with tempfile.TemporaryDirectory() as folder:
-        path, found = Path(folder, "dutch.conll"), {}
+        found = {}
         for copies, workers in cases:
-            path.write_bytes((text + b"\n") * copies)
+            path = Path(tempfile.mkdtemp(dir=folder))
+            for copy in range(copies):
+                (path / f"{copy}.conll").write_bytes(text)
             own = found[copies, workers] = run(path, workers)
             times = (own[key] for key in ("whole", "fit", "seconds", "evaluations"))
             row(copies, workers, *times, f"{own['objective']:.2f}", own["driver"], own["worker"], own["bytes"] / 1e6)

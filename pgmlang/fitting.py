@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,15 +17,17 @@ from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
 from pgmlang.compiler.standardizing import Standardizer
-from pgmlang.errors import Error, plural, require_names
+from pgmlang.errors import Error, located, plural, require_names
 from pgmlang.formats.data import aligned
+from pgmlang.formats.data.digest import digest
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
 from pgmlang.learning import options as methods
 from pgmlang.learning import placement, stages
-from pgmlang.learning.monitor import Params
+from pgmlang.learning.keeper import Keeper
+from pgmlang.learning.monitor import Params, Progress
 from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
@@ -105,15 +107,13 @@ def _check_generative(program: Program) -> None:
                 raise Error(cause, node.span, "write both as 'prob' lines, or both as factors")
 
 
-def _split(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
-    if len(examples) < 2:
-        raise Error("one example cannot be split for 'holdout'", examples.place(0), "give dev data, or set holdout=0")
-    count = min(max(share * len(examples), 1), len(examples) - 1)
-    held = np.random.default_rng(seed).permutation(len(examples)) < count
-    return examples[~held], examples[held]
+def held_out(total: int, share: float, seed: int) -> Array:
+    if total < 2:
+        raise Error("one example cannot be split for 'holdout'", hint="give dev data, or set holdout=0")
+    return np.random.default_rng(seed).permutation(total) < min(max(share * total, 1), total - 1)
 
 
-def _task(
+def task_of(
     compiled: Compiled, examples: Examples, budget: Budget, seed: int, wrt: Collection[str] = ()
 ) -> tuple[Compiled, stages.Task]:
     """The model, with first weights if it had none."""
@@ -125,11 +125,15 @@ def _task(
     return compiled, stages.Task(examples, data, ground, budget, seed)
 
 
-def _off_the_saddle(params: Params, data: Grounded, seed: int) -> Params:
+def has_labels(data: Grounded) -> dict[str, bool]:
+    """For each name that has variables."""
+    numbers = {name: data.variables.numbers(name) for name in data.variables.declared}
+    return {name: bool((data.labels[own] >= 0).any()) for name, own in numbers.items() if len(own)}
+
+
+def off_the_saddle(params: Params, labelled: Mapping[str, bool], seed: int) -> Params:
     """The states of a variable that never has a label are alike under zero weights, and would stay so."""
-    layout = data.variables
-    latent = any(len(own := layout.numbers(name)) and (data.labels[own] < 0).all() for name in layout.declared)
-    if not latent or any(values.any() for values in params.values()):
+    if all(labelled.values()) or any(values.any() for values in params.values()):
         return params
     random = np.random.default_rng(seed)
     return {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}
@@ -143,26 +147,51 @@ def fit(
     budget: Budget,
     seed: int,
     progress: bool,
-    traces: Sequence[Trace] = (),
+    traces: Sequence[Trace],
+    keeper: Keeper,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
+    if keeper.active:
+        keeper.check_data(digest(examples), digest(dev) if dev else None)
     if dev is None and (share := max(stage.holdout for stage in planned)):
-        examples, dev = _split(examples, share, seed)
+        with located(examples.place(0)):
+            held = held_out(len(examples), share, seed)
+        examples, dev = examples[~held], examples[held]
     units, resumed = Standardizer(compiled.program, examples, any(own.standardize for own in planned)), compiled.weights
     examples, dev = units.examples(examples), units.examples(dev) if dev else None
-    compiled, task = _task(compiled, examples, budget, seed)
+    compiled, task = task_of(compiled, examples, budget, seed)
     assert compiled.weights is not None
-    params = _off_the_saddle(units.inward(resumed.params) if resumed else compiled.weights.params, task.data, seed)
-    history: list[dict[str, Any]] = []
     lenient = replace(budget, backend="cpu")  # dev data follows the weights to the GPU, as far as it has kernels
-    for number, stage in enumerate(planned, 1):
+
+    def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
+        stage, trace = planned[number], traces[number] if traces else None
+        judge = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
+        decoder, steps = labelling.inner_decoder(compiled.program, stage)
+        entry |= {"inference_options": steps} if steps else {}
+        own = replace(task, decoder=decoder, trace=trace, keeper=keeper)
+        return placement.train(own, stage, params, judge, bar, entry)
+
+    params = off_the_saddle(
+        units.inward(resumed.params) if resumed else compiled.weights.params, has_labels(task.data), seed
+    )
+    params, history = in_stages(compiled.program, params, planned, train, progress, keeper)
+    return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
+
+
+def in_stages(
+    program: Program,
+    params: Params,
+    planned: Sequence[methods.Training],
+    train: Callable[[int, Params, Progress | None, dict[str, Any]], Params],
+    progress: bool,
+    keeper: Keeper,
+) -> tuple[Params, list[dict[str, Any]]]:
+    """`train` runs the stage with a number, from 0, and fills in its entry in the history."""
+    history, params = keeper.begin(params)
+    for number, stage in enumerate(planned[len(history) :], len(history) + 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
         try:
-            judge = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
-            decoder, steps = labelling.inner_decoder(compiled.program, stage)
-            entry: dict[str, Any] = {"inference_options": steps} if steps else {}
-            trace = traces[number - 1] if traces else None
-            params = placement.train(replace(task, decoder=decoder, trace=trace), stage, params, judge, bar, entry)
+            params = train(number - 1, params, bar, entry := dict[str, Any]())
         except KeyboardInterrupt:
             if not history:
                 raise
@@ -170,12 +199,13 @@ def fit(
             log.warning("interrupted between stages; the weights so far are kept")
             break
         history.append(entry)
+        keeper.finish(entry, params)
         if bar:
             bar.finish(summary(entry))
         if entry.get("interrupted") or entry.get("diverged"):
             break
-    _warn_of_factors_left_out(compiled.program, planned[len(history) - 1], params)
-    return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
+    _warn_of_factors_left_out(program, planned[len(history) - 1], params)
+    return params, history
 
 
 def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:
@@ -216,7 +246,7 @@ def loss(
                 raise Error(
                     f"'{node.name}' has no gradient through features", node.span, "multiply it by weights instead"
                 )
-    compiled, task = _task(compiled.for_data(examples), examples, budget, seed, inputs)
+    compiled, task = task_of(compiled.for_data(examples), examples, budget, seed, inputs)
     assert compiled.weights is not None
     params = dict(compiled.weights.params)
     arrays = params | {name: examples.columns[name].values for name in inputs}

@@ -23,8 +23,9 @@ from pgmlang.ir.variables import Value
 from pgmlang.limits import Budget
 
 if TYPE_CHECKING:
+    from pgmlang.cluster.shares import Files
     from pgmlang.compiler.compiled import Compiled
-    from pgmlang.learning.solver import Decoded
+    from pgmlang.learning.solver import Decoded, Decoder
     from pgmlang.predictions import Evaluation, Predictions
 
 History = Sequence[dict[str, Any]]
@@ -99,6 +100,12 @@ class Learnable:
             return self._read(data, None, {}, labelled)
         return from_python(data, self._text.fields)
 
+    def _for_workers(self, data: Any, backend: str) -> Files | Examples:
+        from pgmlang.cluster import reading
+
+        reading.check_backend(backend)
+        return reading.files_in(data) or self._examples(data, True)
+
     def _dev_examples(self, data: Any) -> Examples:
         try:
             own = self._examples(data, True)
@@ -116,23 +123,33 @@ class Learnable:
         seed: int | None = None,
         progress: bool = False,
         trace: PathLike | None = None,
+        client: Any = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
         **options: Any,
     ) -> Self:
         """A new model, trained from this one's weights. `method` and `options` override the `train` lines.
 
         With `dev` data, training stops early and keeps the weights that did best on it. Ctrl-C keeps the best so far.
+        The workers of a Dask `client` share the data. `resume` goes on from the file `checkpoint`.
         """
-        from pgmlang import fitting, tracing
+        from pgmlang import checkpoints, fitting, tracing
 
         check_backend(backend)
         check_seed(seed)
         stages, budget = fitting.plan(self._text, method, options)
         budget = Budget(budget.limit, backend)
         page, traces = (None, []) if trace is None else tracing.for_training(trace, [own.method for own in stages])
-        examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
-        compiled, history = fitting.fit(
-            self._text, examples, held_out, stages, budget, int(seed or 0), progress, traces
-        )
+        keeper = checkpoints.keeper(checkpoint, resume, self._text, stages, int(seed or 0))
+        how = stages, budget, int(seed or 0), progress, traces, keeper
+        if client is None:
+            examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
+            compiled, history = fitting.fit(self._text, examples, held_out, *how)
+        else:
+            from pgmlang.cluster import training
+
+            shared_dev = None if dev is None else self._for_workers(dev, backend)
+            compiled, history = training.fit(client, self._text, self._for_workers(data, backend), shared_dev, *how)
         if page:
             tracing.write_training(page, self.name, history, traces, list(map(fitting.summary, history)))
         fitted = self._with(compiled, [*self._history, *history])
@@ -142,16 +159,21 @@ class Learnable:
             raise failure
         return fitted
 
-    def _decode(
-        self, examples: Examples, observe: list[str], decode: str | None, method: str | None, options: Named
-    ) -> tuple[Layout, Decoded]:
+    def _decoder(self, decode: str | None, method: str | None, options: Named) -> tuple[Decoder, Budget]:
         from pgmlang import labelling
 
         options = dict(options)
         backend = check_backend(options.pop("backend", "auto"))
         check_seed(options.pop("seed", None))
         decoder = labelling.decoder(self._text.program, self._trained, decode, method, options)
-        return labelling.predict(self._text, examples, observe, decoder, Budget.parse(options.get("memory"), backend))
+        return decoder, Budget.parse(options.get("memory"), backend)
+
+    def _decode(
+        self, examples: Examples, observe: list[str], decode: str | None, method: str | None, options: Named
+    ) -> tuple[Layout, Decoded]:
+        from pgmlang import labelling
+
+        return labelling.predict(self._text, examples, observe, *self._decoder(decode, method, options))
 
     def predict(
         self,
@@ -161,6 +183,7 @@ class Learnable:
         observe: Iterable[str] = (),
         decode: str | None = None,
         method: str | None = None,
+        client: Any = None,
         **options: Any,
     ) -> Predictions:
         """For each example, a dict of each variable's values; or with `marginals`, of their probabilities.
@@ -169,8 +192,14 @@ class Learnable:
         """
         from pgmlang.predictions import Predictions
 
-        examples = self._examples(data, False)
         decode = "marginal" if marginals and decode in (None, "map") else decode
+        if client is not None:
+            from pgmlang.cluster import prediction
+
+            shared = self._for_workers(data, options.get("backend", "auto"))
+            how = self._decoder(decode, method, options)
+            return prediction.predict(client, self._text, shared, names(observe, "observe"), *how, marginals)
+        examples = self._examples(data, False)
         decoded = self._decode(examples, names(observe, "observe"), decode, method, options)
         return Predictions(examples, *decoded, marginals)
 

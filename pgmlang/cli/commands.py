@@ -59,6 +59,7 @@ _RUN = _flags(
 )
 _CASE = click.option("--case", metavar="K", type=click.IntRange(1), help="Which case of an evidence file with several.")
 _TRACE = click.option("--trace", metavar="OUT.html", type=Path, help="Write a page that plays the run step by step.")
+_CLUSTER = click.option("--cluster", metavar="ADDRESS", help="Share the data among Dask's workers; local:N starts N.")
 _QUERY = _flags(
     _MODEL,
     _EVIDENCE,
@@ -170,16 +171,22 @@ def sample(n: int, **flags: Any) -> None:
     click.option("--method", metavar="NAME", help="likelihood, camel, ssvm, unrolled and others."),
     _RUN,
     _TRACE,
+    _CLUSTER,
+    click.option("--checkpoint", metavar="FILE", type=Path, help="Write the progress here as it goes."),
+    click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one."),
     click.option("-o", "--output", metavar="OUT.pgmz", type=Path, required=True, help="Where to save the model."),
 )
 def train(**flags: Any) -> None:
     """Learn a model's weights. Ctrl-C saves the best so far."""
+    if flags["resume"] and not flags["checkpoint"]:
+        raise click.UsageError("--resume needs --checkpoint FILE")
     learning.train(flags)
 
 
 @app.command()
 @_flags(
     _DECODE,
+    _CLUSTER,
     click.option("--marginals", is_flag=True, help="Also give the probability of each label."),
     click.option("-o", "--output", metavar="FILE", type=Path, help="Write the labelled data here."),
 )

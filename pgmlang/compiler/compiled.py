@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,15 @@ class Compiled:
         self.weights: Weights | None = None
         if not self.program.variables and not self.program.observed:
             raise Error("the model has no variables", source.name, "declare one: var x : bool")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is compiled again from its text, since its trees can be too deep to pickle."""
+        return _restored, (self.source, self.constants, self._domains, self.weights)
+
+    def __copy__(self) -> Compiled:
+        other = object.__new__(Compiled)
+        vars(other).update(vars(self))
+        return other
 
     def _with_domains(self, domains: Mapping[str, Domain]) -> Compiled:
         other = copy.copy(self)
@@ -201,6 +211,13 @@ class Compiled:
         problem = ground.ground(program, lowering)
         return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies, problem.special)
 
+    def survey(self, examples: Examples, budget: Budget) -> Schema:
+        """What `ground_all` would settle, without the graph."""
+        program, lowering = self.program, self._lowering(budget, len(examples), None)
+        columns.bind(program, examples, lowering)
+        lowering.layout = ground.lay_out(program, lowering)
+        return Schema(self._domains, self._shaping_sizes(program, lowering), ground.survey(program, lowering))
+
     # Without data
 
     def needs_data(self) -> list[str]:
@@ -231,6 +248,14 @@ class Compiled:
         lowering.use_vocabularies(vocabularies)
         lowering.weights = {name: random.random(shape) for name, shape in parameters.shapes(program, lowering).items()}
         return _alone(program, lowering)
+
+
+def _restored(
+    source: Source, constants: Mapping[str, object], domains: Mapping[str, Domain], weights: Weights | None
+) -> Compiled:
+    compiled = Compiled(source, constants)._with_domains(domains)
+    compiled.weights = weights
+    return compiled
 
 
 def _alone(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:

@@ -94,6 +94,9 @@ class Camel(Normaliser):
         if self.has_rounds:
             self._tangent, self._rounds = np.log(np.maximum(self._beliefs, _TINY)), self._rounds + 1
 
+    def state(self) -> list[Array]:
+        return [self._tangent]
+
     def report(self) -> dict[str, object]:
         gap = np.abs(self._factor_beliefs - self._beliefs[self._site]).max(initial=0.0)
         return {"rounds": self._rounds, "disagreement": float(gap)} if self.multipliers else {"rounds": 1}

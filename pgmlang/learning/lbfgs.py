@@ -9,6 +9,7 @@ import numpy as np
 
 from pgmlang.backends.cpu import vectors
 from pgmlang.ir.arrays import Array
+from pgmlang.learning.elsewhere import Elsewhere
 
 Function = Callable[[Array, Array], float]  # the value at a point; it writes the gradient into its second argument
 
@@ -29,11 +30,14 @@ def bytes_needed(length: int) -> float:
 class Lbfgs:
     """Minimises `function(x) + l1·‖x[:weights]‖₁` a step at a time. `point` is always the best so far."""
 
-    def __init__(self, function: Function, point: Array, l1: float, weights: int) -> None:
-        self._function, self._l1, self._weights = function, l1, weights
+    def __init__(
+        self, function: Function, point: Array, l1: float, weights: int, rest: Elsewhere | None = None
+    ) -> None:
+        self._function, self._l1, self._weights, self._rest = function, l1, weights, rest or Elsewhere()
         self.point, self._trial = point, np.empty_like(point)
         self._gradient, self._trial_gradient, self._direction = (np.zeros_like(point) for _ in range(3))
-        memory = memory_for(len(point))
+        memory = memory_for(len(point) + self._rest.length)
+        self._rest.reserve(memory)
         steps, changes = np.empty((2, memory, len(point)), np.float32, like=point)
         self._history = vectors.History(steps, changes, np.ones(len(point), np.float32, like=point))
         self._products = np.zeros((memory, memory))  # [i, j]: step i times change j, for i no later than j
@@ -71,12 +75,12 @@ class Lbfgs:
         """Adds the last step to the history, if there is one. Returns each step of the history times `steepest`."""
         rows, memory = self._rows, len(self._products)
         if self._last is None:
-            return vectors.project(self._history, len(rows), steepest)
+            return vectors.project(self._history, len(rows), steepest) + self._rest.project(len(rows))
         rows.append(rows.pop(0) if len(rows) == memory else len(rows))
         new = self.point, self._gradient
         with_change, along, (squares, *_) = vectors.remember(
             self._history, rows[-1], len(rows), self._last, new, steepest
-        )
+        ) + self._rest.remember(rows[-1], len(rows))
         self._products[:, rows[-1]], self._last = with_change, None
         if with_change[rows[-1]] > 0 and squares > 0:
             self._gain = float(with_change[rows[-1]] / squares)
@@ -90,14 +94,15 @@ class Lbfgs:
         for row in reversed(rows):
             first[row] = (along[row] - products[row, : len(first)] @ first) / products[row, row]
         back = vectors.scaled_residual(self._history, first, steepest, self._gain, self._direction)
+        back = back + self._rest.scaled_residual(first, self._gain)
         for row in rows:
             second[row] = first[row] - (back[row] + second @ products[: len(second), row]) / products[row, row]
-        slope = vectors.descend(self._history, second, steepest, self._direction)
+        slope = vectors.descend(self._history, second, steepest, self._direction) + self._rest.descend(second)
         if not self._l1:
             return slope
         own = self._direction[: self._weights]
         own[(own * steepest[: self._weights] >= 0) & (self.point[: self._weights] == 0)] = 0.0
-        return vectors.dot(self._direction, steepest)
+        return vectors.dot(self._direction, steepest) + self._rest.slope
 
     def step(self) -> bool:
         """Moves downhill. False if no lower point was found, even along the gradient."""
@@ -113,7 +118,7 @@ class Lbfgs:
     @property
     def expected_gain(self) -> float:
         """The fall in the value that the last direction promised."""
-        return abs(vectors.dot(self._direction, self._steepest())) / 2
+        return abs(vectors.dot(self._direction, self._steepest()) + self._rest.slope) / 2
 
     @property
     def largest_gradient(self) -> float:
@@ -122,15 +127,16 @@ class Lbfgs:
 
     def _search(self, slope: float, steepest: Array) -> bool:
         """Looks for a point that meets Wolfe's weak conditions, or after half of its trials for one that is lower."""
-        length = 1.0 if self._rows else min(1.0, 1 / float(np.abs(self._direction).max()))
+        length = 1.0 if self._rows else min(1.0, 1 / float(np.abs(self._direction).max(initial=self._rest.longest)))
         low, high, noise = 0.0, math.inf, _ROUNDING * abs(self.value)
         for trial in range(_TRIALS):
             vectors.add_scaled(self._trial, self.point, self._direction, length)
+            self._rest.move(length)
             promised = length * slope
             if self._l1:  # no weight crosses zero
                 own = self._trial[: self._weights]
                 own[own * self.point[: self._weights] < 0] = 0.0
-                promised = min(vectors.dot(self._trial - self.point, steepest), 0.0)
+                promised = min(vectors.dot(self._trial - self.point, steepest) + length * self._rest.slope, 0.0)
             value = self._evaluate(self._trial, self._trial_gradient)
             if not value <= self.value + _DECREASE * promised:
                 if -promised <= noise:
@@ -141,11 +147,12 @@ class Lbfgs:
                 self._l1
                 or high < math.inf
                 or trial >= _TRIALS // 2
-                or vectors.dot(self._trial_gradient, self._direction) >= _FLATTENING * slope
+                or vectors.dot(self._trial_gradient, self._direction) + self._rest.trial_slope >= _FLATTENING * slope
             ):
                 self._last = self.point, self._gradient
                 self.point, self._trial, self.value = self._trial, self.point, value
                 self._gradient, self._trial_gradient = self._trial_gradient, self._gradient
+                self._rest.accept()
                 return True
             else:
                 low, length = length, 3 * length

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pgmlang.ir.arrays import Array
+from pgmlang.learning.elsewhere import Elsewhere
 from pgmlang.learning.normaliser import Normaliser
 
 _MANY_WEIGHTS = 2**15  # with fewer, Python takes longer than the arithmetic
@@ -29,6 +30,7 @@ class Loss:
     """Without the regulariser."""
 
     normaliser = Normaliser()
+    elsewhere = Elsewhere()
     single = False  # whether it works in float32 when it is given weights in that
 
     def __call__(

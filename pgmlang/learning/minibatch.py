@@ -17,6 +17,7 @@ from pgmlang.learning.loss import Loss, as_single, in_single
 from pgmlang.learning.monitor import Monitor, Params
 from pgmlang.learning.options import Optimised
 from pgmlang.learning.packing import Packing
+from pgmlang.learning.resumable import Epochs
 
 EPOCHS, BATCH = 30, 32
 _WINDOW = 5  # epochs in which the objective must stand still, since two may be alike by chance
@@ -29,6 +30,9 @@ class Batch:
     def __init__(self, objective: Loss, size: int) -> None:
         self.objective, self.size = objective, size
         self._multipliers = np.zeros(objective.normaliser.multipliers)
+
+    def state(self) -> list[Array]:
+        return [self._multipliers, *self.objective.normaliser.state()]
 
     def loss(self, params: Params) -> float:
         loss = self.objective(params, set(), self._multipliers)[0]
@@ -70,14 +74,17 @@ def train(
     if adam and all(batch.objective.single for batch in batches) and in_single(options.precision, params):
         point = point.astype(np.float32)
         params = as_single(packing.params(point))
-    kept, step, scratch = point, 0, np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)
+    kept, scratch = point.copy(), np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)
+    carried = Epochs(monitor, random, point, scratch, batches)
+    rate = carried.resume(rate)
+    step = monitor.steps * len(batches)
 
     def require(finite: bool) -> None:
         if not finite:
             cause = f"training diverged in epoch {monitor.steps + 1}, at step {step}: the loss is not finite"
             raise Diverged(cause, hint=f"use a rate below {rate:g}")
 
-    for epoch in range(epochs):
+    for epoch in range(monitor.steps, epochs):
         total = 0.0
         for batch in (batches[at] for at in random.permutation(len(batches))):
             loss, gradients = batch(params, packing.wanted, int(random.integers(2**62)))
@@ -101,4 +108,5 @@ def train(
             return False
         if epoch >= _WINDOW and np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total):
             return True
+        carried.offer(rate)
     return False

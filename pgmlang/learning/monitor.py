@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.trace import Trace
+from pgmlang.learning.keeper import Keeper
 
 Params = Mapping[str, Array]
 
@@ -33,6 +34,7 @@ class Monitor:
     progress: Progress | None
     entry: dict[str, Any] = field(default_factory=dict)  # the stage's, in the history
     trace: Trace | None = None
+    keeper: Keeper = field(default_factory=Keeper)
     steps: int = 0
     curve: list[float] = field(default_factory=list)  # the objective after each step
     checks: list[tuple[int, float]] = field(default_factory=list)  # each step at which the dev data was measured
@@ -56,11 +58,18 @@ class Monitor:
             return False
         self.measure, value, threshold = self.judge(self.current, self.entry)
         self.checks.append((self.steps, value))
-        merit = -value if self.measure in ("loss", "squared_error") else value
+        merit = self._merit(value)
         if self._best is None or merit >= self._best[0] or math.isnan(self._best[0]):
             self._best = merit, len(self.checks), {name: own.copy() for name, own in self.current.items()}
             self.threshold = threshold
         return len(self.checks) - self._best[1] >= self.patience
+
+    def _merit(self, value: float) -> float:
+        return -value if self.measure in ("loss", "squared_error") else value
+
+    def restore_best(self, step: int, params: Params) -> None:
+        found = ((self._merit(value), count, params) for count, (at, value) in enumerate(self.checks, 1) if at == step)
+        self._best = next(found, None)
 
     @property
     def kept_step(self) -> int:

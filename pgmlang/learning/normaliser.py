@@ -43,6 +43,10 @@ class Normaliser:
         """Tries to give better answers after the optimiser has found no step. False if nothing is left to try."""
         return False
 
+    def state(self) -> list[Array]:
+        """The vectors that it carries from one step to the next. A checkpoint restores them in place."""
+        return []
+
     def report(self) -> dict[str, object]:
         """For the history of the stage."""
         return {}

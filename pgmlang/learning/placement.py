@@ -61,7 +61,7 @@ def train(
     """`stages.run`. The weights stay on the GPU from its first step to its last."""
     data, batch, first = stages.in_use(task.data, options), math.inf, dict(entry)
     noisy = any(isinstance(node, ex.Mask) for node in stages.nodes_of(data))
-    if isinstance(options, Optimised) and stages.optimiser_of(task, options, noisy) != "lbfgs":
+    if isinstance(options, Optimised) and stages.optimiser_of(options, noisy) != "lbfgs":
         batch = options.batch or minibatch.BATCH
 
     def attempt(budget: Budget) -> dict[str, Array]:

@@ -6,8 +6,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
 from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
+from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.labelwise import Logistic
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
@@ -38,6 +39,25 @@ def in_use(data: Grounded, options: Training) -> Grounded:
     return replace(data, potentials=potentials, energies=tuple(own for own in data.energies if options.uses(own.name)))
 
 
+def reads(data: Grounded, options: Training) -> tuple[set[str], bool]:
+    """The parameters that a stage's terms read, and whether they have dropout."""
+    nodes = nodes_of(in_use(data, options))
+    return {node.name for node in nodes if isinstance(node, ex.Param)}, any(isinstance(node, ex.Mask) for node in nodes)
+
+
+class Work(Protocol):
+    """What L-BFGS needs of a `Task`. A cluster offers it too."""
+
+    @property
+    def budget(self) -> Budget: ...
+    @property
+    def trace(self) -> Trace | None: ...
+    @property
+    def keeper(self) -> Keeper: ...
+    def reads(self, options: Training) -> tuple[set[str], bool]: ...
+    def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     examples: Examples
@@ -47,6 +67,11 @@ class Task:
     seed: int
     decoder: Decoder | None = None  # the inference inside `ssvm` and `unrolled`
     trace: Trace | None = None
+    keeper: Keeper = field(default_factory=Keeper)
+
+    def reads(self, options: Training) -> tuple[set[str], bool]:
+        faults.check_labels(in_use(self.data, options), self.examples, options)
+        return reads(self.data, options)
 
     def part(self, numbers: Array) -> Task:
         examples, seed = (
@@ -110,23 +135,21 @@ def nodes_of(data: Grounded) -> list[ex.Expr]:
 
 
 def run(
-    task: Task, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
+    task: Work, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
 ) -> dict[str, Array]:
     """Returns the best weights, and fills in `entry`. Ctrl-C or divergence ends the stage with the best so far."""
-    start, data = time.perf_counter() - jit.loading_seconds(), in_use(task.data, options)
-    faults.check_labels(data, task.examples, options)
-    nodes = nodes_of(data)
-    wanted = {node.name for node in nodes if isinstance(node, ex.Param)}
-    wanted &= set(params if options.learn is None else options.learn)
+    start, (read, noisy) = time.perf_counter() - jit.loading_seconds(), task.reads(options)
+    wanted = read & set(params if options.learn is None else options.learn)
     if not wanted:
         log.warning("'%s' has nothing to learn: on this data, no factor reads a weight that it moves", options.method)
     entry |= {"method": options.method, "converged": False, "inference": "exact", "objective": None}
-    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress, entry, task.trace)
+    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress, entry, task.trace, task.keeper)
     try:
         if isinstance(options, Optimised):
-            _optimise(task, options, Packing(params, wanted), any(isinstance(node, ex.Mask) for node in nodes), monitor)
+            _optimise(task, options, Packing(params, wanted), noisy, monitor)
         else:
-            assert isinstance(options, Moments)
+            assert isinstance(options, Moments) and isinstance(task, Task)
+            data = in_use(task.data, options)
             monitor.current = moments.solve(data, params, wanted, options, task.budget) if wanted else params
             objective, entry["objective"], _ = task.loss(Likelihood(use=options.use), monitor.current, set())
             entry |= {"inference": objective.inference, "converged": True}
@@ -147,17 +170,18 @@ def run(
     return monitor.best()
 
 
-def optimiser_of(task: Task, options: Optimised, noisy: bool) -> str:
+def optimiser_of(options: Optimised, noisy: bool = False) -> str:
     by_chains = isinstance(options, Likelihood) and options.inference == "gibbs"
     if by_chains and options.optimizer == "lbfgs":
         raise Error("L-BFGS needs exact gradients, and those of inference=gibbs are noisy", hint="use optimizer=adam")
     stochastic = noisy or by_chains or any(given is not None for given in (options.rate, options.batch, options.epochs))
-    return options.optimizer or ("adam" if stochastic or task.decoder else "lbfgs")
+    return options.optimizer or ("adam" if stochastic or isinstance(options, Ssvm | Unrolled) else "lbfgs")
 
 
-def _optimise(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
-    monitor.entry["optimizer"] = optimiser_of(task, options, noisy)
+def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+    monitor.entry["optimizer"] = optimiser_of(options, noisy)
     if monitor.entry["optimizer"] != "lbfgs":
+        assert isinstance(task, Task)
         _in_batches(task, options, packing, noisy, monitor)
         return
     if noisy:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import gc
 import hashlib
 import logging
+import os
 import re
 import threading
 import time
@@ -40,6 +41,11 @@ class _Process:
     allowance = 0.3  # seconds left for plain Python; nothing is left once numba is loaded anyway
     lock = threading.RLock()
     loading = threading.local()
+
+
+if hasattr(os, "register_at_fork"):  # a child forked while another thread compiles would find numba's locks held
+    _LOCK = _Process.lock
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 def loading_seconds() -> float:
