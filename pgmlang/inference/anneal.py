@@ -19,6 +19,7 @@ from pgmlang.backends.cpu.jit import clock
 from pgmlang.inference import icm
 from pgmlang.inference.query import Assignments, Query
 from pgmlang.inference.reduced import Reduced
+from pgmlang.inference.walkers import Walkers
 from pgmlang.ir.arrays import Array
 
 _WORK = 1.0  # seconds on one core, by default. They are estimated and not measured, so that the result is repeatable
@@ -149,7 +150,7 @@ def _cool(
 
 def best(query: Query, options: AnnealOptions, start: Array | None = None, work: float | None = None) -> Assignments:
     """It is never worse than `start`. `work` is in seconds on one core, by an estimate that does not read the clock."""
-    deadline, random = clock() + options.seconds, icm.generator(query)
+    deadline, random = clock() + options.seconds, query.repeatable_random()
     if query.graph.energies:
         return _with_energies(query, options, start, work, deadline)
     search = icm.Search(replace(query, trace=None) if query.trace else query, start, deadline)
@@ -180,8 +181,8 @@ def _with_energies(
     """All the coolings run in step."""
     space, count = Reduced(query), 8 if options.restarts is None else 1 + options.restarts
     query.budget.require(64.0 * count * len(space.flat.unary), f"{count:,} coolings", remedy="use fewer restarts")
-    group = icm.walkers(space, start, count, "anneal", icm.generator(query))
-    done, _ = icm.descend(group, icm.SWEEPS, deadline)
+    group = Walkers.scattered(space, start, count, "anneal", query.repeatable_random())
+    done, _ = group.descend(icm.SWEEPS, deadline)
     kept, seconds = group.states[group.scores().argmax()].copy(), deadline - clock()
     work = work if work is not None else seconds if math.isfinite(seconds) else _WORK
     fitting = min(1e9 * work / group.nanoseconds, _SWEEPS_PER_STATE * len(space.flat.unary))
@@ -191,5 +192,5 @@ def _with_energies(
         group.record(temperature=temperature[0])
         done += 1
     group.states = np.vstack([kept, group.states])
-    more, settled = icm.descend(group, icm.SWEEPS, deadline)
-    return icm.best_walker(space, group, "anneal", done + more, settled)
+    more, settled = group.descend(icm.SWEEPS, deadline)
+    return group.answer("anneal", done + more, settled)

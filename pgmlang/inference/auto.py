@@ -24,6 +24,7 @@ from pgmlang.inference import (
     structured,
     trw,
 )
+from pgmlang.inference.cut_conditions import one_cut_is_exact
 from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
@@ -48,11 +49,15 @@ def for_energies(variables: Variables, free: Array) -> str:
     return "enumerate" if few and not len(variables.real) else "gradient"
 
 
-def _without_tables(query: Query) -> str | None:
-    """The method, if the model has terms that no table can hold."""
-    variables = query.graph.variables
-    if not (query.graph.energies or len(variables.real)):
+def _untabled(query: Query) -> bool:
+    """Whether the model has terms that no table can hold."""
+    return bool(query.graph.energies or len(query.graph.variables.real))
+
+
+def _untabled_method(query: Query) -> str | None:
+    if not _untabled(query):
         return None
+    variables = query.graph.variables
     method = for_energies(variables, np.delete(np.arange(len(variables)), query.evidence.variables))
     if method == "gradient" and not len(variables.real):
         try:
@@ -70,12 +75,14 @@ def _plain(query: Query) -> Query:
 
 
 def check(query: Query) -> None:
-    if _without_tables(query) not in (None, "enumerate") and len((plain := _plain(query)).graph.variables.real):
-        gradient.check(plain)
+    if _untabled_method(query) not in (None, "enumerate"):
+        plain = _plain(query)  # which refuses a count too wide for a table
+        if len(plain.graph.variables.real):
+            gradient.check(plain)
 
 
 def marginals(query: Query, options: BpOptions) -> Marginals:
-    match _without_tables(query):
+    match _untabled_method(query):
         case "enumerate":
             return enumeration.marginals(query, NoOptions())
         case "gradient":
@@ -86,7 +93,7 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
     with suppress(TooLarge):
         return structured.marginals(query, NoOptions(), _affordable(options))
     first = bp.marginals(query, _with_time(options, deadline))
-    if first.converged or replace(options, seconds=math.inf) != BpOptions():  # who sets its options means `bp` to run
+    if first.converged or options.tuned:
         return first
     for fallback in _fallbacks(query, options, deadline):
         with suppress(TooLarge, Unsuited, NotFound, NotFinite):
@@ -114,7 +121,7 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
-    match _without_tables(query):
+    match _untabled_method(query):
         case "enumerate":
             return enumeration.best(query, NoOptions())
         case "gradient":
@@ -123,7 +130,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
             return anneal.best(_plain(query), anneal.AnnealOptions(seconds=options.seconds))
     deadline, count = jit.clock() + options.seconds, len(query.graph.variables)
     loopy = len(query.flat.scope) - len(query.flat.table_at) >= count > _FEW_VARIABLES
-    if loopy and graphcut.is_exact(query):
+    if loopy and one_cut_is_exact(query):
         with suppress(TooLarge):
             return graphcut.best(query, graphcut.GraphCutOptions(seconds=options.seconds))
     with suppress(TooLarge):
@@ -141,8 +148,8 @@ def samples(query: Query, options: BpOptions) -> Assignments:
 
 
 def top(query: Query, _: BpOptions) -> Assignments:
-    return (enumeration if _without_tables(query) else ranking).top(query, NoOptions())
+    return (enumeration if _untabled(query) else ranking).top(query, NoOptions())
 
 
 def marginal_best(query: Query, _: BpOptions) -> Assignments:
-    return (enumeration if _without_tables(query) else ranking).marginal_best(query, NoOptions())
+    return (enumeration if _untabled(query) else ranking).marginal_best(query, NoOptions())

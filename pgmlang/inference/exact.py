@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.backends.cpu import calibrate, constraints, simplify, traceback
+from pgmlang.backends.cpu import calibrate, simplify, traceback
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.backends.cpu.buckets import build_tree
 from pgmlang.backends.cpu.peel import row_totals
@@ -37,10 +37,7 @@ class Solver:
         # A joint marginal is that of a factor of zeros, which brings its variables into one clique.
         asked = [FactorGroup("", np.array([j], np.int32), np.zeros((1, *sizes[list(j)]))) for j in query.joints]
         self.whole = flatten(query.graph, query.evidence, asked) if asked else query.flat
-        possible = constraints.possible_states(self.whole)
-        if not possible.all() and not (left := np.logical_or.reduceat(possible, self.whole.state_at[:-1])).all():
-            raise query.infeasible(int(np.argmin(left)))
-        self.flat, self.kept, constant, self.origin = simplify.restrict(self.whole, possible, len(asked))
+        self.flat, self.kept, constant, self.origin = simplify.restrict(self.whole, query.possible, len(asked))
         self.constant = constant + query.graph.constant
         self.first_asked = len(self.whole.table_at) - len(asked)
         links = query.links if self.flat is query.flat else adjacency(self.flat)
@@ -129,10 +126,7 @@ def best(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
 
 def samples(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
     """Draws each variable given those eliminated after it. Barren ones come last, so they cost only their own rows."""
-    count = len(query.graph.variables)
-    query.budget.require(
-        40.0 * query.draws * count, f"{query.draws:,} draws of {count:,} variables", remedy="draw fewer"
-    )
+    query.require_room_for_draws()
     solver, state = collected(query, most, summing=True)
-    uniforms = np.random.default_rng(query.seed).random((query.draws, count))
+    uniforms = np.random.default_rng(query.seed).random((query.draws, len(query.graph.variables)))
     return Assignments(solver.original_states(traceback.assign(state, uniforms)), method="exact")

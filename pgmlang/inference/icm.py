@@ -36,11 +36,6 @@ def check(query: Query) -> None:
     )
 
 
-def generator(query: Query) -> np.random.Generator:
-    """The best assignment is not a matter of chance, so with no seed the search is still repeatable."""
-    return np.random.default_rng(query.seed or 0)
-
-
 class Search:
     """The best assignment so far of a model without energies."""
 
@@ -78,47 +73,20 @@ class Search:
         return Assignments(states, method=method, exact=False, converged=self._settled, iterations=self.sweeps)
 
 
-def walkers(space: Reduced, start: Array | None, count: int, method: str, random: np.random.Generator) -> Walkers:
-    """The first is at `start`, and the others anywhere."""
-    first = space.favourites() if start is None else space.own(start)
-    rows = [first, *(random.integers(space.flat.sizes) for _ in range(count - 1))]
-    return Walkers(space, np.array([space.feasible(row, method) for row in rows]), random)
-
-
-def descend(group: Walkers, most: int, deadline: float) -> tuple[int, bool]:
-    """How many sweeps it took, and whether all came to rest."""
-    for done in range(1, most + 1):
-        group.record()
-        if not (moved := group.sweep(0.0)) or clock() > deadline:
-            return done, not moved
-    return most, False
-
-
-def best_walker(space: Reduced, group: Walkers, method: str, sweeps: int, settled: bool) -> Assignments:
-    group.require_finite(method, everywhere=False)
-    states = space.original(group.states[[group.scores().argmax()]])
-    return Assignments(states, method=method, exact=False, converged=settled, iterations=sweeps)
-
-
 def best(query: Query, options: IcmOptions, start: Array | None = None) -> Assignments:
-    deadline, random = clock() + options.seconds, generator(query)
+    deadline, random = clock() + options.seconds, query.repeatable_random()
     if query.graph.energies:
         space, left, sweeps = Reduced(query), 1 + options.restarts, 0
         while True:  # the best so far is the first of each group
             count = min(left, _MOST_WALKERS)
-            group = walkers(space, start, count + (sweeps > 0), "icm", random)
-            done, settled = descend(group, options.iterations, deadline)
+            group = Walkers.scattered(space, start, count + (sweeps > 0), "icm", random)
+            done, settled = group.descend(options.iterations, deadline)
             left, sweeps, start = left - count, sweeps + done, space.original(group.states[group.scores().argmax()])
             if not left or clock() > deadline:
-                return best_walker(space, group, "icm", sweeps, settled)
+                return group.answer("icm", sweeps, settled)
     search = Search(query, start, deadline, options.iterations)
     for _ in range(options.restarts):
         if clock() > deadline:
             break
         search.improve(random.integers(search.space.flat.sizes))
     return search.answer("icm")
-
-
-def polished(query: Query, states: Array) -> Array:
-    """A local optimum that is at least as good as `states`, and breaks no constraint."""
-    return best(query, IcmOptions(), states).states[0]

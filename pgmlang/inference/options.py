@@ -27,6 +27,11 @@ class BpOptions:
     precision: str = "auto"
     seconds: float = math.inf
 
+    @property
+    def tuned(self) -> bool:
+        """Whether any but `seconds` is set. Whoever gives such options to `auto` means `bp` to run."""
+        return self != BpOptions(seconds=self.seconds)
+
 
 @dataclass(frozen=True)
 class GradientOptions:

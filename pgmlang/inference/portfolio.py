@@ -99,7 +99,7 @@ def _as_small_tables(query: Query) -> Query | None:
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
-    if replace(options, seconds=math.inf) != BpOptions():  # whoever sets the options of `bp` means it to run
+    if options.tuned:
         return bp.best(query, options)
     query.require_a_state(query.flat.unary)
     race = _Race(query, options.seconds)

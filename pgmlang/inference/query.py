@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
+from pgmlang.backends.cpu.constraints import possible_states
 from pgmlang.backends.cpu.tallies import Totals, tallies_of, totals_of
 from pgmlang.errors import Error, Infeasible
 from pgmlang.ir.arrays import Array
@@ -43,6 +44,16 @@ class Query:
         return adjacency(self.flat)
 
     @cached_property
+    def possible(self) -> Array:
+        """For each state, whether the evidence and the zeros of the tables leave it. It may raise `Infeasible`."""
+        if self.graph.constant == -np.inf:
+            raise self.infeasible()
+        possible = possible_states(self.flat)
+        if not possible.all():
+            self.require_a_state(np.where(possible, 0.0, -np.inf))
+        return possible
+
+    @cached_property
     def tallies(self) -> list[Tallies]:
         return tallies_of(self.graph.special)
 
@@ -56,12 +67,21 @@ class Query:
             return -np.inf
         return score_of(self.graph, states) + self.evidence.score(states)
 
+    def repeatable_random(self) -> np.random.Generator:
+        """The best assignment is not a matter of chance, so with no seed a search for it is still repeatable."""
+        return np.random.default_rng(self.seed or 0)
+
     def record(self, step: int | None, states: Array | None = None, **values: Array | float | None) -> None:
         """Adds a frame to the trace, if there is one. An assignment brings its score."""
         if self.trace:
             with suppress(Error):  # an energy need not be a number on the way to the answer
                 values = values if states is None else {"score": self.score(states), **values}
             self.trace.add(step, states=states, **values)
+
+    def require_room_for_draws(self) -> None:
+        count = len(self.graph.variables)
+        what = f"{self.draws:,} draws of {count:,} variables"
+        self.budget.require(40.0 * self.draws * count, what, remedy="draw fewer")
 
     def require_a_state(self, scores: Array) -> None:
         """A zero in a score or a message is a proof: if a variable has no state left, nothing is possible."""

@@ -11,19 +11,15 @@ from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.inference.query import Query
 from pgmlang.inference.repair import repaired
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.flat import best_states
 
 
 class Reduced:
     """The same variables, with the states that evidence and zeros leave them numbered from 0."""
 
     def __init__(self, query: Query) -> None:
-        if query.graph.constant == -math.inf:
-            raise query.infeasible()
         self.query, whole = query, query.flat
-        possible = constraints.possible_states(whole)
-        if not possible.all() and not (left := np.logical_or.reduceat(possible, whole.state_at[:-1])).all():
-            raise query.infeasible(int(np.argmin(left)))
-        self.flat, self.kept, constant, _ = simplify.restrict(whole, possible, 0)
+        self.flat, self.kept, constant, _ = simplify.restrict(whole, query.possible, 0)
         if constant == -math.inf:
             raise query.infeasible()
         query.require_a_state(self.spread_out(self.flat.unary, -np.inf))
@@ -59,11 +55,7 @@ class Reduced:
 
     def favourites(self) -> Array:
         """Each variable's best state by its own scores."""
-        flat, firsts = self.flat, self.flat.state_at[:-1]
-        if not len(firsts):
-            return firsts.copy()
-        peaks = np.flatnonzero(flat.unary == np.repeat(np.maximum.reduceat(flat.unary, firsts), flat.sizes))
-        return peaks[np.searchsorted(peaks, firsts)] - firsts
+        return best_states(self.flat.unary, self.flat.state_at)
 
     def feasible(self, states: Array, method: str, random: np.random.Generator | None = None) -> Array:
         """`states`, or an assignment near it that breaks no constraint. Changes follow chance, or the unary scores."""

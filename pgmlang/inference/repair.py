@@ -19,8 +19,8 @@ from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.backends.cpu.bp_special import SpecialMessages
 from pgmlang.backends.cpu.tallies import totals_of
 from pgmlang.errors import NotFound
-from pgmlang.inference.chains import chained
 from pgmlang.inference.query import Query
+from pgmlang.inference.running_totals import chained
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.flat import best_states
 
@@ -91,7 +91,7 @@ class _Search:
 
 def _decimation(query: Query, search: _Search) -> Iterator[tuple[int, Array, float]]:
     """After each round: the outcome so far, an assignment, and the steps taken."""
-    flat, random = query.flat, np.random.default_rng(query.seed or 0)
+    flat, random = query.flat, query.repeatable_random()
     query.budget.require(SpecialMessages.bytes_needed(flat, query.totals), "the search for a possible assignment")
     variable, state = ragged_arange(flat.sizes)
     rounds, messages = [flat.unary], None  # the unary scores after each round

@@ -16,9 +16,9 @@ from pgmlang.backends.cpu.tables import normalise
 from pgmlang.backends.cpu.tallies import Totals, totals_of
 from pgmlang.errors import Infeasible, TooLarge, Unsuited
 from pgmlang.inference import exact
-from pgmlang.inference.chains import chained
 from pgmlang.inference.options import NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.running_totals import chained
 from pgmlang.ir.tallies import NoisyOrs, Tallies
 from pgmlang.tensor import unfold
 from pgmlang.tensor.potentials import with_tables
@@ -46,7 +46,7 @@ def tables_only(query: Query, maximise: bool) -> Iterator[Query]:
         raise (query.infeasible() if long else proof) from None
 
 
-def _apart(query: Query, most: float, maximise: bool) -> tuple[Query, Totals]:
+def _without_lone(query: Query, most: float, maximise: bool) -> tuple[Query, Totals]:
     """The query without the counts and noisy-ORs whose variables are in no other factor; and those."""
     graph, lone, rest = query.graph, [], []
     scopes: list[ArrayLike] = [query.flat.scope, *(group.scope for group in graph.special), *query.joints]
@@ -65,14 +65,15 @@ def _apart(query: Query, most: float, maximise: bool) -> tuple[Query, Totals]:
 
 
 def check(query: Query) -> None:
-    with tables_only(_apart(query, exact.MOST_ENTRIES, False)[0] if query.graph.special else query, False) as plain:
+    rest = _without_lone(query, exact.MOST_ENTRIES, False)[0] if query.graph.special else query
+    with tables_only(rest, False) as plain:
         exact.check(plain)
 
 
 def marginals(query: Query, options: NoOptions, most: float = exact.MOST_ENTRIES) -> Marginals:
     if not query.graph.special:
         return exact.marginals(query, options, most)
-    (rest, totals), flat = _apart(query, most, False), query.flat
+    (rest, totals), flat = _without_lone(query, most, False), query.flat
     with tables_only(rest, False) as plain:
         found = exact.marginals(plain, options, most)
     own, beliefs = places(totals, flat.state_at), flat.unary.copy()
@@ -94,7 +95,7 @@ def _assignments(query: Query, options: NoOptions, most: float, maximise: bool) 
     solve = exact.best if maximise else exact.samples
     if not query.graph.special:
         return solve(query, options, most)
-    (rest, totals), flat = _apart(query, most, maximise), query.flat
+    (rest, totals), flat = _without_lone(query, most, maximise), query.flat
     with tables_only(rest, maximise) as plain:
         found = solve(plain, options, most)
     states = found.states[:, : len(flat.sizes)].copy()

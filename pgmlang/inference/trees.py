@@ -146,9 +146,8 @@ def best(query: Query, solve: Callable[[Query], Assignments]) -> Assignments:
 
 
 def samples(query: Query, solve: Callable[[Query], Assignments]) -> Assignments:
-    split, count = _Split(query), len(query.graph.variables)
-    what = f"{query.draws:,} draws of {count:,} variables"
-    query.budget.require(40.0 * query.draws * count, what, remedy="draw fewer")
+    split = _Split(query)
+    query.require_room_for_draws()
     split.expectations(probabilities := np.zeros(len(split.scores)))
     (random,) = np.random.default_rng(query.seed).spawn(1)  # the rest uses the seed's own stream
     return _with_rest(split, split.trees.draw(split.scores, probabilities, query.draws, random), solve)

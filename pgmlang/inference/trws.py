@@ -7,7 +7,6 @@ bound is the best. A sweep costs the total size of the tables, or K per message 
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,7 +62,7 @@ def best(query: Query, options: TrwsOptions) -> Assignments:
 
 def solve(query: Query, options: TrwsOptions) -> Dual:
     """A sweep goes forwards, backwards, and forwards again to decode. The first is finished whatever the time."""
-    deadline = time.perf_counter() - jit.loading_seconds() + options.seconds
+    deadline = jit.clock() + options.seconds
     check(query)
     constant = query.graph.constant
     passes = sequential.Passes(query.flat, query.links, joining(query.graph))
@@ -71,7 +70,7 @@ def solve(query: Query, options: TrwsOptions) -> Dual:
     states, score, exact, stalled = np.empty(0, np.int64), -math.inf, False, False
 
     def late() -> bool:
-        return bool(bounds) and time.perf_counter() - jit.loading_seconds() > deadline
+        return bool(bounds) and jit.clock() > deadline
 
     while len(bounds) < options.iterations and not (exact or stalled):
         if (sweep := passes.sweep(late)) is None:

@@ -10,7 +10,9 @@ import math
 import numpy as np
 
 from pgmlang.backends.cpu.entries import entries_at, spreads, strides
+from pgmlang.backends.cpu.jit import clock
 from pgmlang.errors import NotFound
+from pgmlang.inference.query import Assignments
 from pgmlang.inference.reduced import Reduced
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.flat import Flat, some_factors
@@ -31,6 +33,13 @@ class Walkers:
         joint = [own for own in scopes if math.prod(flat.sizes[own].tolist()) <= _MOST_JOINT_STATES]
         self._moves = [self._move(own) for own in (*joint, *np.flatnonzero(flat.sizes > 1)[:, None])]
         self.nanoseconds = 1.0 + sum(_NANOSECONDS_PER_MOVE + 100.0 * len(m[1]) * states.size for m in self._moves)
+
+    @staticmethod
+    def scattered(space: Reduced, start: Array | None, count: int, method: str, random: np.random.Generator) -> Walkers:
+        """The first is at `start`, and the others anywhere."""
+        first = space.favourites() if start is None else space.own(start)
+        rows = [first, *(random.integers(space.flat.sizes) for _ in range(count - 1))]
+        return Walkers(space, np.array([space.feasible(row, method) for row in rows]), random)
 
     def _move(self, variables: Array) -> tuple[Array, Array, Flat, Array]:
         """The variables, their joint states, and their factors with the strides of those."""
@@ -98,6 +107,20 @@ class Walkers:
         if tally is not None:
             tally[:, flat.state_at[:-1][flat.sizes == 1]] += 1.0
         return bool((self.states != before).any())
+
+    def descend(self, most: int, deadline: float) -> tuple[int, bool]:
+        """How many sweeps it took, and whether all came to rest."""
+        for done in range(1, most + 1):
+            self.record()
+            if not (moved := self.sweep(0.0)) or clock() > deadline:
+                return done, not moved
+        return most, False
+
+    def answer(self, method: str, sweeps: int, settled: bool) -> Assignments:
+        """The best walker."""
+        self.require_finite(method, everywhere=False)
+        states = self._space.original(self.states[[self.scores().argmax()]])
+        return Assignments(states, method=method, exact=False, converged=settled, iterations=sweeps)
 
 
 class WalkingChains(Walkers):

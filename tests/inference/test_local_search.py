@@ -90,7 +90,7 @@ def test_a_start_is_never_made_worse():
     assert query.score(anneal.best(query, anneal.AnnealOptions(), start, 1e-4).states[0]) == pytest.approx(truth.score)
     spoiled = start.copy()
     spoiled[50] ^= 1
-    assert query.score(icm.polished(query, spoiled)) > query.score(spoiled)
+    assert query.score(icm.best(query, icm.IcmOptions(), spoiled).states[0]) > query.score(spoiled)
 
 
 def test_fusion_takes_the_best_mixture_of_separate_parts():
