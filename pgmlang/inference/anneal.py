@@ -179,7 +179,7 @@ def _with_energies(
     query: Query, options: AnnealOptions, start: Array | None, work: float | None, deadline: float
 ) -> Assignments:
     """All the coolings run in step."""
-    space, count = Reduced(query), 8 if options.restarts is None else 1 + options.restarts
+    space, count = Reduced(query, options.seconds), 8 if options.restarts is None else 1 + options.restarts
     query.budget.require(64.0 * count * len(space.flat.unary), f"{count:,} coolings", remedy="use fewer restarts")
     group = Walkers.scattered(space, start, count, "anneal", query.repeatable_random())
     done, _ = group.descend(icm.SWEEPS, deadline)

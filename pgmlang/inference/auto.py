@@ -33,14 +33,13 @@ from pgmlang.tensor.potentials import without_special
 
 _DEFAULT_SECONDS = 20.0
 _MOST_ENUMERATED_BITS = 16
-_ENTRIES_PER_SECOND = 1e8  # the choice is made from this estimate and not from the clock, so that it is repeatable
 _FEW_VARIABLES = 100  # with more and with loops, a cut is tried before an elimination order is looked for
 _LONG_RUN = 2000  # sweeps of a fallback
 
 
 def _affordable(options: BpOptions) -> float:
     seconds = options.seconds if math.isfinite(options.seconds) else _DEFAULT_SECONDS
-    return min(seconds * _ENTRIES_PER_SECOND, exact.MOST_ENTRIES)
+    return min(seconds * portfolio.ENTRIES_PER_SECOND, exact.MOST_ENTRIES)
 
 
 def for_energies(variables: Variables, free: Array) -> str:
@@ -108,8 +107,7 @@ def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOpt
 
 def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
     """From the most accurate to the surest to converge. Each gets the sweeps that a quarter of the time allows."""
-    entries = sum(group.count * group.entries for group in query.graph.groups) + len(query.totals.steps) * 10
-    sweeps = int(min(_affordable(options) / 4 / (entries + 1), _LONG_RUN))
+    sweeps = min(portfolio.sweeps_within(query, _affordable(options) / 4), _LONG_RUN)
     long = BpOptions("sequential", iterations=sweeps)
     if sweeps < options.iterations // 4:
         return

@@ -64,7 +64,7 @@ class _Sampler:
         self.options, self.deadline, self.count = options, clock() + options.seconds, _chain_count(query, options)
         needed, what = _bytes_needed(query, self.count), f"'gibbs' with {self.count:,} chains"
         query.budget.require(needed, what, remedy="use fewer chains")
-        self.space = space = Reduced(query)
+        self.space = space = Reduced(query, options.seconds)
         random = np.random.default_rng(query.seed)
         starts = space.dispersed(self.count, "gibbs", random)
         self.chains: Chains | WalkingChains

@@ -46,23 +46,23 @@ def best(query: Query, options: GraphCutOptions, start: Array | None = None) -> 
     query.budget.require(maxflow.bytes_needed(query.flat), "the network of a graph cut")
     cutter = Cutter(query.flat, query.links, late)
     if plan.pairs:
-        return _one_cut(query, cutter, *plan.pairs)
-    return _by_moves(query, cutter, plan, start, options.iterations, late)
+        return _one_cut(query, cutter, *plan.pairs, options.seconds)
+    return _by_moves(query, cutter, plan, start, options, late)
 
 
-def _one_cut(query: Query, cutter: Cutter, first: Array, second: Array) -> Assignments:
+def _one_cut(query: Query, cutter: Cutter, first: Array, second: Array, seconds: float) -> Assignments:
     flat = query.flat
     move = Move(_all(len(first)), _all(len(flat.weight)), first, second)
     done = cutter.cut(move, np.zeros(len(flat.weight)), cold=True)
     states = cutter.choice(move).astype(np.int64)
     if (not done or flat.tables.min(initial=0.0) == -np.inf) and query.score(states) == -math.inf:
-        states, done = repaired(query, states, flat.unary, "graphcut"), False
+        states, done = repaired(query, states, flat.unary, "graphcut", seconds), False
     query.record(1, states)
     return Assignments(states[None], method="graphcut", exact=done, converged=done)
 
 
 def _by_moves(
-    query: Query, cutter: Cutter, plan: CutPlan, start: Array | None, rounds: int, late: Callable[[], bool]
+    query: Query, cutter: Cutter, plan: CutPlan, start: Array | None, options: GraphCutOptions, late: Callable[[], bool]
 ) -> Assignments:
     flat, expansion = query.flat, plan.moves == "expansion"
     states, labels = _favourites(query)
@@ -71,7 +71,7 @@ def _by_moves(
     elif expansion:  # then the first moves have little to undo
         states[_may_take(query, labels[0], slice(None))] = labels[0]
     if not query.possible.all() or flat.tables.min(initial=0.0) == -np.inf:
-        states = repaired(query, states, flat.unary, "graphcut")
+        states = repaired(query, states, flat.unary, "graphcut", options.seconds)
     states = states.astype(np.uint32)
     each_round = len(labels) if expansion else math.comb(len(labels), 2)
     flow_bytes = 8 * len(labels) * len(flat.weight)
@@ -86,7 +86,7 @@ def _by_moves(
         gained = cutter.take_if_better(move, states)
         made, settled = made + 1, 0 if not done else 1 if gained else settled + 1
         query.record(made, states)
-        if settled == each_round or made == rounds * each_round or late():
+        if settled == each_round or made == options.iterations * each_round or late():
             break
     converged, rounds = settled == each_round, -(-made // each_round)
     return Assignments(

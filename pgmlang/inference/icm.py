@@ -41,7 +41,7 @@ class Search:
 
     def __init__(self, query: Query, start: Array | None, deadline: float = math.inf, most: int = SWEEPS) -> None:
         check(query)
-        self.space, self._deadline, self._most = Reduced(query), deadline, most
+        self.space, self._deadline, self._most = Reduced(query, deadline - clock()), deadline, most
         self.land = local_search.landscape(self.space.flat, self.space.links)
         self.states = self.space.favourites() if start is None else self.space.own(start)
         self.sweeps, self._settled = 0, False
@@ -76,7 +76,7 @@ class Search:
 def best(query: Query, options: IcmOptions, start: Array | None = None) -> Assignments:
     deadline, random = clock() + options.seconds, query.repeatable_random()
     if query.graph.energies:
-        space, left, sweeps = Reduced(query), 1 + options.restarts, 0
+        space, left, sweeps = Reduced(query, options.seconds), 1 + options.restarts, 0
         while True:  # the best so far is the first of each group
             count = min(left, _MOST_WALKERS)
             group = Walkers.scattered(space, start, count + (sweeps > 0), "icm", random)

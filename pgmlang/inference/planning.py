@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,10 @@ _HOPELESS = 1e4  # an order this many times too costly is not improved into an a
 _FIXED_HEURISTICS = 4  # a quick search tries these; a thorough one goes on with random ones
 _LATE = 1e12  # more than any heuristic's key
 _SAMPLE = 3000  # a core larger than twice this is judged first by a connected piece of this size
+_MOST_REMEMBERED, _MOST_REMEMBERED_EDGES = 10**5, 10**5  # failed searches; a larger graph costs more than its search
+
+# Training and prediction bring the same graph again and again, and a search that fails is the longest.
+_failed: dict[bytes, tuple[Elimination, float]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +81,18 @@ class Planner:
         return Plan(order, peeled.barren, peeled.live, best.cost, best.room)
 
     def _search(self, live: Array, core: Array, thorough: bool, most: float) -> Elimination:
-        """Tries one heuristic after another for as long as a better order could repay the search."""
+        flat, key = self._flat, b""
+        if len(flat.scope) <= _MOST_REMEMBERED_EDGES:
+            question = (flat.sizes, flat.scope_at, flat.scope, live, core, np.array([thorough, most, self._most]))
+            key = hashlib.sha256(b"".join(len(own).to_bytes(8) + own.tobytes() for own in question)).digest()
+        found, spent = _failed.get(key) or self._try_heuristics(live, core, thorough, most)
+        if key and found.order is None and len(_failed) < _MOST_REMEMBERED:
+            _failed[key] = found, spent
+        self._spent += spent
+        return found
+
+    def _try_heuristics(self, live: Array, core: Array, thorough: bool, most: float) -> tuple[Elimination, float]:
+        """One after another, for as long as a better order could repay the search. Also returns the work spent."""
         best, spent, least = None, 0.0, math.inf
         for tried, heuristic in enumerate(self._heuristics(core), 1):
             found = eliminate(self._flat, live, core, heuristic, best.cost if best else most)
@@ -84,14 +100,13 @@ class Planner:
             best = found if found.order is not None else best
             if best is None and (tried >= _FIXED_HEURISTICS - 1 or spent > 10 * _MOST_SEARCH):
                 break
-            if best and (
-                spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH) or (not thorough and tried >= _FIXED_HEURISTICS)
-            ):
+            if best and spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH):
                 break
-        self._spent += spent
+            if best and tried >= _FIXED_HEURISTICS and (not thorough or spent > self._most):
+                break
         if best is None:
-            return Elimination(None, max(least, self._most), math.inf, 0)
-        return best if best.cost <= self._most else best._replace(order=None)
+            return Elimination(None, max(least, self._most), math.inf, 0), spent
+        return (best if best.cost <= self._most else best._replace(order=None)), spent
 
     def _heuristics(self, core: Array) -> Iterator[Heuristic]:
         flat, sizes, ones = self._flat, self._flat.sizes[core].astype(float), np.ones(len(core))

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import jit
+from pgmlang.backends.cpu import jit, tallies
 from pgmlang.errors import NotFound, TooLarge, Unsuited
 from pgmlang.inference import anneal, bp, graphcut, icm, trws
 from pgmlang.inference.options import BpOptions
@@ -23,6 +23,7 @@ from pgmlang.ir.tallies import Tallies
 from pgmlang.tensor.potentials import without_special
 from pgmlang.tensor.unfold import SMALL_BITS
 
+ENTRIES_PER_SECOND = 1e8  # choices are made from this estimate and not from the clock, so that they are repeatable
 _ROUNDING = 1e-11  # of a score
 _SHARE_OF_MESSAGES = 0.3  # of the time that is left
 _SHARE_OF_POLISH = 0.03
@@ -60,6 +61,12 @@ class _Race:
             self.bound = min(self.bound, score if found.bound is None else found.bound)
 
 
+def sweeps_within(query: Query, entries: float) -> int:
+    """How many sweeps of `bp` cost about as much as so many table entries."""
+    tables = sum(group.count * group.entries for group in query.graph.groups)
+    return int(entries / (tables + tallies.work(query.totals).sum() + 1))
+
+
 def _sum_of_peaks(query: Query) -> float:
     """A bound that costs nothing, and is met when a model has only constraints."""
     graph, flat = query.graph, query.flat
@@ -91,11 +98,14 @@ def _by_dual(race: _Race, query: Query, nanoseconds: float) -> None:
 
 
 def _as_small_tables(query: Query) -> Query | None:
+    """None if those would be wide, or do not fit in memory."""
     if not query.graph.special:
         return query
     if any(isinstance(own, Tallies) and own.bits.max() > SMALL_BITS for own in query.graph.special):
         return None
-    return replace(query, graph=without_special(query.graph, query.budget, "'auto'"))
+    with suppress(TooLarge):
+        return replace(query, graph=without_special(query.graph, query.budget, "'auto'"))
+    return None
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
@@ -108,8 +118,9 @@ def best(query: Query, options: BpOptions) -> Assignments:
     if race.open and (tables := _as_small_tables(query)):
         _on_tables(race, tables)
     elif race.open:
+        sweeps = min(1 + sweeps_within(query, 4 * _SECONDS_EACH * ENTRIES_PER_SECOND), options.iterations)
         with suppress(NotFound):
-            race.offer(bp.best(query, BpOptions("sequential", seconds=min(race.left / 2, 4 * _SECONDS_EACH))))
+            race.offer(bp.best(query, BpOptions("sequential", iterations=sweeps, seconds=race.left / 2)))
     assert race.best is not None
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
 
@@ -124,6 +135,11 @@ def _on_tables(race: _Race, query: Query) -> None:
         with suppress(TooLarge, Unsuited):
             moves = graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2)
             race.offer(graphcut.best(query, moves, race.states))
+    with suppress(TooLarge):
+        _by_single_changes(race, query, nanoseconds)
+
+
+def _by_single_changes(race: _Race, query: Query, nanoseconds: float) -> None:
     work = None if math.isfinite(race.left) else min(_SECONDS_EACH, _ANNEAL_SWEEPS * nanoseconds / 1e9)
     if race.open and 1e9 * (work or race.left) > 50 * nanoseconds:  # a shorter cooling cannot beat the others
         cooling = anneal.AnnealOptions(seconds=(1 - _SHARE_OF_POLISH) * race.left)

@@ -15,10 +15,13 @@ from pgmlang.ir.flat import best_states
 
 
 class Reduced:
-    """The same variables, with the states that evidence and zeros leave them numbered from 0."""
+    """The same variables, with the states that evidence and zeros leave them numbered from 0.
 
-    def __init__(self, query: Query) -> None:
-        self.query, whole = query, query.flat
+    A search for an assignment that breaks no constraint may take `seconds`.
+    """
+
+    def __init__(self, query: Query, seconds: float) -> None:
+        self.query, self._seconds, whole = query, seconds, query.flat
         self.flat, self.kept, constant, _ = simplify.restrict(whole, query.possible, 0)
         if constant == -math.inf:
             raise query.infeasible()
@@ -63,7 +66,7 @@ class Reduced:
             return states
         unary = self.query.flat.unary
         beliefs = unary if random is None else random.random(len(unary))
-        return self.own(repaired(self.query, self.original(states), beliefs, method))
+        return self.own(repaired(self.query, self.original(states), beliefs, method, self._seconds))
 
     def dispersed(self, count: int, method: str, random: np.random.Generator) -> Array:
         """[count, variables]: the first states, then random ones, each followed by a row that differs where it can."""

@@ -14,9 +14,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import constraints
+from pgmlang.backends.cpu import constraints, tally_tree
 from pgmlang.backends.cpu.adjacency import breadth_first
-from pgmlang.backends.cpu.bp_special import SpecialMessages
+from pgmlang.backends.cpu.bp_special import SpecialMessages, places
 from pgmlang.backends.cpu.tallies import totals_of
 from pgmlang.errors import NotFound
 from pgmlang.inference.query import Query
@@ -24,7 +24,7 @@ from pgmlang.inference.running_totals import chained
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.flat import best_states
 
-SECONDS = 10.0  # if the caller has no budget of its own
+_SECONDS = 10.0  # if the caller has no budget of its own
 _SHORT_SEARCH = 3 * 10**6  # table entries to look at, besides a few passes over all the tables
 _STEPS_PER_SECOND = 10**8
 _ROUNDS_PER_SEARCH = 4
@@ -33,13 +33,15 @@ _SWEEPS = 6  # in one round
 _WIDEST_CHAIN = 2**27  # entries of the tables that stand for one count in the search
 
 
-def repaired(query: Query, states: Array, beliefs: Array, method: str, seconds: float = SECONDS) -> Array:
+def repaired(query: Query, states: Array, beliefs: Array, method: str, seconds: float) -> Array:
     """`states`, or if that is impossible, a possible assignment near it. `beliefs` are laid out as `Flat.unary`."""
     if query.score(states) > -math.inf:
         return states
     if query.graph.constant == -math.inf:
         raise query.infeasible()
-    search, left = _Search(query), _STEPS_PER_SECOND * (SECONDS if math.isinf(seconds) else seconds)
+    if query.tallies and query.score(greedy := _by_counts(query, states, beliefs)) > -math.inf:
+        return greedy
+    search, left = _Search(query), _STEPS_PER_SECOND * (_SECONDS if math.isinf(seconds) else seconds)
     rounds, steps = _decimation(query, search), float(search.short)
     outcome, found = search.run(query.flat.unary, states, beliefs, steps)
     while outcome == constraints.GAVE_UP and left > 0:
@@ -58,6 +60,14 @@ def repaired(query: Query, states: Array, beliefs: Array, method: str, seconds: 
             hint="try --method auto with -O seconds=60, or --method exact if the model is small enough",
         )
     return found
+
+
+def _by_counts(query: Query, states: Array, beliefs: Array) -> Array:
+    """Each count in turn gives the variables that are left their best states. That is enough for one, however wide."""
+    flat, chosen = query.flat, np.full((1, len(states)), -1)
+    scores = np.where(flat.unary > -np.inf, beliefs, -np.inf)
+    tally_tree.choose(query.totals, scores[places(query.totals, flat.state_at)], chosen)
+    return np.where(chosen[0] < 0, states, chosen[0])
 
 
 class _Search:

@@ -53,7 +53,7 @@ def best(query: Query, options: TrwsOptions) -> Assignments:
     dual = solve(query, options)
     states, exact = dual.states, dual.exact
     if dual.score == -math.inf:
-        states = repaired(query, states, dual.beliefs, "trws")
+        states = repaired(query, states, dual.beliefs, "trws", options.seconds)
         exact = query.score(states) >= dual.bound
     return Assignments(
         states[None], dual.bound, method="trws", exact=exact, converged=dual.converged, iterations=dual.iterations

@@ -1,0 +1,81 @@
+"""What `auto` and the search for a possible assignment do with their time and memory. No test reads the clock."""
+
+import itertools
+import time
+
+import numpy as np
+import pytest
+
+import pgmlang
+from pgmlang.backends.cpu import constraints
+from pgmlang.errors import NotFound, TooLarge
+from pgmlang.inference import exact, planning, registry
+from pgmlang.inference.query import Query
+from pgmlang.limits import Budget
+
+
+def grid(side, states, more=""):
+    source = f"""const u = 0
+var x[{side}, {side}] : 0..{states - 1}
+factor f = u[q] * (x[p] == x[q]) for p, q in grid({side}, {side})
+{more}"""
+    return pgmlang.compile(source, {"u": np.random.default_rng(0).normal(size=(side, side))})
+
+
+def calls(monkeypatch, module, name):
+    """The arguments of each call from now on."""
+    seen, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: seen.append(arguments) or function(*arguments))
+    return seen
+
+
+def best_within(model, memory):
+    query = Query(model.ground(), budget=Budget(memory))
+    found = registry.run("map", "auto", query, registry.parse_options("map", "auto", {}))[0]
+    assert -np.inf < query.score(found.states[0]) <= found.bound
+    return found
+
+
+def test_an_answer_is_kept_when_local_search_does_not_fit_in_memory():
+    assert best_within(grid(8, 64), 250e3).method == "trws"
+
+
+def test_an_answer_is_kept_when_the_tables_of_counts_do_not_fit_in_memory():
+    counts = "factor g = -(sum(x[i]) - i) ** 2 for i in 12"
+    assert best_within(grid(12, 2, counts), 200e3).method == "bp"
+
+
+def test_one_wide_count_needs_no_search(monkeypatch):
+    searches = calls(monkeypatch, constraints, "search")
+    assert grid(32, 2, "require sum(x) == 300").map(seconds=0.01)["x"].sum() == 300
+    assert not searches
+
+
+def test_without_seconds_a_slow_machine_gives_the_same_answer(monkeypatch):
+    model = grid(8, 2, "require sum(x) == 20\nfactor g = u[i, i] * x[i, i] for i in 8")
+    monkeypatch.setattr(exact, "MOST_ENTRIES", 10)
+    sweeps = calls(monkeypatch, registry.bp.SpecialMessages, "sweep")
+    first, count = model.map(), len(sweeps)
+    monkeypatch.setattr(time, "perf_counter", itertools.count(step=100.0).__next__)
+    assert (model.map().score, len(sweeps)) == (first.score, 2 * count)
+
+
+@pytest.mark.parametrize("method", ["trws", "icm", "anneal", "gibbs"])
+def test_the_search_for_a_possible_assignment_keeps_to_seconds(monkeypatch, method):
+    pigeons = pgmlang.compile("var x[14] : 1..13\nrequire x[i] != x[j] for i, j in pairs(14)")
+    searches = calls(monkeypatch, constraints, "search")
+    with pytest.raises(NotFound):
+        (pigeons.infer if method == "gibbs" else pigeons.map)(method=method, seconds=0.01)
+    assert sum(steps for *_, steps in searches) < 2e7
+
+
+def test_the_search_for_an_order_keeps_to_seconds_and_does_not_fail_twice(monkeypatch):
+    monkeypatch.setattr(planning, "_failed", {})
+    tries, graph = calls(monkeypatch, planning, "eliminate"), grid(12, 4).ground()
+    for expected in (range(4, 30), [0]):
+        tries.clear()
+        with pytest.raises(TooLarge):
+            exact.collected(Query(graph), 1e6, summing=False)
+        assert len(tries) in expected
+    small = grid(3, 4)
+    assert small.map(method="exact").score == pytest.approx(small.map(method="enumerate").score)
