@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench gpu-test gpu-bench
 
 demo: .venv/installed
 	$(BIN)/pgmlang infer asia --given xray=yes --given smoke=no
@@ -17,15 +17,20 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/installed
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/peers
-	$(BIN)/python benchmarks/bp.py
-	$(BIN)/python benchmarks/exact.py
-	$(BIN)/python benchmarks/cuts.py
-	$(BIN)/python benchmarks/uai.py
-	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/crf.py
-	$(BIN)/python benchmarks/camel.py
-	$(BIN)/python benchmarks/spen.py
+	$(BIN)/python benchmarks/all.py
+
+# These two install nothing, so that they run on a machine without a network: see docs/gpu.md.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+
+gpu-test:
+	PGMLANG_TEST_GPU=1 $(GPU_PYTHON) -m pytest -q tests/backends/cuda
+
+gpu-bench:
+	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from pgmlang.backends import beside, on_device
+from pgmlang.backends.cpu import hashed_masks
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 
@@ -19,18 +22,31 @@ def identities(key: int, columns: Sequence[Array]) -> Array:
     return _mixed(numbers)
 
 
-def mask(node: ex.Mask, seed: int | None) -> Array:
+def mask(node: ex.Mask, seed: int | None, real: type = np.float64, near: object = None) -> Array:
+    """That of a dense array is made on the GPU, if `near` is there."""
     if seed is None:
-        return np.broadcast_to(1.0, (1, *node.shape))
-    rows = _mixed(node.identities + np.random.SeedSequence(seed).generate_state(1, np.uint64))
+        return np.broadcast_to(real(1.0), (1, *node.shape))
+    near = near if node.entries is None else None
+    if real is np.float32 and not on_device(near):
+        found = np.empty((len(node.identities), math.prod(node.shape[1:])), np.float32)
+        own = np.empty(0, np.int32) if node.entries is None else node.entries
+        hashed_masks.fill(found, node.identities, _salt(seed), own, np.empty(found.shape[1], np.uint32), node.rate)
+        return found.reshape(1, *node.shape)
+    rows = _mixed(node.identities + _salt(seed))
     places = np.arange(math.prod(node.shape[1:])) if node.entries is None else node.entries[:, None]
     entries = _mixed(places.astype(np.uint64))
-    bits = rows.astype(np.uint32)[:, None] ^ entries.astype(np.uint32)
+    bits: Array = beside(rows.astype(np.uint32), near)[:, None] ^ entries.astype(np.uint32)
     bits *= 0x85EBCA6B  # MurmurHash3's finaliser, less the steps that only serve the low bits
     bits ^= bits >> 13
     bits *= 0xC2B2AE35
     kept: Array = bits >= int(node.rate * 2**32)
-    return kept.reshape(1, *node.shape) / (1 - node.rate)
+    scaled: Array = kept.reshape(1, *node.shape) * real(1 / (1 - node.rate))
+    return scaled
+
+
+@lru_cache(maxsize=1)
+def _salt(seed: int) -> Array:
+    return np.random.SeedSequence(seed).generate_state(1, np.uint64)
 
 
 def _mixed(numbers: Array) -> Array:

@@ -5,10 +5,12 @@ Sums are taken over fixed chunks, so they do not depend on the number of threads
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.jit import Kernel, kernel, reassociated
 from pgmlang.ir.arrays import Array
@@ -29,26 +31,33 @@ def _over_chunks(run: Kernel[..., None], length: int, passes: int, sums: int, *a
     """Calls `run(*args, start, stop, totals)` for each chunk, and adds up the totals."""
     chunks, work = -(-length // _CHUNK), run.sized(2.0 * length * passes)
     totals = np.zeros((chunks, sums))
+    if chunks == 1:
+        work(*args, 0, length, totals[0])
+        return np.asarray(totals[0])
     team.share(
         lambda at: work(*args, at * _CHUNK, min(at * _CHUNK + _CHUNK, length), totals[at]), chunks, length * passes / 2
     )
     return totals.sum(axis=0)
 
 
+@twinned("vectors.add_scaled")
 def add_scaled(target: Array, a: Array, b: Array, scale: float) -> float:
     """Sets `target` to a + scale·b, and returns b·b."""
     return float(_over_chunks(_add_scaled, len(target), 3, 1, target, a, b, float(scale))[0])
 
 
+@twinned("vectors.dot")
 def dot(a: Array, b: Array) -> float:
     return float(_over_chunks(_dot, len(a), 2, 1, a, b)[0])
 
 
+@twinned("vectors.project")
 def project(history: History, filled: int, along: Array) -> Array:
     """The stored steps times `along`."""
     return np.array([dot(step.astype(float), along) for step in history.steps[:filled]])
 
 
+@twinned("vectors.remember")
 def remember(
     history: History, row: int, filled: int, old: tuple[Array, Array], new: tuple[Array, Array], along: Array
 ) -> Array:
@@ -61,6 +70,7 @@ def remember(
     return totals.reshape(3, memory)
 
 
+@twinned("vectors.scaled_residual")
 def scaled_residual(history: History, weights: Array, gradient: Array, gain: float, target: Array) -> Array:
     """Sets `target` to gain·scale·(gradient − Σ weights·changes). Returns each change times it."""
     return _over_chunks(
@@ -68,17 +78,23 @@ def scaled_residual(history: History, weights: Array, gradient: Array, gain: flo
     )
 
 
+@twinned("vectors.descend")
 def descend(history: History, weights: Array, gradient: Array, target: Array) -> float:
     """Sets `target` to −(target + Σ weights·steps). Returns the gradient times it."""
     return float(_over_chunks(_descend, len(target), 3 + len(weights), 1, history, weights, gradient, target)[0])
 
 
-def adam(point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float) -> None:
-    """One step of Adam (Kingma and Ba 2015), and then of soft thresholding by an L1 weight of `shrink`."""
-    corrections = 1 / (1 - 0.9**step), 1 / (1 - 0.999**step)
-    _over_chunks(
-        _adam, len(point), 8, 0, point, gradient, moments[0], moments[1], *corrections, float(rate), float(shrink)
-    )
+@twinned("vectors.adam")
+def adam(
+    point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float, l2: float = 0.0
+) -> float:
+    """One step of Adam (Kingma and Ba 2015) on gradient + l2·point, and then of soft thresholding by an L1 weight of
+    `shrink`. It works in the point's precision, and returns point·point from before the step."""
+    root = math.sqrt(1 - 0.999**step)
+    numbers = [0.9, 0.1, 0.999, 0.001, 1 / (1 - 0.9**step), rate * root, 1e-8 * root, shrink, l2, 0.0, 1e-30]
+    with np.errstate(over="ignore"):
+        settings = np.array(numbers, point.dtype)
+    return float(_over_chunks(_adam, len(point), point.itemsize // 2, 1, point, gradient, *moments, settings)[0])
 
 
 @kernel
@@ -174,22 +190,19 @@ def _descend(
 
 
 @kernel
+@reassociated
 def _adam(
-    point: Array,
-    gradient: Array,
-    mean: Array,
-    square: Array,
-    mean_correction: float,
-    square_correction: float,
-    rate: float,
-    shrink: float,
-    start: int,
-    stop: int,
-    _: Array,
+    point: Array, gradient: Array, mean: Array, square: Array, settings: Array, start: int, stop: int, totals: Array
 ) -> None:
+    keep, take, keep_square, take_square, correction, rate, floor, shrink, l2, zero, tiny = settings
+    squares = zero
     for at in range(np.uint64(start), np.uint64(stop)):
-        mean[at] = 0.9 * mean[at] + 0.1 * gradient[at]
-        square[at] = 0.999 * square[at] + 0.001 * gradient[at] * gradient[at]
-        step = rate / (np.sqrt(square[at] * square_correction) + 1e-8)
-        moved, cut = point[at] - step * mean[at] * mean_correction, step * shrink
-        point[at] = moved - max(min(moved, cut), -cut)
+        weight = point[at]
+        slope = gradient[at] + l2 * weight
+        first, second = keep * mean[at] + take * slope, keep_square * square[at] + take_square * slope * slope
+        mean[at], square[at] = zero if abs(first) < tiny else first, zero if second < tiny else second  # no denormals
+        step = rate / (np.sqrt(second) + floor)
+        moved, cut = weight - step * first * correction, step * shrink
+        point[at] = zero if abs(moved) <= cut else moved - (cut if moved > zero else -cut)
+        squares += weight * weight
+    totals[0] = squares
