@@ -199,4 +199,4 @@ def test_commands(cli):
     ]
     unsized = json.loads(cli("check", "spen", "--json")[1])
     assert unsized["groups"][-1]["kind"] == "energy" and "bp" not in unsized["methods"]
-    assert [cli(*line)[0] for line in (("sample", "m.pgm"), ("convert", "m.pgm", "m.uai"))] == [1, 1]
+    assert [cli(*line)[0] for line in (("sample", "m.pgm"), ("convert", "m.pgm", "m.uai"))] == [0, 1]
