@@ -24,6 +24,7 @@ from pgmlang.inference import (
     structured,
     trw,
 )
+from pgmlang.inference.cut_conditions import one_cut_is_exact
 from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
@@ -32,14 +33,13 @@ from pgmlang.tensor.potentials import without_special
 
 _DEFAULT_SECONDS = 20.0
 _MOST_ENUMERATED_BITS = 16
-_ENTRIES_PER_SECOND = 1e8  # the choice is made from this estimate and not from the clock, so that it is repeatable
 _FEW_VARIABLES = 100  # with more and with loops, a cut is tried before an elimination order is looked for
 _LONG_RUN = 2000  # sweeps of a fallback
 
 
 def _affordable(options: BpOptions) -> float:
     seconds = options.seconds if math.isfinite(options.seconds) else _DEFAULT_SECONDS
-    return min(seconds * _ENTRIES_PER_SECOND, exact.MOST_ENTRIES)
+    return min(seconds * portfolio.ENTRIES_PER_SECOND, exact.MOST_ENTRIES)
 
 
 def for_energies(variables: Variables, free: Array) -> str:
@@ -48,11 +48,15 @@ def for_energies(variables: Variables, free: Array) -> str:
     return "enumerate" if few and not len(variables.real) else "gradient"
 
 
-def _without_tables(query: Query) -> str | None:
-    """The method, if the model has terms that no table can hold."""
-    variables = query.graph.variables
-    if not (query.graph.energies or len(variables.real)):
+def _untabled(query: Query) -> bool:
+    """Whether the model has terms that no table can hold."""
+    return bool(query.graph.energies or len(query.graph.variables.real))
+
+
+def _untabled_method(query: Query) -> str | None:
+    if not _untabled(query):
         return None
+    variables = query.graph.variables
     method = for_energies(variables, np.delete(np.arange(len(variables)), query.evidence.variables))
     if method == "gradient" and not len(variables.real):
         try:
@@ -70,12 +74,14 @@ def _plain(query: Query) -> Query:
 
 
 def check(query: Query) -> None:
-    if _without_tables(query) not in (None, "enumerate") and len((plain := _plain(query)).graph.variables.real):
-        gradient.check(plain)
+    if _untabled_method(query) not in (None, "enumerate"):
+        plain = _plain(query)  # which refuses a count too wide for a table
+        if len(plain.graph.variables.real):
+            gradient.check(plain)
 
 
 def marginals(query: Query, options: BpOptions) -> Marginals:
-    match _without_tables(query):
+    match _untabled_method(query):
         case "enumerate":
             return enumeration.marginals(query, NoOptions())
         case "gradient":
@@ -86,7 +92,7 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
     with suppress(TooLarge):
         return structured.marginals(query, NoOptions(), _affordable(options))
     first = bp.marginals(query, _with_time(options, deadline))
-    if first.converged or replace(options, seconds=math.inf) != BpOptions():  # who sets its options means `bp` to run
+    if first.converged or options.tuned:
         return first
     for fallback in _fallbacks(query, options, deadline):
         with suppress(TooLarge, Unsuited, NotFound, NotFinite):
@@ -101,8 +107,7 @@ def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOpt
 
 def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
     """From the most accurate to the surest to converge. Each gets the sweeps that a quarter of the time allows."""
-    entries = sum(group.count * group.entries for group in query.graph.groups) + len(query.totals.steps) * 10
-    sweeps = int(min(_affordable(options) / 4 / (entries + 1), _LONG_RUN))
+    sweeps = min(portfolio.sweeps_within(query, _affordable(options) / 4), _LONG_RUN)
     long = BpOptions("sequential", iterations=sweeps)
     if sweeps < options.iterations // 4:
         return
@@ -114,7 +119,7 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
-    match _without_tables(query):
+    match _untabled_method(query):
         case "enumerate":
             return enumeration.best(query, NoOptions())
         case "gradient":
@@ -123,7 +128,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
             return anneal.best(_plain(query), anneal.AnnealOptions(seconds=options.seconds))
     deadline, count = jit.clock() + options.seconds, len(query.graph.variables)
     loopy = len(query.flat.scope) - len(query.flat.table_at) >= count > _FEW_VARIABLES
-    if loopy and graphcut.is_exact(query):
+    if loopy and one_cut_is_exact(query):
         with suppress(TooLarge):
             return graphcut.best(query, graphcut.GraphCutOptions(seconds=options.seconds))
     with suppress(TooLarge):
@@ -141,8 +146,8 @@ def samples(query: Query, options: BpOptions) -> Assignments:
 
 
 def top(query: Query, _: BpOptions) -> Assignments:
-    return (enumeration if _without_tables(query) else ranking).top(query, NoOptions())
+    return (enumeration if _untabled(query) else ranking).top(query, NoOptions())
 
 
 def marginal_best(query: Query, _: BpOptions) -> Assignments:
-    return (enumeration if _without_tables(query) else ranking).marginal_best(query, NoOptions())
+    return (enumeration if _untabled(query) else ranking).marginal_best(query, NoOptions())
