@@ -30,7 +30,7 @@ def _distributed() -> Any:
     try:
         return import_module("distributed")
     except ImportError:
-        raise Error("a cluster needs the package 'distributed'", hint="pip install '.[cluster]'") from None
+        raise Error("a cluster needs the package 'distributed'", hint="pip install distributed") from None
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from pgmlang.inference.options import GradientOptions, MeanFieldOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.relaxation import Relaxation
 from pgmlang.ir.arrays import Array, offsets
-from pgmlang.ir.flat import joining, unary_groups, unary_scores
+from pgmlang.ir.flat import best_states, joining, unary_groups, unary_scores
 from pgmlang.ir.variables import REAL_STEPS, Variables
 from pgmlang.tensor import build
 from pgmlang.tensor.groups import Group
@@ -53,8 +53,7 @@ def _rounded(probabilities: Array, sizes: Array, threshold: float | None) -> Arr
     firsts = offsets(sizes)[:-1]
     if not len(sizes) or (sizes == 2).all():
         return (probabilities[1::2] > (0.5 if threshold is None else threshold)).astype(np.int64)
-    top = probabilities == np.repeat(np.maximum.reduceat(probabilities, firsts), sizes)
-    states: Array = np.flatnonzero(top)[offsets(top)[firsts]] - firsts
+    states = best_states(probabilities, offsets(sizes))
     if threshold is not None:
         states[sizes == 2] = probabilities[firsts[sizes == 2] + 1] > threshold
     return states

@@ -294,4 +294,4 @@ def test_dask_is_needed_only_for_a_cluster(train, cli, monkeypatch):
     assert not {"dask", "distributed"} & set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
     monkeypatch.setitem(sys.modules, "distributed", None)
     status, _, err = cli("train", "ner_chain", "--data", train, "--cluster", "local:2", "-o", "m.pgmz")
-    assert status == 1 and "pip install '.[cluster]'" in err
+    assert status == 1 and "pip install distributed" in err
