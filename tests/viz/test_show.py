@@ -55,7 +55,8 @@ def painted(picture):
 def test_every_bundled_model_draws_with_no_arguments(name):
     model = pgmlang.load(name)
     picture, program = model.show(), model._text.program
-    assert {*program.variables, *program.inputs, *program.params} <= {own.partition("[")[0] for own in legible(picture)}
+    params = program.params if model._text.needs_data() else ()  # a graph shows none, and plates do
+    assert {*program.variables, *program.inputs, *params} <= {own.partition("[")[0] for own in legible(picture)}
     assert struck_through(picture) == [] or model.ground().special  # the legs of those pass behind other nodes
 
 
