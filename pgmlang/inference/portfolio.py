@@ -28,6 +28,7 @@ _ROUNDING = 1e-11  # of a score
 _SHARE_OF_MESSAGES = 0.3  # of the time that is left
 _SHARE_OF_POLISH = 0.03
 _SECONDS_EACH = 0.5  # estimated, if no time is given
+_SECONDS_FOR_A_BOUND = 0.1  # likewise, for `trws` once cuts have found a good assignment
 _ANNEAL_SWEEPS = 500  # likewise, as many as this of `trws`, so that small models stay quick
 
 
@@ -90,8 +91,8 @@ def _by_beliefs(race: _Race) -> None:
     )
 
 
-def _by_dual(race: _Race, query: Query, nanoseconds: float) -> None:
-    sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * _SECONDS_EACH / nanoseconds, 3, 200))
+def _by_dual(race: _Race, query: Query, seconds: float, nanoseconds: float) -> None:
+    sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * seconds / nanoseconds, 3, 200))
     dual = trws.solve(query, trws.TrwsOptions(sweeps, 1e-3, _SHARE_OF_MESSAGES * race.left))
     found = Assignments(dual.states[None], dual.bound, method="trws", exact=dual.exact, converged=dual.converged)
     race.offer(replace(found, iterations=dual.iterations))
@@ -125,16 +126,23 @@ def best(query: Query, options: BpOptions) -> Assignments:
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
 
 
+def _by_moves(race: _Race, query: Query) -> bool:
+    """Whether graph cuts fit."""
+    with suppress(TooLarge, Unsuited, NotFound):
+        race.offer(graphcut.best(query, graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2), race.states))
+        return True
+    return False
+
+
 def _on_tables(race: _Race, query: Query) -> None:
     nanoseconds = trws.sweep_nanoseconds(query)
+    moved = _by_moves(race, query)
     with suppress(TooLarge):
-        _by_dual(race, query, nanoseconds)
+        _by_dual(race, query, _SECONDS_FOR_A_BOUND if moved else _SECONDS_EACH, nanoseconds)
     if race.best is None:
         _by_beliefs(race)
-    if race.open:
-        with suppress(TooLarge, Unsuited):
-            moves = graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2)
-            race.offer(graphcut.best(query, moves, race.states))
+    elif moved and race.open and race.best.method == "trws":
+        _by_moves(race, query)
     with suppress(TooLarge):
         _by_single_changes(race, query, nanoseconds)
 
