@@ -5,9 +5,11 @@ python benchmarks/uai.py [infer | map] [NAME ...]
 
 import gzip
 import math
+import os
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +52,18 @@ def marginals(cases):
     print(f"\nThe mean error is under 0.01 on {sum(error < 0.01 for error in errors)} of {len(errors)}.")
 
 
+@contextmanager
+def silenced():
+    """toulbar2 announces its time limit on stdout, in the middle of our table."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def toulbar2(case):
     """Its best score by our own scoring, whether it finished, and its seconds."""
     import pytoulbar2
@@ -62,7 +76,8 @@ def toulbar2(case):
     for name, value in case.given.items():
         solver.Assign(int(name[2:-1]), value)
     start = time.process_time()  # which is what its limit counts
-    found = solver.Solve(timeLimit=SECONDS)
+    with silenced():
+        found = solver.Solve(timeLimit=SECONDS)
     seconds = time.process_time() - start
     return case.model.score({"x": found[0]}) if found else -math.inf, seconds < 0.99 * SECONDS, seconds
 
