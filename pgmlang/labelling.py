@@ -21,9 +21,10 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import labelwise, placement, relaxed, stages, trees
 from pgmlang.learning import options as methods
+from pgmlang.learning import placement, relaxed, stages, trees
 from pgmlang.learning.evaluation import compare
+from pgmlang.learning.labelwise import LogisticPredictor, Truths, chances_of
 from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.monitor import Judge, Params, Verdict
 from pgmlang.learning.prediction import Predictor
@@ -97,7 +98,7 @@ def _as_label_sets(
         with suppress(Error):
             if grounded := label_sets.ground(compiled, examples, budget):
                 data, slopes = grounded
-                label = relaxed.RelaxedPredictor(data, budget, slopes) if relaxing else labelwise.Predictor(slopes)
+                label = relaxed.RelaxedPredictor(data, budget, slopes) if relaxing else LogisticPredictor(slopes)
                 return data.variables, placement.label(label, data, compiled.weights.params, chosen, budget)
     return None
 
@@ -122,7 +123,7 @@ def predict(
         found = _one_by_one(compiled, data, examples, chosen, budget)
     else:
         found = placement.label(_labeller(data, examples, chosen.method, budget), data, weights.params, chosen, budget)
-    if not isinstance(found, labelwise.Truths) and found.probabilities is not None:
+    if not isinstance(found, Truths) and found.probabilities is not None:
         states = states_of(found.probabilities, variables, chosen.threshold)
         found.states = trees.rounded(data, found.probabilities, states)
     return variables, found
@@ -172,10 +173,10 @@ def judge(
         if chosen.method not in labellers:
             slopes = None if chosen.method in relaxed.METHODS else slopes_of(unlabelled)
             labellers[chosen.method] = (
-                labelwise.Predictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
+                LogisticPredictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
             )
         found = placement.on_host(labellers[chosen.method](params, chosen))
-        if thresholded and (chances := labelwise.chances(found)) is not None:
+        if thresholded and (chances := chances_of(found)) is not None:
             threshold, f1 = best_threshold(chances, data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)
         states = found.states

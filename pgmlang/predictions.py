@@ -18,7 +18,6 @@ from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.variables import BOOL
 from pgmlang.learning.evaluation import column_of, compare
-from pgmlang.learning.labelwise import Stepped
 from pgmlang.learning.solver import Decoded
 from pgmlang.viz.answers import ShownPredictions
 
@@ -36,7 +35,7 @@ class _Status:
     def _set_status(self, decoded: Decoded) -> None:
         self.method, self.exact = " and ".join(sorted(decoded.methods)) or "exact", not decoded.methods
         self.unconverged, self.converged = decoded.unconverged, not decoded.unconverged
-        self._fixed_steps = decoded.fixed_steps if isinstance(decoded, Stepped) else None
+        self._fixed_steps = decoded.fixed_steps
 
 
 class Predictions(_Status, ShownPredictions, list[dict[str, Any]]):
@@ -103,9 +102,9 @@ class Evaluation(_Status, dict[str, float]):
 
     def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, names: Collection[str]) -> None:
         self._set_status(decoded)
-        scores = compare(variables, decoded.states, examples, names)
-        self.update(scores.metrics)
-        self.examples, self.labels, self.entities = len(examples), scores.labels, scores.entities
+        found = compare(variables, decoded.states, examples, names)
+        self.update(found.metrics)
+        self.examples, self.labels, self.entities = len(examples), found.labels, found.entities
 
     def to_dict(self) -> dict[str, Any]:
         """What the command line prints with `--json`."""

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.compiler import sparse_inputs
+from pgmlang.compiler import sparse_inputs, text_functions
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array, distinct_rows
-from pgmlang.ir.schema import OUTSIDE
-from pgmlang.ir.variables import label
 from pgmlang.tensor import build, masks
 
 if TYPE_CHECKING:
@@ -72,7 +67,7 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
             return builder.apply(
                 "+", first, lowering.bounded(inside, 2**53, f"the slice {node.span.text}", frame, node.span)
             )
-    return _text(lowering, node, args, frame)
+    return text_functions.lower(lowering, node, args, frame)
 
 
 def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, node: ty.Node) -> ex.Expr:
@@ -80,10 +75,9 @@ def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, n
     other, *columns = right.shape[depth:]
     if shared != other:
         raise Error(f"'@' contracts an axis of length {shared} with one of length {other}", node.span)
-    if sparse := sparse_inputs.product(builder, left, right, False) or sparse_inputs.product(
-        builder, right, left, True
-    ):
-        return sparse
+    for vector, weights, weights_first in ((left, right, False), (right, left, True)):
+        if sparse := sparse_inputs.product(builder, vector, weights, weights_first):
+            return sparse
     product = builder.matmul(
         build.reshape(left, (*left.shape[:depth], math.prod(rows), shared)),
         build.reshape(right, (*right.shape[:depth], shared, math.prod(columns))),
@@ -127,75 +121,3 @@ def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int,
     if len({(part.shape[depth:axis], part.shape[axis:][1:]) for part in parts}) > 1:
         raise Error(f"the lengths {', '.join(str(list(p.shape[depth:])) for p in parts[:4])} do not match", node.span)
     return builder.concat(parts, axis)
-
-
-def _text(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Frame) -> ex.Expr:
-    words = lowering.words
-
-    def plain(arg: ty.Node, value: float) -> object:
-        return (
-            words.strings[int(value)]
-            if arg.type.dtype == "text"
-            else bool(value)
-            if arg.type.dtype == "bool"
-            else value
-        )
-
-    def each(values: Array, setting: list[object]) -> Array:
-        if node.args[0].type.dtype == "text":
-            return words.mapped(node.name, setting, values)
-        distinct, inverse = _distinct(values)  # this is `text`, of numbers
-        outside = lowering.marking and values.dtype.kind == "f"
-        texts = [OUTSIDE if outside and math.isnan(v) else label(plain(node.args[0], v)) for v in distinct.tolist()]
-        return words.codes(texts)[inverse].reshape(values.shape)
-
-    if len(args) == 1:
-        return _map_values(args[0], lambda values: each(values, []), node)
-    builder, settings = lowering.builder(node.span), build.insert_axes(args[1], len(args[1].shape), node.rank)
-    assert isinstance(settings, ex.Const)
-    distinct, result = np.unique(settings.value), None
-    if not np.isfinite(distinct).all():  # read outside its array, or in a branch that is not taken
-        if not (lowering.marking or frame.guards):
-            raise Error(f"'{node.args[1].span.text}' is not a whole number in every turn", node.args[1].span)
-        result = build.insert_axes(build.const(words.codes([OUTSIDE])[0]), 0, len(settings.shape))
-    if isinstance(args[0], ex.Const) and result is None and len(distinct):  # each entry needs only its own setting
-        subjects, own = np.broadcast_arrays(args[0].value, settings.value)
-        values = np.empty(subjects.shape, bool if node.type.dtype == "bool" else np.int64)
-        for value in distinct.tolist():
-            values[own == value] = each(subjects[own == value], [plain(node.args[1], int(value))])
-        return build.per_row(values)
-    for value in distinct[np.isfinite(distinct)].tolist() or [0]:
-        setting = plain(node.args[1], int(value))
-        mapped = _map_values(args[0], lambda values, setting=setting: each(values, [setting]), node)  # type: ignore[misc]
-        chosen = builder.apply("==", settings, build.insert_axes(build.const(value), 0, len(settings.shape)))
-        result = mapped if result is None else builder.apply("where", chosen, mapped, result)
-    assert result is not None
-    return result
-
-
-def _distinct(numbers: Array) -> tuple[Array, Array]:
-    """The distinct numbers, and which each entry is. Small whole ones need no sorting."""
-    flat = numbers.ravel()
-    if len(flat) and np.abs(flat).max() < 2**31 and ((whole := flat.astype(np.int64)) == flat).all():
-        one_of, which = distinct_rows([whole], len(whole))
-        return flat[one_of], which
-    return np.unique(flat, return_inverse=True)
-
-
-def _map_values(value: ex.Expr, change: Callable[[Array], Array], node: ty.Node) -> ex.Expr:
-    """Applies `change` to the values that an expression chooses among, so that it runs once for each."""
-    match value:
-        case ex.Const():
-            return build.per_row(change(value.value))
-        case ex.Read():
-            return build.read(value.which, change(value.values))
-        case ex.Gather() | ex.Reshape() | ex.Transpose():
-            choices = range(1)
-        case ex.Concat():
-            choices = range(len(value.args))
-        case ex.Apply(op="where"):
-            choices = range(1, 3)
-        case _:
-            raise Error("'text' can take a variable, but not a formula of variables", node.span)
-    args = [_map_values(arg, change, node) if at in choices else arg for at, arg in enumerate(value.args)]
-    return replace(value, args=tuple(args))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from pgmlang.compiler.program import Program
 from pgmlang.errors import Error, did_you_mean, listing, shorten
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column
+from pgmlang.ir.foreign import is_sparse, unwrapped
 from pgmlang.ir.variables import element_name, label
 from pgmlang.limits import Budget
 
@@ -83,16 +83,10 @@ def require_sizes(program: Program, lowering: Lowering) -> None:
 
 def _shaped(value: Any, node: ty.Input, budget: Budget) -> Array:
     """An array with as many axes as were declared."""
-    # Whoever passes a graph or a sparse matrix has imported its library; nobody else should wait for that.
-    if "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph):
-        numbered = all(isinstance(vertex, int | np.integer) for vertex in value)
-        number = {vertex: vertex if numbered else at for at, vertex in enumerate(value)}
-        value = np.array([(number[a], number[b]) for a, b in value.edges()], np.int64).reshape(-1, 2)
-    elif "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
+    value = unwrapped(value)
+    if is_sparse(value):
         budget.require(8.0 * math.prod(value.shape), f"the input '{node.name}' as a dense array", node.span)
         value = value.toarray() if value.ndim == node.rank or 1 not in value.shape else value.toarray().ravel()
-    elif np.ma.isMaskedArray(value):
-        value = np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
     try:
         array = np.asarray(value, object if node.type.dtype == "text" else None)
     except ValueError:

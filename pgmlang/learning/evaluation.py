@@ -12,7 +12,7 @@ from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.variables import Interval, element_name, label
-from pgmlang.learning.metrics import Scores, measure, measure_sets
+from pgmlang.learning.metrics import Measures, measure, measure_sets
 
 
 def column_of(variables: Layout, name: str, states: Array) -> Column:
@@ -34,27 +34,27 @@ def _distinct(column: Column) -> tuple[list[str], Array]:
     return list(map(label, values)), which
 
 
-def compare(variables: Layout, states: Array, examples: Examples, names: Collection[str]) -> Scores:
+def compare(variables: Layout, states: Array, examples: Examples, names: Collection[str]) -> Measures:
     """Over the variables with these names. A gold label that is outside the domain is a miss."""
     names = [name for name in names if name in examples.columns]
     if real := [name for name in names if isinstance(variables.declared[name].domains.fixed, Interval)]:
         errors = np.concatenate([_errors(examples.columns[name], column_of(variables, name, states)) for name in real])
         others = [name for name in names if name not in real]
-        scores = compare(variables, states, examples, others) if others or not len(errors) else Scores({}, {}, {})
+        found = compare(variables, states, examples, others) if others or not len(errors) else Measures({}, {}, {})
         return replace(
-            scores, metrics=scores.metrics | ({"squared_error": float(np.mean(errors**2))} if len(errors) else {})
+            found, metrics=found.metrics | ({"squared_error": float(np.mean(errors**2))} if len(errors) else {})
         )
-    scores = _compare_labels(variables, states, examples, names)
+    found = _compare_labels(variables, states, examples, names)
     heads = [name for name in names if variables.declared[name].heads and _has_labels(examples.columns[name])]
     if not heads:
-        return scores
+        return found
     uas = _compare_labels(variables, states, examples, heads).metrics["accuracy"]
     if heads == names:  # positions are no classes, so there is no F1
-        return Scores({"accuracy": uas, "uas": uas}, {}, {})
-    return replace(scores, metrics=scores.metrics | {"uas": uas})
+        return Measures({"accuracy": uas, "uas": uas}, {}, {})
+    return replace(found, metrics=found.metrics | {"uas": uas})
 
 
-def _compare_labels(variables: Layout, states: Array, examples: Examples, names: list[str]) -> Scores:
+def _compare_labels(variables: Layout, states: Array, examples: Examples, names: list[str]) -> Measures:
     if len(names) == 1 and _is_set(examples.columns[names[0]]):
         return _compare_sets(names[0], examples.columns[names[0]], column_of(variables, names[0], states))
     codes: dict[str, int] = {}
@@ -96,7 +96,7 @@ def _is_set(gold: Column) -> bool:
     return _has_labels(gold) and gold.values.dtype == bool and gold.shapes.shape[1] > 0
 
 
-def _compare_sets(name: str, gold: Column, predicted: Column) -> Scores:
+def _compare_sets(name: str, gold: Column, predicted: Column) -> Measures:
     lengths = np.diff(gold.starts)
     given = predicted.values
     if len(given) != len(gold.values):  # an example with no labels has no entries

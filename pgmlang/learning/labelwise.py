@@ -20,11 +20,7 @@ from pgmlang.tensor.slopes import slopes_of
 from pgmlang.tensor.tape import Tape
 
 
-class Stepped(Decoded):
-    fixed_steps: int | None = None  # if inference was asked for so many steps, and not to converge
-
-
-class Truths(Stepped):
+class Truths(Decoded):
     """Of variables that all have two values. `chances` are those of the second, and the rest is made when asked for."""
 
     def __init__(self, chances: Array, threshold: float | None) -> None:
@@ -37,7 +33,7 @@ class Truths(Stepped):
         return np.stack([1 - second, second], axis=1).ravel()
 
 
-def chances(found: Decoded) -> Array | None:
+def chances_of(found: Decoded) -> Array | None:
     """Of the second state of each variable, where all have two."""
     if isinstance(found, Truths):
         return found.chances
@@ -86,7 +82,7 @@ class Logistic(Loss):
         self._tape.release()
 
 
-class Predictor:
+class LogisticPredictor:
     def __init__(self, slopes: ex.Expr) -> None:
         self._tape = Tape([slopes])
 

@@ -18,7 +18,7 @@ Table = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Scores:
+class Measures:
     """Fractions over all entries, and precision, recall, f1 and support for each label and entity type that occurs."""
 
     metrics: dict[str, float]
@@ -26,7 +26,7 @@ class Scores:
     entities: Table  # empty unless the labels are chunk tags; bare B and I have the type ""
 
 
-def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array) -> Scores:
+def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array) -> Measures:
     """Scores flat codes into `labels`. `starts` is true at the first entry of each sequence.
 
     An entry whose gold code is -1 is in no count. Nor is an entity that covers one or lies next to one in its
@@ -41,7 +41,7 @@ def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array)
         "macro_f1": _ratio(sum(row["f1"] for row in by_label.values()), len(by_label)),
     }
     if not _are_chunk_tags(set(by_label), set(labels)):
-        return Scores(metrics, by_label, {})
+        return Measures(metrics, by_label, {})
 
     tags = _Tags(labels)
     wanted_last, wanted_type = tags.entities(gold, known, starts)
@@ -49,10 +49,10 @@ def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array)
     wanted, given = wanted_type[wanted_last >= 0], given_type[given_last >= 0]
     hits = wanted_type[(wanted_last >= 0) & (wanted_last == given_last) & (wanted_type == given_type)]
     metrics |= {f"entity_{name}": rate for name, rate in _rates(len(wanted), len(given), len(hits)).items()}
-    return Scores(metrics, by_label, _table(tags.types, wanted, given, hits))
+    return Measures(metrics, by_label, _table(tags.types, wanted, given, hits))
 
 
-def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequence[str] | None) -> Scores:
+def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequence[str] | None) -> Measures:
     """Scores flat arrays of 0 and 1, in which `starts` are the offsets of the examples, with the end.
 
     A gold entry of -1 is in no count, nor is an example or a position that has only those. `positions` names the
@@ -77,7 +77,7 @@ def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequen
         metrics["macro_f1"] = _ratio(sum(f1s), len(f1s))
     metrics["hamming_loss"] = _ratio(wrong, int(entries.sum()))
     metrics["iou"] = float(_mean_ratio(hits, support + guesses - hits))
-    return Scores(metrics, {name: row for name, row in zip(positions or (), rows, strict=False) if row}, {})
+    return Measures(metrics, {name: row for name, row in zip(positions or (), rows, strict=False) if row}, {})
 
 
 def best_threshold(probabilities: Array, gold: Array, starts: Array) -> tuple[float, float]:

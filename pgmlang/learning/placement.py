@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from pgmlang.backends import choice, on_device
-from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Grounded
 from pgmlang.learning import minibatch, relaxed, stages
@@ -60,7 +59,7 @@ def train(
 ) -> dict[str, Array]:
     """`stages.run`. The weights stay on the GPU from its first step to its last."""
     data, batch, first = stages.in_use(task.data, options), math.inf, dict(entry)
-    noisy = any(isinstance(node, ex.Mask) for node in stages.nodes_of(data))
+    _, noisy = stages.reads(data, options)
     if isinstance(options, Optimised) and stages.optimiser_of(options, noisy) != "lbfgs":
         batch = options.batch or minibatch.BATCH
 

@@ -21,7 +21,7 @@ from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Grounded
 from pgmlang.learning.costs import Cost
-from pgmlang.learning.labelwise import Stepped, Truths
+from pgmlang.learning.labelwise import Truths
 from pgmlang.learning.loss import Loss, as_single, in_single
 from pgmlang.learning.options import Ssvm, Unrolled
 from pgmlang.learning.solver import Decoded, Decoder
@@ -115,7 +115,7 @@ class RelaxedPredictor:
         self._relaxation.bind(params, allowed=self._allowed)
         found, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
         if self._relaxation.tabled:
-            answer = Stepped(np.zeros(len(self._variables), np.int64), space.probabilities(found.point))
+            answer = Decoded(np.zeros(len(self._variables), np.int64), space.probabilities(found.point))
         else:
             answer = Truths(found.point, decoder.threshold)
         answer.methods, answer.unconverged = {decoder.method}, np.flatnonzero(~found.converged).tolist()

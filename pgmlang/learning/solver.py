@@ -40,6 +40,7 @@ class Decoded:
     probabilities: Array | None  # laid out as `Variables.state_at`
     methods: set[str] = field(default_factory=set)  # the approximate ones that ran
     unconverged: list[int] = field(default_factory=list)  # examples
+    fixed_steps: int | None = None  # if inference was asked for so many steps, and not to converge
 
     def record(self, example: int, answer: Any, variables: Array, state_at: Array) -> None:
         """An engine's answer for one example, whose variables start and stop at `variables`."""

@@ -41,7 +41,9 @@ def in_use(data: Grounded, options: Training) -> Grounded:
 
 def reads(data: Grounded, options: Training) -> tuple[set[str], bool]:
     """The parameters that a stage's terms read, and whether they have dropout."""
-    nodes = nodes_of(in_use(data, options))
+    data = in_use(data, options)
+    scores = [own.score for own in data.potentials if isinstance(own.score, ex.Expr)]
+    nodes = ex.walk(*scores, *(own.value for own in data.energies))
     return {node.name for node in nodes if isinstance(node, ex.Param)}, any(isinstance(node, ex.Mask) for node in nodes)
 
 
@@ -74,10 +76,8 @@ class Task:
         return reads(self.data, options)
 
     def part(self, numbers: Array) -> Task:
-        examples, seed = (
-            self.examples[numbers],
-            self.seed + int(numbers[0]),
-        )  # so that no two batches share their chains
+        examples = self.examples[numbers]
+        seed = self.seed + int(numbers[0])  # so that no two batches share their chains
         return replace(self, examples=examples, data=self.ground(examples), seed=seed)
 
     def _objective(self, data: Grounded, options: Training) -> Loss:
@@ -126,12 +126,6 @@ def penalty(options: Optimised, weights: Iterable[Array]) -> float:
     if not (options.l2 or options.l1):
         return 0.0
     return sum(options.l2 / 2 * float(np.vdot(own, own)) + options.l1 * float(np.abs(own).sum()) for own in weights)
-
-
-def nodes_of(data: Grounded) -> list[ex.Expr]:
-    return ex.walk(
-        *(own.score for own in data.potentials if isinstance(own.score, ex.Expr)), *(own.value for own in data.energies)
-    )
 
 
 def run(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from pgmlang.ir.problem import Potential
 from pgmlang.ir.sparse import from_entries
 from pgmlang.limits import Budget
 from pgmlang.tensor import build
-from pgmlang.tensor.merge import scope_keys
+from pgmlang.tensor.merge import by_order, clashes
 from pgmlang.tensor.states import tables_of
 
 _MOST_TERMS_COMPARED = 8
@@ -79,24 +79,13 @@ def merged(groups: Sequence[Group], builder: build.Builder) -> list[Group]:
     """Groups in which no scope occurs twice. Left apart, two such factors would form a loop."""
     kept: list[Group] = []
     clashing: dict[tuple[int, ...], list[tuple[Group, Array]]] = defaultdict(list)
-    for arity in sorted({len(group.shape) for group in groups}):
-        alike = [group for group in groups if len(group.shape) == arity]
-        keys = scope_keys(np.concatenate([group.scopes for group in alike]))
-        ordered = np.sort(keys)
-        clashes = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
-        for group, start in zip(alike, offsets(np.array([len(group.scopes) for group in alike])), strict=False):
-            clash = clashes[start : start + len(group.scopes)]
-            kept += [group] if not clash.any() else [] if clash.all() else [group.take(~clash)]
-            for part, rows in _ascending(group, np.flatnonzero(clash), builder):
-                clashing[part.shape].append((part, keys[start + rows]))
+    for at, clash, keys in clashes([group.scopes for group in groups]):
+        group = groups[at]
+        kept += [group] if not clash.any() else [] if clash.all() else [group.take(~clash)]
+        for rows, order in by_order(group.scopes, np.flatnonzero(clash)):
+            part = compact(group.take(rows), builder).permuted(order.tolist(), builder)
+            clashing[part.shape].append((part, keys[rows]))
     return kept + [_sum(parts, builder) for parts in clashing.values()]
-
-
-def _ascending(group: Group, rows: Array, builder: build.Builder) -> Iterator[tuple[Group, Array]]:
-    """These factors with their scopes sorted, in groups, each with its rows."""
-    orders = np.argsort(group.scopes[rows], axis=1)
-    for same in equal_rows(orders):
-        yield compact(group.take(rows[same]), builder).permuted(orders[same[0]].tolist(), builder), rows[same]
 
 
 def compact(group: Group, builder: build.Builder) -> Group:

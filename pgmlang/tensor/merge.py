@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,28 +21,36 @@ Piece = tuple[FactorGroup, Array]  # factors with ascending scopes, and the merg
 
 def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGroup], float]:
     """Groups in which no scope occurs twice, and a constant that their scores leave out."""
-    kept: dict[FactorGroup, FactorGroup] = {group: group for group in groups}
+    kept = list(groups)
     pieces: dict[tuple[int, ...], list[Piece]] = defaultdict(list)
-    for arity in sorted({group.arity for group in groups}):
-        alike = [group for group in groups if group.arity == arity]
-        keys = scope_keys(np.concatenate([group.scopes for group in alike]))
-        if not len(shared := repeated(keys)):
-            continue
-        clashes = np.isin(keys, shared)
-        starts = offsets(np.array([group.count for group in alike]))
-        for group, start in zip(alike, starts, strict=False):
-            clash = clashes[start : start + group.count]
-            if not clash.any():
-                continue
-            kept[group] = group.take(~clash)
-            rows = np.flatnonzero(clash)
-            orders = np.argsort(group.scopes[rows], axis=1)
-            for same in equal_rows(orders):
-                part = _permuted(group.take(rows[same]), orders[same[0]])
-                pieces[part.shape].append((part, keys[start + rows[same]]))
+    for at, clash, keys in clashes([group.scopes for group in groups]):
+        if clash.any():
+            kept[at] = groups[at].take(~clash)
+            for rows, order in by_order(groups[at].scopes, np.flatnonzero(clash)):
+                part = _permuted(groups[at].take(rows), order)
+                pieces[part.shape].append((part, keys[rows]))
     merged = [_sum(parts, budget) for parts in pieces.values()]
-    survivors = [group for group in kept.values() if group.count]
+    survivors = [group for group in kept if group.count]
     return survivors + [group for group, _ in merged], sum(constant for _, constant in merged)
+
+
+def clashes(scopes: Sequence[Array]) -> Iterator[tuple[int, Array, Array]]:
+    """For each array, the narrowest first: its position, which rows have the variables of another, and their keys."""
+    for arity in sorted({own.shape[1] for own in scopes}):
+        alike = [at for at, own in enumerate(scopes) if own.shape[1] == arity]
+        keys = scope_keys(np.concatenate([scopes[at] for at in alike]))
+        clash, start = np.isin(keys, repeated(keys)), 0
+        for at in alike:
+            stop = start + len(scopes[at])
+            yield at, clash[start:stop], keys[start:stop]
+            start = stop
+
+
+def by_order(scopes: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """These rows in sets, each with the one order of the positions that makes its scopes ascend."""
+    orders = np.argsort(scopes[rows], axis=1)
+    for same in equal_rows(orders):
+        yield rows[same], orders[same[0]]
 
 
 def scope_keys(scopes: Array) -> Array:

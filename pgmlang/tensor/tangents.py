@@ -33,7 +33,7 @@ def _power(at: int, args: Sequence[ex.Expr], result: ex.Expr) -> ex.Expr:
     return _of("*", result, _of("log", base)) if at else _of("*", exponent, _of("**", base, _of("+", exponent, -1.0)))
 
 
-# As in `derivatives.SLOPES`, with expressions in place of arrays.
+# As in `derivatives.SLOPES`, with expressions in place of arrays. A test holds the two together.
 _SLOPES: dict[str, Callable[[int, Sequence[ex.Expr], ex.Expr], ex.Expr | float]] = {
     "*": lambda at, args, _: _of("*", *args[:at], *args[at + 1 :]) if len(args) > 1 else 1.0,
     "/": lambda at, args, result: _of("/", _of("negative", result) if at else 1.0, args[1]),

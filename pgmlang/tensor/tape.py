@@ -33,7 +33,7 @@ class _Lookup:
         self._repeats = chosen.size // self._count if self._count and not chosen.size % self._count else 0
         whole = self._repeats and (chosen.reshape(self._repeats, -1) == np.arange(self._count)).all()
         self._chosen = None if whole else chosen.ravel()
-        self._turned: sparse.Transposed | None = None
+        self._transposed: sparse.Transposed | None = None
 
     def forward(self, base: Array) -> Array:
         if self._chosen is None:
@@ -50,11 +50,11 @@ class _Lookup:
             return np.zeros(self._base_shape)
         if self._width == 1:
             return np.bincount(self._chosen, gradient.ravel(), self._count).reshape(self._base_shape)
-        if self._turned is None:
+        if self._transposed is None:
             choice = Sparse(np.arange(len(self._chosen) + 1), self._chosen.astype(np.int32), np.empty(0), self._count)
-            self._turned = sparse.Transposed.of(choice, 0)
+            self._transposed = sparse.Transposed.of(choice, 0)
         slices = gradient.reshape(len(self._chosen), self._width)
-        return (self._turned @ slices).reshape(self._base_shape)
+        return (self._transposed @ slices).reshape(self._base_shape)
 
 
 class Tape:
@@ -68,7 +68,7 @@ class Tape:
         self._lookups: dict[ex.Expr, _Lookup] = {}
         self._transposed: dict[ex.Expr, sparse.Transposed] = {}
         self._paths: dict[frozenset[str], _Paths] = {}
-        self._turned: dict[ex.Expr, tuple[Sparse, Array]] = {}
+        self._transposed_single: dict[ex.Expr, tuple[Sparse, Array]] = {}
         self._values: dict[ex.Expr, Array] = {}
         self._names = [node.name for node in self._nodes if isinstance(node, ex.Param)]
         self.real: type = np.float64  # the precision of the last `forward`
@@ -190,9 +190,9 @@ class Tape:
                 parts = np.split(gradient, np.cumsum([arg.shape[node.axis] for arg in args[:-1]]), node.axis)
                 yield from ((at, parts[at]) for at in through)
             case ex.SparseProduct() if self.real is np.float32 and not squared:
-                if node not in self._turned:
-                    self._turned[node] = node.matrix.transposed()
-                turned, order = self._turned[node]
+                if node not in self._transposed_single:
+                    self._transposed_single[node] = node.matrix.transposed()
+                turned, order = self._transposed_single[node]
                 yield 0, _single_product(turned.scaled(*(own.ravel()[order] for own in args[1:])), gradient[0])[None]
             case ex.SparseProduct():
                 if node not in self._transposed:

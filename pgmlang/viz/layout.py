@@ -41,14 +41,6 @@ class Placement:
     def y(self) -> Array:
         return self.variables[:, 1]
 
-    @property
-    def factor_x(self) -> Array:
-        return self.factors[:, 0]
-
-    @property
-    def factor_y(self) -> Array:
-        return self.factors[:, 1]
-
 
 def place(graph: FactorGraph) -> Placement:
     """A pair's factor lies on its edge; or where that would run through other variables, at the top of an arc."""

@@ -28,7 +28,7 @@ def test_a_chain_is_a_row_with_its_skip_above():
     found = place(graph_of(6, [(t, t + 1) for t in range(5)] + [(1, 4)]))
     assert found.shape == "rows" and found.x.tolist() == list(range(6)) and not found.y.any()
     assert found.factors[:5].tolist() == [[t + 0.5, 0] for t in range(5)]
-    assert found.factor_x[5] == 2.5 and found.factor_y[5] < -0.5
+    assert found.factors[5, 0] == 2.5 and found.factors[5, 1] < -0.5
 
 
 @pytest.mark.parametrize("wrap", ["false", "true"])
@@ -64,7 +64,7 @@ def test_a_ring_is_round():
 def test_special_factors_follow_the_tables_and_energies_stand_apart():
     graph = pgmlang.compile("var y[6] : bool\nfactor f = y[i] for i in 6\nenergy e = sum(y) ** 2").ground()
     found = place(replace(graph, special=(SpecialGroup("c", None, np.array([0, 2, 6]), np.arange(6)),)))
-    assert found.factor_x.tolist() == [*range(6), 0.5, 3.5] and found.energies[:, 0].tolist() == [2.5]
+    assert found.factors[:, 0].tolist() == [*range(6), 0.5, 3.5] and found.energies[:, 0].tolist() == [2.5]
 
 
 def test_a_wide_noisy_or_is_directed():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Stored
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
+from pgmlang.ir.foreign import is_sparse
 from pgmlang.ir.sparse import Sparse, mostly_zeros
 from pgmlang.limits import Budget
 
@@ -59,7 +59,7 @@ def features(matrix: Sparse, place: str) -> Column:
 
 def from_scipy(value: Any, field: Field) -> Column | None:
     """Of a sparse matrix with a row of features for each example. Any other, or one with a fault, is made dense."""
-    if not ("scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value) and value.ndim == 2):
+    if not (is_sparse(value) and value.ndim == 2):
         return None
     if field.variable or field.kind != "real" or len(field.shape) != 1 or value.dtype.kind not in "biuf":
         return None

@@ -19,7 +19,7 @@ from pgmlang.formats.data.conform import conform, declaration
 from pgmlang.formats.data.multilabel import from_scipy
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Column, Examples, Field, Origin
-from pgmlang.ir.foreign import from_gpu
+from pgmlang.ir.foreign import from_gpu, is_sparse, unwrapped
 from pgmlang.ir.variables import label
 from pgmlang.limits import Budget
 
@@ -127,17 +127,11 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
 
 
 def _plain(value: Any, field: Field) -> Any:
-    """Other libraries' containers as NumPy arrays. Whoever passes one has imported its library already."""
-    value = from_gpu(value)
-    if "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph):
-        numbered = all(isinstance(vertex, int | np.integer) for vertex in value)
-        number = {vertex: vertex if numbered else at for at, vertex in enumerate(value)}
-        return np.array([(number[a], number[b]) for a, b in value.edges()], np.int64).reshape(-1, 2)
-    if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value):
+    """Other libraries' containers as NumPy arrays."""
+    value = unwrapped(from_gpu(value))
+    if is_sparse(value):
         Budget().require(8.0 * math.prod(value.shape), f"'{field.name}' as a dense array", remedy="use fewer examples")
         return value.toarray()
-    if np.ma.isMaskedArray(value):
-        return np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
     return np.asarray(value) if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
 
 

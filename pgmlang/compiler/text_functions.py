@@ -1,0 +1,106 @@
+"""Lowers the built-ins that read or give text. Each runs once for every distinct value that it may meet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pgmlang.compiler import typed as ty
+from pgmlang.compiler.frames import Frame
+from pgmlang.errors import Error
+from pgmlang.ir import expr as ex
+from pgmlang.ir.arrays import Array, distinct_rows
+from pgmlang.ir.schema import OUTSIDE
+from pgmlang.ir.variables import label
+from pgmlang.tensor import build
+
+if TYPE_CHECKING:
+    from pgmlang.compiler.lower import Lowering
+
+
+def lower(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Frame) -> ex.Expr:
+    """A second argument, such as the 3 of `suffix(w, 3)`, is a *setting*. It may differ from turn to turn."""
+    if len(args) == 1:
+        return _map_values(args[0], partial(_applied, lowering, node, None), node)
+    builder, settings = lowering.builder(node.span), build.insert_axes(args[1], len(args[1].shape), node.rank)
+    assert isinstance(settings, ex.Const)
+    distinct, result = np.unique(settings.value), None
+    if not np.isfinite(distinct).all():  # read outside its array, or in a branch that is not taken
+        if not (lowering.marking or frame.guards):
+            raise Error(f"'{node.args[1].span.text}' is not a whole number in every turn", node.args[1].span)
+        result = _single(lowering.words.codes([OUTSIDE])[0], settings)
+    elif isinstance(args[0], ex.Const) and len(distinct):
+        return _entry_by_entry(lowering, node, args[0].value, settings.value, distinct)
+    for setting in distinct[np.isfinite(distinct)].tolist() or [0]:
+        mapped = _map_values(args[0], partial(_applied, lowering, node, setting), node)
+        chosen = builder.apply("==", settings, _single(setting, settings))
+        result = mapped if result is None else builder.apply("where", chosen, mapped, result)
+    assert result is not None
+    return result
+
+
+def _single(value: float, like: ex.Expr) -> ex.Expr:
+    return build.insert_axes(build.const(value), 0, len(like.shape))
+
+
+def _entry_by_entry(
+    lowering: Lowering, node: ty.Function, subjects: Array, settings: Array, distinct: Array
+) -> ex.Const:
+    """Of constants, so that each entry needs only its own setting."""
+    subjects, settings = np.broadcast_arrays(subjects, settings)
+    values = np.empty(subjects.shape, bool if node.type.dtype == "bool" else np.int64)
+    for setting in distinct.tolist():
+        own = settings == setting
+        values[own] = _applied(lowering, node, setting, subjects[own])
+    return build.per_row(values)
+
+
+def _applied(lowering: Lowering, node: ty.Function, setting: float | None, values: Array) -> Array:
+    subject, words = node.args[0], lowering.words
+    if subject.type.dtype == "text":
+        given = [] if setting is None else [_decoded(lowering, node.args[1], int(setting))]
+        return words.mapped(node.name, given, values)
+    distinct, inverse = _distinct(values)  # this is `text`, of numbers
+    outside = lowering.marking and values.dtype.kind == "f"
+    texts = [OUTSIDE if outside and math.isnan(v) else label(_decoded(lowering, subject, v)) for v in distinct.tolist()]
+    return words.codes(texts)[inverse].reshape(values.shape)
+
+
+def _decoded(lowering: Lowering, arg: ty.Node, value: float) -> object:
+    """What a number stands for in this argument."""
+    if arg.type.dtype == "text":
+        return lowering.words.strings[int(value)]
+    return bool(value) if arg.type.dtype == "bool" else value
+
+
+def _distinct(numbers: Array) -> tuple[Array, Array]:
+    """The distinct numbers, and which each entry is. Small whole ones need no sorting."""
+    flat = numbers.ravel()
+    if len(flat) and np.abs(flat).max() < 2**31 and ((whole := flat.astype(np.int64)) == flat).all():
+        one_of, which = distinct_rows([whole], len(whole))
+        return flat[one_of], which
+    return np.unique(flat, return_inverse=True)
+
+
+def _map_values(value: ex.Expr, change: Callable[[Array], Array], node: ty.Node) -> ex.Expr:
+    """Applies `change` to the values that an expression chooses among, so that it runs once for each."""
+    match value:
+        case ex.Const():
+            return build.per_row(change(value.value))
+        case ex.Read():
+            return build.read(value.which, change(value.values))
+        case ex.Gather() | ex.Reshape() | ex.Transpose():
+            choices = range(1)
+        case ex.Concat():
+            choices = range(len(value.args))
+        case ex.Apply(op="where"):
+            choices = range(1, 3)
+        case _:
+            raise Error("'text' can take a variable, but not a formula of variables", node.span)
+    args = [_map_values(arg, change, node) if at in choices else arg for at, arg in enumerate(value.args)]
+    return replace(value, args=tuple(args))
