@@ -24,8 +24,8 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
+from pgmlang.learning import faults, placement, stages
 from pgmlang.learning import options as methods
-from pgmlang.learning import placement, stages
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.monitor import Params, Progress
 from pgmlang.learning.trees import check_method
@@ -157,10 +157,14 @@ def fit(
         with located(examples.place(0)):
             held = held_out(len(examples), share, seed)
         examples, dev = examples[~held], examples[held]
-    units, resumed = Standardizer(compiled.program, examples, any(own.standardize for own in planned)), compiled.weights
+    program, resumed = compiled.program, compiled.weights
+    learned = {name for own in planned for name in (program.params if own.learn is None else own.learn)}
+    units = Standardizer(program, examples, any(own.standardize for own in planned), learned)
     examples, dev = units.examples(examples), units.examples(dev) if dev else None
     compiled, task = task_of(compiled, examples, budget, seed)
     assert compiled.weights is not None
+    for stage in planned if len(planned) > 1 else ():  # a later stage's refusal would cost the work of the earlier
+        faults.check_labels(task.data, examples, stage)
     lenient = replace(budget, backend="cpu")  # dev data follows the weights to the GPU, as far as it has kernels
 
     def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:

@@ -59,7 +59,11 @@ class Learnable:
 
     @property
     def _trained(self) -> Named:
-        """The last stage's entry in the history, which says how its weights are best used."""
+        """The entry in the history that says how the weights are best used. It is the last, unless that stage was cut
+        short before it had moved or measured them."""
+        for entry in reversed(self._history):
+            if entry.get("iterations") or "dev" in entry or not (entry.get("interrupted") or entry.get("diverged")):
+                return entry
         return self._history[-1] if self._history else {}
 
     def _inputs(self, inputs: Named | None) -> Named:

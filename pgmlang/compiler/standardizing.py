@@ -6,7 +6,7 @@ As ((x − centre) / scale) @ A + a is x @ (A / scale) + (a − centre @ (A / sc
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,9 +56,11 @@ def _layers(program: Program) -> set[_Layer]:
     return set(uses)
 
 
-def _units(column: Column, width: int) -> tuple[Array, Array]:
-    """The centre and the scale of each feature. Where most are zero, they stay zero, and the others set the scale."""
-    if isinstance(column, SparseColumn) or mostly_zeros(int(np.count_nonzero(column.values)), len(column.values)):
+def _units(column: Column, width: int, centred: bool) -> tuple[Array, Array]:
+    """The centre and the scale of each feature. Unless `centred`, or where most are zero, zeros stay zero, and the
+    others set the scale."""
+    sparse = isinstance(column, SparseColumn) or mostly_zeros(int(np.count_nonzero(column.values)), len(column.values))
+    if sparse or not centred:
         matrix = column.matrix if isinstance(column, SparseColumn) else from_dense(column.values.reshape(-1, width))
         squares = np.bincount(matrix.columns, matrix.values**2 if len(matrix.values) else None, width)
         centre, scale = np.zeros(width), np.sqrt(squares / np.bincount(matrix.columns, None, width).clip(1))
@@ -68,13 +70,16 @@ def _units(column: Column, width: int) -> tuple[Array, Array]:
 
 
 class Standardizer:
-    def __init__(self, program: Program, training: Examples, wanted: bool) -> None:
+    def __init__(self, program: Program, training: Examples, wanted: bool, learned: Collection[str]) -> None:
+        """`learned` are the parameters that may move. A bias that may not cannot take over a centre."""
         self._layers, self._units = _layers(program) if wanted else set(), dict[str, tuple[Array, Array]]()
         for name in {layer.input for layer in self._layers} & training.columns.keys():
             widths = training.columns[name].shapes
             if widths.size and widths.min() == widths.max() > 0:  # grounding says what is wrong with any others
+                layers = [own for own in self._layers if own.input == name]
+                centred = all(own.bias in learned or own.matrix not in learned for own in layers)
                 with np.errstate(over="ignore"):
-                    self._units[name] = _units(training.columns[name], int(widths.max()))
+                    self._units[name] = _units(training.columns[name], int(widths.max()), centred)
 
     def examples(self, examples: Examples) -> Examples:
         columns = dict(examples.columns)

@@ -29,6 +29,18 @@ def test_standardized_training_does_not_depend_on_the_units(layer, sparse):
     assert scores(second.fit({"x": other, "y": y}, epochs=0), other) == pytest.approx(scores(second, other))
 
 
+def test_standardize_leaves_a_bias_that_is_not_learned():
+    x = np.random.default_rng(0).normal(size=(40, 3)) + 5
+    data, model = (
+        {"x": x, "y": x[:, :2] > x[:, 2:]},
+        pgmlang.compile(f"{HEAD}factor f = (x @ W + b)[i] * y[i] for i in 2"),
+    )
+    first = model.fit(data, standardize=True, learn=["W"], l2=1e-3)
+    assert not first.params["b"].any() and first.evaluate(data)["accuracy"] > 0.9
+    second = first.with_params({"b": [1, 2]}).fit(data, standardize=True, learn=["W"], l2=1e-3)
+    assert second.params["b"].tolist() == [1, 2]
+
+
 @pytest.mark.parametrize("score", ["x @ W", "x @ W + b + x[0]", "(x @ W + b) * sum(W)", "(x @ W + b) * (V @ x + b)"])
 def test_standardize_refuses_what_it_cannot_fold(score):
     model = pgmlang.compile(f"{HEAD}factor f = ({score})[i] * y[i] for i in 2")
