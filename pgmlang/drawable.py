@@ -168,10 +168,11 @@ class Drawable(Learnable):
         if not values.size:
             raise Error(f"'{name}' has no entries to draw")
         axes = []
-        for axis, size in zip(declared, values.shape, strict=True):
+        for at, (axis, size) in enumerate(zip(declared, values.shape, strict=True)):
             domain = axis.domain.fixed if axis.domain else None
             features = self.axis(axis.label) if axis.label in self._text.program.features else None
-            axes.append(heat.Axis.of(axis.label, size, domain.values if domain else features))
+            called = f"axis {at}" if axis.label.isdigit() else axis.label  # a length is no name
+            axes.append(heat.Axis.of(called, size, domain.values if domain else features))
         title = f"{name}[{', '.join(axis.label for axis in declared)}]" if declared else name
         return heat.parameter(title, f"in {printable(self.name)}" + ", not trained" * self._untrained, values, axes)
 

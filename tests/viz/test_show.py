@@ -185,7 +185,7 @@ def test_large_parameters_keep_their_extremes():
     model = model.with_params({"a": a, "b": b})
     assert "317" in (texts := legible(model.show(param="a"))) and "30 strongest of the 300 along D" in " ".join(texts)
     assert painted(picture := model.show(param="b"))[0].min() == -7 and len(painted(picture)[0]) <= 800
-    assert "0.00" in legible(model.show(param="c")) and "3 × 3" in legible(model.show(param="k"))
+    assert "0.00" in legible(model.show(param="c")) and "axis 0 × axis 1" in legible(model.show(param="k"))
 
 
 def test_learning_curves(tagger):
