@@ -13,7 +13,7 @@ import numpy as np
 
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, offsets
-from pgmlang.ir.sparse import Sparse, from_entries
+from pgmlang.ir.sparse import from_entries, stacked
 from pgmlang.tensor import build
 from pgmlang.tensor.groups import Group, unary_of
 
@@ -41,13 +41,6 @@ def _rows(tables: ex.Expr, builder: build.Builder) -> ex.Expr:
     return builder.node(replace(tables, args=(_rows(tables.args[0], builder), *tables.args[1:])))
 
 
-def _stacked(blocks: list[Sparse]) -> Sparse:
-    weighted = any(len(own.values) for own in blocks)
-    values = [own.values if len(own.values) or not weighted else np.ones(len(own.columns)) for own in blocks]
-    row_at = offsets(np.concatenate([np.diff(own.row_at) for own in blocks]))
-    return Sparse(row_at, np.concatenate([own.columns for own in blocks]), np.concatenate(values), blocks[0].width)
-
-
 def _fused(parts: list[tuple[Group, ex.SparseProduct]], state_at: Array, builder: build.Builder) -> ex.Expr:
     products = list(dict.fromkeys(product for _, product in parts))
     first_row = dict(zip(products, offsets(np.array([own.matrix.height for own in products])), strict=False))
@@ -57,7 +50,7 @@ def _fused(parts: list[tuple[Group, ex.SparseProduct]], state_at: Array, builder
         assert isinstance(own, ex.Const)
         states.append(state_at[group.scopes] + np.arange(group.shape[0]))
         rows.append(first_row[product] + own.value[0, group.which])
-    matrix, count = _stacked([own.matrix for own in products]), int(state_at[-1])
+    matrix, count = stacked([own.matrix for own in products]), int(state_at[-1])
     terms = from_entries(np.concatenate(states, axis=None), np.concatenate(rows, axis=None), count, matrix.height)
     return build.reshape(builder.sparse_product(terms, builder.sparse_product(matrix, products[0].args[0])), (count,))
 
