@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pgmlang
+from pgmlang.learning import fusing
 from tests.dependencies import KINDS, all_trees, is_tree, marginals_of, requirement, tree_scores
 
 kinds = pytest.mark.parametrize("kind", KINDS)
@@ -237,3 +238,18 @@ def test_the_parser_learns_a_treebank(data, monkeypatch):
         monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
         losses.append(fitted.loss(dev))
     assert losses[0][0] == losses[1][0] and np.array_equal(losses[0][1]["w"], losses[1][1]["w"])
+
+
+def test_sentences_of_many_lengths_share_one_product(monkeypatch):
+    model = pgmlang.compile(
+        "input word[T] : text\nvar head[T] : 0..T - 1\nfeatures arc[h, m] = {(word[h], word[m])}\n"
+        "param weight[arc] = randn(1)\nfactor attach = arc[head[m], m] @ weight for m in T\nrequire tree(head)"
+    )
+    data = [{"word": list("abcab"[:length]), "head": [0] * length} for length in range(2, 6)]
+    joined, stacked = [], fusing.stacked
+    monkeypatch.setattr(fusing, "stacked", lambda blocks: joined.append(len(blocks)) or stacked(blocks))
+    value, gradients = model.loss(data)
+    assert joined == [4]
+    monkeypatch.setattr(fusing, "_FEWEST", 5)
+    apart, expected = model.loss(data)
+    assert joined == [4] and value == pytest.approx(apart) and gradients["weight"] == pytest.approx(expected["weight"])
