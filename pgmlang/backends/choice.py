@@ -36,8 +36,8 @@ def obstacle() -> Error | None:
     with jit.loading():
         try:
             device()
-        except Unavailable as failure:
-            return failure
+        except Unavailable as failure:  # a copy, or its traceback would keep the first job's arrays for ever
+            return Unavailable(failure.cause, failure.at, failure.hint)
         from pgmlang.backends.cuda import self_check
 
         return self_check.fault()

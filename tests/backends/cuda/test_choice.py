@@ -1,10 +1,12 @@
 """Where a job runs, and what a user is told when it cannot run on the GPU."""
 
 import ctypes.util
+import gc
 import importlib.util
 import json
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,16 @@ def test_without_a_gpu_cuda_gives_the_remedy_and_auto_takes_the_cpu(remedy, cli,
     assert status == 0 and "not usable" in out and remedy in out
     monkeypatch.setattr(choice, "GAINFUL_STEPS", 0)
     assert GRID.infer(**BP).log_z == GRID.infer(**BP, backend="cpu").log_z
+
+
+def test_a_failed_probe_does_not_keep_the_job_that_made_it(remedy, monkeypatch):
+    monkeypatch.setattr(choice, "GAINFUL_STEPS", 0)
+    model = pgmlang.load("ising", {"N": 3})
+    graph = weakref.ref(model.ground())
+    model.infer(method="bp")
+    del model
+    gc.collect()
+    assert choice.obstacle() and graph() is None
 
 
 def test_the_real_cupy_without_a_driver(monkeypatch, unopened):
