@@ -23,7 +23,7 @@ BP = {"method": "bp", "iterations": 5}
 
 def _raising(failure):
     def fail(*_, **__):
-        raise failure
+        raise type(failure)(*failure.args)
 
     return fail
 
