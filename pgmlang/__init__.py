@@ -1,7 +1,8 @@
 """A small, fast language for probabilistic graphical models. Only the names in `__all__` are public."""
 
 from pgmlang.errors import Error, Infeasible
-from pgmlang.model import Model, compile, load
+from pgmlang.loading import compile, load
+from pgmlang.model import Model
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.viz.picture import Picture
 

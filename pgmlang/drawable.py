@@ -12,6 +12,7 @@ from pgmlang import evidence
 from pgmlang.arguments import Named, named, names
 from pgmlang.errors import Error, TooLarge, Unsuited, did_you_mean, plural, require_names
 from pgmlang.inference import registry
+from pgmlang.inference.options import RELAXED
 from pgmlang.inference.query import Answer, Query
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph
@@ -197,9 +198,9 @@ class Drawable(Learnable):
         from pgmlang.viz import charts
 
         graph = self._ground(inputs, Budget.parse(options.get("memory")))
-        relaxed, default = ("gradient", "meanfield"), self._asked(None, {}).method
+        default = self._asked(None, {}).method
         if method is None and view == "surface":
-            method = default if default in relaxed else "gradient"
+            method = default if default in RELAXED else "gradient"
         elif method is None and default in ("auto", "exact", "enumerate"):
             method = "gradient" if graph.energies or len(graph.variables.real) else "bp"
         engine = registry.ENGINES.get(str(method))
@@ -212,7 +213,7 @@ class Drawable(Learnable):
             if not any(frame.numbers for frame in trace.frames):
                 raise Error(f"'{answer.method}' takes no steps to draw", hint="use the method bp, trw or gradient")
             return charts.convergence(self.name, _status(answer), trace)
-        if request.method not in relaxed:
+        if request.method not in RELAXED:
             raise Error(f"a surface shows the method gradient or meanfield, not '{request.method}'")
         if len(graph.variables) > landscape.MOST_VARIABLES:
             raise TooLarge(f"a surface is drawn for a model of up to {landscape.MOST_VARIABLES:,} variables")

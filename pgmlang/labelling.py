@@ -16,6 +16,7 @@ from pgmlang.compiler.program import Conditional, Program
 from pgmlang.errors import Error, located, require_names
 from pgmlang.inference import auto, registry
 from pgmlang.inference.gradient import states_of
+from pgmlang.inference.options import RELAXED
 from pgmlang.inference.query import Query
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.examples import Examples, blaming
@@ -42,9 +43,7 @@ def decoder(program: Program, trained: Named, decode: str | None, method: str | 
     if decode not in (None, "map", "marginal"):
         raise Error(f"decode must be map or marginal, not {decode!r}")
     suits, threshold = trained.get("inference", "exact"), trained.get("threshold")
-    soft = "infer" in program.defaults or (
-        suits != "exact" and (trained.get("method") != "ssvm" or suits in relaxed.METHODS)
-    )
+    soft = "infer" in program.defaults or (suits != "exact" and (trained.get("method") != "ssvm" or suits in RELAXED))
     by_marginals = (
         threshold is not None or method in ("trw", "meanfield", "gibbs") or (soft and "map" not in program.defaults)
     )
@@ -67,12 +66,12 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
     """The inference inside `ssvm` and `unrolled`: the file's, unless the stage says otherwise. Also its options."""
     if not isinstance(stage, methods.Ssvm | methods.Unrolled):
         return None, {}
-    lines = [own for own in map(program.default, ("infer", "map")) if own and own.method in relaxed.METHODS]
+    lines = [own for own in map(program.default, ("infer", "map")) if own and own.method in RELAXED]
     has_energy = any(stage.uses(term.name) for term in program.energies)
-    if isinstance(stage, methods.Ssvm) and not (has_energy or stage.inference in relaxed.METHODS):
+    if isinstance(stage, methods.Ssvm) and not (has_energy or stage.inference in RELAXED):
         return decoder(program, {}, "map", stage.inference, {}), {}
     method = stage.inference or (lines[0].method if lines else "gradient" if has_energy else "meanfield")
-    if method not in relaxed.METHODS:
+    if method not in RELAXED:
         raise Error(f"the inference of '{stage.method}' must be gradient or meanfield here, not '{method}'")
     options: dict[str, object] = {"steps": _SSVM_STEPS if isinstance(stage, methods.Ssvm) else _UNROLLED_STEPS}
     options |= next((own.options for own in lines if own.method == method), {})
@@ -83,7 +82,7 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
 
 
 def _labeller(data: Grounded, examples: Examples, method: str, budget: Budget) -> Callable[[Params, Decoder], Decoded]:
-    if method not in relaxed.METHODS:
+    if method not in RELAXED:
         return Predictor(data, examples, budget)
     trees.refuse(data, method)
     return relaxed.RelaxedPredictor(data, budget, slopes_of(data) if (data.labels < 0).all() else None)
@@ -93,7 +92,7 @@ def _as_label_sets(
     compiled: Compiled, examples: Examples, chosen: Decoder, budget: Budget
 ) -> tuple[Layout, Decoded] | None:
     """The short way, for a model that has one. If anything is wrong, the long way says what and where."""
-    relaxing = chosen.method in relaxed.METHODS
+    relaxing = chosen.method in RELAXED
     if compiled.weights and (relaxing or (chosen.method in ("auto", "exact") and not compiled.program.energies)):
         with suppress(Error):
             if grounded := label_sets.ground(compiled, examples, budget):
@@ -119,7 +118,7 @@ def predict(
         own = np.arange(*variables.example_at[np.diff(variables.example_at).argmax() :][:2])
         method = auto.for_energies(variables, own[data.labels[own] < 0])
         chosen = replace(chosen, method=method, options=registry.parse_options(chosen.job, method, {}))
-    if untabled and chosen.method not in relaxed.METHODS:
+    if untabled and chosen.method not in RELAXED:
         found = _one_by_one(compiled, data, examples, chosen, budget)
     else:
         found = placement.label(_labeller(data, examples, chosen.method, budget), data, weights.params, chosen, budget)
@@ -168,10 +167,10 @@ def judge(
 
     def verdict(params: Params, trained: Named) -> Verdict:
         method = trained["inference"] if unlabelled.energies else None
-        by_margin = trained["method"] == "ssvm" and trained["inference"] not in relaxed.METHODS
+        by_margin = trained["method"] == "ssvm" and trained["inference"] not in RELAXED
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
         if chosen.method not in labellers:
-            slopes = None if chosen.method in relaxed.METHODS else slopes_of(unlabelled)
+            slopes = None if chosen.method in RELAXED else slopes_of(unlabelled)
             labellers[chosen.method] = (
                 LogisticPredictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
             )

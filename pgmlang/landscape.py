@@ -31,7 +31,7 @@ def survey(query: Query, options: GradientOptions | MeanFieldOptions, names: lis
     seconds = variables.state_at[1:] - 1  # where a variable with two values has the share of its second
     path = np.array([frame.arrays["probabilities"][seconds] for frame in trace.frames])
     pair = _pair(query, names, np.ptp(path, axis=0))
-    relaxation, entropy = gradient._relaxation(query), options.as_gradient().entropy
+    relaxation, entropy = gradient.relaxation_of(query), options.as_gradient().entropy
     shares, energies, own = np.linspace(0, 1, _POINTS), np.empty((_POINTS, _POINTS)), answer.probabilities.copy()
     for up, across in np.ndindex(energies.shape):
         own[seconds[pair]] = shares[[across, up]]

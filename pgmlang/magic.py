@@ -8,7 +8,8 @@ from typing import Any
 
 from pgmlang.cli.arguments import literal
 from pgmlang.errors import Error
-from pgmlang.model import Model, compile
+from pgmlang.loading import compile
+from pgmlang.model import Model
 
 _USAGE = "write %%pgm NAME, and then any constants: %%pgm magnet N=4 J=0.3"
 

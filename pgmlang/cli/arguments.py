@@ -15,7 +15,8 @@ import click
 from pgmlang.errors import Error
 from pgmlang.formats import inputs as input_files
 from pgmlang.formats.delimited import Wanted
-from pgmlang.model import Model, load
+from pgmlang.loading import load
+from pgmlang.model import Model
 
 _NOT_OPTIONS = (
     "self",

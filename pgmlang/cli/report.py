@@ -10,6 +10,7 @@ from itertools import islice, zip_longest
 import numpy as np
 
 from pgmlang.errors import plural
+from pgmlang.inference.options import RELAXED
 from pgmlang.results import Beliefs, Best, Samples
 
 _MOST_LINES = 1000
@@ -43,7 +44,7 @@ def headline(result: Beliefs | Best | Samples) -> str:
 
 def not_converged(method: str, where: str = "") -> str:
     """A model that was trained through a few gradient steps is meant to stop there, so more need not be better."""
-    if method in ("gradient", "meanfield"):
+    if method in RELAXED:
         return f"warning: '{method}' took all its steps without converging{where}; -O steps=N allows more"
     advice = {
         "gibbs": "the chains disagree, or may be stuck; try -O seconds=30, or -O block=4096",

@@ -25,7 +25,7 @@ from pgmlang.tensor import build
 from pgmlang.tensor.groups import Group
 
 
-def _relaxation(query: Query) -> Relaxation:
+def relaxation_of(query: Query) -> Relaxation:
     graph, sizes = query.graph, query.graph.variables.sizes
     entries = sum(
         group.count * (group.entries if group.weights is not None else group.entries // group.shape[-1])
@@ -45,7 +45,7 @@ def _relaxation(query: Query) -> Relaxation:
 
 
 def check(query: Query) -> None:
-    _relaxation(query)
+    relaxation_of(query)
 
 
 def _rounded(probabilities: Array, sizes: Array, threshold: float | None) -> Array:
@@ -72,7 +72,7 @@ def _status(found: Descent, method: str) -> dict[str, object]:
 
 
 def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marginals:
-    relaxation = _relaxation(query)
+    relaxation = relaxation_of(query)
     found, state_at = recording.descend(query, relaxation, options.as_gradient()), query.graph.variables.state_at
     probabilities, log_z = np.asarray(relaxation.space.probabilities(found.point)), None
     if isinstance(options, MeanFieldOptions):  # without energies, this is a lower bound
@@ -88,7 +88,7 @@ def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marg
 
 
 def best(query: Query, options: GradientOptions) -> Assignments:
-    relaxation = _relaxation(query)
+    relaxation = relaxation_of(query)
     rounded = partial(states_of, variables=query.graph.variables, threshold=options.threshold)
     found = recording.descend(query, relaxation, options, rounded)
     states = rounded(np.asarray(relaxation.space.probabilities(found.point)))

@@ -12,6 +12,8 @@ from pgmlang.errors import Error, did_you_mean
 
 Options = TypeVar("Options")
 
+RELAXED = ("gradient", "meanfield")  # the methods that take steps on the relaxation
+
 
 @dataclass(frozen=True)
 class NoOptions:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from pgmlang.backends import choice, on_device
+from pgmlang.inference.options import RELAXED
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import minibatch, relaxed, stages
+from pgmlang.learning import minibatch, stages
 from pgmlang.learning.monitor import Judge, Params, Progress
 from pgmlang.learning.options import Optimised, Training
 from pgmlang.learning.solver import Decoded, Decoder
@@ -41,7 +42,7 @@ def _tables_only(data: Grounded, budget: Budget) -> bool:
 
 
 def _placed(task: stages.Task, options: Training, params: Params, steps: float) -> Params:
-    if not (task.decoder and task.decoder.method in relaxed.METHODS):
+    if not (task.decoder and task.decoder.method in RELAXED):
         inference = getattr(options, "inference", None)
         if options.method not in _WITH_KERNELS or inference not in (None, "auto", "exact"):
             choice.cpu_only(task.budget, f"'{options.method}'" + (f" with inference={inference}" if inference else ""))

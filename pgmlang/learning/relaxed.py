@@ -30,7 +30,6 @@ from pgmlang.tensor.build import Builder
 from pgmlang.tensor.groups import group_of
 from pgmlang.tensor.slopes import slopes_of
 
-METHODS = ("gradient", "meanfield")
 _TIGHT = 1e-5  # a smaller tolerance is lost in the rounding of float32
 
 

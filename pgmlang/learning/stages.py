@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
@@ -13,6 +12,7 @@ import numpy as np
 
 from pgmlang.backends.cpu import jit
 from pgmlang.errors import Diverged, Error
+from pgmlang.inference.options import RELAXED
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
@@ -81,7 +81,7 @@ class Task:
         return replace(self, examples=examples, data=self.ground(examples), seed=seed)
 
     def _objective(self, data: Grounded, options: Training) -> Loss:
-        if isinstance(options, Ssvm | Unrolled) and self.decoder and self.decoder.method in relaxed.METHODS:
+        if isinstance(options, Ssvm | Unrolled) and self.decoder and self.decoder.method in RELAXED:
             return relaxed.RelaxedLoss(data, options, self.decoder, self.budget)
         if len(data.variables.real):
             raise Error(
@@ -132,7 +132,7 @@ def run(
     task: Work, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
 ) -> dict[str, Array]:
     """Returns the best weights, and fills in `entry`. Ctrl-C or divergence ends the stage with the best so far."""
-    start, (read, noisy) = time.perf_counter() - jit.loading_seconds(), task.reads(options)
+    start, (read, noisy) = jit.clock(), task.reads(options)
     wanted = read & set(params if options.learn is None else options.learn)
     if not wanted:
         log.warning("'%s' has nothing to learn: on this data, no factor reads a weight that it moves", options.method)
@@ -160,7 +160,7 @@ def run(
         entry["dev"] = {"measure": monitor.measure, "kept": monitor.kept_step, "curve": list(map(list, monitor.checks))}
     if monitor.threshold is not None:
         entry["threshold"] = monitor.threshold
-    entry["seconds"] = time.perf_counter() - jit.loading_seconds() - start
+    entry["seconds"] = jit.clock() - start
     return monitor.best()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pgmlang.backends.cpu.trees import Trees
 from pgmlang.errors import Infeasible, Unsuited
+from pgmlang.inference.options import RELAXED
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded, Potential
@@ -54,7 +55,7 @@ def tabled(data: Grounded, budget: Budget, labels: Array | None = None) -> Groun
 
 def check_method(method: str, inference: str | None) -> None:
     """Refuses a method of training that would ignore the trees."""
-    if method not in ("likelihood", "ssvm") or inference in ("gradient", "meanfield"):
+    if method not in ("likelihood", "ssvm") or inference in RELAXED:
         inside = f" with inference={inference}" if method == "ssvm" else ""
         hint = "use the method likelihood, or ssvm with inference=exact and no energy"
         raise Unsuited(f"'{method}'{inside} cannot keep to the constraint 'tree'", hint=hint)

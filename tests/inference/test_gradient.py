@@ -40,7 +40,7 @@ MODELS = {
 
 
 def relaxation_of(model):
-    return gradient._relaxation(Query(model.ground()))
+    return gradient.relaxation_of(Query(model.ground()))
 
 
 @pytest.mark.parametrize("name", MODELS)
