@@ -68,7 +68,7 @@ def blocks():
             measurements = fitted[-1][0].params["C"]
     print(
         "\nThe measurements learned from 1,500 examples:\n\n"
-        + "\n".join("".join(f"{c:5.1f}" for c in own) for own in measurements)
+        + "\n".join("    " + "".join(f"{c:5.1f}" for c in own) for own in measurements)
     )
 
 
