@@ -94,11 +94,14 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
     first = bp.marginals(query, _with_time(options, deadline))
     if first.converged or options.tuned:
         return first
+    settled = None
     for fallback in _fallbacks(query, options, deadline):
         with suppress(TooLarge, Unsuited, NotFound, NotFinite):
             if jit.clock() < deadline and (found := fallback()).converged:
-                return found
-    return first
+                settled = replace(settled or found, log_z=found.log_z)  # `gibbs` takes that of the next to converge
+                if settled.log_z is not None:
+                    break
+    return settled or first
 
 
 def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOptions:

@@ -151,7 +151,8 @@ def run(job: str, method: str, query: Query, parsed_options: object, advise: boo
             raise
         others = [name for name, engine in ENGINES.items() if name not in (method, "auto") and job in engine.jobs]
         exhausted = method in ("auto", "bp") and isinstance(refusal, TooLarge)  # the others need no less
-        fitting = " or ".join(f"'{name}'" for name in others if not exhausted and fits(name, query, job))
+        names = ", ".join(f"'{name}'" for name in others if not exhausted and fits(name, query, job))
+        fitting = " or ".join(names.rsplit(", ", 1))
         if fitting:
             advice: str | None = "; ".join(filter(None, (refusal.hint, f"use the method {fitting}")))
         else:

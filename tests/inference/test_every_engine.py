@@ -142,6 +142,7 @@ def test_auto_falls_back_when_bp_does_not_converge(never_exact):
     first, found, truth = (model.infer(method=method) for method in ("bp", "auto", "enumerate"))
     assert not first.converged
     assert found.converged
+    assert found.log_z == pytest.approx(truth.log_z, rel=0.8)
     assert np.abs(found["s"] - truth["s"]).mean() < np.abs(first["s"] - truth["s"]).mean()
     assert model.infer(iterations=3).method == "bp"
     assert model.sample().method == "gibbs"
