@@ -48,7 +48,7 @@ def test_soft_evidence_is_a_likelihood():
         ({"joint": [("s",)]}, "at most"),
         ({"method": "pb"}, "auto, enumerate, exact, bp"),
         ({"method": "exact", "damping": 0.5}, "no option 'damping'"),
-        ({"method": "enumerate"}, "'exact' or 'bp'"),
+        ({"method": "enumerate"}, "'exact', 'bp'"),
         ({"schedule": "random"}, "parallel, sequential or residual"),
         ({"memory": "lots"}, "4GB"),
         ({"backend": "gpu"}, "must be auto, cpu or cuda"),
