@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +20,15 @@ from pgmlang.inference import exact
 from pgmlang.inference.options import NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.running_totals import chained
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.tallies import NoisyOrs, Tallies
 from pgmlang.tensor import unfold
 from pgmlang.tensor.potentials import with_tables
+
+
+def _has_totals(group: SpecialGroup, maximise: bool) -> TypeGuard[Tallies]:
+    """Whether partial totals answer exactly. The best states of a noisy-OR need a sum inside the maximum."""
+    return isinstance(group, Tallies) and not (maximise and isinstance(group, NoisyOrs))
 
 
 @contextmanager
@@ -29,9 +36,11 @@ def tables_only(query: Query, maximise: bool) -> Iterator[Query]:
     """The query with tables for its special factors, which may bring extra variables after its own."""
     graph, tables, long = query.graph, [], []
     for group in graph.special:
-        if isinstance(group, Tallies) and not (maximise and isinstance(group, NoisyOrs)):
+        if _has_totals(group, maximise):
             width, states = totals_of([group]).width, np.diff(group.step_at[group.scope_at])
-            small = group.bits <= np.maximum(unfold.SMALL_BITS, np.log2(width**2.0 * states).clip(max=24))
+            small = group.bits <= np.maximum(
+                unfold.SMALL_BITS, np.log2(np.minimum(width**2.0 * states, limits.TABLE_ENTRIES))
+            )
             long.append(group.take(np.flatnonzero(~small)))
             group = group.take(np.flatnonzero(small))
         try:
@@ -52,7 +61,7 @@ def _without_lone(query: Query, most: float, maximise: bool) -> tuple[Query, Tot
     scopes: list[ArrayLike] = [query.flat.scope, *(group.scope for group in graph.special), *query.joints]
     shared = np.bincount(np.concatenate(scopes), minlength=len(graph.variables)) > 1
     for group in graph.special:
-        if isinstance(group, Tallies) and not (maximise and isinstance(group, NoisyOrs)):
+        if _has_totals(group, maximise):
             met = np.logical_or.reduceat(shared[group.scope], group.scope_at[:-1])
             lone.append(group.take(np.flatnonzero(~met)))
             group = group.take(np.flatnonzero(met))

@@ -42,6 +42,12 @@ class Messages(Protocol):
         """Laid out as `Flat.unary`, with the Bethe estimate of log Z. That is −∞ if a variable has no state left."""
 
 
+def wants_single(groups: list[FactorGroup], precision: str, shares: Array | None) -> bool:
+    """Whether to use float32 where it is safe, on any back end."""
+    small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
+    return shares is None and (precision == "single" or (precision == "auto" and not small))
+
+
 def uniform_messages(
     flat: Flat,
     links: Adjacency,
@@ -53,11 +59,8 @@ def uniform_messages(
     shares: Array | None = None,
 ) -> Messages:
     """`groups` are the factors of `flat`. Every variable must have a state whose unary score is finite."""
-    small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
-    wanted = precision == "single" or (precision == "auto" and not small)
     if (
-        wanted
-        and shares is None
+        wants_single(groups, precision, shares)
         and schedule != "residual"
         and (fast := _single(flat, links, groups, maximise, schedule, budget))
     ):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pgmlang.backends import choice
+from pgmlang.backends.cpu.messages import Messages, wants_single
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 from pgmlang.ir.graph import FactorGroup, Kind
@@ -12,9 +13,6 @@ from pgmlang.limits import Budget
 
 if TYPE_CHECKING:
     from pgmlang.backends.cpu.adjacency import Adjacency
-    from pgmlang.backends.cpu.messages import Messages
-
-_SMALL_ENTRIES = 20_000  # below this, float64 costs no more than the launches
 
 
 def gpu_messages(
@@ -37,9 +35,7 @@ def gpu_messages(
         return None
     from pgmlang.backends.cuda import bp_general, bp_pairs
 
-    small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
-    wanted = precision == "single" or (precision == "auto" and not small)
-    single = wanted and shares is None and bp_pairs.suits(flat, links, groups, maximise)
+    single = wants_single(groups, precision, shares) and bp_pairs.suits(flat, links, groups, maximise)
     needed = bp_general.DeviceMessages.bytes_needed(flat) + (single and bp_pairs.bytes_needed(flat, groups, maximise))
     if not choice.has_room(budget, needed, "belief propagation"):
         return None
