@@ -13,6 +13,11 @@ settings.load_profile("seeded")
 _DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Parallel workers must collect the same names, and bytes need not be the same twice: gzip's hold the time."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def data():
     """The folder of public data sets, which is not part of the repository."""
