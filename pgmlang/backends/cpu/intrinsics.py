@@ -167,6 +167,13 @@ def power_of_two(builder: Any, n: Any) -> Any:
 
 
 @_define
+def power_of_rounded(builder: Any, x: Any) -> Any:
+    """2^n for x = n + `vector_math.ROUNDER`, whose last bits are the exponent's."""
+    bits = _bits(builder, x)
+    return builder.bitcast(builder.shl(bits, _each(bits, 23)), x.type)
+
+
+@_define
 def floats_between(builder: Any, a: Any, b: Any) -> Any:
     """The signed number of float32 values from b to a, both positive: 2^23 times a piecewise-linear log2(a / b)."""
     return builder.sitofp(builder.sub(_bits(builder, a), _bits(builder, b)), a.type)

@@ -12,15 +12,26 @@ import numpy as np
 
 from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
-from pgmlang.backends.cpu.intrinsics import fma, if_less, larger, load, magnitude, power_of_two, smaller, splat, store
+from pgmlang.backends.cpu.intrinsics import (
+    fma,
+    if_less,
+    larger,
+    load,
+    magnitude,
+    power_of_rounded,
+    smaller,
+    splat,
+    store,
+)
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.backends.cpu.label_energy import GROW, SHRINK, Job
-from pgmlang.backends.cpu.vector_math import Vector, vector_log
+from pgmlang.backends.cpu.team import fetch_add
+from pgmlang.backends.cpu.vector_math import ROUNDER, Vector, vector_log
 from pgmlang.ir.arrays import Array
 
-LANES = 8
-ROWS = 8  # measurements that are taken together, each in a register
-WIDE = 4 * LANES  # the sigmoids of four labels at once hide each other's latency
+LANES = 16  # two registers, so that each weight that is loaded serves twice
+ROWS = 5  # measurements that are taken together, and stay in registers
+WIDE = 2 * LANES  # the sigmoids of two labels at once hide each other's latency
 
 
 class Room(NamedTuple):
@@ -54,21 +65,18 @@ def run(job: Job) -> None:
     direct = job.mirror and not (job.tol or job.momentum or job.fastest)
     if direct:
         job = job._replace(entropy=job.rate * job.entropy - 1, bowl=job.rate * job.bowl)
-    lengths = [labels * LANES + WIDE] * 6 + [blocks * ROWS * LANES] * 3 + [WIDE] * 3
+    lengths = [labels * LANES + WIDE] * 6 + [-(-blocks * ROWS * LANES // WIDE) * WIDE] * 3 + [WIDE] * 3
     starts = [0, *accumulate(-(-length // 16) * 16 for length in lengths)]
-    nanoseconds, groups = examples * (job.steps + 1.0) * labels * (1 + blocks) / 2, -(-examples // LANES)
-    threads = team.threads_for(nanoseconds)
-    tasks = min(groups, 4 * threads if threads > 1 else 1)
+    nanoseconds, taken = examples * (job.steps + 1.0) * labels * (1 + blocks) / 4, np.zeros(1, np.int64)
 
-    def work(task: int) -> None:
+    def work(_: int) -> None:
         floats = team.aligned(starts[-1])
         arrays = [floats[start : start + length] for start, length in zip(starts, lengths, strict=False)]
         arrays[5] = arrays[0 if direct else 5]
-        counters = np.full((6, LANES), -1)[2:4]  # far from those of other threads
-        first, stop = (min(at * groups // tasks * LANES, examples) for at in (task, task + 1))
-        _descend(job, Room._make([*arrays, *counters, direct]), first, stop)
+        counters = np.full((4, LANES), -1)[1:3]  # far from those of other threads
+        _descend(job, Room._make([*arrays, *counters, direct]), taken)
 
-    team.share(work, tasks, nanoseconds)
+    team.share(work, min(team.threads_for(nanoseconds), -(-examples // LANES)), nanoseconds)
 
 
 @helper
@@ -102,11 +110,11 @@ def _leave(job: Job, room: Room, lane: int) -> None:
 def _sigmoid(x: Vector) -> Vector:
     """At least 1e-26, so that its products are not denormal. `_leave` takes that off again."""
     x = smaller(60.0, larger(-60.0, x))
-    n = fma(x, -1.4426950408889634, 12582912.0) - 12582912.0  # adding 1.5·2^23 rounds to a whole number
-    r = fma(n, 0.6931471805599453, x)  # exp(−x) is 2^n·exp(−r), with |r| ≤ 0.35
+    rounded = fma(x, -1.4426950408889634, ROUNDER)
+    r = fma(rounded - ROUNDER, 0.6931471805599453, x)  # exp(−x) is a power of two times exp(−r), with |r| ≤ 0.35
     even = fma(r, r, 12.030136)  # exp(r) is (even + odd) / (even − odd), to 5e-7: Padé's, with the error levelled
     top = fma(r, 6.0150305, even)
-    return top / fma(fma(r, -6.0150305, even), power_of_two(n), top)
+    return top / fma(fma(r, -6.0150305, even), power_of_rounded(rounded), top)
 
 
 @helper
@@ -124,18 +132,18 @@ def _look(job: Job, room: Room, entries: int) -> None:
         if job.fastest:
             store(room.previous, at, load(room.point, at, WIDE))
         store(room.point, at, point)
-        store(room.gradient, at, fma(ahead, -job.entropy, fma(point, job.bowl, load(room.slopes, at, WIDE))))
+        gradient = fma(ahead, -job.entropy, load(room.slopes, at, WIDE))
+        store(room.gradient, at, fma(point, job.bowl, gradient) if job.bowl else gradient)
 
 
 @helper
 def _measure(matrix: Array, room: Room, block: int) -> None:
     """Sets a block of the pushes to matrix·point."""
-    a = b = c = d = e = f = g = h = splat(0.0, LANES)
+    a = b = c = d = e = splat(0.0, LANES)
     for label in range(matrix.shape[1]):
         y, w = load(room.point, label * LANES, LANES), matrix[block, np.uint64(label)]
-        a, b, c, d = fma(y, w[0], a), fma(y, w[1], b), fma(y, w[2], c), fma(y, w[3], d)
-        e, f, g, h = fma(y, w[4], e), fma(y, w[5], f), fma(y, w[6], g), fma(y, w[7], h)
-    totals = a, b, c, d, e, f, g, h
+        a, b, c, d, e = fma(y, w[0], a), fma(y, w[1], b), fma(y, w[2], c), fma(y, w[3], d), fma(y, w[4], e)
+    totals = a, b, c, d, e
     for row in range(ROWS):
         store(room.pushes, (block * ROWS + row) * LANES, totals[row])
 
@@ -160,12 +168,11 @@ def _push(matrix: Array, room: Room, block: int) -> None:
     """Adds a block of pushes·matrix to the gradient."""
     own = room.pushes[block * ROWS * LANES :]
     a, b, c, d = load(own, 0, LANES), load(own, LANES, LANES), load(own, 2 * LANES, LANES), load(own, 3 * LANES, LANES)
-    own = own[4 * LANES :]
-    e, f, g, h = load(own, 0, LANES), load(own, LANES, LANES), load(own, 2 * LANES, LANES), load(own, 3 * LANES, LANES)
+    e = load(own, 4 * LANES, LANES)
     for label in range(matrix.shape[1]):
         at, w = label * LANES, matrix[block, np.uint64(label)]
-        half = fma(a, w[0], fma(b, w[1], fma(c, w[2], fma(d, w[3], load(room.gradient, at, LANES)))))
-        store(room.gradient, at, half + fma(e, w[4], fma(f, w[5], fma(g, w[6], h * w[7]))))
+        before = load(room.gradient, at, LANES)
+        store(room.gradient, at, fma(a, w[0], fma(b, w[1], fma(c, w[2], fma(d, w[3], fma(e, w[4], before))))))
 
 
 @helper
@@ -197,13 +204,20 @@ def _move(job: Job, room: Room, entries: int) -> None:
 
 
 @kernel
-def _descend(job: Job, room: Room, first: int, stop: int) -> None:
-    entries, left = job.slopes.shape[1] * LANES, stop - first
-    while left:
+def _descend(job: Job, room: Room, taken: Array) -> None:
+    """Takes `LANES` examples at a time until none are left. `taken` counts those turns, for all threads."""
+    examples, entries = len(job.slopes), job.slopes.shape[1] * LANES
+    first = stop = busy = 0
+    while True:
         for lane in range(LANES):
+            if room.example[lane] < 0 and first == stop < examples:
+                first = min(fetch_add(taken, 0) * LANES, examples)
+                stop = min(first + LANES, examples)
             if room.example[lane] < 0 and first < stop:
                 _enter(job, room, lane, first)
-                first += 1
+                first, busy = first + 1, busy + 1
+        if not busy:
+            return
         for at in range(WIDE if job.nesterov else 0):
             room.lead[at] = 0.0 if room.step[at % LANES] == job.steps else job.momentum
         _look(job, room, entries)
@@ -222,5 +236,5 @@ def _descend(job: Job, room: Room, first: int, stop: int) -> None:
             if room.example[lane] >= 0 and (settled or room.step[lane] == job.steps):
                 job.steps_taken[room.example[lane]] = room.step[lane] if settled else -1
                 _leave(job, room, lane)
-                left -= 1
+                busy -= 1
             room.step[lane] += 1

@@ -8,6 +8,7 @@ safe under `fork` and Python threads.
 
 from __future__ import annotations
 
+import _thread
 import os
 import threading
 from collections.abc import Callable
@@ -167,15 +168,20 @@ def share(work: Callable[[int], T], tasks: int, nanoseconds: float) -> list[T]:
             except Exception as failure:
                 failures[task] = failure
 
-    others = [threading.Thread(target=serve, daemon=True) for _ in range(threads - 1)]
+    def assist(working: threading.Lock) -> None:
+        with working:
+            serve()
+
+    locks = [threading.Lock() for _ in range(threads - 1)]
     try:
-        for thread in others:
-            thread.start()
+        for working in locks:
+            _thread.start_new_thread(assist, (working,))  # `Thread.start` would wait until the other core has woken
         serve()
     finally:  # also after Ctrl-C, nothing may go on writing to the caller's arrays
         left.clear()
-        for thread in filter(threading.Thread.is_alive, others):
-            thread.join()
+        for working in locks:
+            with working:
+                pass
     if failures:
         raise failures[min(failures)]
     return [results[task] for task in range(tasks)]
