@@ -20,12 +20,18 @@ from pgmlang.tensor.slopes import slopes_of
 from pgmlang.tensor.tape import Tape
 
 
+def _rounded_down(number: float, real: np.dtype[np.floating]) -> np.floating:
+    """So that the same values of this type are above it, and they need not be widened to be compared."""
+    near = real.type(number)
+    return near if float(near) <= number else np.nextafter(near, real.type(-np.inf))
+
+
 class Truths(Decoded):
     """Of variables that all have two values. `chances` are those of the second, and the rest is made when asked for."""
 
     def __init__(self, chances: Array, threshold: float | None) -> None:
         self.chances, self.methods, self.unconverged = chances, set(), []
-        self.states = (chances > np.float64(0.5 if threshold is None else threshold)).view(np.int8)
+        self.states = (chances > _rounded_down(0.5 if threshold is None else threshold, chances.dtype)).view(np.int8)
 
     @cached_property
     def probabilities(self) -> Array:  # type: ignore[override]

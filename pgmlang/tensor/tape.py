@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pgmlang.backends import as_array, beside, twinned
+from pgmlang.backends import as_array, beside, on_device, twinned
 from pgmlang.backends.cpu import sparse
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.sparse import Sparse
+from pgmlang.tensor import layers
 from pgmlang.tensor.derivatives import REDUCTION_SLOPES, SLOPES
 from pgmlang.tensor.evaluate import Fault, compute, gather, matmul
 from pgmlang.tensor.masks import mask
@@ -82,13 +84,24 @@ class Tape:
         values = self._values
         values.clear()
         self.real = np.float32 if any(params[name].dtype == np.float32 for name in self._names) else np.float64
+        fusing = self.real is np.float32 and not on_device(*params.values())
+        finishes, done = self._layers if fusing else layers.Layers({}, {})
         with np.errstate(all="ignore"):
             for node in self._nodes:
                 if isinstance(node, ex.Reshape):
                     values[node] = (operand := values[node.args[0]]).reshape(len(operand), *node.shape)
+                elif node in done:
+                    values[node] = values[node.args[done[node]]]
+                elif node in finishes:
+                    bias, floor = finishes[node]
+                    values[node] = _layer(node, [values[arg] for arg in node.args], seed, params[bias], floor)
                 else:
                     values[node] = self._rounded(self._value(node, [values[arg] for arg in node.args], params, seed))
         return [values[root] for root in self._roots]
+
+    @cached_property
+    def _layers(self) -> layers.Layers:
+        return layers.find(self._nodes, self._roots)
 
     def _rounded(self, value: Array) -> Array:
         return value.astype(np.float32) if self.real is np.float32 and value.dtype == np.float64 else value
@@ -106,7 +119,8 @@ class Tape:
                     self._lookups[node] = _Lookup(node, args[0], args[1:])
                 return self._lookups[node].forward(args[0])
             case ex.Apply(op="*") if seed is None and _is_dropout(node) and args[0].dtype == self.real:
-                return np.broadcast_to(args[0], np.broadcast_shapes(args[0].shape, args[1].shape))
+                shape = np.broadcast_shapes(args[0].shape, args[1].shape)
+                return args[0] if shape == args[0].shape else np.broadcast_to(args[0], shape)
             case ex.Apply():
                 return as_array(ELEMENTWISE[node.op](*args))
             case ex.MatMul():
@@ -206,6 +220,17 @@ def _is_dropout(product: ex.Expr) -> bool:
     return (
         len(product.args) == 2 and isinstance(last := product.args[1], ex.Gather) and isinstance(last.args[0], ex.Mask)
     )
+
+
+def _layer(product: ex.Expr, args: list[Array], seed: int | None, bias: Array, floor: float) -> Array:
+    from pgmlang.backends.cpu import dense_single, sparse_single  # they load numba
+
+    if isinstance(product, ex.SparseProduct):
+        matrix = product.matrix if seed is None else product.matrix.scaled(*args[1:])
+        return sparse_single.multiply(matrix, args[0][0], bias, floor)[None]
+    a, b = (own.astype(np.float32, copy=False) for own in args)
+    rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+    return dense_single.multiply(rows, b[0], bias, floor).reshape(*a.shape[:-1], b.shape[-1])
 
 
 @twinned("sparse.multiply")

@@ -49,7 +49,7 @@ def test_lanes_reach_the_corners_and_keep_a_nan(style):
     assert np.isnan(job.position[3]).any() and (np.delete(job.position, 3, 0)[:, :2] == [0, 1]).all()
 
 
-@pytest.mark.parametrize("shape", [(1, 5, 16), (7, 1, 17), (400, 300, 301), (200, 300, 700), (5, 9, 3)])
+@pytest.mark.parametrize("shape", [(1, 5, 16), (7, 1, 17), (400, 300, 301), (200, 300, 700), (3000, 40, 75), (5, 9, 3)])
 def test_products(shape, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
     random = np.random.default_rng(0)
@@ -59,6 +59,29 @@ def test_products(shape, monkeypatch):
     for orders in ("CC", "CF", "FC") if shape[2] >= dense_single.SPAN else ():
         found = dense_single.multiply(a.astype(np.float32, orders[0]), b.astype(np.float32, orders[1]))
         np.testing.assert_allclose(found, a @ b, atol=1e-4)
+
+
+@pytest.mark.parametrize("threads", ["1", "8"])
+@pytest.mark.parametrize("shape", [(7, 5, 32), (400, 300, 301), (9000, 40, 75), (0, 5, 40), (5, 0, 40)])
+def test_products_finish_a_layer(shape, threads, monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
+    random = np.random.default_rng(0)
+    a, b = random.normal(size=shape[:2]) * (random.random(shape[:2]) < 0.3), random.normal(size=shape[1:])
+    bias = np.append(np.nan, random.normal(size=shape[2] - 1))
+    for floor in (0.0, -np.inf):
+        truth = np.maximum(a @ b + bias, floor)
+        np.testing.assert_allclose(sparse_single.multiply(from_dense(a), b, bias, floor), truth, atol=1e-4)
+        found = dense_single.multiply(a.astype(np.float32), b.astype(np.float32), bias, floor)
+        np.testing.assert_allclose(found, truth, atol=1e-4)
+
+
+@pytest.mark.parametrize("style", STYLES[:2])
+def test_lanes_give_the_same_on_any_number_of_threads(style, monkeypatch):
+    jobs = [job_of(0, {**style, "steps": 400}, np.float32, np.arange(999) % 21) for _ in range(2)]
+    for threads, job in zip("14", jobs, strict=True):
+        monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
+        label_lanes.run(job)
+    assert (jobs[0].position == jobs[1].position).all() and (jobs[1].position[:21] == jobs[1].position[966:987]).all()
 
 
 def test_masks_are_the_same():

@@ -10,19 +10,30 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.backends.cpu import team
-from pgmlang.backends.cpu.intrinsics import fma, load, splat, store
+from pgmlang.backends.cpu.intrinsics import fma, larger, load, store
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.ir.arrays import Array
 
 ROWS, SPAN = 6, 16  # of the tile that stays in registers
 _BAND = 32 * ROWS  # rows that stay in cache while the columns pass by
-ONE_THREAD = 500_000  # nanoseconds, below which it is not worth asking how many there are
+_ONE_THREAD = 500_000  # nanoseconds, below which it is not worth asking how many there are
 
 
 class Matrix(NamedTuple):
     entries: Array
     down: int  # strides
     across: int
+
+
+class Finish(NamedTuple):
+    """What makes a product a layer."""
+
+    bias: Array  # for each column
+    floor: float  # under every entry, but for NaN
+
+
+def finish_of(bias: Array | None, floor: float, width: int) -> Finish:
+    return Finish(np.zeros(width, np.float32) if bias is None else bias.astype(np.float32).ravel(), float(floor))
 
 
 def _matrix(array: Array) -> Matrix:
@@ -32,21 +43,22 @@ def _matrix(array: Array) -> Matrix:
     return Matrix(entries, 1, len(array)) if turned else Matrix(entries, array.shape[1], 1)
 
 
-def multiply(a: Array, b: Array) -> Array:
-    """`a @ b`, where b has at least `SPAN` columns."""
+def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.inf) -> Array:
+    """`maximum(a @ b + bias, floor)`, where b has at least `SPAN` columns."""
     (height, depth), width, left, right = a.shape, b.shape[1], _matrix(a), _matrix(b)
     product, nanoseconds = np.empty((height, width), np.float32), height * depth * width / 40
-    if nanoseconds < ONE_THREAD:
-        _multiply(left, right, product.ravel(), width, np.empty(depth * SPAN, np.float32), (0, height, 0, width))
+    operands = left, right, finish_of(bias, floor, width), product.ravel(), width
+    if nanoseconds < _ONE_THREAD:
+        _multiply(*operands, np.empty(depth * SPAN, np.float32), (0, height, 0, width))
         return product
-    tasks = 2 * team.threads_for(nanoseconds)
+    tasks = 4 * team.threads_for(nanoseconds)
 
     def work(task: int) -> None:
         tall, unit = height > width, ROWS if height > width else SPAN
         length = max(height, width)
         own = tuple(min(at * -(-length // unit) // tasks * unit, length) for at in (task, task + 1))
         bounds = (*own, 0, width) if tall else (0, height, *own)
-        _multiply(left, right, product.ravel(), width, team.aligned(depth * SPAN), bounds)
+        _multiply(*operands, team.aligned(depth * SPAN), bounds)
 
     team.share(work, tasks, nanoseconds)
     return product
@@ -63,10 +75,12 @@ def _pack(b: Matrix, column: int, panel: Array) -> None:
 
 
 @helper
-def _tile(a: Matrix, panel: Array, product: Array, width: int, row: int, last: int, column: int) -> None:
+def _tile(
+    a: Matrix, panel: Array, finish: Finish, product: Array, width: int, row: int, last: int, column: int
+) -> None:
     """Rows past the `last` repeat it."""
     rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last), min(row + 4, last), min(row + 5, last)
-    p = q = r = s = t = u = splat(0.0, SPAN)
+    p = q = r = s = t = u = load(finish.bias, column, SPAN)
     for k in range(len(panel) // SPAN):
         y, x, at, down = load(panel, k * SPAN, SPAN), a.entries, k * a.across, a.down
         p, q = fma(y, x[np.uint64(at + rows[0] * down)], p), fma(y, x[np.uint64(at + rows[1] * down)], q)
@@ -74,15 +88,17 @@ def _tile(a: Matrix, panel: Array, product: Array, width: int, row: int, last: i
         t, u = fma(y, x[np.uint64(at + rows[4] * down)], t), fma(y, x[np.uint64(at + rows[5] * down)], u)
     totals = p, q, r, s, t, u
     for at in range(ROWS):
-        store(product, rows[at] * width + column, totals[at])
+        store(product, rows[at] * width + column, larger(finish.floor, totals[at]))
 
 
 @kernel
-def _multiply(a: Matrix, b: Matrix, product: Array, width: int, panel: Array, bounds: tuple[int, ...]) -> None:
+def _multiply(
+    a: Matrix, b: Matrix, finish: Finish, product: Array, width: int, panel: Array, bounds: tuple[int, ...]
+) -> None:
     top, bottom, left, right = bounds
     for band in range(top, bottom, _BAND):
         for start in range(left, right, SPAN):
             column = min(start, width - SPAN)  # the last span overlaps the one before it
             _pack(b, column, panel)
             for row in range(band, min(band + _BAND, bottom), ROWS):
-                _tile(a, panel, product, width, row, bottom - 1, column)
+                _tile(a, panel, finish, product, width, row, bottom - 1, column)

@@ -5,45 +5,56 @@ from __future__ import annotations
 import numpy as np
 
 from pgmlang.backends.cpu import team
-from pgmlang.backends.cpu.dense_single import ONE_THREAD
-from pgmlang.backends.cpu.intrinsics import fma, load, splat, store
+from pgmlang.backends.cpu.dense_single import Finish, finish_of
+from pgmlang.backends.cpu.intrinsics import fma, larger, load, store
 from pgmlang.backends.cpu.jit import kernel
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.sparse import Sparse
 
-SPAN = 32  # columns of the product that stay in registers
+SPAN = 32  # two spans of the product's columns stay in registers
+_PANEL = 32  # columns that are copied side by side, so that they stay in cache while all the rows pass by
+_READS = 16  # of an average row of the dense matrix, from which that copy pays
 
 
-def multiply(matrix: Sparse, dense: Array) -> Array:
-    """`matrix @ dense`"""
+def multiply(matrix: Sparse, dense: Array, bias: Array | None = None, floor: float = -np.inf) -> Array:
+    """`maximum(matrix @ dense + bias, floor)`"""
     width = dense.shape[1]
     if width < SPAN:
-        return multiply(matrix, np.pad(dense, ((0, 0), (0, SPAN - width))))[:, :width]
-    flat, product = dense.astype(np.float32, copy=False).ravel(), np.empty(matrix.height * width, np.float32)
-    flat, matrix = (
-        flat if flat.flags.writeable else flat.copy(),
-        matrix._replace(values=matrix.values.astype(np.float32)),
-    )
-    nanoseconds = (len(matrix.columns) + matrix.height) * width / 10
-    if nanoseconds < ONE_THREAD:
-        _multiply(matrix, flat, product, width, 0, matrix.height)
-    else:
-        at = team.balanced(matrix.row_at, 4 * team.threads_for(nanoseconds)).tolist()
-        team.share(
-            lambda task: _multiply(matrix, flat, product, width, at[task], at[task + 1]), len(at) - 1, nanoseconds
-        )
+        assert bias is None
+        return multiply(matrix, np.pad(dense, ((0, 0), (0, SPAN - width))), None, floor)[:, :width]
+    dense, product = np.require(dense, np.float32, ["C", "W"]), np.empty(matrix.height * width, np.float32)
+    matrix, finish = matrix._replace(values=matrix.values.astype(np.float32)), finish_of(bias, floor, width)
+    nanoseconds = (len(matrix.columns) + matrix.height) * width / 15
+    threads, panels = team.threads_for(nanoseconds), -(-width // _PANEL)
+    packed = len(matrix.columns) > _READS * len(dense)
+    parts = -(-threads // panels) if packed else 4 * threads
+    rows = team.balanced(matrix.row_at, parts).tolist() if threads > 1 else [0, matrix.height]
+
+    def by_rows(task: int) -> None:
+        _multiply(matrix, dense.ravel(), width, finish, product, width, rows[task], rows[task + 1])
+
+    def by_panels(task: int) -> None:
+        part, left = task // panels, min(task % panels * _PANEL, width - _PANEL)  # the last overlaps the one before
+        panel, own = team.aligned(len(dense) * _PANEL), finish._replace(bias=finish.bias[left:])
+        panel.reshape(-1, _PANEL)[:] = dense[:, left : left + _PANEL]
+        narrow = _multiply.specialised(SPAN=_PANEL // 2)
+        narrow(matrix, panel, _PANEL, own, product[left:], width, rows[part], rows[part + 1])
+
+    team.share(by_panels if packed else by_rows, (len(rows) - 1) * (panels if packed else 1), nanoseconds)
     return product.reshape(matrix.height, width)
 
 
 @kernel
-def _multiply(matrix: Sparse, dense: Array, product: Array, width: int, first: int, stop: int) -> None:
+def _multiply(
+    matrix: Sparse, dense: Array, width: int, finish: Finish, product: Array, stride: int, first: int, stop: int
+) -> None:
     weighted = len(matrix.values) > 0
     for row in range(first, stop):
         for block in range(0, width, 2 * SPAN):  # the last spans overlap those before them
             left, right = min(block, width - SPAN), min(block + SPAN, width - SPAN)
-            a = b = splat(0.0, SPAN)
+            a, b = load(finish.bias, left, SPAN), load(finish.bias, right, SPAN)
             for entry in range(np.uint64(matrix.row_at[row]), np.uint64(matrix.row_at[row + 1])):
                 start, scale = matrix.columns[entry] * width, matrix.values[entry] if weighted else np.float32(1.0)
                 a, b = fma(load(dense, start + left, SPAN), scale, a), fma(load(dense, start + right, SPAN), scale, b)
-            store(product, row * width + left, a)
-            store(product, row * width + right, b)
+            store(product, row * stride + left, larger(finish.floor, a))
+            store(product, row * stride + right, larger(finish.floor, b))
