@@ -17,6 +17,7 @@ from pgmlang.inference import options as checks
 from pgmlang.inference import registry
 from pgmlang.inference.apart import Apart
 from pgmlang.inference.query import Query
+from pgmlang.results import Best
 
 SECONDS = 5.0  # for each engine
 _GRACE = 1.5  # an engine that watches the clock is stopped only at this multiple, as it has an answer to finish
@@ -103,16 +104,11 @@ def _marginal_rows(found: list[tuple[Row, Any]]) -> list[Row]:
 
 
 def _best_rows(query: Query, found: list[tuple[Row, Any]]) -> list[Row]:
-    scores = [query.score(own.states[0]) for _, own in found]
-    best = max((score for score, (_, answer) in zip(scores, found, strict=True) if answer.exact), default=math.nan)
+    results = [Best(query.graph.variables, own, row["seconds"], query.score(own.states[0])) for row, own in found]
+    best = max((own.score for own in results if own.exact), default=math.nan)
     return [
-        row
-        | {
-            "score": _finite(score),
-            "bound": _finite(score if answer.exact else None if answer.bound is None else max(score, answer.bound)),
-            "error": _finite(best - score),
-        }
-        for score, (row, answer) in zip(scores, found, strict=True)
+        row | {"score": _finite(own.score), "bound": _finite(own.bound), "error": _finite(best - own.score)}
+        for (row, _), own in zip(found, results, strict=True)
     ]
 
 

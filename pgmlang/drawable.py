@@ -131,7 +131,7 @@ class Drawable(Learnable):
             return scene
         return replace(scene, graph=graph, inputs=self._beneath(inputs))
 
-    def _beneath(self, inputs: Named | None) -> scenes.Observed | None:
+    def _beneath(self, inputs: Named | None) -> scenes.Inputs | None:
         from pgmlang import outline
 
         return outline.beneath(self._text.program, inputs) if inputs and self._compiled else None

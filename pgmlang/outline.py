@@ -17,7 +17,7 @@ from pgmlang.ir.problem import Problem
 from pgmlang.ir.variables import Variables, label
 from pgmlang.viz.diagram import MOST_ITEMS, Item, Kind, condensed
 from pgmlang.viz.picture import printable
-from pgmlang.viz.scene import Observed
+from pgmlang.viz.scene import Inputs
 
 _MOST_LINES = 8  # of parameters in one box
 
@@ -128,7 +128,7 @@ def plates_of_tables(problem: Problem, evidence: Evidence) -> list[Item]:
     return items
 
 
-def beneath(program: Program, inputs: Mapping[str, Any]) -> Observed | None:
+def beneath(program: Program, inputs: Mapping[str, Any]) -> Inputs | None:
     """The inputs that run along the last array of variables, entry by entry; or if none does, all of them as one."""
     last = next(reversed(program.variables.values()), None)
     if last is None or last.rank != 1 or not program.inputs:
@@ -146,9 +146,7 @@ def beneath(program: Program, inputs: Mapping[str, Any]) -> Observed | None:
     readers = {term.name for term in program.terms if _names(term).keys() & names}
     conditionals = [term for term in program.terms if isinstance(term, Conditional)]
     readers |= {term.name for term in conditionals if declared(term.child).name in names}
-    return Observed(
-        cells, printable(listing(names), 60), frozenset(readers), frozenset(own.name for own in conditionals)
-    )
+    return Inputs(cells, printable(listing(names), 60), frozenset(readers), frozenset(own.name for own in conditionals))
 
 
 def _entries(name: str, values: Any, by_name: bool) -> list[str]:

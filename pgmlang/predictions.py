@@ -13,13 +13,14 @@ from pgmlang.arguments import PathLike, path_of
 from pgmlang.errors import Error
 from pgmlang.formats import data as data_files
 from pgmlang.formats import files
-from pgmlang.ir.arrays import Array, ragged_arange, ranges
+from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.layout import Layout
+from pgmlang.ir.marginals import padded
 from pgmlang.ir.variables import BOOL
 from pgmlang.learning.evaluation import column_of, compare
 from pgmlang.learning.solver import Decoded
-from pgmlang.viz.answers import ShownPredictions
+from pgmlang.viz.predicted import ShownPredictions
 
 
 def check_path(path: Path) -> None:
@@ -89,12 +90,7 @@ def _table(variables: Layout, name: str, decoded: Decoded) -> tuple[list[str], A
     assert decoded.probabilities is not None
     numbers, domains = variables.numbers(name), variables.declared[name].domains
     sizes, labels = variables.sizes[numbers], domains.of(int(domains.sizes.argmax())).labels
-    own = decoded.probabilities[ranges(variables.state_at[numbers], sizes)]
-    if len(own) == len(numbers) * len(labels):
-        return labels, own.reshape(len(numbers), len(labels))
-    table = np.zeros((len(numbers), len(labels)))
-    table[ragged_arange(sizes)] = own
-    return labels, table
+    return labels, padded(decoded.probabilities[ranges(variables.state_at[numbers], sizes)], sizes, len(labels))
 
 
 class Evaluation(_Status, dict[str, float]):

@@ -42,7 +42,7 @@ _VISIBLE = 5e-5  # a difference that shows in four decimals
 log = logging.getLogger("pgmlang")
 
 
-def checked_path(path: PathLike) -> Path:
+def _checked_path(path: PathLike) -> Path:
     """For use before the work."""
     file = path_of(path, "trace")
     if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
@@ -61,7 +61,7 @@ def run(job: str, method: str, query: Query, options: object, path: PathLike | N
         return registry.run(job, method, query, options)
     from pgmlang.viz.player import scene
 
-    file = checked_path(path)
+    file = _checked_path(path)
     if job not in ("infer", "map"):
         raise Error("a search over some of the variables has no steps to show", hint="leave out 'over' or the trace")
     if method not in ("auto", *STEPS):
@@ -149,7 +149,7 @@ def for_training(path: PathLike, methods: Sequence[str]) -> tuple[Path, list[Tra
     """The file, and a recorder for each stage."""
     if set(methods) == {"moments"}:
         raise Error("'moments' is a closed form, with no steps to show", hint="every other method of training has them")
-    return checked_path(path), [Trace() for _ in methods]
+    return _checked_path(path), [Trace() for _ in methods]
 
 
 def write_training(

@@ -21,6 +21,7 @@ from numpy.typing import ArrayLike
 
 from pgmlang.ir.arrays import Array
 from pgmlang.viz import palette
+from pgmlang.viz.picture import printable
 
 TITLE, NAME, SMALL = 17.0, 14.0, 12.5  # sizes of text
 PLATES, EDGES, NODES = range(3)  # what is drawn over what
@@ -39,7 +40,7 @@ class Pen:
 
 
 LINE = Pen(edge=palette.LINE, width=1.6)
-OBSERVED = Pen(palette.EVIDENCE_FILL, palette.EVIDENCE, 3.0)
+EVIDENCE = Pen(palette.EVIDENCE_FILL, palette.EVIDENCE, 3.0)
 INPUT = Pen(palette.INPUT_FILL, palette.LINE)
 VARIABLE = Pen(palette.PAPER, palette.INK)
 
@@ -170,7 +171,7 @@ class Canvas:
         width = max(right - left, _NARROWEST)
         left -= (width - (right - left)) / 2
         lines = wrapped(remark, width)
-        self.text(left, top - 24 - 18 * len(lines), title, TITLE, align="left", bold=True)
+        self.text(left, top - 24 - 18 * len(lines), printable(title, 60), TITLE, align="left", bold=True)
         for row, line in enumerate(lines):
             self.text(left, top - 20 - 18 * (len(lines) - 1 - row), line, align="left", colour=palette.MUTED)
         x, y = left, bottom + 26

@@ -10,7 +10,7 @@ from pgmlang.viz import palette
 from pgmlang.viz.diagram import TERMS, Item, by_plate
 from pgmlang.viz.picture import printable
 from pgmlang.viz.scene import Scene
-from pgmlang.viz.scopes import Scopes
+from pgmlang.viz.scopes import Scopes, factor_names
 
 _MOST_VALUES = 8
 _EVIDENCE = f', style=filled, fillcolor="{palette.EVIDENCE_FILL}", penwidth=3'
@@ -55,9 +55,8 @@ def of_graph(scene: Scene, graph: FactorGraph) -> str:
             lines.append(
                 f"v{number} [label={quoted(name, *_belief(scene, number))}{', style=dashed' * (number in soft)}]"
             )
-    factors = [(group.name, "box") for group in graph.groups for _ in range(group.count)]
-    factors += [(group.name, "diamond") for group in graph.special for _ in range(group.count)]
-    for factor, (name, shape) in enumerate(factors + [(energy.name, "hexagon") for energy in graph.energies]):
+    for factor, name in enumerate(factor_names(graph)):
+        shape = "box" if factor < scopes.tables else "diamond" if factor < graph.factor_count else "hexagon"
         members = scopes[factor].tolist()
         if scopes.directed[factor]:
             lines += [f"v{parent} -> v{members[-1]}" for parent in members[:-1]]

@@ -13,8 +13,9 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pgmlang.ir.arrays import Array, ragged_arange
-from pgmlang.ir.variables import REAL_STEPS, Block, Domain, Interval, Variables, label
+from pgmlang.ir import marginals
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.variables import REAL_STEPS, Block, Domain, Interval, label
 from pgmlang.viz import palette
 from pgmlang.viz.canvas import width_of
 from pgmlang.viz.charts import headed
@@ -196,16 +197,6 @@ def _values(domain: Domain, states: Array, frame: Panel) -> Panel:
     return replace(frame, values=states, limits=(-0.5, len(domain) - 0.5), categories=categories)
 
 
-def _table(variables: Variables, probabilities: Array, block: Block) -> Array:
-    """[variables, states], padded with zeros where the counts of states differ."""
-    own = probabilities[variables.state_at[block.start] : variables.state_at[block.start + block.count]]
-    if block.sizes is None:
-        return own.reshape(block.count, -1)
-    table = np.zeros((block.count, len(block.domain)))
-    table[ragged_arange(block.sizes)] = own
-    return table
-
-
 def image(scene: Scene, block: Block) -> Picture:
     """A grid as a picture, and a row with its values one above another. Of more axes, it shows the first plane."""
     domain, plane = block.domain, block.shape[-2:]
@@ -226,7 +217,7 @@ def image(scene: Scene, block: Block) -> Picture:
         assert scene.states is not None
         panels = [_values(domain, scene.states[numbers], frame)]
     else:
-        table = _table(scene.variables, scene.probabilities, block)[numbers - block.start]
+        table = marginals.of_block(scene.variables, scene.probabilities, block)[numbers - block.start]
         if isinstance(domain, Interval):
             panels = [_values(domain, table[..., 1] * REAL_STEPS, frame)]
         elif len(plane) == 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -29,25 +29,15 @@ class Placement:
 
     shape: Shape
     variables: Array  # [variables, 2]
-    factors: Array  # [factors, 2], in the order of `graph.groups`, then `graph.special`
-    energies: Array  # [energies, 2]
-    routes: Routes = field(default_factory=dict)
-
-    @property
-    def x(self) -> Array:
-        return self.variables[:, 0]
-
-    @property
-    def y(self) -> Array:
-        return self.variables[:, 1]
+    factors: Array  # [factors and energies, 2], in the order of `Scopes`
+    routes: Routes
 
 
 def place(graph: FactorGraph) -> Placement:
     """A pair's factor lies on its edge; or where that would run through other variables, at the top of an arc."""
     scopes = Scopes.of(graph)
     shape, points, routes = _arrange(graph, scopes)
-    spots = _spots(shape, points, scopes)
-    return Placement(shape, points, spots[: graph.factor_count], spots[graph.factor_count :], routes)
+    return Placement(shape, points, _spots(shape, points, scopes), routes)
 
 
 def _arrange(graph: FactorGraph, scopes: Scopes) -> tuple[Shape, Array, Routes]:

@@ -17,7 +17,7 @@ from pgmlang.viz.layout import place
 from pgmlang.viz.nodes import nodes_of
 from pgmlang.viz.picture import Picture, printable
 from pgmlang.viz.scene import Scene
-from pgmlang.viz.scopes import Scopes
+from pgmlang.viz.scopes import Scopes, factor_names
 
 _COLOURS = (palette.FACTOR, palette.GREEN, palette.PINK, palette.SKY, palette.YELLOW, palette.PAPER)
 _DOWN, _RIGHT = np.array([0.0, 1.0]), np.array([1.0, 0.0])
@@ -40,7 +40,7 @@ def cards(scene: Scene) -> Picture:
         size = np.max([np.zeros(2), *(node.size for node in nodes)], axis=0)
         for at, node in enumerate(nodes):
             node.draw(canvas, (size + 12) * divmod(at, _CARDS_IN_A_ROW)[::-1], node.size if node.round else size)
-        return canvas.finish(printable(scene.title, 60), scene.remark + part, legend)
+        return canvas.finish(scene.title, scene.remark + part, legend)
 
     return Picture(scene.title, draw)
 
@@ -66,7 +66,7 @@ class _Drawing:
     def __init__(self, scene: Scene, graph: FactorGraph) -> None:
         self.scene, self.canvas, self.scopes, self.placement = scene, Canvas(), Scopes.of(graph), place(graph)
         self.keys, self.shape, units = _keys(graph), self.placement.shape, self.placement.variables
-        self.names = [group.name for group in graph.groups for _ in range(group.count)]
+        self.names = factor_names(graph)
         across, regular = units[:, 0].max(initial=0) + 1, self.shape in ("rows", "grid")
         rows = 0 if (across > 5 if regular else len(units) > 80 or (self.shape == "free" and len(units) > 16)) else 6
         self.nodes, self.legend = nodes_of(scene, len(units), rows)
@@ -83,7 +83,7 @@ class _Drawing:
         if self.shape == "layers":  # each is as high as its highest node
             self.heights = np.array([self.sizes[units[:, 1] == level, 1].max(initial=0) for level in self.levels])
         self.centres = self._on_page(units)
-        self.spots = self._on_page(np.concatenate([self.placement.factors, self.placement.energies]))
+        self.spots = self._on_page(self.placement.factors)
 
     def _on_page(self, units: Array) -> Array:
         if self.shape != "layers":
@@ -123,7 +123,7 @@ class _Drawing:
                 self._factor(factor)
         for node, centre, size in zip(self.nodes, self.centres, self.sizes, strict=True):
             node.draw(self.canvas, centre, size)
-        return self.canvas.finish(printable(self.scene.title, 60), self.scene.remark, self.legend)
+        return self.canvas.finish(self.scene.title, self.scene.remark, self.legend)
 
     def _arc(self, factor: int) -> Array | None:
         """The side on which a factor lies, if its variables are in line and it is not between them."""

@@ -10,12 +10,12 @@ import numpy as np
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import REAL_STEPS, Interval
 from pgmlang.viz import palette
-from pgmlang.viz.canvas import NAME, OBSERVED, VARIABLE, Canvas, Key, Pen, percent, tint, width_of
+from pgmlang.viz.canvas import EVIDENCE, NAME, VARIABLE, Canvas, Key, Pen, percent, tint, width_of
 from pgmlang.viz.picture import printable
 from pgmlang.viz.scene import Scene
 
 _PAD, _HEAD, _ROW, _BAR, _NUMBER = 9.0, 27.0, 17.0, 52.0, 44.0
-_SOFT = replace(OBSERVED, fill=palette.PAPER, dashed=True)
+_SOFT = replace(EVIDENCE, fill=palette.PAPER, dashed=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list
         domain, name = variables.block_of(number).domain, printable(variables.name_of(number), 24)
         pen = _SOFT if number in soft else VARIABLE
         if number in given:
-            node = Node(name, OBSERVED, "= " + printable(domain.labels[given[number]], 20))
+            node = Node(name, EVIDENCE, "= " + printable(domain.labels[given[number]], 20))
         elif scene.states is not None:
             state = int(scene.states[number])
             value = f"{domain.at(np.array(state)):.3g}" if isinstance(domain, Interval) else domain.labels[state]
@@ -96,7 +96,7 @@ def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list
                 value = f"{printable(domain.labels[own.argmax()], 14)}: {percent(own.max())}"
                 node = Node(name, pen, value, shares=shares)
         nodes.append(node)
-    legend = [Key("evidence", "pill", OBSERVED)] * bool(given) + [Key("soft evidence", "pill", _SOFT)] * bool(soft)
+    legend = [Key("evidence", "pill", EVIDENCE)] * bool(given) + [Key("soft evidence", "pill", _SOFT)] * bool(soft)
     if scene.probabilities is not None and not most_rows:
         legend += [Key(printable(label), "bar", Pen(colour)) for label, colour in zip(shared, colours, strict=False)]
     return nodes, legend

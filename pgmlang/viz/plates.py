@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from pgmlang.ir.arrays import Array
 from pgmlang.viz import dot, palette
-from pgmlang.viz.canvas import INPUT, LINE, NAME, OBSERVED, PLATES, SMALL, VARIABLE, Canvas, Key, Pen, tint, width_of
+from pgmlang.viz.canvas import EVIDENCE, INPUT, LINE, NAME, PLATES, SMALL, VARIABLE, Canvas, Key, Pen, tint, width_of
 from pgmlang.viz.diagram import TERMS, Item, by_plate
 from pgmlang.viz.picture import Picture, printable
 
@@ -23,7 +23,7 @@ _FAN = 22.0  # how far from the middle of an item its edges may leave it
 _ROUND = ("variable", "evidence", "input")
 _KEYS = {
     "variable": Key("variable", "pill", VARIABLE),
-    "evidence": Key("evidence", "pill", OBSERVED),
+    "evidence": Key("evidence", "pill", EVIDENCE),
     "input": Key("input", "pill", INPUT),
     "parameter": Key("parameters", "pill", Pen(palette.PAPER, palette.BLUE, dashed=True)),
     "factor": Key("factor", "square", Pen(palette.FACTOR, palette.FACTOR)),
@@ -37,7 +37,7 @@ _PLATE = Pen(palette.PLATE_FILL, palette.GREY, 1.2)
 def picture(title: str, remark: str, items: list[Item]) -> Picture:
     for item in items:
         item.lines, item.plate = [printable(line, 40) for line in item.lines], printable(item.plate, 40)
-    return Picture(title, lambda: _draw(printable(title, 60), remark, items), lambda: dot.of_plates(title, items))
+    return Picture(title, lambda: _draw(title, remark, items), lambda: dot.of_plates(title, items))
 
 
 def _fonts(item: Item) -> list[tuple[str, float, bool]]:

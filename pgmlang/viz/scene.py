@@ -15,7 +15,7 @@ MOST_NODES, MOST_EDGES = 400, 6000
 
 
 @dataclass(frozen=True)
-class Observed:
+class Inputs:
     """The inputs, as they stand beneath a row of variables."""
 
     cells: list[list[str]]  # lines of text for each position of the row; or for one cell that spans it
@@ -30,7 +30,7 @@ class Scene:
     variables: Variables
     graph: FactorGraph | None = None  # unless it is too large to draw
     evidence: Evidence = field(default_factory=Evidence)
-    inputs: Observed | None = None
+    inputs: Inputs | None = None
     remark: str = ""
     probabilities: Array | None = None  # laid out as `Variables.state_at`
     states: Array | None = None  # an assignment, where there are no probabilities

@@ -23,14 +23,14 @@ class Scopes:
     @classmethod
     def of(cls, graph: FactorGraph) -> Scopes:
         reads = [[n.which for n in walk(energy.value) if isinstance(n, Read)] for energy in graph.energies]
-        energies = [np.setdiff1d(_joined(own), [-1]) for own in reads]
+        energies = [np.setdiff1d(joined(own), [-1]) for own in reads]
         arities = [np.full(group.count, group.arity) for group in graph.groups]
         arities += [np.diff(group.scope_at) for group in graph.special] + [np.array([len(own)]) for own in energies]
         members = [group.scopes for group in graph.groups] + [group.scope for group in graph.special] + energies
         directed = [np.full(group.count, group.conditional) for group in graph.groups]
         directed += [np.full(group.count, getattr(group, "conditional", False)) for group in graph.special]
-        at, tables = offsets(_joined(arities)), sum(group.count for group in graph.groups)
-        return cls(at, _joined(members), _joined([*directed, np.zeros(len(energies))]) > 0, tables)
+        at, tables = offsets(joined(arities)), sum(group.count for group in graph.groups)
+        return cls(at, joined(members), joined([*directed, np.zeros(len(energies))]) > 0, tables)
 
     def __len__(self) -> int:
         return len(self.at) - 1
@@ -57,5 +57,12 @@ class Scopes:
         return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1)
 
 
-def _joined(parts: list[Array]) -> Array:
+def factor_names(graph: FactorGraph) -> list[str]:
+    """In the order of `Scopes`."""
+    tables = [group.name for group in graph.groups for _ in range(group.count)]
+    special = [group.name for group in graph.special for _ in range(group.count)]
+    return tables + special + [energy.name for energy in graph.energies]
+
+
+def joined(parts: list[Array]) -> Array:
     return np.concatenate([np.empty(0, np.int64), *parts], axis=None).astype(np.int64)

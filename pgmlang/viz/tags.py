@@ -23,9 +23,13 @@ class Token(NamedTuple):
     confidence: float | None = None
     truth: str | None = None
 
+    @property
+    def wrong(self) -> bool:
+        return self.truth not in (None, self.label)
+
 
 def picture(title: str, remark: str, tokens: Sequence[Token]) -> Picture:
-    return Picture(title, lambda: _draw(printable(title, 60), remark, tokens))
+    return Picture(title, lambda: _draw(title, remark, tokens))
 
 
 def _draw(title: str, remark: str, tokens: Sequence[Token]) -> Figure:
@@ -33,28 +37,23 @@ def _draw(title: str, remark: str, tokens: Sequence[Token]) -> Figure:
     coloured = sorted(set(kinds).difference(_PLAIN))
     fills = dict(zip(coloured, map(tint, palette.SERIES), strict=False)) if len(coloured) <= len(palette.SERIES) else {}
     sure = any(token.confidence is not None for token in tokens)
-    mistaken = any(token.truth not in (None, token.label) for token in tokens)
+    mistaken = any(token.wrong for token in tokens)
     canvas, x, y = Canvas(), 0.0, 0.0
     for token, kind in zip(tokens, kinds, strict=True):
-        word, label, wrong = (
-            printable(token.word, 24),
-            printable(token.label, 20),
-            token.truth not in (None, token.label),
-        )
-        truth = f"gold {printable(token.truth, 20)}" if wrong else ""
+        word, label = printable(token.word, 24), printable(token.label, 20)
+        truth = f"gold {printable(token.truth, 20)}" if token.wrong else ""
         width = max(width_of(word, _WORD), width_of(label) + 14, width_of(truth, bold=True), 42)
         if x and x + width > _WIDTH:
             x, y = 0.0, y + 64 + 30 * sure + 14 * mistaken
         middle, fill = x + width / 2, palette.PAPER if kind in _PLAIN else fills.get(kind, palette.TRACK)
         canvas.text(middle, y, word, _WORD)
-        canvas.box(
-            x, y + 14, width, 22, Pen(fill, _WRONG.edge, _WRONG.width) if wrong else Pen(fill, palette.GREY, 1), 5
-        )
+        pen = Pen(fill, _WRONG.edge, _WRONG.width) if token.wrong else Pen(fill, palette.GREY, 1)
+        canvas.box(x, y + 14, width, 22, pen, 5)
         canvas.text(middle, y + 25, label)
         if token.confidence is not None:
             canvas.bar(x, y + 41, width, 6, [(token.confidence, palette.BELIEF)])
             canvas.text(middle, y + 57, percent(token.confidence), colour=palette.MUTED)
-        if wrong:
+        if token.wrong:
             canvas.text(middle, y + 48 + 26 * sure, truth, colour=palette.VERMILION, bold=True)
         x += width + 10
     legend = [Key("probability of the label", "bar", Pen(palette.BELIEF))] * sure

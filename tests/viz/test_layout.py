@@ -26,7 +26,7 @@ def closest(points):
 
 def test_a_chain_is_a_row_with_its_skip_above():
     found = place(graph_of(6, [(t, t + 1) for t in range(5)] + [(1, 4)]))
-    assert found.shape == "rows" and found.x.tolist() == list(range(6)) and not found.y.any()
+    assert found.shape == "rows" and found.variables.tolist() == [[t, 0] for t in range(6)]
     assert found.factors[:5].tolist() == [[t + 0.5, 0] for t in range(5)]
     assert found.factors[5, 0] == 2.5 and found.factors[5, 1] < -0.5
 
@@ -42,16 +42,16 @@ def test_a_grid_is_a_grid_even_in_a_uai_file(tmp_path, wrap):
 def test_a_bipartite_graph_is_two_rows():
     rbm = pgmlang.compile("var v[5], h[3] : bool\nfactor w = v[i] * h[j] for i in 5 for j in 3")
     for graph in (rbm.ground(), graph_of(8, [(i, j) for i in range(5) for j in range(5, 8)])):
-        y = place(graph).y
+        y = place(graph).variables[:, 1]
         assert set(y[:5]) == {0} and set(y[5:]) == {y.max()} != {0}
 
 
 def test_the_layers_of_a_tree_have_no_crossing():
     edges = [((child - 1) // 2, child) for child in np.random.default_rng(0).permutation(np.arange(1, 15))]
-    found = place(graph_of(15, edges, True))
-    assert found.y.tolist() == [0] + [1] * 2 + [2] * 4 + [3] * 8
-    pairs = [(a, b, c, d) for (a, b), (c, d) in combinations(edges, 2) if found.y[a] == found.y[c]]
-    assert all((found.x[a] - found.x[c]) * (found.x[b] - found.x[d]) >= 0 for a, b, c, d in pairs)
+    x, y = place(graph_of(15, edges, True)).variables.T
+    assert y.tolist() == [0] + [1] * 2 + [2] * 4 + [3] * 8
+    pairs = [(a, b, c, d) for (a, b), (c, d) in combinations(edges, 2) if y[a] == y[c]]
+    assert all((x[a] - x[c]) * (x[b] - x[d]) >= 0 for a, b, c, d in pairs)
 
 
 def test_a_ring_is_round():
@@ -64,7 +64,7 @@ def test_a_ring_is_round():
 def test_special_factors_follow_the_tables_and_energies_stand_apart():
     graph = pgmlang.compile("var y[6] : bool\nfactor f = y[i] for i in 6\nenergy e = sum(y) ** 2").ground()
     found = place(replace(graph, special=(SpecialGroup("c", None, np.array([0, 2, 6]), np.arange(6)),)))
-    assert found.factors[:, 0].tolist() == [*range(6), 0.5, 3.5] and found.energies[:, 0].tolist() == [2.5]
+    assert found.factors[:, 0].tolist() == [*range(6), 0.5, 3.5, 2.5]
 
 
 def test_a_wide_noisy_or_is_directed():
@@ -74,7 +74,7 @@ def test_a_wide_noisy_or_is_directed():
         prob effect | cause = [off, 1 - off]
     """).ground()
     found = place(graph)
-    assert graph.special and found.shape == "layers" and found.x[:30] == pytest.approx(np.arange(30))
+    assert graph.special and found.shape == "layers" and found.variables[:30, 0] == pytest.approx(np.arange(30))
 
 
 def test_constraints_on_lines_of_a_grid_stand_outside_it():
@@ -94,4 +94,4 @@ def test_any_graph_keeps_its_nodes_apart(data, count, directed):
     assert len(found.factors) == len(scopes)
     assert closest(found.variables) > 0.999 and closest([*found.variables, *found.factors]) > 0.05
     if found.shape == "layers":
-        assert all(found.y[parent] < found.y[own[-1]] for own in scopes for parent in own[:-1])
+        assert all(found.variables[parent, 1] < found.variables[own[-1], 1] for own in scopes for parent in own[:-1])

@@ -15,7 +15,7 @@ from pgmlang.ir.trace import Frame
 from pgmlang.ir.variables import REAL_STEPS, Interval, Variables
 from pgmlang.viz import palette
 from pgmlang.viz.layout import place
-from pgmlang.viz.scopes import Scopes
+from pgmlang.viz.scopes import Scopes, factor_names, joined
 
 MOST_VARIABLES = 10_000  # a 100 × 100 image still has cells that can be seen and clicked
 MOST_VALUES = 256  # of one variable, each of which needs a colour
@@ -89,10 +89,7 @@ def _drawing(graph: FactorGraph) -> dict[str, Any] | None:
     if count > (_MOST_DRAWN if joining(graph) else _FEW) or entries > _MOST_DRAWN_ENTRIES:
         return None
     placement, factors, edge = place(graph), [], 0
-    names = [group.name for group in graph.groups for _ in range(group.count)]
-    names += [group.name for group in graph.special for _ in range(group.count)]
-    names += [energy.name for energy in graph.energies]
-    spots, layered = np.concatenate([placement.factors, placement.energies]), placement.shape == "layers"
+    names, spots, layered = factor_names(graph), placement.factors, placement.shape == "layers"
     spots[scopes.directed & layered, 1] -= _LIFT
     for factor, spot in enumerate(spots.tolist()):
         if len(members := scopes[factor].tolist()) > 1:
@@ -114,8 +111,8 @@ def _drawing(graph: FactorGraph) -> dict[str, Any] | None:
 def _edges(graph: FactorGraph) -> dict[str, Any]:
     """In the order of `Flat.scope`, which is that of the messages."""
     groups = joining(graph)
-    members = np.concatenate([np.empty(0, np.int64), *(group.scopes for group in groups)], axis=None)
-    arities = np.repeat(np.array([group.arity for group in groups], int), np.array([own.count for own in groups], int))
+    members = joined([group.scopes for group in groups])
+    arities = joined([np.full(group.count, group.arity) for group in groups])
     return {
         "members": members.tolist(),
         "scopeAt": offsets(arities).tolist(),

@@ -9,23 +9,13 @@ import numpy as np
 
 from pgmlang.errors import TooLarge, shorten
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.variables import Block, Variables
+from pgmlang.ir.variables import Variables
 
 _MOST_BARS = 200
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999")  # Okabe and Ito
 
 
-def largest_grid(variables: Variables) -> Block | None:
-    grids = [block for block in variables.blocks.values() if len(block.shape) == 2 and block.count]
-    return max(grids, key=lambda block: block.count, default=None)
-
-
-def grey_levels(block: Block, states: Array) -> Array:
-    """From 0 for the domain's first value to 1 for its last. `states` may be expected values."""
-    return np.asarray(states / max(len(block.domain) - 1, 1))
-
-
-def bars(variables: Variables, probabilities: Array, title: str) -> bytes:
+def png(variables: Variables, probabilities: Array, title: str) -> bytes:
     """A PNG with a bar for each variable, divided among its values."""
     if not 0 < len(variables) <= _MOST_BARS:
         cause = f"a picture shows a variable with two axes, or up to {_MOST_BARS} variables, not {len(variables):,}"

@@ -1,8 +1,8 @@
-"""Chooses the picture for a result or a prediction. What draws is imported on use, since it brings matplotlib."""
+"""Chooses the picture for a prediction."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING
@@ -21,48 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_TOKENS = 100
 _UNLIKELY = 0.1  # a label that is off, in the data too, is left out below this probability
-
-
-class Shown:
-    """The methods of a result that draw."""
-
-    _variables: Variables
-    _status: Callable[..., str]
-    _probabilities: Callable[..., Array]
-    _stage: Callable[[bool], Scene] | None = None  # from the model, and told whether this is only a glance
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_stage": None}  # a copy sent to another process need not take the model along
-
-    def show(self, var: str | None = None) -> Picture:
-        """On the graph, if that is small; or as an image of the array `var`, by default the largest."""
-        return self._draw(self._scene(False), var)
-
-    def _repr_svg_(self) -> str | None:
-        return for_notebook(lambda: self._draw(self._scene(True)))
-
-    def _scene(self, glance: bool) -> Scene:
-        return self._stage(glance) if self._stage else Scene("result", self._variables)
-
-    def _draw(self, scene: Scene, var: str | None = None) -> Picture:
-        from pgmlang.viz import heat, network
-
-        states = getattr(self, "_states", None)
-        if states is None:
-            scene = replace(scene, probabilities=self._probabilities(), remark=f"marginals ({self._status()})")
-        elif len(states) > 1:
-            remark = f"shares of {len(states):,} draws ({self._status()})"
-            scene = replace(scene, probabilities=self._probabilities(), remark=remark)
-        else:
-            what = "the best assignment" if hasattr(self, "score") else "a draw"
-            scene = replace(scene, states=states[0], remark=f"{what} ({self._status()})")
-        arrays = {name: block for name, block in scene.variables.blocks.items() if block.shape and block.count}
-        if var is not None:
-            require_names([str(var)], arrays, "array of variables")
-            return heat.image(scene, arrays[var])
-        if scene.graph is not None:
-            return network.picture(scene)
-        return heat.image(scene, max(arrays.values(), key=lambda own: own.count)) if arrays else network.cards(scene)
 
 
 class ShownPredictions:
