@@ -112,7 +112,8 @@ class Result(Mapping[Any, Any]):
             case ".png":
                 from pgmlang.viz import bars
 
-                content = bars.png(self._variables, self._probabilities(), self._status())
+                scene = self._onto(Scene("result", self._variables))
+                return bars.picture(scene.title, scene.remark, scene.variables, self._probabilities()).save(path)
             case _:
                 content = self._uai(extension)
         files.write(Path(path), content)

@@ -1,43 +1,44 @@
-"""One picture of how likely each state is: a grid as a grey image, and anything else as bars."""
+"""A bar for each variable, divided among its values."""
 
 from __future__ import annotations
 
-import io
-import warnings
-
 import numpy as np
+from matplotlib.figure import Figure
 
-from pgmlang.errors import TooLarge, shorten
+from pgmlang.errors import TooLarge
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import Variables
+from pgmlang.viz import palette
+from pgmlang.viz.canvas import NAME, Canvas, Key, Pen, ink_on, percent, width_of
+from pgmlang.viz.nodes import shared_labels
+from pgmlang.viz.picture import Picture, printable
 
 _MOST_BARS = 200
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999")  # Okabe and Ito
+_WIDTH, _HEIGHT, _PITCH = 480.0, 22.0, 26.0
 
 
-def png(variables: Variables, probabilities: Array, title: str) -> bytes:
-    """A PNG with a bar for each variable, divided among its values."""
+def picture(title: str, remark: str, variables: Variables, probabilities: Array) -> Picture:
     if not 0 < len(variables) <= _MOST_BARS:
         cause = f"a picture shows a variable with two axes, or up to {_MOST_BARS} variables, not {len(variables):,}"
         raise TooLarge(cause, hint="write .csv or .npz")
-    from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 1 + 0.32 * len(variables)), layout="constrained")
-    axes = figure.subplots()
-    for row, labels in enumerate(variables.labels()):
-        own = probabilities[variables.state_at[row] : variables.state_at[row + 1]]
-        lefts, shown = np.cumsum(own) - own, np.flatnonzero(own > 1e-3)
-        axes.barh(row, own[shown], left=lefts[shown], color=[_COLOURS[state % len(_COLOURS)] for state in shown])
-        for state in shown:
-            words = shorten(labels[state], 30) + (f" {own[state]:.2f}" if own[state] < 0.995 else "")
-            if own[state] > 0.017 * len(words):
-                colour = "black" if state % len(_COLOURS) else "white"
-                axes.text(
-                    lefts[state] + own[state] / 2, row, words, ha="center", va="center", color=colour, parse_math=False
-                )
-    axes.set_yticks(range(len(variables)), [shorten(name, 30) for name in variables.names()], parse_math=False)
-    axes.set(xlim=(0, 1), ylim=(len(variables) - 0.5, -0.5), title=title)
-    content = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
-        figure.savefig(content, format="png", dpi=120)
-    return content.getvalue()
+    def draw() -> Figure:
+        canvas = Canvas()
+        for row, (name, labels) in enumerate(zip(variables.names(), variables.labels(), strict=True)):
+            canvas.text(-8, row * _PITCH, printable(name, 30), NAME, align="right")
+            _bar(canvas, row * _PITCH, labels, probabilities[variables.state_at[row] : variables.state_at[row + 1]])
+        colours = zip(shared_labels(variables), palette.SERIES, strict=False)
+        return canvas.finish(title, remark, [Key(printable(label), "bar", Pen(colour)) for label, colour in colours])
+
+    return Picture(title, draw)
+
+
+def _bar(canvas: Canvas, y: float, labels: list[str], shares: Array) -> None:
+    """A part has its value and its share written on it, as far as they fit."""
+    lefts = _WIDTH * (np.cumsum(shares) - shares)
+    for state in np.flatnonzero(shares > 1e-3):
+        colour, width = palette.SERIES[state % len(palette.SERIES)], _WIDTH * shares[state]
+        canvas.box(lefts[state], y - _HEIGHT / 2, width, _HEIGHT, Pen(colour, palette.PAPER, min(width / 4, 1)))
+        label = printable(labels[state], 30)
+        if fitting := [own for own in (f"{label}: {percent(shares[state])}", label) if width_of(own) + 6 < width]:
+            canvas.text(lefts[state] + width / 2, y, fitting[0], colour=ink_on(colour))

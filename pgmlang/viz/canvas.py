@@ -17,6 +17,7 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
+from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
 from pgmlang.ir.arrays import Array
@@ -36,9 +37,10 @@ class Pen:
     fill: str = "none"
     edge: str = "none"
     width: float = 1.4
-    dashed: bool = False
+    dashes: tuple[float, ...] = ()  # drawn and left out in turn, in widths
 
 
+DASHED = (3.7, 1.6)
 LINE = Pen(edge=palette.LINE, width=1.6)
 EVIDENCE = Pen(palette.EVIDENCE_FILL, palette.EVIDENCE, 3.0)
 INPUT = Pen(palette.INPUT_FILL, palette.LINE)
@@ -75,6 +77,11 @@ def tint(colour: str, strength: float = 0.35) -> str:
     """Pale enough for black text."""
     red, green, blue = (1 - strength * (1 - part) for part in to_rgb(colour))
     return to_hex((red, green, blue))
+
+
+def ink_on(colour: ColorType) -> str:
+    """For text on that colour."""
+    return palette.PAPER if np.dot(to_rgb(colour), (0.3, 0.59, 0.11)) < 0.5 else palette.INK
 
 
 def percent(probability: float) -> str:
@@ -195,7 +202,7 @@ class Canvas:
                 facecolors=[pen.fill for pen in pens],
                 edgecolors=[pen.edge for pen in pens],
                 linewidths=[pen.width for pen in pens],
-                linestyles=["dashed" if pen.dashed else "solid" for pen in pens] or "solid",
+                linestyles=[(0, pen.dashes or None) for pen in pens] or "solid",
                 transform=to_page,
                 clip_on=False,
             )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.variables import REAL_STEPS, Interval
 from pgmlang.viz import palette
@@ -49,7 +51,7 @@ def of_graph(scene: Scene, graph: FactorGraph) -> str:
     lines, scopes, soft = [], Scopes.of(graph), {number for number, _ in scene.evidence.soft}
     for number, name in enumerate(graph.variables.names()):
         if number in given:
-            value = graph.variables.block_of(number).domain.labels[given[number]]
+            value = str(graph.variables.block_of(number).domain.labels_at(np.array(given[number])))
             lines.append(f"v{number} [label={quoted(name, '= ' + value)}{_EVIDENCE}]")
         else:
             lines.append(

@@ -17,7 +17,7 @@ from pgmlang.ir import marginals
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import REAL_STEPS, Block, Domain, Interval, label
 from pgmlang.viz import palette
-from pgmlang.viz.canvas import width_of
+from pgmlang.viz.canvas import ink_on, width_of
 from pgmlang.viz.charts import headed
 from pgmlang.viz.picture import Picture, printable
 from pgmlang.viz.scene import Scene
@@ -107,7 +107,7 @@ def _picture(title: str, remark: str, panels: list[Panel]) -> Picture:
 
 def _paint(figure: Figure, axes: Axes, scale: Axes, panel: Panel) -> None:
     count, (low, high) = len(panel.categories), panel.limits
-    colours: Any = ListedColormap(("#1F2937", "#F3F4F6") if count == 2 else palette.STATES[:count]) if count else None
+    colours: Any = ListedColormap(palette.BINARY if count == 2 else palette.STATES[:count]) if count else None
     extent = (-0.5, panel.columns.size - 0.5, panel.rows.size - 0.5, -0.5)
     image = axes.imshow(
         panel.values,
@@ -134,9 +134,9 @@ def _paint(figure: Figure, axes: Axes, scale: Axes, panel: Panel) -> None:
         digits = min(max(2 - math.floor(math.log10(most)), 0), 2) if 0.1 <= most < 1e4 else None
         digits = 0 if panel.values.dtype.kind == "i" and most < 1e4 else digits
         for (row, column), value in np.ndenumerate(panel.values):
-            dark = np.dot(image.to_rgba(np.array(value))[:3], (0.3, 0.59, 0.11)) < 0.5
+            ink = ink_on(tuple(image.to_rgba(np.array(value))))
             words = f"{value:.0e}" if digits is None else f"{round(value, digits) + 0.0:.{digits}f}"
-            axes.text(column, row, words, ha="center", va="center", size=12, c=palette.PAPER if dark else palette.INK)
+            axes.text(column, row, words, ha="center", va="center", size=12, color=ink)
     if panel.ringed is not None and 0 < len(panel.ringed) <= _MOST_RINGED:
         axes.plot(*panel.ringed.T[::-1], "o", ms=7, mfc=palette.EVIDENCE, mec=palette.INK, clip_on=False)
 

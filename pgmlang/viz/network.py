@@ -12,14 +12,22 @@ from matplotlib.figure import Figure
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.viz import dot, palette
-from pgmlang.viz.canvas import INPUT, LINE, Canvas, Key, Mark, Pen, width_of
+from pgmlang.viz.canvas import DASHED, INPUT, LINE, Canvas, Key, Mark, Pen, width_of
 from pgmlang.viz.layout import place
 from pgmlang.viz.nodes import nodes_of
 from pgmlang.viz.picture import Picture, printable
 from pgmlang.viz.scene import Scene
 from pgmlang.viz.scopes import Scopes, factor_names
 
-_COLOURS = (palette.FACTOR, palette.GREEN, palette.PINK, palette.SKY, palette.YELLOW, palette.PAPER)
+# A thin line shows little of its colour, so each kind also has its own dashes.
+_STROKES = (
+    Pen(edge=palette.LINE, width=1.3),
+    Pen(edge=palette.BLUE, width=1.5, dashes=DASHED),
+    Pen(edge=palette.ORANGE, width=2.2, dashes=(1, 1)),
+    Pen(edge=palette.PLUM, width=1.3, dashes=(7, 2, 1.5, 2)),
+    Pen(edge=palette.SKY, width=2.2, dashes=(4, 2)),
+    Pen(edge=palette.INK, width=1.6, dashes=(1, 3)),
+)
 _DOWN, _RIGHT = np.array([0.0, 1.0]), np.array([1.0, 0.0])
 _MOST_CARDS, _CARDS_IN_A_ROW = 36, 6
 
@@ -46,20 +54,22 @@ def cards(scene: Scene) -> Picture:
 
 
 def _keys(graph: FactorGraph) -> list[Key]:
-    """Of each factor. Lines of the model have a colour each, if there are enough."""
-    names = list(dict.fromkeys(group.name for group in graph.groups if not group.conditional))
-    colours = dict(zip(names, _COLOURS, strict=False)) if len(names) <= len(_COLOURS) else {}
-    keys = []
-    for group in graph.groups:
-        pen = Pen(colours.get(group.name, palette.FACTOR), palette.INK, 1.0)
-        keys += [Key(printable(group.name, 48) if colours else "factor", "square", pen)] * group.count
-    wholes: list[tuple[str, Mark, int]] = [(f"{own.name} ({own.kind})", "diamond", own.count) for own in graph.special]
-    wholes += [(f"energy {energy.name}", "hexagon", 1) for energy in graph.energies]
-    names = list(dict.fromkeys(words for words, _, _ in wholes))
-    for words, mark, count in wholes:
-        colour = (palette.ENERGY, *_COLOURS[1:])[names.index(words) % len(_COLOURS)]
-        keys += [Key(printable(words, 56), mark, Pen(colour, palette.INK, 1.0))] * count
-    return keys
+    """Of each factor. One that is drawn as arrows has no name, and takes no colour."""
+    tables = ["" if own.conditional else printable(own.name, 48) for own in graph.groups for _ in range(own.count)]
+    special = [printable(f"{own.name} ({own.kind})", 56) for own in graph.special for _ in range(own.count)]
+    energies = [printable(f"energy {own.name}", 56) for own in graph.energies]
+    return [
+        *_coloured(tables, "square", "factor"),
+        *_coloured(special, "diamond", "factor without a table"),
+        *_coloured(energies, "hexagon", "energy"),
+    ]
+
+
+def _coloured(names: list[str], mark: Mark, kind: str) -> list[Key]:
+    """Lines of the model have a colour each, if there are enough. Otherwise only their kind is named."""
+    distinct = list(dict.fromkeys(filter(None, names)))
+    colours = dict(zip(distinct, palette.MARKS, strict=False)) if len(distinct) <= len(palette.MARKS) else {}
+    return [Key(own if colours else kind, mark, Pen(colours.get(own, palette.FACTOR), palette.INK, 1)) for own in names]
 
 
 class _Drawing:
@@ -67,6 +77,7 @@ class _Drawing:
         self.scene, self.canvas, self.scopes, self.placement = scene, Canvas(), Scopes.of(graph), place(graph)
         self.keys, self.shape, units = _keys(graph), self.placement.shape, self.placement.variables
         self.names = factor_names(graph)
+        self.strokes: dict[str, int] = {}
         across, regular = units[:, 0].max(initial=0) + 1, self.shape in ("rows", "grid")
         rows = 0 if (across > 5 if regular else len(units) > 80 or (self.shape == "free" and len(units) > 16)) else 6
         self.nodes, self.legend = nodes_of(scene, len(units), rows)
@@ -153,9 +164,7 @@ class _Drawing:
     def _line(self, factor: int) -> None:
         """Where marks would crowd each other out, an edge alone stands for a factor."""
         (first, second), key = self.scopes[factor].tolist(), self.keys[factor]
-        first_kind = next((own.words for own in self.legend if own.mark == "line"), key.words)
-        pale = key.words == first_kind or key.pen.fill == palette.PAPER
-        pen = Pen(edge=palette.LINE if pale else key.pen.fill, width=1.3)
+        pen = _STROKES[self.strokes.setdefault(key.words, len(self.strokes))]
         down = np.sign(self.centres[second, 1] - self.centres[first, 1]) * _DOWN
         if self._arc(factor) is not None:
             self.canvas.path(self._leg(factor, first) + self._leg(factor, second)[-2::-1], pen, [2, 2])

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.variables import REAL_STEPS, Interval
+from pgmlang.ir.variables import REAL_STEPS, Domain, Interval, Variables
 from pgmlang.viz import palette
-from pgmlang.viz.canvas import EVIDENCE, NAME, VARIABLE, Canvas, Key, Pen, percent, tint, width_of
+from pgmlang.viz.canvas import DASHED, EVIDENCE, NAME, VARIABLE, Canvas, Key, Pen, percent, tint, width_of
 from pgmlang.viz.picture import printable
 from pgmlang.viz.scene import Scene
 
 _PAD, _HEAD, _ROW, _BAR, _NUMBER = 9.0, 27.0, 17.0, 52.0, 44.0
-_SOFT = replace(EVIDENCE, fill=palette.PAPER, dashed=True)
+_SOFT = replace(EVIDENCE, fill=palette.PAPER, dashes=DASHED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,27 +68,24 @@ def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list
     variables, evidence = scene.variables, scene.evidence
     given = dict(zip(evidence.variables.tolist(), evidence.states.tolist(), strict=True))
     soft = {number for number, _ in evidence.soft}
-    domains = {tuple(block.domain.labels[:9]) for block in variables.blocks.values()}
-    shared = next(iter(domains)) if len(domains) == 1 and not len(variables.real) else ()
-    colours = palette.STATES[: len(shared)] if len(shared) <= len(palette.STATES) else ()
+    shared = shared_labels(variables)
+    colours = palette.STATES[: len(shared)]
     nodes = []
     for number in range(count):
         domain, name = variables.block_of(number).domain, printable(variables.name_of(number), 24)
         pen = _SOFT if number in soft else VARIABLE
         if number in given:
-            node = Node(name, EVIDENCE, "= " + printable(domain.labels[given[number]], 20))
+            node = Node(name, EVIDENCE, "= " + _written(domain, given[number]))
         elif scene.states is not None:
             state = int(scene.states[number])
-            value = f"{domain.at(np.array(state)):.3g}" if isinstance(domain, Interval) else domain.labels[state]
-            node = Node(
-                name, replace(pen, fill=tint(colours[state])) if colours and state else pen, printable(value, 20)
-            )
+            pen = replace(pen, fill=tint(colours[state])) if colours and state else pen
+            node = Node(name, pen, _written(domain, state))
         elif scene.probabilities is None:
             node = Node(name, pen)
         else:
             own = scene.probabilities[variables.state_at[number] : variables.state_at[number + 1]]
             if isinstance(domain, Interval):
-                node = Node(name, pen, f"{domain.at(own[1] * REAL_STEPS):.3g}", shares=[(own[1], palette.BELIEF)])
+                node = Node(name, pen, _written(domain, own[1] * REAL_STEPS), shares=[(own[1], palette.BELIEF)])
             elif most_rows:
                 node = Node(name, pen, rows=_rows(domain.labels, own, most_rows))
             else:
@@ -98,8 +95,20 @@ def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list
         nodes.append(node)
     legend = [Key("evidence", "pill", EVIDENCE)] * bool(given) + [Key("soft evidence", "pill", _SOFT)] * bool(soft)
     if scene.probabilities is not None and not most_rows:
-        legend += [Key(printable(label), "bar", Pen(colour)) for label, colour in zip(shared, colours, strict=False)]
+        legend += [Key(printable(label), "bar", Pen(colour)) for label, colour in zip(shared, colours, strict=True)]
     return nodes, legend
+
+
+def shared_labels(variables: Variables) -> tuple[str, ...]:
+    """Of the values that all the variables have, if there is a colour for each. Otherwise none."""
+    most = len(palette.STATES)
+    domains = {tuple(block.domain.labels[: most + 1]) for block in variables.blocks.values()}
+    labels = domains.pop() if len(domains) == 1 and not len(variables.real) else ()
+    return labels if len(labels) <= most else ()
+
+
+def _written(domain: Domain, state: int) -> str:
+    return f"{domain.at(np.array(state)):.3g}" if isinstance(domain, Interval) else printable(domain.labels[state], 20)
 
 
 def _rows(labels: list[str], probabilities: Array, most: int) -> list[tuple[str, float]]:

@@ -1,11 +1,15 @@
-"""Colours that stay apart for colour-blind readers (Okabe and Ito 2008), on white."""
+"""Colours on white. Where colour alone tells things apart, they stay apart without red, green or blue cones."""
 
-BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
-SKY, VERMILION, YELLOW, GREY = "#56B4E9", "#D55E00", "#F0E442", "#999999"
-SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, VERMILION, YELLOW, GREY)  # for the values of a variable, or for curves
-STATES = ("#B4BCC8", BLUE, VERMILION, GREEN, PINK, SKY, YELLOW, "#1A1A1A")  # for values that stand beside evidence
+BLUE, ORANGE, PLUM, OLIVE = "#0072B2", "#E69F00", "#771155", "#445500"
+SKY, SILVER, MAUVE, VERMILION = "#55AAFF", "#B4BCC8", "#996666", "#D55E00"
+PAPER, INK, MUTED, GREY = "#FFFFFF", "#1A1A1A", "#555555", "#999999"
 
-PAPER, INK, MUTED = "#FFFFFF", "#1A1A1A", "#555555"
+SERIES = (BLUE, ORANGE, PLUM, SILVER, OLIVE, SKY, INK, MAUVE)  # for the values of a variable, or for curves
+STATES = (SILVER, BLUE, PLUM, SKY, OLIVE, MAUVE, INK, ORANGE)  # for values that stand beside evidence
+MARKS = (INK, SKY, ORANGE, PAPER, MAUVE, PLUM)  # for factors, which are small, so the first differ most
+BINARY = ("#1F2937", "#F3F4F6")  # for an image of two values
+TAGS = (BLUE, ORANGE, PLUM, OLIVE, VERMILION, SKY, MAUVE, INK)  # tinted behind labels, which say the same in words
+
 LINE, TRACK = "#6B7280", "#E5E7EB"  # edges; the empty part of a bar
 BELIEF, FACTOR, ENERGY = BLUE, INK, VERMILION
 EVIDENCE, EVIDENCE_FILL = ORANGE, "#FDEBC2"

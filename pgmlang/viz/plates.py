@@ -13,7 +13,21 @@ from matplotlib.figure import Figure
 
 from pgmlang.ir.arrays import Array
 from pgmlang.viz import dot, palette
-from pgmlang.viz.canvas import EVIDENCE, INPUT, LINE, NAME, PLATES, SMALL, VARIABLE, Canvas, Key, Pen, tint, width_of
+from pgmlang.viz.canvas import (
+    DASHED,
+    EVIDENCE,
+    INPUT,
+    LINE,
+    NAME,
+    PLATES,
+    SMALL,
+    VARIABLE,
+    Canvas,
+    Key,
+    Pen,
+    tint,
+    width_of,
+)
 from pgmlang.viz.diagram import TERMS, Item, by_plate
 from pgmlang.viz.picture import Picture, printable
 
@@ -25,10 +39,10 @@ _KEYS = {
     "variable": Key("variable", "pill", VARIABLE),
     "evidence": Key("evidence", "pill", EVIDENCE),
     "input": Key("input", "pill", INPUT),
-    "parameter": Key("parameters", "pill", Pen(palette.PAPER, palette.BLUE, dashed=True)),
+    "parameter": Key("parameters", "pill", Pen(palette.PAPER, palette.BLUE, dashes=DASHED)),
     "factor": Key("factor", "square", Pen(palette.FACTOR, palette.FACTOR)),
     "prob": Key("distribution", "square", Pen(tint(palette.SKY), palette.BLUE)),
-    "require": Key("constraint", "square", Pen(tint(palette.PINK), palette.INK)),
+    "require": Key("constraint", "square", Pen(palette.PAPER, palette.INK, 3.0)),
     "energy": Key("energy", "square", Pen(tint(palette.ENERGY), palette.ENERGY, 2.0)),
 }
 _PLATE = Pen(palette.PLATE_FILL, palette.GREY, 1.2)

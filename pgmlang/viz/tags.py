@@ -35,7 +35,7 @@ def picture(title: str, remark: str, tokens: Sequence[Token]) -> Picture:
 def _draw(title: str, remark: str, tokens: Sequence[Token]) -> Figure:
     kinds = [re.sub("^[BIESLU]-", "", token.label) for token in tokens]  # the parts of an entity share a colour
     coloured = sorted(set(kinds).difference(_PLAIN))
-    fills = dict(zip(coloured, map(tint, palette.SERIES), strict=False)) if len(coloured) <= len(palette.SERIES) else {}
+    fills = dict(zip(coloured, map(tint, palette.TAGS), strict=False)) if len(coloured) <= len(palette.TAGS) else {}
     sure = any(token.confidence is not None for token in tokens)
     mistaken = any(token.wrong for token in tokens)
     canvas, x, y = Canvas(), 0.0, 0.0

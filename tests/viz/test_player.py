@@ -150,6 +150,24 @@ def test_an_image_shows_the_assignment(tab, play):
     assert readout(tab, "score") == pytest.approx(best.score, rel=1e-5)
 
 
+def test_doubt_among_three_values_shrinks_a_cell_and_keeps_its_colour(tab, play):
+    source = "var x[3, 3] : {a, b, c}\nprob x[p] = [0.25, 0.5, 0.25] for p in cells(3, 3)"
+    play(pgmlang.compile(source).infer, method="bp")
+    tab.keyboard.press("End")
+    share = tab.locator("canvas").first.evaluate(
+        """own => {
+            const side = own.width / 3, { data } = own.getContext("2d").getImageData(side, side, side, side);
+            return data.filter((part, at) => at % 4 === 3 && part === 255).length / side ** 2;
+        }"""
+    )
+    assert share == pytest.approx((0.5 - 1 / 3) / (1 - 1 / 3), abs=0.02) and "smaller" in tab.inner_text("#key")
+
+
+def test_an_energy_is_not_cut_by_the_border(tab, play):
+    play(pgmlang.compile("var y[2] : bool\nenergy e = y[0] * y[1]").map, method="gradient")
+    assert tab.locator(".energy").bounding_box()["y"] >= tab.locator("#stage > svg").bounding_box()["y"]
+
+
 def test_gradient_inference_shows_the_labels_and_the_energy(tab, play):
     source = "var y[10] : real(-1, 3)\nenergy bowl = sum((y[i] - i / 5) ** 2 for i in 10)"
     best = play(pgmlang.compile(source).map, method="gradient", steps=5)

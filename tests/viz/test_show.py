@@ -15,7 +15,7 @@ from PIL import Image
 import pgmlang
 from pgmlang import resources
 from pgmlang.ir.special import SpecialGroup
-from pgmlang.viz import network
+from pgmlang.viz import bars, network
 from pgmlang.viz.scene import Scene
 from tests.viz.looking import legible, struck_through, svg_texts
 
@@ -116,6 +116,22 @@ def test_energies_and_special_factors_are_drawn():
     assert re.findall(r"v\d -> f[23]", picture._dot()) == ["v0 -> f2", "v1 -> f2", "v0 -> f3", "v1 -> f3"]
 
 
+def test_every_key_of_a_legend_has_its_own_look():
+    lines = [f"factor f{step} = x[i] * x[(i + {step}) % 13] for i in 13" for step in range(1, 7)]
+    picture = pgmlang.compile("\n".join(["var x[13] : bool", *lines])).show(view="graph")
+    dashes = {tuple(own or ()) for _, own in picture._figure.artists[0].get_linestyle()}
+    assert len(dashes) == 6 and legible(picture)[-6:] == [f"f{step}" for step in range(1, 7)]
+    for count, keys in ((2, ["energy e0", "energy e1"]), (7, ["energy"])):  # seven would need one colour twice
+        model = pgmlang.compile("\n".join(["var y[2] : bool", *(f"energy e{i} = y[0] * y[1]" for i in range(count))]))
+        assert following(legible(model.show(view="graph")), "2 variables", 9) == keys
+
+
+def test_a_graph_shows_the_given_value_of_a_real_variable():
+    model = pgmlang.compile("var y[2] : real(-1, 3)\nenergy e = sum((y - 1) ** 2)")
+    picture = model.show(given={"y[0]": 0.5}, view="graph")
+    assert following(legible(picture), "y[0]", 1) == ["= 0.5"] and r'"y[0]\n= 0.5"' in picture._dot()
+
+
 def test_a_million_variables_are_plates_and_are_not_grounded():
     model = pgmlang.load("ising", const={"N": 1000})
     texts = legible(model.show(given={"s[0,:]": np.ones(1000, int)}))
@@ -152,6 +168,16 @@ def test_images_hold_the_answers():
     assert "loaded" in legible(picture := chain.show()) and painted(picture)[0] == pytest.approx(chain["die"].T)
     depth = pgmlang.load("stereo", {"DISPARITIES": 3}).infer(dict.fromkeys(["left", "right"], inputs["noisy"]))
     assert legible(picture := depth.show("d")) and painted(picture)[1] == pytest.approx(depth["d"].max(axis=-1))
+
+
+def test_a_result_with_no_grid_is_saved_as_bars(tmp_path, monkeypatch):
+    pictures, draw = [], bars.picture
+    monkeypatch.setattr(bars, "picture", lambda *own: pictures.append(draw(*own)) or pictures[-1])
+    with matplotlib.rc_context({"text.usetex": True}):  # the user's own settings do not apply
+        pgmlang.load("sprinkler").infer(given={"wet": True}).save(tmp_path / "bars.png")
+    texts = legible(pictures[0])
+    assert following(texts, "rain", 2) == ["false: 29%", "true: 71%"] and texts[-2:] == ["false", "true"]
+    assert Image.open(tmp_path / "bars.png").width > 500
 
 
 def test_a_tagged_sentence_has_its_confidence_and_its_mistakes():

@@ -11,9 +11,9 @@ function graphView(stage, select) {
   const [[left, width, across], [top, height, down]] = [stage.clientWidth, stage.clientHeight].map((room, axis) => {
     const ends = [...points.flatMap((at) => [at[axis] - share[axis], at[axis] + share[axis]]), ...everything.map((at) => at[axis])];
     const [low, span] = [Math.min(...ends), Math.max(...ends) - Math.min(...ends)];
-    const fitted = (room - 1.5 * rem()) / span;
+    const fitted = (room - 2.5 * rem()) / span;
     const pitch = Math.max((layered ? PITCH.layered : PITCH.least)[axis] * rem(), Math.min(PITCH.most[axis] * rem(), fitted));
-    return [low * pitch - rem() / 2, span * pitch + rem(), pitch];
+    return [low * pitch - rem(), span * pitch + 2 * rem(), pitch]; // the margin holds half an energy
   });
   const place = ([x, y]) => [x * across - left, y * down - top];
   const half = [Math.min(share[0] * across, 4 * rem()), Math.min(share[1] * down, 1.8 * rem())];

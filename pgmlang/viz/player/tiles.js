@@ -22,11 +22,14 @@ function tiling(stage, block, count) {
   return { columns, rows, width, height: Math.max(6, Math.min(tall, Math.round(11 * rem()))), below };
 }
 
+// Doubt pales a cell. With three values or more it shrinks it instead, since one colour paled can pass for another.
 function drawCell(pen, shares, colours, x, y, { width, height }) {
   const top = Math.max(...shares);
-  pen.globalAlpha = shares.length > 1 ? Math.max(0, (top * shares.length - 1) / (shares.length - 1)) : 1;
+  const sureness = shares.length > 1 ? Math.max(0, (top * shares.length - 1) / (shares.length - 1)) : 1;
+  const [alpha, side] = shares.length > 2 ? [1, Math.sqrt(sureness)] : [sureness, 1];
+  pen.globalAlpha = alpha;
   pen.fillStyle = colours[shares.indexOf(top)];
-  pen.fillRect(x, y, width, height);
+  pen.fillRect(x + ((1 - side) * width) / 2, y + ((1 - side) * height) / 2, side * width, side * height);
   pen.globalAlpha = 1;
 }
 
@@ -65,7 +68,8 @@ function panel(stage, block, layer, tiles, select) {
     for (let at = 0; at < block.count; at++) {
       const [variable, [x, y]] = [block.start + at, corner(at)];
       (block.columns ? drawCell : drawColumn)(pen, layer.of(frame, variable), domainOf(variable).colours, x, y, tiles);
-      if (below && (at % columns) % every === 0 && every <= 3) {
+      const room = 2 * Math.min(x, wide - x - width) + width + 2; // for a tag that the panel's edge does not cut
+      if (below && (at % columns) % every === 0 && every <= 3 && pen.measureText(tags[at]).width <= room) {
         pen.fillStyle = ink;
         pen.fillText(tags[at], x + width / 2, y + height - below / 2);
       }
@@ -85,8 +89,10 @@ function tilesView(stage, select) {
     const tiles = tiling(stage, block, shown.length);
     return shown.map((layer) => panel(stage, block, layer, tiles, select));
   });
+  const images = scene.blocks.filter((block) => block.columns);
+  const doubt = new Set(images.map((block) => (sizeOf(block.start) > 2 ? "smaller" : "paler")));
   const key = [
-    scene.blocks.some((block) => block.columns) && "A cell has the colour of its likeliest value, paler if in doubt.",
+    images.length && `A cell has the colour of its likeliest value, ${[...doubt].join(" or ")} if in doubt.`,
     scene.blocks.some((block) => !block.columns) && "A column is shared among the values of one variable.",
   ];
   return {
