@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pgmlang.arguments import PathLike, path_of
 from pgmlang.errors import Error, did_you_mean, require_names
 from pgmlang.formats import files, images, outputs
 from pgmlang.inference.query import Answer
@@ -96,9 +96,9 @@ class Result(Mapping[Any, Any]):
         files.check_folder(path)
         return extension
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Writes the result, in the format that the extension names."""
-        match extension := self._check_path(Path(path)):
+        match extension := self._check_path(file := path_of(path, "save")):
             case ".json":
                 content: str | bytes = json.dumps(self.to_dict(), allow_nan=False) + "\n"
             case ".npz":
@@ -116,7 +116,7 @@ class Result(Mapping[Any, Any]):
                 return bars.picture(scene.title, scene.remark, scene.variables, self._probabilities()).save(path)
             case _:
                 content = self._uai(extension)
-        files.write(Path(path), content)
+        files.write(file, content)
 
     def show(self, var: str | None = None) -> Picture:
         """On the graph, if that is small; or as an image of the array `var`, by default the largest."""

@@ -180,6 +180,13 @@ def test_a_result_with_no_grid_is_saved_as_bars(tmp_path, monkeypatch):
     assert Image.open(tmp_path / "bars.png").width > 500
 
 
+def test_saving_takes_a_path():
+    beliefs = pgmlang.load("sprinkler").infer()
+    for own in (beliefs, beliefs.show()):
+        with pytest.raises(pgmlang.Error, match="save takes a path, not NoneType"):
+            own.save(None)
+
+
 def test_a_tagged_sentence_has_its_confidence_and_its_mistakes():
     model, rolls = pgmlang.load("casino"), [1, 2, 3, 4, 5] * 4 + [6] * 8
     predictions = model.predict([{"roll": [1], "die": ["fair"]}, {"roll": rolls, "die": ["fair"] * 28}], marginals=True)
