@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,12 @@ def path_of(path: PathLike, call: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"{call} takes a path, not {type(path).__name__}")
     return Path(path)
+
+
+def paths_in(data: object) -> list[Path]:
+    """If it is a path, or a list of paths; and otherwise none."""
+    listed: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
+    return list(map(Path, listed)) if all(isinstance(own, str | os.PathLike) for own in listed) else []
 
 
 def check_backend(backend: str) -> str:

@@ -51,6 +51,8 @@ def parse_stage(program: Program, method: str, options: Named) -> methods.Traini
     inner = labelling.inner_decoder(program, stage)[0]
     if trees.heads_in(program):
         check_method(stage.method, inner.method if inner else None)
+    if inner and inner.job == "map" and getattr(stage, "loss", None) not in (None, "hamming"):
+        log.warning("'ssvm' uses the Hamming loss here: another loss needs inference=gradient or inference=meanfield")
     if inner is None:
         for energy in (term for term in program.energies if stage.uses(term.name)):
             hint = "use the method ssvm or unrolled, or leave it out of this stage: use=[...]"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, named, names, path_of, paths_in
 from pgmlang.errors import Diverged, Error, did_you_mean, listing, require_names
 from pgmlang.formats import files, pgmz
 from pgmlang.ir.arrays import Array
@@ -39,8 +39,8 @@ class _DevOrigin(Origin):
 
 
 class Learnable:
-    """Wherever these methods take data, it is what `read` returns, a path, a sequence of dicts, a dict of arrays with
-    a leading axis for the examples, or a DataFrame."""
+    """Wherever these methods take data, it is what `read` returns, a path or a list of paths, a sequence of dicts, a
+    dict of arrays with a leading axis for the examples, or a DataFrame."""
 
     name: str
 
@@ -100,8 +100,8 @@ class Learnable:
     def _examples(self, data: Any, labelled: bool) -> Examples:
         from pgmlang.formats.data import from_python
 
-        if isinstance(data, str | os.PathLike):
-            return self._read(data, None, {}, labelled)
+        if paths := paths_in(data):
+            return self._read(paths, None, {}, labelled)
         return from_python(data, self._text.fields)
 
     def _for_workers(self, data: Any, backend: str) -> Files | Examples:

@@ -203,6 +203,8 @@ class Model(Drawable):
         **options: Any,
     ) -> Samples:
         """`n` draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
+        if isinstance(inputs, Integral):
+            raise Error("the first argument of sample is the inputs", hint=f"for {inputs} draws, write n={inputs}")
         if not (isinstance(n, Integral) and n >= 1):
             raise Error(f"the number of draws must be a whole number that is 1 or more, not {n!r}")
         request = self._request("sample", method, backend, seed, options)

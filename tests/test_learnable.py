@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pgmlang
-from tests.learning.tagging import CHAIN, sentences
+from tests.learning.tagging import CHAIN, conll, sentences
 
 DATA = sentences(6)
 
@@ -79,3 +79,20 @@ def test_the_library_prints_nothing_even_with_cause_to_warn():
 def test_faults_are_errors_of_ours(fitted, call, message):
     with pytest.raises(pgmlang.Error, match=message):
         call(fitted)
+
+
+def test_data_may_be_several_files(fitted, tmp_path):
+    paths = [tmp_path / "a.conll", str(tmp_path / "b.conll")]
+    (tmp_path / "a.conll").write_text(conll(DATA[:2]))
+    (tmp_path / "b.conll").write_text(conll(DATA[2:]))
+    assert fitted.predict(paths).to_dict() == fitted.predict(DATA).to_dict()
+    assert fitted.loss(paths)[0] == pytest.approx(fitted.loss(DATA)[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "warned"),
+    [({"loss": "squared"}, True), ({"loss": "hamming"}, False), ({"loss": "squared", "inference": "gradient"}, False)],
+)
+def test_a_loss_that_ssvm_cannot_use_is_not_dropped_in_silence(fitted, caplog, options, warned):
+    fitted.loss(DATA, method="ssvm", **options)
+    assert ("uses the Hamming loss" in caplog.text) == warned

@@ -108,3 +108,11 @@ def test_a_small_job_loads_no_heavy_library():
         print(*{"numba", "scipy", "matplotlib", "networkx", "PIL"} & set(sys.modules))
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_the_habits_of_other_libraries_get_a_remedy():
+    model = pgmlang.load("asia")
+    with pytest.raises(pgmlang.Error, match="given="):
+        model.infer(evidence={"xray": "yes"})
+    with pytest.raises(pgmlang.Error, match="write n=10"):
+        model.sample(10)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -125,4 +126,8 @@ def _read_input(model: Model, name: str, text: str) -> Any:
     )
     if not node.rank and not re.search(r"\.[a-zA-Z]{2,4}\Z|/", text):  # a single value needs no file
         return text if wanted.text else literal(text)
+    if re.fullmatch(r"[^/,]+(,[^/,]+)+", text) and not os.path.exists(text):
+        raise Error(
+            f"there is no file '{text}'", hint=f"to give the values themselves, write --input '{name}=[{text}]'"
+        )
     return input_files.read(Path(text), wanted)

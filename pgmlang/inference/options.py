@@ -113,6 +113,7 @@ def parse(kind: type[Options], method: str, given: Mapping[str, object], rules: 
         name = "steps" if name == "iterations" and name not in known and "steps" in known else name
         if name not in known:
             hint = f"its options are {', '.join([*known, 'memory'])}" if known else "its only option is memory"
+            hint = "evidence is passed as given=, or --given" if name == "evidence" else hint
             raise Error(f"'{method}' has no option '{name}'{did_you_mean(name, known)}", hint=hint)
         need, test, convert = rules[name]
         if not test(value):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pgmlang.arguments import PathLike, path_of
-from pgmlang.errors import Error, did_you_mean, require_names
+from pgmlang.errors import Error, did_you_mean, plural, require_names
 from pgmlang.formats import files, images, outputs
 from pgmlang.inference.query import Answer
 from pgmlang.ir.arrays import Array
@@ -56,7 +56,7 @@ class Result(Mapping[Any, Any]):
             return "exact" if self.method == "exact" else f"{self.method}, exact"
         outcome = "converged" if self.converged else "NOT converged"
         mixing = "" if self.r_hat is None else f", R-hat {self.r_hat:.3f}, effective sample size {self.ess:.0f}"
-        return f"{self.method}, approximate, {outcome} after {self.iterations} iterations{mixing}"
+        return f"{self.method}, approximate, {outcome} after {plural(self.iterations or 0, 'iteration')}{mixing}"
 
     def _diagnostics(self) -> dict[str, Any]:
         return {} if self.r_hat is None else {"converged": self.converged, "r_hat": self.r_hat, "ess": self.ess}

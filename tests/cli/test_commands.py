@@ -119,3 +119,9 @@ def test_failures(cli, status, line, words):
     result = cli(*line.split())
     assert result[:2] == (status, "")
     assert words in result[2]
+
+
+def test_values_without_their_brackets(cli):
+    status, _, errors = cli("infer", "casino", "--input", "roll=6,6,2")
+    assert status == 1 and "--input 'roll=[6,6,2]'" in errors
+    assert cli("infer", "casino", "--input", "roll=[6,6,2]")[0] == 0
