@@ -6,7 +6,6 @@ docs/formats.md describes every member.
 from __future__ import annotations
 
 import io
-import json
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from pgmlang.errors import Error
-from pgmlang.formats import files, inputs
+from pgmlang.formats import files, manifests, npy
+from pgmlang.formats.manifests import require
 from pgmlang.ir.arrays import Array
 
 VERSION = 1
@@ -47,11 +47,10 @@ def write(path: Path, saved: Checkpoint) -> None:
     manifest |= {group: list(getattr(saved, group)) for group in _GROUPS}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1, allow_nan=False))
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifests.write(manifest))
         for group in _GROUPS:
             for number, values in enumerate(getattr(saved, group).values()):
-                with archive.open(f"{group}/{number}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, np.asarray(values), allow_pickle=False)
+                npy.add(archive, f"{group}/{number}", values)
     files.write(path, content.getvalue())
 
 
@@ -61,46 +60,27 @@ def damaged(path: Path, detail: object) -> Error:
 
 
 def read(path: Path) -> Checkpoint:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _read(archive, path)
-    except Error:
-        raise
-    except (PermissionError, IsADirectoryError) as failure:
-        raise Error(f"cannot read the checkpoint: {str(failure.strerror).lower()}", str(path)) from None
-    except Exception as failure:  # zipfile raises many kinds, and so does a manifest of the wrong form
-        raise damaged(path, f"it lacks {failure}" if isinstance(failure, KeyError) else failure) from None
-
-
-def _require(holds: object, what: str) -> None:
-    if not holds:
-        raise ValueError(what)
+    with manifests.refusing(path, damaged):
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return _read(archive, path)
+        except (PermissionError, IsADirectoryError) as failure:
+            raise Error(f"cannot read the checkpoint: {files.reason(failure)}", str(path)) from None
 
 
 def _read(archive: zipfile.ZipFile, path: Path) -> Checkpoint:
-    _require(_MANIFEST in archive.namelist(), f"it lacks {_MANIFEST}")
-    _require(sum(own.file_size for own in archive.infolist()) <= path.stat().st_size, "it is compressed")
-    manifest = json.loads(archive.read(_MANIFEST), parse_constant=int)  # which refuses NaN and Infinity
-    version = manifest["version"]
-    _require(manifest["format"] == _FORMAT and type(version) is int and version >= 1, "it has no known format")
-    if version > VERSION:
-        cause = f"this checkpoint has format version {version}, from a newer pgmlang; this one reads up to {VERSION}"
-        raise Error(cause, str(path), "upgrade pgmlang")
-
-    def array(name: str) -> Array:
-        try:
-            return inputs.npy(archive.read(name), path).copy()
-        except Error:
-            raise ValueError(f"{name} is not a whole array") from None
-
+    require(_MANIFEST in archive.namelist(), f"it lacks {_MANIFEST}")
+    require(sum(own.file_size for own in archive.infolist()) <= path.stat().st_size, "it is compressed")
+    manifest = manifests.read(archive.read(_MANIFEST), path, _FORMAT, VERSION, "checkpoint")
     params, best, optimiser = (
-        {str(name): array(f"{group}/{number}.npy") for number, name in enumerate(manifest[group])} for group in _GROUPS
+        {str(name): manifests.array(archive, f"{group}/{at}.npy").copy() for at, name in enumerate(manifest[group])}
+        for group in _GROUPS
     )
     weights = [*params.values(), *best.values()]
-    _require(all(own.dtype == float and np.isfinite(own).all() for own in weights), "a weight is not a finite number")
+    require(all(own.dtype == float and np.isfinite(own).all() for own in weights), "a weight is not a finite number")
     history, stage = list(map(dict, manifest["history"])), manifest["stage"]
-    _require(all(map(_is_entry, history)), "its history is not whole")
-    _require(stage is None or _is_stage(stage, bool(best)), "its stage is not whole")
+    require(all(map(_is_entry, history)), "its history is not whole")
+    require(stage is None or _is_stage(stage, bool(best)), "its stage is not whole")
     return Checkpoint(dict(manifest["run"]), history, params, stage, best, optimiser)
 
 

@@ -6,21 +6,18 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pgmlang.errors import Error, Source, plural
+from pgmlang.formats import spelling
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import Domain
 
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)", re.I | re.A)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand or about one
 _SHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A|#+(?![^,;\t\n]))"  # such as #DIV/0!, which is no comment
 _MISSING = re.compile(rf"(?i:|\?|na|n/a|nan|null|none|-)|{_SHEET_ERROR}")
-STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?\n')
-_TRUTHS = {"true": "1", "false": "0"}
 
 log = logging.getLogger("pgmlang")
 
@@ -70,27 +67,9 @@ def read(source: Source, wanted: Wanted, prose: bool) -> Array:
     return values.reshape((len(rows), width) if rank == 2 else (-1,) * rank)
 
 
-def _plain(cell: str) -> str:
-    return _TRUTHS.get(cell.lower(), cell).replace("\u2212", "-")
-
-
-def state_of(cell: str, domain: Domain) -> int:
-    """A value of a domain may be written in another letter case, if that leaves no doubt."""
-    state = domain.state(cell)
-    if state < 0 and domain.array.dtype.kind != "U":
-        text = _plain(cell).replace(",", ".")
-        return domain.state(float(text) if _NUMBER.fullmatch(text) and not _GROUPED.fullmatch(cell) else text)
-    matches = [at for at, text in enumerate(domain.labels) if text.lower() == cell.lower()] if state < 0 else []
-    return matches[0] if len(matches) == 1 else state
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(_plain(cell)))
-
-
 def _test_for_values(wanted: Wanted) -> Callable[[str], bool]:
     domain = wanted.domain
-    return lambda cell: is_number(cell) or (domain is not None and state_of(cell, domain) >= 0)
+    return lambda cell: spelling.is_number(cell) or (domain is not None and spelling.state_of(cell, domain) >= 0)
 
 
 def _split(source: Source, text: str, separator: str, first_line: int) -> list[_Row]:
@@ -104,27 +83,17 @@ def _split(source: Source, text: str, separator: str, first_line: int) -> list[_
     return [row for row in rows if any(row.cells) or (lines and lines[row.line - first_line] == '""')]
 
 
-def without_padding(text: str) -> str:
-    """The csv module refuses spaces after a closing quote."""
-    return re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M)
-
-
-def only_spaces(text: str) -> str:
-    """For cells between white space: with spaces for tabs, and none at the end of a line."""
-    return re.sub(r"(?m) +$", "", text.replace("\t", " "))
-
-
 def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str | None) -> list[_Row]:
     """The rows that are not blank, without the columns at either side that are blank in all of them."""
     text, first_line = source.text, 1
-    if stated := STATED_SEPARATOR.match(text):
+    if stated := spelling.STATED_SEPARATOR.match(text):
         text, first_line, separator = text[stated.end() :], 2, stated[1]
     if is_value:
         text = re.sub(rf"(?m)^[ \t]*(?!{_SHEET_ERROR})#.*", "", text)
-    separator = separator or find_separator(text, is_value)
+    separator = separator or spelling.find_separator(text, is_value)
     if separator == " ":
-        text = only_spaces(text)
-    rows = _split(source, without_padding(text), separator, first_line)
+        text = spelling.only_spaces(text)
+    rows = _split(source, spelling.without_padding(text), separator, first_line)
     width = widest = max((len(row.cells) for row in rows), default=0)
     while width and not any(len(row.cells) >= width and row.cells[width - 1] for row in rows):
         width -= 1
@@ -132,21 +101,6 @@ def _rows(source: Source, is_value: Callable[[str], bool] | None, separator: str
         log.info("%s: the empty cells after column %d are left out", source.name, width)
     start = next((at for at in range(width) if any(len(row.cells) > at and row.cells[at] for row in rows)), 0)
     return [_Row(row.line, row.cells[start:width]) for row in rows]
-
-
-def find_separator(text: str, is_value: Callable[[str], bool] | None) -> str:
-    """Judged by the last lines, since titles come first. A comma yields to the others: it may be a decimal mark."""
-    lines = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in text.rstrip()[-100_000:].split("\n")[-20:]]
-    lines = [line for line in lines if line.strip()]
-    if is_value:
-        lines = [line for line in lines if any(map(is_value, re.split(r"[\s,;|]+", line)))] or lines
-    for separator in "\t;|":
-        if lines and all(separator in line.strip() for line in lines):
-            return separator
-    if is_value and lines and all(" " in line and all(map(is_value, line.split())) for line in lines):
-        return " "
-    found = next((separator for separator in ",;\t" if any(separator in line for line in lines)), None)
-    return found or (" " if is_value and any(" " in line and not is_value(line) for line in lines) else ",")
 
 
 def _without_headings(
@@ -160,7 +114,7 @@ def _without_headings(
         start = 0
     else:
         start = next((at for at, row in enumerate(rows) if _holds_values(row, rows[-1], is_value)), 0)
-        start += len(rows) > start + 1 and is_pandas_header(rows[start].cells)
+        start += len(rows) > start + 1 and spelling.is_pandas_header(rows[start].cells)
         if start and len(rows[-1].cells) == 1 and _may_be_a_value(above := " ".join(rows[start - 1].cells), wanted):
             hint = f"correct it, or if it is a header, change it to '{wanted.name}'"
             raise Error(f"'{above}' is not a value of '{wanted.name}'", f"{file}:{rows[start - 1].line}", hint)
@@ -177,11 +131,6 @@ def _without_headings(
     if len(wanted.shape) < 2 and header.count(wanted.name.lower()) == 1 and len(header) > 1:
         return [_Row(row.line, [row.cells[header.index(wanted.name.lower())]]) for row in rows]
     return [_Row(row.line, row.cells[1:]) for row in rows] if header[0] == "" and all(header[1:]) else rows
-
-
-def is_pandas_header(cells: Sequence[str]) -> bool:
-    """`,0,1,2`, which pandas writes above columns that have no names."""
-    return len(cells) > 1 and list(cells) == ["", *map(str, range(len(cells) - 1))]
 
 
 def _holds_values(row: _Row, last: _Row, is_value: Callable[[str], bool]) -> bool:
@@ -213,7 +162,7 @@ def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
         return Error(column + what, f"{file}:{row.line}", hint)
 
     if wanted.domain is not None:
-        states = {cell: state_of(cell, wanted.domain) for cell in dict.fromkeys(cells)}
+        states = {cell: spelling.state_of(cell, wanted.domain) for cell in dict.fromkeys(cells)}
         if (wrong := next((cell for cell, state in states.items() if state < 0), None)) is not None:
             raise refuse(wrong, wanted.domain.no_such_value(wrong, f"'{wanted.name}'"))
         return np.asarray(wanted.domain.array[[states[cell] for cell in cells]])
@@ -222,16 +171,5 @@ def _values(rows: list[_Row], wanted: Wanted, file: str) -> Array:
             raise refuse("", "")
         return np.array(cells, object)
     distinct = list(dict.fromkeys(cells))
-    number_of = dict(zip(distinct, parse_numbers(distinct, refuse), strict=True))
+    number_of = dict(zip(distinct, spelling.parse_numbers(distinct, refuse), strict=True))
     return np.fromiter(map(number_of.__getitem__, cells), np.float64, len(cells))
-
-
-def parse_numbers(cells: Sequence[str], refuse: Callable[[str, str, str | None], Error]) -> list[float]:
-    """A decimal comma is read where it leaves no doubt. `refuse` makes the error from a cell, a cause and a hint."""
-    plain = {cell: _plain(cell) for cell in cells}
-    if (wrong := next((cell for cell, text in plain.items() if not _NUMBER.fullmatch(text)), None)) is not None:
-        raise refuse(wrong, f"'{wrong[:40]}' is not a number", None)
-    commas = [cell for cell in plain if "," in cell]
-    if commas and (all(map(_GROUPED.fullmatch, commas)) or any("." in cell for cell in plain)):
-        raise refuse(commas[0], f"the comma in '{commas[0]}' may mark decimals or thousands", "use decimal points only")
-    return [float(plain[cell].replace(",", ".")) for cell in cells]

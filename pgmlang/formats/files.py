@@ -30,6 +30,11 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def stem(path: Path) -> str:
+    """The name without its `extension`."""
+    return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
+
+
 def is_image(data: bytes) -> bool:
     return bool(_IMAGE.match(data))
 

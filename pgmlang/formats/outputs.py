@@ -8,8 +8,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
+from pgmlang.formats import npy
 from pgmlang.ir.arrays import Array
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*\Z)")
@@ -38,6 +37,5 @@ def npz(arrays: Mapping[str, Array]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(name + ".npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+            npy.add(archive, name, array)
     return content.getvalue()

@@ -18,13 +18,14 @@ import numpy as np
 
 from pgmlang import limits
 from pgmlang.errors import Error, Source, TooLarge
-from pgmlang.formats import files, inputs
+from pgmlang.formats import files, manifests, npy
+from pgmlang.formats.manifests import require
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.schema import Schema, Template, Vocabulary
 from pgmlang.ir.variables import Domain
 
 VERSION = 1
-_MANIFEST = "manifest.json"
+_FORMAT, _MANIFEST = "pgmz", "manifest.json"
 _KINDS = {"text", "int", "bool", "outside"}
 _ENGINES = ("exact", "bp", "trw", "gibbs", "gradient", "meanfield")
 
@@ -49,12 +50,6 @@ def check_path(path: Path) -> None:
     files.check_folder(path)
 
 
-def _npy(array: Array) -> bytes:
-    content = io.BytesIO()
-    np.lib.format.write_array(content, array, allow_pickle=False)
-    return content.getvalue()
-
-
 def write(saved: Saved) -> bytes:
     """The same model always gives the same bytes. Weights hardly compress, so they are stored as they are."""
     members: dict[str, bytes] = {}
@@ -65,7 +60,7 @@ def write(saved: Saved) -> bytes:
         return name
 
     def array(folder: str, values: Array) -> dict[str, Any]:
-        return {"file": added(folder, ".npy", _npy(values)), "shape": list(values.shape)}
+        return {"file": added(folder, ".npy", npy.write(values)), "shape": list(values.shape)}
 
     def vocabulary(own: Vocabulary) -> dict[str, Any]:
         templates = own.templates and [
@@ -75,7 +70,7 @@ def write(saved: Saved) -> bytes:
         return {"words": added("vocabularies", ".json", json.dumps(list(own.words)).encode()), "templates": templates}
 
     manifest = {
-        "format": "pgmz",
+        "format": _FORMAT,
         "version": VERSION,
         "name": Path(saved.source.name).name,
         "source": saved.source.text,
@@ -88,7 +83,7 @@ def write(saved: Saved) -> bytes:
     }
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for name, member in {_MANIFEST: json.dumps(manifest, indent=1, allow_nan=False).encode(), **members}.items():
+        for name, member in {_MANIFEST: manifests.write(manifest), **members}.items():
             method = zipfile.ZIP_STORED if name.startswith("params/") else zipfile.ZIP_DEFLATED
             archive.writestr(zipfile.ZipInfo(name), member, method, compresslevel=1)
     return content.getvalue()
@@ -99,93 +94,56 @@ def damaged(path: Path, detail: object) -> Error:
 
 
 def read(data: bytes, path: Path) -> Saved:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
-                raise TooLarge(f"the file holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
-            return _Reader(archive, path).saved()
-    except Error:
-        raise
-    except (
-        Exception
-    ) as failure:  # zipfile and its decompressors raise many kinds, and so does a manifest of the wrong form
-        raise damaged(path, f"it lacks {failure}" if isinstance(failure, KeyError) else failure) from None
+    with manifests.refusing(path, damaged), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
+            raise TooLarge(f"the file holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
+        return _saved(archive, manifests.read(archive.read(_MANIFEST), path, _FORMAT, VERSION, "saved model"))
 
 
-class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
-        self._archive, self._path = archive, path
+def _saved(archive: zipfile.ZipFile, manifest: Mapping[str, Any]) -> Saved:
+    sizes, history = dict(manifest["sizes"]), list(map(dict, manifest["history"]))
+    require(all(own.get("inference", "exact") in _ENGINES for own in history), "its history has no known engine")
+    require(all(isinstance(own.get("inference_options", {}), dict) for own in history), "its history is not whole")
+    require(isinstance(manifest["source"], str), "its source is not text")
+    require(all(type(size) is int and 0 <= size < 2**53 for size in sizes.values()), "a size is not a whole number")
+    schema = Schema(
+        {name: _domain(values) for name, values in manifest["domains"].items()},
+        sizes,
+        {name: _vocabulary(archive, own) for name, own in manifest["vocabularies"].items()},
+    )
+    params = {name: _array(archive, own, "f").astype(float) for name, own in manifest["params"].items()}
+    require(all(np.isfinite(values).all() for values in params.values()), "a weight is not a finite number")
+    constants = {name: _array(archive, own, "biufU") for name, own in manifest["constants"].items()}
+    return Saved(Source(str(manifest["name"]), manifest["source"]), constants, schema, params, history)
 
-    def _check(self, holds: object, what: str) -> None:
-        if not holds:
-            raise damaged(self._path, what)
 
-    def saved(self) -> Saved:
-        manifest = json.loads(self._archive.read(_MANIFEST), parse_constant=int)  # which refuses NaN and Infinity
-        version = manifest["version"]
-        self._check(manifest["format"] == "pgmz" and type(version) is int and version >= 1, "it has no known format")
-        if version > VERSION:
-            cause = (
-                f"this model was saved in format version {version}, by a newer pgmlang; this one reads up to {VERSION}"
-            )
-            raise Error(cause, str(self._path), "upgrade pgmlang")
-        sizes, history = dict(manifest["sizes"]), list(map(dict, manifest["history"]))
-        self._check(
-            all(own.get("inference", "exact") in _ENGINES for own in history), "its history has no known engine"
-        )
-        self._check(
-            all(isinstance(own.get("inference_options", {}), dict) for own in history), "its history is not whole"
-        )
-        self._check(isinstance(manifest["source"], str), "its source is not text")
-        self._check(
-            all(type(size) is int and 0 <= size < 2**53 for size in sizes.values()), "a size is not a whole number"
-        )
-        schema = Schema(
-            {name: self._domain(values) for name, values in manifest["domains"].items()},
-            sizes,
-            {name: self._vocabulary(own) for name, own in manifest["vocabularies"].items()},
-        )
-        params = {name: self._array(own, "f").astype(float) for name, own in manifest["params"].items()}
-        self._check(all(np.isfinite(values).all() for values in params.values()), "a weight is not a finite number")
-        constants = {name: self._array(own, "biufU") for name, own in manifest["constants"].items()}
-        return Saved(Source(str(manifest["name"]), manifest["source"]), constants, schema, params, history)
+def _array(archive: zipfile.ZipFile, entry: Mapping[str, Any], kinds: str) -> Array:
+    array = manifests.array(archive, name := entry["file"])
+    require(list(array.shape) == entry["shape"] and array.dtype.kind in kinds, f"{name} does not fit the manifest")
+    return array
 
-    def _array(self, entry: Mapping[str, Any], kinds: str) -> Array:
-        try:
-            array = inputs.npy(self._archive.read(entry["file"]), self._path)
-        except Error:
-            raise damaged(self._path, f"{entry['file']} is not a whole array of numbers") from None
-        self._check(
-            list(array.shape) == entry["shape"] and array.dtype.kind in kinds,
-            f"{entry['file']} does not fit the manifest",
-        )
-        return array
 
-    def _domain(self, values: list[Any]) -> Domain:
-        alike = set(map(type, values)) in ({str}, {int}, {bool}) and len(set(values)) == len(values)
-        self._check(
-            alike and isinstance(values, list) and np.array(values).dtype.kind in "biU",
-            "a domain is not a list of values",
-        )
-        return Domain(tuple(values))
+def _domain(values: list[Any]) -> Domain:
+    alike = set(map(type, values)) in ({str}, {int}, {bool}) and len(set(values)) == len(values)
+    listed = alike and isinstance(values, list) and np.array(values).dtype.kind in "biU"
+    require(listed, "a domain is not a list of values")
+    return Domain(tuple(values))
 
-    def _vocabulary(self, entry: Mapping[str, Any]) -> Vocabulary:
-        words = json.loads(self._archive.read(entry["words"]))
-        self._check(
-            set(map(type, words)) <= {str} and all(a < b for a, b in pairwise(words)), "its words are not in order"
-        )
-        if entry["templates"] is None:
-            return Vocabulary(words)
-        return Vocabulary(words, tuple(self._template(own, len(words)) for own in entry["templates"]))
 
-    def _template(self, entry: Mapping[str, Any], words: int) -> Template:
-        keys, kinds = self._array(entry["keys"], "i").astype(np.int64), tuple(entry["kinds"])
-        self._check(
-            keys.shape[1:] == (len(kinds),) and kinds and set(kinds) <= _KINDS, "a template does not fit its keys"
-        )
-        for kind, column in zip(kinds, keys.T, strict=True):
-            inside = kind == "int" or ((column >= 0) & (column < (words if kind == "text" else 2))).all()
-            self._check(inside, "a key is out of range")
-        template = Template(str(entry["text"]), tuple(map(str, entry["loops"])), kinds, keys)
-        self._check(template.ascending, "its keys are not in order")
-        return template
+def _vocabulary(archive: zipfile.ZipFile, entry: Mapping[str, Any]) -> Vocabulary:
+    words = json.loads(archive.read(entry["words"]))
+    require(set(map(type, words)) <= {str} and all(a < b for a, b in pairwise(words)), "its words are not in order")
+    if entry["templates"] is None:
+        return Vocabulary(words)
+    return Vocabulary(words, tuple(_template(archive, own, len(words)) for own in entry["templates"]))
+
+
+def _template(archive: zipfile.ZipFile, entry: Mapping[str, Any], words: int) -> Template:
+    keys, kinds = _array(archive, entry["keys"], "i").astype(np.int64), tuple(entry["kinds"])
+    require(keys.shape[1:] == (len(kinds),) and kinds and set(kinds) <= _KINDS, "a template does not fit its keys")
+    for kind, column in zip(kinds, keys.T, strict=True):
+        inside = kind == "int" or ((column >= 0) & (column < (words if kind == "text" else 2))).all()
+        require(inside, "a key is out of range")
+    template = Template(str(entry["text"]), tuple(map(str, entry["loops"])), kinds, keys)
+    require(template.ascending, "its keys are not in order")
+    return template

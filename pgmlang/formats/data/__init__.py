@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pgmlang.errors import Error, listing
 from pgmlang.formats.data import registry
+from pgmlang.formats.data.alignment import agreeing, aligned
 from pgmlang.formats.data.conform import conform
 from pgmlang.formats.data.joining import joined
-from pgmlang.formats.data.multilabel import agreeing, aligned
 from pgmlang.formats.data.python import from_python
 from pgmlang.formats.data.reader import Request
 from pgmlang.formats.data.writing import write

@@ -139,9 +139,8 @@ class _Table:
         codes, distinct = coding.encode(words)
         pairs, which = np.unique(self.kind[attribute] * len(distinct) + codes, return_inverse=True)
         parts = (divmod(pair, len(distinct)) for pair in pairs.tolist())
-        meant = np.array([self.meanings[kind].get(arff_syntax.value(distinct[code]), -1) for kind, code in parts])[
-            which
-        ]
+        meanings = [self.meanings[kind].get(arff_syntax.value(distinct[code]), -1) for kind, code in parts]
+        meant = np.array(meanings)[which]
         if (meant < 0).any():
             at = int(meant.argmin())
             own = self.attributes[attribute[at]]

@@ -28,7 +28,7 @@ def positions(path: Path, header: Header, option: str | None) -> list[int]:
         return _named(beside if beside.is_file() and not Path(option).exists() else Path(option), header)
     neighbours = sorted(file for file in path.parent.glob("*.[xX][mM][lL]*") if files.extension(file) == ".xml")
     if namesakes := [file for file in neighbours if _is_namesake(file, path)]:
-        return _named(max(namesakes, key=lambda file: len(_stem(file))), header)
+        return _named(max(namesakes, key=lambda file: len(files.stem(file))), header)
     options = header.relation.partition(":")[2]
     stated = re.search(rf"(?<!\S)-C\s+({_COUNT})\b", options) or re.search(rf"(?<!\S)-c\s+({_COUNT})\b", options)
     fitting = {}
@@ -51,13 +51,9 @@ def positions(path: Path, header: Header, option: str | None) -> list[int]:
     return _counted(int(stated[1]), header, path)
 
 
-def _stem(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).stem
-
-
 def _is_namesake(xml: Path, path: Path) -> bool:
     """`yeast.xml` serves `yeast.arff` and `yeast-train.arff`."""
-    return bool(re.match(rf"{re.escape(_stem(xml))}($|[-_. ])", _stem(path)))
+    return bool(re.match(rf"{re.escape(files.stem(xml))}($|[-_. ])", files.stem(path), re.I))
 
 
 def _counted(count: int, header: Header, path: Path) -> list[int]:

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pgmlang.errors import Error
-from pgmlang.formats import delimited, files
+from pgmlang.formats import files, spelling
 from pgmlang.formats.data.coding import Coder, encode
 from pgmlang.ir.arrays import Array
 
@@ -63,6 +63,10 @@ class Cells:
             lines = lines[reach[lines] > 0]
         return reach
 
+    def code(self, word: str) -> int:
+        """-1 if no cell has it."""
+        return self.words.index(word) if word in self.words else -1
+
     def line(self, number: int) -> list[str]:
         return [self.words[code] for code in self.codes[self.line_at[number] : self.line_at[number + 1]].tolist()]
 
@@ -108,7 +112,7 @@ def split_quoted(text: str, separator: str, file: str) -> Cells:
         return split(text, separator)
     if separator == "\t" and re.search(r'(?m)(^|\t)"(\t|$)', text):  # a lone quote between tabs is a token
         return split(text, separator)
-    lines = io.StringIO(delimited.without_padding(text))
+    lines = io.StringIO(spelling.without_padding(text))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
     def rows() -> Iterator[list[str]]:

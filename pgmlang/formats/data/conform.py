@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from pgmlang.errors import Error, shorten
-from pgmlang.formats import delimited
+from pgmlang.formats import spelling
 from pgmlang.formats.data import coding
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
@@ -105,10 +104,8 @@ class _Typing:
         def refuse(word: str, cause: str, hint: str | None) -> Error:
             return self._error(codes == words.index(word), f"in '{self.field.name}', {cause}", hint)
 
-        if "_" not in "".join(words):  # Python reads 1_0 as ten
-            with suppress(ValueError):
-                return np.fromiter(map(float, words), np.float64, len(words))[codes]
-        return np.array(delimited.parse_numbers(words, refuse))[codes]
+        numbers = spelling.plain_numbers(words)
+        return (np.array(spelling.parse_numbers(words, refuse)) if numbers is None else numbers)[codes]
 
     def _automatic(self, column: Column) -> Column:
         if column.words is not None:
@@ -142,7 +139,7 @@ class _Typing:
     def _state(self, value: object, domain: Domain) -> int:
         if not (self.from_text and isinstance(value, str)):
             return domain.state(value)
-        return delimited.state_of(_ANSWERS.get(value.lower(), value) if domain.array.dtype == bool else value, domain)
+        return spelling.state_of(_ANSWERS.get(value.lower(), value) if domain.array.dtype == bool else value, domain)
 
 
 def _decoded(column: Column, value_of_code: Array) -> Column:

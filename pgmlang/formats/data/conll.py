@@ -95,7 +95,7 @@ def _tokens(text: str, file: str) -> tuple[Cells, Array, Array]:
 
 def _kinds(table: Cells) -> tuple[Array, Array]:
     lines = np.flatnonzero(table.widths)
-    marker = table.column(lines, 0) == (table.words.index(_MARKER) if _MARKER in table.words else -1)
+    marker = table.column(lines, 0) == table.code(_MARKER)
     return lines[~marker], lines[marker]
 
 

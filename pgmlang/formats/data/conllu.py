@@ -115,7 +115,7 @@ def _words(table: Cells, file: str) -> tuple[Array, Array]:
 
 def _heads(codes: Array, table: Cells, lines: Array, shapes: Array, file: str) -> Column:
     heads, (sentence, own) = _numbers(codes, table), ragged_arange(shapes[:, 0])
-    missing, lengths = codes == (table.words.index("_") if "_" in table.words else -1), shapes[sentence, 0]
+    missing, lengths = codes == table.code("_"), shapes[sentence, 0]
     for at in np.flatnonzero(~missing & ((heads < 0) | (heads > lengths) | (heads == own + 1)))[:1]:
         cause = f"word {own[at] + 1} of {lengths[at]} cannot have the HEAD '{shorten(table.words[codes[at]])}'"
         raise Error(cause, f"{file}:{lines[at] + 1}", "a head is another word's ID, 0 for a root, or _ if unknown")

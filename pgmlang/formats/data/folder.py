@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pgmlang.errors import Error, did_you_mean, listing
-from pgmlang.formats import files, images, inputs, outputs
+from pgmlang.formats import files, images, inputs, npy, outputs
 from pgmlang.formats.data import python
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Stored
@@ -41,7 +40,7 @@ def read(path: Path, request: Request) -> Examples:
     examples, held, budget = [], 0, Budget()
     for source in sources:
         if archives:
-            example = inputs.npz(source[names[0]], names)
+            example = npy.read_archive(source[names[0]], names)
         else:
             example = {f.name: _array(source[f.name], f) for f in request.fields if f.name in source}
         held += sum(array.size for array in example.values() if array is not None)
@@ -88,19 +87,15 @@ def _subfolders(path: Path, listed: Sequence[Path], request: Request) -> dict[st
     return {field.name: bound[field.name] for field in (*request.inputs, *request.variables) if field.name in bound}
 
 
-def _stem(file: Path) -> str:
-    return Path(file.name.removesuffix(".gz")).stem
-
-
 def _numbers(file: Path) -> str:
-    return " ".join(str(int(number)) for number in re.findall(r"\d+", _stem(file))) or _stem(file)
+    return " ".join(str(int(number)) for number in re.findall(r"\d+", files.stem(file))) or files.stem(file)
 
 
 def _matched(folders: Mapping[str, Path]) -> list[dict[str, Path]]:
     """Each example's files: those with the same stem, or else with the same numbers in their names."""
     listed = {name: [file for file in _listed(folder) if not file.is_dir()] for name, folder in folders.items()}
-    stems = [set(map(_stem, own)) for own in listed.values()]
-    key = _stem if set.intersection(*stems) else _numbers
+    stems = [set(map(files.stem, own)) for own in listed.values()]
+    key = files.stem if set.intersection(*stems) else _numbers
     examples: dict[str, dict[str, Path]] = {}
     for name, own in listed.items():
         for file in own:
@@ -137,11 +132,11 @@ class _Folder(Stored):
         """Named as the first input's files are. Several variables get a subfolder each, unless they share an .npz."""
         contents = {}
         for at in range(self.count):
-            stem, named = _stem(self._file(at)), dict[str, Array]()
+            stem, named = files.stem(self._file(at)), dict[str, Array]()
             for name, whole in predictions.items():
                 named |= whole.between(at, at + 1).arrays(name, whole.column.shapes[at].tolist())
             if self.archives:
-                kept = inputs.npz(self._file(at), self.sources[at].keys() - predictions.keys())
+                kept = npy.read_archive(self._file(at), self.sources[at].keys() - predictions.keys())
                 contents[f"{stem}.npz"] = outputs.npz({n: a for n, a in kept.items() if a is not None} | named)
                 continue
             for key, array in named.items():
@@ -154,6 +149,4 @@ class _Folder(Stored):
 def _picture_or_array(array: Array) -> tuple[str, bytes]:
     if array.ndim == 2 and array.size and array.dtype.kind in "bi" and 0 <= array.min() <= array.max() <= 255:
         return ".png", images.png(array if array.dtype == bool else array / 255)
-    content = io.BytesIO()
-    np.save(content, array, allow_pickle=False)
-    return ".npy", content.getvalue()
+    return ".npy", npy.write(array)

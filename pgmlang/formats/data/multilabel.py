@@ -5,18 +5,18 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pgmlang.errors import Error, plural, shorten
+from pgmlang.formats import spelling
 from pgmlang.formats.data.lines import Lines
 from pgmlang.formats.data.prediction import Prediction
-from pgmlang.formats.data.reader import Request, Stored
+from pgmlang.formats.data.reader import Request
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
+from pgmlang.ir.examples import Column, Field, SparseColumn
 from pgmlang.ir.foreign import is_sparse
 from pgmlang.ir.sparse import Sparse, mostly_zeros
 from pgmlang.limits import Budget
@@ -72,21 +72,15 @@ def from_scipy(value: Any, field: Field) -> Column | None:
 
 def numbers(words: Sequence[str], place: Place) -> Array:
     """`place` says where a word stands, from its position."""
-    values = np.full(len(words), np.nan)
-    if "_" not in "".join(words):  # Python reads 1_0 as ten
-        with suppress(ValueError):
-            values = np.fromiter(map(float, words), np.float64, len(words))
-    if not np.isfinite(values).all():
-        at = next(at for at, word in enumerate(words) if not _is_finite(word))
+    if (values := _finite(words)) is None:
+        at = next(at for at, word in enumerate(words) if _finite([word]) is None)
         raise Error(f"'{shorten(words[at])}' is not a finite number", place(at))
     return values
 
 
-def _is_finite(word: str) -> bool:
-    try:
-        return "_" not in word and bool(np.isfinite(float(word)))
-    except ValueError:
-        return False
+def _finite(words: Sequence[str]) -> Array | None:
+    values = spelling.plain_numbers(words)
+    return values if values is not None and np.isfinite(values).all() else None
 
 
 def indices(words: Sequence[str]) -> Array:
@@ -130,54 +124,3 @@ class Rows(Lines):
         """[examples, labels], or None if there are probabilities, for which these formats have no place."""
         (prediction,) = predictions.values()
         return prediction.column.values.reshape(self.count, -1) if prediction.probabilities is None else None
-
-
-def agreeing(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
-    """With each libsvm file as wide as the widest part."""
-    for part in parts[1:]:
-        _check_names(part, parts[0])
-    return [_resized(part, fields, parts) for part in parts]
-
-
-def aligned(examples: Examples, training: Examples, fields: Sequence[Field]) -> Examples:
-    """Held-out examples, with the widths of the training data if their file does not state any."""
-    _check_names(examples, training)
-    return _resized(examples, fields, [training])
-
-
-def _check_names(examples: Examples, other: Examples) -> None:
-    own, first = examples.origin, other.origin
-    if isinstance(own, Rows) and isinstance(first, Rows) and own.names and first.names and own.names != first.names:
-        cause = f"its attributes differ from those of {first.file}"
-        raise Error(cause, own.file, "the files need the same features and labels, in the same order")
-
-
-def _resized(examples: Examples, fields: Sequence[Field], models: Sequence[Examples]) -> Examples:
-    if not (isinstance(examples.origin, Stored) and examples.origin.format == "libsvm" and examples):
-        return examples
-    columns = dict(examples.columns)
-    for field in fields:
-        widths = [int(model.columns[field.name].shapes.max()) for model in models if field.name in model.columns]
-        if field.name in columns and widths:
-            columns[field.name] = _with_width(examples, field, max(widths))
-    return Examples(columns, len(examples), examples.origin, examples.numbers)
-
-
-def _with_width(examples: Examples, field: Field, width: int) -> Column:
-    old = examples.columns[field.name]
-    lengths = old.shapes[:, 0]
-    if lengths.max() == width:
-        return old
-    if isinstance(old, SparseColumn):
-        matrix = old.matrix
-        inside = within(field, matrix.columns, width, lambda at: examples.place(matrix.row_of(at)))
-        return SparseColumn(
-            matrix._replace(columns=np.where(inside, matrix.columns, -1), width=width).without_unknown()
-        )
-    given = np.flatnonzero(lengths)  # the others are unlabelled
-    values = old.values.reshape(len(given), int(lengths.max()))
-    rows, positions = np.nonzero(values[:, width:])
-    within(field, positions + width, width, lambda at: examples.place(given[rows[at]]))
-    new = zeros(len(given), width, values.dtype.type, examples.place(0))
-    new[:, : values.shape[1]] = values[:, :width]
-    return Column(new.ravel(), np.where(old.shapes > 0, width, 0))

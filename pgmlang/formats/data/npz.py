@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgmlang.formats import inputs
+from pgmlang.formats import npy
 from pgmlang.formats.data import python
 from pgmlang.formats.data.reader import Request, Stored
 from pgmlang.ir.examples import Examples
@@ -17,7 +17,7 @@ def check(request: Request) -> None:
 
 def read(path: Path, request: Request) -> Examples:
     origin = _Archive(str(path))
-    arrays = inputs.npz(path, [field.name for field in request.fields])
+    arrays = npy.read_archive(path, [field.name for field in request.fields])
     examples = python.by_name(arrays, request.fields, origin, str(path))
     origin.count = len(examples)
     return examples

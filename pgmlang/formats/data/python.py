@@ -28,7 +28,7 @@ _NUMBERS = int | float | np.bool_ | Real | Decimal
 
 def from_python(data: object, fields: Sequence[Field]) -> Examples:
     if isinstance(data, Examples):
-        check_names(data.columns, fields, None)
+        _check_names(data.columns, fields, None)
         for field in fields:
             if (column := data.columns.get(field.name)) and column.shapes.shape[1] != len(field.shape):
                 raise Error(f"the examples were read for another model: they do not fit {declaration(field)}")
@@ -47,7 +47,7 @@ def from_python(data: object, fields: Sequence[Field]) -> Examples:
     return examples
 
 
-def check_names(names: Collection[Any], fields: Sequence[Field], place: str | None) -> None:
+def _check_names(names: Collection[Any], fields: Sequence[Field], place: str | None) -> None:
     """Other names are ignored, unless one looks like a misspelling of a field that is absent."""
     absent = [field for field in fields if field.name not in names]
     if not absent:
@@ -86,7 +86,7 @@ def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Orig
                 f"an example is a dict of names to values, not {shorten(repr(example))}", origin.place(at), hint
             )
         if (names := tuple(example)) not in checked:
-            check_names(names, fields, origin.place(at))
+            _check_names(names, fields, origin.place(at))
             checked.add(names)
         dicts.append({name: from_gpu(own) for name, own in example.items()} if "cupy" in sys.modules else example)
     columns = {
@@ -98,7 +98,7 @@ def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Orig
 
 
 def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, place: str | None = None) -> Examples:
-    check_names(arrays, fields, place)
+    _check_names(arrays, fields, place)
     columns = {}
     for field in fields:
         if field.name not in arrays or (field.variable and arrays[field.name] is None):

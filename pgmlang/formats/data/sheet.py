@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from pgmlang.errors import Error, plural
-from pgmlang.formats import delimited, outputs
+from pgmlang.formats import outputs, spelling
 from pgmlang.formats.data import cells, headers
 from pgmlang.formats.data.cells import Cells
 from pgmlang.ir.arrays import Array, offsets
@@ -73,7 +73,7 @@ class Sheet:
 def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> Sheet | None:
     """None if there are no rows. `bound` are the fields that the option `columns` names, if it is given."""
     text, file = cells.read_text(path), str(path)
-    if stated := delimited.STATED_SEPARATOR.match(text):
+    if stated := spelling.STATED_SEPARATOR.match(text):
         text = text[stated.end() - 1 :]
     separator, header_line = _header(text, stated[1] if stated else ",;\t| ", fields, bound)
     unsplit = _lines_of_decimals(text, separator, header_line)
@@ -126,7 +126,7 @@ def _lines_of_decimals(text: str, separator: str, header_line: int | None) -> li
 
 def _split(text: str, separator: str, file: str) -> Cells:
     if separator == " ":
-        return cells.split_quoted(delimited.only_spaces(text), " ", file).filled()
+        return cells.split_quoted(spelling.only_spaces(text), " ", file).filled()
     return cells.split_quoted(text, separator, file).stripped()
 
 
@@ -150,7 +150,7 @@ def _header(
                 candidates.append(((len(named), len(line) == len(split[-1][1]), separator != " "), separator, at))
     if candidates:
         return max(candidates, key=lambda candidate: candidate[0])[1:]
-    return separators if len(separators) == 1 else delimited.find_separator(text, delimited.is_number), None
+    return separators if len(separators) == 1 else spelling.find_separator(text, spelling.is_number), None
 
 
 def _loosely_split(line: str, separator: str) -> list[str]:
@@ -165,10 +165,10 @@ def _unnamed_header(table: Cells, rows: Array) -> int | None:
     widths = table.reach[rows[:_TOP]]
     first = int(np.argmax(widths >= widths[-1]))
     line, *below = (table.line(row) for row in rows[first : first + _TOP])
-    if len(line) > 2 and delimited.is_pandas_header(line):
+    if len(line) > 2 and spelling.is_pandas_header(line):
         return int(rows[first])
-    numeric = any(all(map(delimited.is_number, column)) for column in zip(*below, strict=False))
-    words = not any(delimited.is_number(cell) or cell in ("?", "NA") for cell in line)
+    numeric = any(all(map(spelling.is_number, column)) for column in zip(*below, strict=False))
+    words = not any(spelling.is_number(cell) or cell in ("?", "NA") for cell in line)
     return int(rows[first]) if numeric and words else None
 
 
@@ -177,7 +177,7 @@ def _ends_in_total(table: Cells, rows: Array, first_is_field: bool) -> bool:
     if len(rows) < 2 or not _TOTAL.fullmatch(table.line(rows[-1])[0]):
         return False
     firsts = table.column(rows, 0)
-    return firsts[-1] not in firsts[:-1] and (not first_is_field or delimited.is_number(table.words[firsts[-2]]))
+    return firsts[-1] not in firsts[:-1] and (not first_is_field or spelling.is_number(table.words[firsts[-2]]))
 
 
 def _without_repeats(table: Cells, rows: Array, header_line: int) -> Array:

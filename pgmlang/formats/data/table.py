@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from pgmlang.errors import Error, did_you_mean, listing, plural
-from pgmlang.formats import delimited, outputs
+from pgmlang.formats import outputs, spelling
 from pgmlang.formats.data import cells, coding, headers, sheet
 from pgmlang.formats.data.headers import Layout
 from pgmlang.formats.data.lines import Lines
@@ -136,7 +136,7 @@ def _real_columns(
     reals = {at for field in fields if field.kind == "real" for at in layouts[field.name].positions}
     by = request.word("by")
     grouping = by is not None and any(headers.key(header[at]) == headers.key(by) for at in reals if at < len(header))
-    return set() if grouping or any(map(delimited.is_number, request.missing())) else reals
+    return set() if grouping or any(map(spelling.is_number, request.missing())) else reals
 
 
 def _example_rows(table: Sheet, header: Sequence[str], layouts: Mapping[str, Layout], request: Request) -> Array:
@@ -194,7 +194,7 @@ def _column(
 
 
 def _as_written(cell: object) -> object:
-    return outputs.as_text(cell) if isinstance(cell, str) and not delimited.is_number(cell) else cell
+    return outputs.as_text(cell) if isinstance(cell, str) and not spelling.is_number(cell) else cell
 
 
 @dataclass(eq=False)

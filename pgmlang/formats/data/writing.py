@@ -17,7 +17,6 @@ from pgmlang.formats.data.reader import Stored
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.examples import Column, Examples
 
-Predictions = Mapping[str, Prediction]
 _ANY_DATA = (".json", ".jsonl", ".csv", ".npz")
 
 log = logging.getLogger("pgmlang")
@@ -55,7 +54,7 @@ def _write_folder(path: Path, contents: Mapping[str, bytes]) -> None:
         files.write(path / name, content)
 
 
-def _converted(examples: Examples, predictions: Predictions, path: Path) -> str | bytes:
+def _converted(examples: Examples, predictions: Mapping[str, Prediction], path: Path) -> str | bytes:
     extension = files.extension(path)
     if extension == ".json":
         return "[\n" + ",\n".join(_json_objects(predictions, len(examples))) + "\n]\n"
@@ -68,11 +67,11 @@ def _converted(examples: Examples, predictions: Predictions, path: Path) -> str 
     return _json_lines(predictions, len(examples))
 
 
-def _json_lines(predictions: Predictions, count: int) -> str:
+def _json_lines(predictions: Mapping[str, Prediction], count: int) -> str:
     return "".join(line + "\n" for line in _json_objects(predictions, count))
 
 
-def _json_objects(predictions: Predictions, count: int) -> Iterator[str]:
+def _json_objects(predictions: Mapping[str, Prediction], count: int) -> Iterator[str]:
     entries = {}
     for name, (column, values, probabilities) in predictions.items():
         entries[name] = column, column.values if column.words is None else np.array(coding.texts(column), object)
@@ -91,7 +90,7 @@ def _regular(column: Column) -> bool:
     return bool((column.shapes == column.shapes[:1]).all())
 
 
-def _csv(predictions: Predictions, count: int, path: Path) -> str:
+def _csv(predictions: Mapping[str, Prediction], count: int, path: Path) -> str:
     """A row for each example, or if they differ in length, for each position, with the example's number."""
     shapes = [prediction.column.shapes for prediction in predictions.values()]
     columns: dict[str, list[object]] = {}
@@ -106,7 +105,7 @@ def _csv(predictions: Predictions, count: int, path: Path) -> str:
     return outputs.csv_text(list(columns), zip(*columns.values(), strict=True))
 
 
-def _npz(examples: Examples, predictions: Predictions, path: Path) -> bytes:
+def _npz(examples: Examples, predictions: Mapping[str, Prediction], path: Path) -> bytes:
     """With the inputs too, where they are arrays, so that the file is a data set."""
     inputs = {
         name: Prediction(column)
