@@ -47,9 +47,8 @@ class Dev:
             if not self._holdout.share:
                 parts.append(examples)
             elif (held := self._holdout.among(first, len(examples))).any():
-                parts.append(
-                    Examples(examples[held].columns, int(held.sum()), _Held((first + held.nonzero()[0]).tolist()))
-                )
+                origin = _Held((first + held.nonzero()[0]).tolist())
+                parts.append(Examples(examples[held].columns, origin.count, origin))
             first += len(examples)
         self.examples = joined(parts)
         return digest(self.examples) if digested else 0

@@ -7,18 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.formats.data import aligned, coding
+from pgmlang.formats.data import alignment, coding
 from pgmlang.formats.data.joining import concatenated
-from pgmlang.formats.data.multilabel import Rows
+from pgmlang.formats.data.reader import Heading, Stored
 from pgmlang.ir.arrays import distinct_rows
-from pgmlang.ir.examples import Column, Examples, Field, Origin
+from pgmlang.ir.examples import Column, Examples, Field
 from pgmlang.ir.schema import Schema, Vocabulary
 
 
-class _Head(Rows):
+@dataclass
+class _Headed(Stored):
     """Only the names of a file's columns."""
 
-    format = ""
+    heading: Heading | None
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ class Outline:
     counts: Mapping[int, int]  # by file
     values: Mapping[str, Column]  # the distinct ones, of each field with an `auto` domain
     widths: Mapping[str, int]  # the longest axis of each field
-    head: Origin
+    heading: Heading | None
 
     @classmethod
     def of(cls, key: int, examples: Examples, counts: Mapping[int, int], fields: Sequence[Field]) -> Outline:
-        columns, head = examples.columns, getattr(examples.origin, "parts", [examples.origin])[0]
+        columns = examples.columns
         values = {
             own.name: _distinct(columns[own.name]) for own in fields if own.kind == "auto" and own.name in columns
         }
@@ -44,7 +45,7 @@ class Outline:
             counts,
             {name: column for name, column in values.items() if len(column.values)},
             {name: int(column.shapes.max(initial=0)) for name, column in columns.items()},
-            _Head(head.file, head.lines[:1], head.item_at[:2], head.names) if isinstance(head, Rows) else Origin(),
+            alignment.heading_of(examples),
         )
 
 
@@ -62,12 +63,12 @@ def all_values(outlines: Sequence[Outline]) -> Examples:
     return Examples(columns, 1)
 
 
-def widest(outlines: Sequence[Outline], fields: Sequence[Field]) -> Examples:
+def widest(outlines: Sequence[Outline]) -> Examples:
     """Made-up data with which real data can be `aligned`. Files whose columns have different names are refused."""
-    for own in outlines:
-        aligned(Examples({}, 1, own.head), Examples({}, 1, outlines[0].head), fields)
+    alignment.check_headings(headings := [own.heading for own in outlines if own.heading])
     widths = {name: max(other.widths.get(name, 0) for other in outlines) for own in outlines for name in own.widths}
-    return Examples({name: Column(np.empty(0), np.array([[own]])) for name, own in widths.items()}, 1, outlines[0].head)
+    columns = {name: Column(np.empty(0), np.array([[own]])) for name, own in widths.items()}
+    return Examples(columns, 1, _Headed(next(iter(headings), None)))
 
 
 def schemas(first: Schema, second: Schema) -> Schema:

@@ -48,11 +48,9 @@ class Summed(Loss):
         term = self._crew.total(shard.add, Shard.evaluate, params, wanted, self._parts.take_move())
         self._parts.check()
         self._params, self._last, self._parts.trial_slope = params, term._replace(gradients={}), term.slope
-        return (
-            (term.loss, shard.usable(term.gradients), multipliers)
-            if math.isfinite(term.loss)
-            else (math.inf, {}, multipliers)
-        )
+        if not math.isfinite(term.loss):
+            return math.inf, {}, multipliers
+        return term.loss, shard.usable(term.gradients), multipliers
 
     def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
         return shard.usable(self._crew.total(shard.add, Shard.curvature, self._params, wanted).gradients) or None

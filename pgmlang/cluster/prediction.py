@@ -89,7 +89,7 @@ def predict(
         shares = reading.cut(client, compiled, data)
         with reading.readers(client, lambda own: reading.Reader(compiled, own, budget), shares, False) as found:
             crew, outlines = found
-            answers = crew.ask(_label, merging.widest(outlines, compiled.fields), observe, decoder, marginals)
+            answers = crew.ask(_label, merging.widest(outlines), observe, decoder, marginals)
     parts = [part for part, _ in answers]
     if isinstance(data, Examples):
         return _Gathered(data, parts)

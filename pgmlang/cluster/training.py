@@ -106,11 +106,13 @@ def fit(
         crew, outlines = stack.enter_context(
             reading.readers(client, lambda own: Shard(bare, own, budget), shares, True)
         )
-        widest, (*firsts, total) = merging.widest(outlines, bare.fields), accumulate([0, *(o.count for o in outlines)])
+        widest = merging.widest(outlines)
+        *firsts, total = accumulate([0, *(own.count for own in outlines)])
         holdout = Holdout(total, 0.0 if dev else max(stage.holdout for stage in planned), seed)
         first_of = {own.key: first for own, first in zip(outlines, firsts, strict=True)}
         counts, digests = zip(*crew.establish(Shard.prepare, widest, first_of, holdout, keeper.active), strict=True)
         crew.keep(counts)
+        workers = sum(map(bool, counts))
         judges, dev_digest = None, None
         if dev or holdout.share:
             own = [Share(0, dev.absolute() if isinstance(dev, Files) else dev)] if dev else shares
@@ -119,7 +121,7 @@ def fit(
             )
             (dev_digest,) = judges.establish(Dev.read, widest, keeper.active)
         keeper.check_data(sum(digests), dev_digest if dev else None)
-        log.info("read %s on %s", plural(total, "example"), plural(sum(map(bool, counts)), "worker"))
+        log.info("read %s on %s", plural(total, "example"), plural(workers, "worker"))
 
         if not compiled.weights:
             compiled = compiled.for_data(merging.all_values(outlines))
@@ -131,7 +133,7 @@ def fit(
         read = _reads(crew, planned, list(compiled.program.variables))
 
         def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
-            entry |= {"workers": sum(map(bool, counts)), "examples": total}
+            entry |= {"workers": workers, "examples": total}
             work = _Sharded(crew, read[number], budget, traces[number] if traces else None, keeper)
             judge = _judge(judges, bare, planned[number], params) if judges else None
             return stages.run(work, planned[number], params, judge, bar, entry)

@@ -1,35 +1,41 @@
-"""Makes the columns of multi-label files agree with those of the files that they are used with."""
+"""Makes the columns of a file agree with those of the files that it is used with, or refuses it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from pgmlang.errors import Error
-from pgmlang.formats.data.multilabel import Rows, within, zeros
-from pgmlang.formats.data.reader import Stored
+from pgmlang.formats.data.multilabel import within, zeros
+from pgmlang.formats.data.reader import Heading, Stored
 from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
 
 
 def agreeing(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
     """With each libsvm file as wide as the widest part."""
-    for part in parts[1:]:
-        _check_names(part, parts[0])
+    check_headings(map(heading_of, parts))
     return [_resized(part, fields, parts) for part in parts]
 
 
 def aligned(examples: Examples, training: Examples, fields: Sequence[Field]) -> Examples:
     """Held-out examples, with the widths of the training data if their file does not state any."""
-    _check_names(examples, training)
+    check_headings(map(heading_of, (training, examples)))
     return _resized(examples, fields, [training])
 
 
-def _check_names(examples: Examples, other: Examples) -> None:
-    own, first = examples.origin, other.origin
-    if isinstance(own, Rows) and isinstance(first, Rows) and own.names and first.names and own.names != first.names:
-        cause = f"its attributes differ from those of {first.file}"
-        raise Error(cause, own.file, "the files need the same features and labels, in the same order")
+def heading_of(examples: Examples) -> Heading | None:
+    return examples.origin.heading if isinstance(examples.origin, Stored) else None
+
+
+def check_headings(headings: Iterable[Heading | None]) -> None:
+    firsts: dict[str, Heading] = {}
+    for own in filter(None, headings):
+        for what, names in own.names.items():
+            first = firsts.setdefault(what, own)
+            if names != first.names[what] and (own.exact or sorted(names) == sorted(first.names[what])):
+                cause = f"its {what} differ {'from' if own.exact else 'in order from'} those of {first.file}"
+                raise Error(cause, own.file, "the files need the same features and labels, in the same order")
 
 
 def _resized(examples: Examples, fields: Sequence[Field], models: Sequence[Examples]) -> Examples:

@@ -14,7 +14,7 @@ from pgmlang.errors import Error, listing, plural, shorten
 from pgmlang.formats.data import arff_labels, arff_syntax, cells, coding, multilabel
 from pgmlang.formats.data.arff_syntax import Attribute, Header, Row
 from pgmlang.formats.data.prediction import Prediction
-from pgmlang.formats.data.reader import Request, Rewritten
+from pgmlang.formats.data.reader import Heading, Request, Rewritten
 from pgmlang.ir import sparse
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Examples
@@ -38,7 +38,8 @@ def read(path: Path, request: Request) -> Examples:
     table = _Table(header.attributes, labels, file)
     texts[header.end :] = map(arff_syntax.masked, texts[header.end :])
     lines = np.array([at for at in range(header.end, len(texts)) if texts[at]], np.int64)
-    origin = _Instances(file, lines, np.arange(len(lines) + 1), table.names, texts, header, labels)
+    origin = _Instances(file, lines, np.arange(len(lines) + 1), texts, header, labels)
+    origin.heading = Heading(file, {"attributes": table.names}, exact=True)
     blocks = [sparse.from_dense(np.zeros((0, table.width)))]
     truths = multilabel.zeros(len(lines), len(labels), np.int8, file)
     for start in range(0, len(lines), _BATCH):

@@ -68,7 +68,7 @@ class Pairs(multilabel.Rows):
             if not (row := _ROW.fullmatch(text := texts[line] or "")):
                 raise _refusal(text, f"{file}:{line + 1}")
             rows.append(row)
-        return cls(file, np.array(lines, np.int64), np.arange(len(lines) + 1), (), rows)
+        return cls(file, np.array(lines, np.int64), np.arange(len(lines) + 1), rows)
 
     def examples(self, request: Request, widths: Sequence[int | None]) -> Examples:
         """`widths` are those of the features and of the labels. None is as wide as the indices need."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -72,15 +71,18 @@ def from_scipy(value: Any, field: Field) -> Column | None:
 
 def numbers(words: Sequence[str], place: Place) -> Array:
     """`place` says where a word stands, from its position."""
-    if (values := _finite(words)) is None:
-        at = next(at for at, word in enumerate(words) if _finite([word]) is None)
+    values = spelling.plain_numbers(words)
+    if values is None or not np.isfinite(values).all():
+        at = next(at for at, word in enumerate(words) if not _is_finite(word))
         raise Error(f"'{shorten(words[at])}' is not a finite number", place(at))
     return values
 
 
-def _finite(words: Sequence[str]) -> Array | None:
-    values = spelling.plain_numbers(words)
-    return values if values is not None and np.isfinite(values).all() else None
+def _is_finite(word: str) -> bool:
+    try:
+        return "_" not in word and math.isfinite(float(word))
+    except ValueError:
+        return False
 
 
 def indices(words: Sequence[str]) -> Array:
@@ -111,11 +113,8 @@ def within(field: Field, positions: Array, width: int, place: Place) -> Array:
     return inside
 
 
-@dataclass(eq=False)
 class Rows(Lines):
-    """An example a line. `names` are those of the columns, if the format has any."""
-
-    names: Sequence[str]
+    """An example a line."""
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
         return super().place(example)

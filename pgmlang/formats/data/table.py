@@ -18,7 +18,7 @@ from pgmlang.formats.data import cells, coding, headers, sheet
 from pgmlang.formats.data.headers import Layout
 from pgmlang.formats.data.lines import Lines
 from pgmlang.formats.data.prediction import Prediction
-from pgmlang.formats.data.reader import Request, Rewritten
+from pgmlang.formats.data.reader import Heading, Request, Rewritten
 from pgmlang.formats.data.sheet import Sheet
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.examples import Column, Examples, Field
@@ -49,7 +49,11 @@ def read(path: Path, request: Request) -> Examples:
     split, numbers = table.parsed(_real_columns(header, fields, layouts, request))
     row_at = _example_rows(split, header, layouts, request)
     columns = {field.name: _column(split, numbers, field, layouts[field.name], row_at, request) for field in fields}
-    return Examples(columns, len(row_at) - 1, _Rows(table.file, table.rows, row_at, table, layouts))
+    origin = _Rows(table.file, table.rows, row_at, table, layouts)
+    if keys := list(map(headers.key, table.header or ())):
+        arrays = {f"columns for '{name}'": own.positions for name, own in layouts.items() if own.shape}
+        origin.heading = Heading(table.file, {what: [keys[at] for at in own] for what, own in arrays.items()})
+    return Examples(columns, origin.count, origin)
 
 
 def _header_decides(table: Sheet, names: Sequence[str], bound: Sequence[Field]) -> bool:

@@ -152,6 +152,19 @@ def test_arff_files_must_agree(tmp_path):
         data_files.read([tmp_path / "a.arff", tmp_path / "b.arff"], XY, None, {})
 
 
+@pytest.mark.parametrize(("dev_files", "training_files"), [(1, 1), (1, 2), (2, 1), (2, 2)])
+def test_dev_data_must_have_the_attributes_of_the_training_data(tmp_path, dev_files, training_files):
+    def read(name, text, times):
+        (tmp_path / name).write_text(text)
+        return data_files.read([tmp_path / name] * times, XY, None, {})
+
+    training = read("train.arff", MEKA, training_files)
+    assert plain(data_files.aligned(read("dev.arff", MEKA, dev_files), training, XY), "y") == [[F, T]] * dev_files
+    swapped = MEKA.replace("a {0,1}\n@attribute b", "b {0,1}\n@attribute a")
+    with pytest.raises(Error, match=r"dev\.arff: its attributes differ from those of .*train\.arff"):
+        data_files.aligned(read("dev.arff", swapped, dev_files), training, XY)
+
+
 def test_extreme_classification(tmp_path):
     examples = load(tmp_path, "a.txt", "3 3 2\n0 1:1 0:2\n\n 1:4\n", XY)
     assert plain(examples, "x") == [[2, 1, 0], [0, 0, 0], [0, 4, 0]]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pgmlang.errors import Error
-from pgmlang.formats.data import read, write
+from pgmlang.formats.data import aligned, read, write
 from tests.formats.data.fields import TAG, WORD, given, labels, load, plain, var
 
 WEATHER = [given("x", "real", "D"), var("rain", "bool"), var("sky", "text", values=("clear", "None"))]
@@ -158,3 +158,16 @@ def test_an_empty_last_column_is_not_dropped_silently(tmp_path, caplog):
     assert plain(load(tmp_path, "a.csv", content, fields, columns="a,b,_"), "b") == [2, 4]
     with pytest.raises(Error, match=r"a.csv:1: .*\bb\b"):
         load(tmp_path, "a.csv", content, fields, columns="a,_,b")
+
+
+@pytest.mark.parametrize(("header", "moved"), [("age,size", "Size,age"), ("x[age],x[size]", "x[size],x[age]")])
+def test_files_whose_columns_are_in_another_order_are_refused(tmp_path, header, moved):
+    fields, paths = [given("x", "real", "D"), var("y", "bool")], [tmp_path / "a.csv", tmp_path / "b.csv"]
+    training = load(tmp_path, "a.csv", f"{header},y\n1,2,0\n", fields)
+    dev = load(tmp_path, "b.csv", f"{moved},y\n4,3,1\n", fields)
+    for together in (lambda: read(paths, fields, None, {}), lambda: aligned(dev, training, fields)):
+        with pytest.raises(Error, match=r"b\.csv: its columns for 'x' differ in order from those of .*a\.csv"):
+            together()
+    for harmless in (f"y,{header}\n1,3,4\n", "years,height,y\n3,4,1\n", "x1,x0,y\n4,3,1\n"):
+        paths[1].write_text(harmless)
+        assert plain(read(paths, fields, None, {}), "x") == [[1, 2], [3, 4]]
