@@ -12,7 +12,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -37,7 +37,7 @@ def remembered(owner: object, key: object, make: Callable[[], T]) -> T:
 
 def upload(values: Any, dtype: Any = None) -> Array:
     """A contiguous copy on the device."""
-    return _held(device().cupy.asarray(np.asarray(values, dtype, order="C")))
+    return cast(Array, Resident(device().cupy.asarray(np.asarray(values, dtype, order="C"))))
 
 
 def kept(constant: Array, dtype: Any = None) -> Array:
@@ -71,10 +71,6 @@ def whole_numbers(numbers: Any) -> tuple[int, ...]:
     return tuple(map(int, numbers)) if np.iterable(numbers) else (int(numbers),)
 
 
-def _held(raw: Any) -> Any:
-    return Resident(raw)
-
-
 def wrapped(raw: Any) -> Any:
     """The result of an operation."""
     return Resident(raw) if raw.ndim else raw.get()[()]
@@ -99,6 +95,8 @@ def operand(value: Any) -> Any:
 def on_host(value: Any) -> Any:
     if isinstance(value, Resident):
         return np.asarray(value)
+    if isinstance(value, dict):
+        return {name: on_host(own) for name, own in value.items()}
     return type(value)(map(on_host, value)) if type(value) in (tuple, list) else value
 
 
@@ -113,6 +111,13 @@ def _index(key: Any) -> Any:
 
 def _functions() -> Any:
     return import_module("pgmlang.backends.cuda.functions")
+
+
+def _cupys(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
+    """None if CuPy's would not do. It floors a quotient after rounding it, so that 1 // 0.1 is 10 and not 9."""
+    if ufunc.nout > 1 or (ufunc in (np.floor_divide, np.remainder) and np.result_type(*inputs).kind == "f"):
+        return None
+    return getattr(device().cupy, ufunc.__name__, None)
 
 
 def _method(function: Any) -> Any:
@@ -165,7 +170,8 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
         return Resident(self.raw.reshape(whole_numbers(shape[0] if len(shape) == 1 else shape)))
 
     def ravel(self) -> Any:
-        return Resident(self.raw.ravel())
+        """CuPy's would give a view of a strided array, where NumPy's gives a contiguous copy."""
+        return Resident(device().cupy.ascontiguousarray(self.raw).ravel())
 
     def transpose(self, *axes: Any) -> Any:
         order = whole_numbers(axes[0] if len(axes) == 1 else axes) or range(self.ndim)[::-1]
@@ -196,8 +202,7 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **named: Any) -> Any:
         (target,) = named.pop("out", (None,))
-        own = getattr(device().cupy, ufunc.__name__, None)
-        if method == "__call__" and own and named.keys() <= {"casting", "dtype"}:
+        if method == "__call__" and (own := _cupys(ufunc, inputs)) and named.keys() <= {"casting", "dtype"}:
             if isinstance(target, Resident) and ufunc is not np.matmul:
                 own(*map(operand, inputs), out=target.raw, **named)
                 return target
@@ -205,8 +210,8 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
         elif method == "reduceat" and ufunc in (np.add, np.maximum):
             result = _functions().reduceat(ufunc is np.maximum, *inputs, **named)
         else:
-            copies, named = on_host(inputs), {name: on_host(value) for name, value in named.items()}
-            result = getattr(ufunc, method)(*copies, **named, **({} if target is None else {"out": on_host(target)}))
+            copies, named = on_host((inputs, named if target is None else {**named, "out": target}))
+            result = getattr(ufunc, method)(*copies, **named)
             if method == "at":
                 inputs[0][...] = copies[0]
         if target is None:

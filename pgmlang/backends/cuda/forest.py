@@ -32,9 +32,13 @@ def _lay_out(forest: Forest) -> tuple[Factors, dict[str, Any]]:
     return factors, {**layout, "trees": len(trees.tree_at) - 1}
 
 
+def _layout(forest: Forest) -> tuple[Factors, dict[str, Any]]:
+    return remembered(forest, "trees", lambda: _lay_out(forest))
+
+
 def sum_product(forest: Forest, unary: Array, tables: Array) -> tuple[float, Array, Array]:
     """log Z, the marginals, and the cavities of the factors."""
-    factors, layout = remembered(forest, "trees", lambda: _lay_out(forest))
+    factors, layout = _layout(forest)
     scores, cavities, log_z = fresh(unary, float), empty(factors.slots), empty(layout["trees"])
     module("forest").run(
         "sum_product", WARP * len(log_z), tables=tables, scores=scores, cavities=cavities, log_z=log_z, **layout
@@ -47,13 +51,13 @@ def expectations(
 ) -> tuple[float, Array, Array]:
     """`plain` holds logs, as `cuda.exponentials` leaves them."""
     log_z, marginals, cavities = sum_product(forest, unary, plain.values)
-    factors, _ = remembered(forest, "trees", lambda: _lay_out(forest))
+    factors, _ = _layout(forest)
     return log_z, marginals, factors.table_beliefs(plain.values, cavities, zeros(factors.count))
 
 
 def best(forest: Forest, unary: Array, tables: Array) -> tuple[Array, Array]:
     """The results are on the host."""
-    factors, layout = remembered(forest, "trees", lambda: _lay_out(forest))
+    factors, layout = _layout(forest)
     count = len(forest._order)
     found = {"best": empty(factors.slots, np.int32), "chosen": empty(count, np.int32), "possible": empty(count, bool)}
     given = {"scores": fresh(unary, float), "tables": contiguous(tables, float)}

@@ -33,8 +33,8 @@ _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_
 def call(function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
     if (own := _ON_DEVICE.get(function)) and _takes(own, len(args), tuple(named)):
         return own(*args, **named)
-    copies, named_copies = on_host(args), {name: on_host(value) for name, value in named.items()}
-    result = function(*copies, **named_copies)
+    copies = on_host(args)
+    result = function(*copies, **on_host(named))
     if function in _WRITERS:
         args[0][...] = copies[0]
     if (target := named.get("out")) is not None:

@@ -65,9 +65,8 @@ def matmul(transposed: Transposed, dense: Array) -> Array:
     matrix = transposed.matrix
 
     def plan() -> tuple[Rows, Array]:
-        order = np.argsort(matrix.columns, kind="stable")
-        rows = np.repeat(np.arange(matrix.height), np.diff(matrix.row_at))
-        return Rows(offsets(np.bincount(matrix.columns, minlength=matrix.width)), rows[order]), upload(order)
+        turned, order = matrix.transposed()
+        return Rows(turned.row_at, turned.columns), upload(order)
 
     rows, order = remembered(matrix.columns, ("columns", id(matrix.row_at), matrix.width), plan)
     return rows.times(dense, kept(matrix.values)[order] if len(matrix.values) else None)

@@ -63,14 +63,22 @@ class ndarray:
         return ndarray(self._values[_key(key)])
 
     def __setitem__(self, key, value):
+        key, value = _key(key), _operand(value)
+        target = self._values[key]
+        if np.may_share_memory(target, value) and target.ctypes.data != value.ctypes.data:
+            assert not np.shares_memory(target, value), "CuPy may copy these with memcpy"
         with np.errstate(all="ignore"):
-            self._values[_key(key)] = _operand(value)
+            self._values[key] = value
+            if np.ndim(value) and any(isinstance(own, np.ndarray) for own in key):
+                written = np.broadcast_to(value.astype(self.dtype), target.shape)
+                assert np.array_equal(self._values[key], written, equal_nan=True), "on a GPU, any of the writes may win"
 
     def reshape(self, shape):
         return ndarray(self._values.reshape(_ints(shape)))
 
     def ravel(self):
-        return ndarray(self._values.ravel())
+        """Unlike NumPy's, it is a view whenever some stride can reach all the entries."""
+        return ndarray(self._values.reshape(-1))
 
     def transpose(self, *axes):
         return ndarray(self._values.transpose(_ints(axes)))
@@ -156,10 +164,21 @@ def _ufunc(function):
     def call(*args, out=None, dtype=None, casting="same_kind"):
         assert len(args) == function.nin
         with np.errstate(all="ignore"):
-            result = function(*map(_operand, args), out=out and _array(out), dtype=dtype, casting=casting)
+            result = function(*map(_operand, args), out=out and _array(out), dtype=dtype, casting=casting, order="C")
         return out or ndarray(result)
 
     return call
+
+
+def _floor_divide(x, y):
+    """CuPy rounds the quotient first, so that 1 // 0.1 is 10."""
+    x, y = _operand(x), _operand(y)
+    with np.errstate(all="ignore"):
+        return ndarray(np.floor(np.divide(x, y)) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y))
+
+
+def _remainder(x, y):
+    return ndarray(_operand(x) - _floor_divide(x, y)._values * _operand(y))
 
 
 def _reduction(function):
@@ -172,6 +191,7 @@ def _reduction(function):
 
 reductions = {name: _reduction(getattr(np, name)) for name in ("sum", "prod", "min", "max", "any", "all")}
 _FUNCTIONS = {name: _ufunc(getattr(np, name)) for name in UFUNCS} | reductions
+_FUNCTIONS |= {"floor_divide": _floor_divide, "remainder": _remainder}
 
 
 def __getattr__(name):

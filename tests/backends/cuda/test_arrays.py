@@ -29,6 +29,7 @@ STAY = {
     "ragged rows": lambda x: np.repeat(np.maximum.reduceat(x.ravel(), [0, 1, 9]), [2, 0, 5]),
     "tiles": lambda x: np.tile(x[1], 3) + (x > 0).view(np.int8)[0, :1],
     "bins": lambda x: np.bincount(np.arange(24) % 5 * 2, x.ravel(), 11),
+    "division of whole numbers": lambda x: (9 * x).astype(int) // 4 + (9 * x).astype(int) % -3,
     "zeros": lambda x: np.zeros((4, 1), np.result_type(x, np.float32), like=x),
     "ones": lambda x: np.ones(3, np.float32, like=x),
     "full": lambda x: np.full(6, 2.5, like=x),
@@ -36,6 +37,8 @@ STAY = {
 LEAVE = {
     "a number": lambda x: np.vdot(x, x) + x.sum() + x[1, 2],
     "nothing": lambda x: x[:0].max(initial=-1.0),
+    "division of reals": lambda x: np.concatenate([(0 * x + 1) // 0.1, (0 * x + 1) % 0.1]),
+    "two results": lambda x: np.divmod(x, 0.3)[1],
     "no form on the device": lambda x: np.cumsum(np.sort(x)) + np.hypot(x, 1).ravel(),
 }
 
@@ -63,6 +66,14 @@ def test_writes_reach_the_array_and_its_views():
 
     values = np.random.default_rng(0).normal(size=(4, 6))
     np.testing.assert_allclose(written(arrays.upload(values)), written(values))
+
+
+def test_only_a_contiguous_array_is_ravelled_to_a_view():
+    found, truth = arrays.upload(HOST), HOST.copy()
+    for own in (found, truth):
+        own[:, 0].ravel().fill(7.0)
+        own[1].ravel().fill(8.0)
+    np.testing.assert_array_equal(np.asarray(found), truth)
 
 
 def test_a_constant_is_uploaded_once_and_freed_with_its_original():

@@ -76,6 +76,14 @@ def test_the_stand_in_keeps_host_and_device_apart():
             misuse(own)
 
 
+def test_the_stand_in_refuses_writes_that_would_race():
+    own = stand_in.asarray(np.arange(3.0))
+    with pytest.raises(AssertionError, match="memcpy"):
+        own[1:] = own[:-1]
+    with pytest.raises(AssertionError, match="any of the writes may win"):
+        own[stand_in.asarray(np.array([0, 0]))] = stand_in.asarray(np.array([1.0, 2.0]))
+
+
 def test_the_self_check_passes(simulated):
     assert self_check.fault() is None
 
