@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import os
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -34,6 +35,7 @@ class Device:
     name: str
     memory: int  # in all
     threads: int  # that it can hold at once
+    process: int  # that opened it
 
     def free_bytes(self) -> int:
         """With what CuPy's pool holds for reuse."""
@@ -55,9 +57,16 @@ def _import_cupy() -> Any:
         raise unavailable(f"cannot import CuPy ({first_line(failure)})", f"uninstall it, then {INSTALL}") from None
 
 
-@cache
 def device() -> Device:
     """CuPy's current device, which is the first in CUDA_VISIBLE_DEVICES unless the program has chosen another."""
+    if (opened := _open()).process != os.getpid():  # every call of CUDA would fail
+        remedy = "start processes with multiprocessing.get_context('spawn')"
+        raise unavailable("cannot run in a process that was forked after its parent had opened the GPU", remedy)
+    return opened
+
+
+@cache
+def _open() -> Device:
     cupy = _import_cupy()
     if int(cupy.__version__.partition(".")[0]) < _OLDEST_CUPY:
         raise unavailable(f"needs CuPy {_OLDEST_CUPY} or later, not {cupy.__version__}", "upgrade it with pip")
@@ -72,4 +81,4 @@ def device() -> Device:
         )
         raise unavailable(f"found no usable GPU ({first_line(failure)})", remedy) from None
     threads = facts["multiProcessorCount"] * facts["maxThreadsPerMultiProcessor"]
-    return Device(cupy, facts["name"].decode(errors="replace"), facts["totalGlobalMem"], threads)
+    return Device(cupy, facts["name"].decode(errors="replace"), facts["totalGlobalMem"], threads, os.getpid())

@@ -15,7 +15,7 @@ REAL = bool(os.environ.get("PGMLANG_TEST_GPU"))
 
 
 def _forget():
-    for cached in (device.device, launch.module, choice.obstacle, choice._usable):
+    for cached in (device._open, launch.module, choice.obstacle, choice._usable):
         cached.cache_clear()
 
 

@@ -4,6 +4,7 @@ import ctypes.util
 import gc
 import importlib.util
 import json
+import multiprocessing
 import subprocess
 import sys
 import weakref
@@ -117,6 +118,19 @@ def test_auto_leaves_a_gpu_that_fails_its_check(simulated, monkeypatch):
     assert not simulated.counts["collect"]
     with pytest.raises(pgmlang.Error, match="disagrees with the CPU on arrays"):
         GRID.infer(backend="cuda")
+
+
+def _log_z(backend):
+    return GRID.infer(**BP, backend=backend).log_z
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_forked_child_leaves_its_parents_gpu_alone(always_gpu):
+    on_gpu = _log_z("auto")
+    assert always_gpu["deliver"]
+    with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(pgmlang.Error, match=r"forked.*\n.*spawn"):
+        pool.apply(_log_z, ["cuda"])
+    assert _log_z("cuda") == on_gpu
 
 
 def test_too_little_memory(simulated, monkeypatch):
