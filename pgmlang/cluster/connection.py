@@ -97,6 +97,8 @@ def _local(count: str) -> Iterator[Client]:
     settings = {
         # Dask would also set MALLOC_TRIM_THRESHOLD_, after which each evaluation faults its memory in anew.
         "distributed.nanny.pre-spawn-environ": shared,
+        # After 15 s Dask would give up on a worker that is being restarted, which a busy machine can need.
+        "distributed.deploy.lost-worker-timeout": "5 minutes",
         # These feed the dashboard, and take their time from the workers' cores.
         "distributed.worker.profile.enabled": False,
         "distributed.admin.tick.interval": "1s",

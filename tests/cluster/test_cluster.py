@@ -30,12 +30,23 @@ AUTO = CHAIN.replace('{"O", "B-X", "I-X"}', "auto")
 FEW = {"l2": 1.0, "iterations": 4}
 CAMEL = {"method": "camel", "l2": 5.0, "tol": 1e-5}
 RARE = [{"word": ["zebra", "a"], "tag": ["B-Y", "O"]}]  # which only the last worker sees
+PATIENCE = 300  # seconds, which only a failing test waits for
+PATIENT_DRIVER = [
+    sys.executable,
+    "-c",
+    f"import runpy, pgmlang.cluster.connection as c; c.CONNECT_SECONDS = {PATIENCE}; "
+    f"runpy.run_path({DRIVER[-1]!r}, run_name='__main__')",
+]
 
 
 @pytest.fixture(scope="module")
 def client():
-    with connection.connected("local:2") as own:
-        yield own
+    """No deadline is short enough for a busy machine to miss it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("connection.CONNECT_SECONDS", "connection.WORKER_SECONDS", "crew._NOTICE_SECONDS"):
+            patch.setattr(f"pgmlang.cluster.{name}", PATIENCE)
+        with connection.connected("local:2") as own:
+            yield own
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +64,15 @@ def assert_same(found, expected, tolerance):
 
 
 def wait_until(holds):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE
     while not holds():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def held(client):
+    """The keys of all that the workers hold. An earlier test's may stay until the next garbage collection."""
+    return set().union(*client.run(lambda dask_worker: list(dask_worker.data)).values())
 
 
 def test_a_local_cluster_listens_on_loopback_only(client):
@@ -67,13 +83,13 @@ def test_a_local_cluster_listens_on_loopback_only(client):
 
 
 def test_a_chain_has_the_weights_and_vocabulary_of_one_process(client, train):
-    model = pgmlang.compile(AUTO)
+    model, before = pgmlang.compile(AUTO), held(client)
     found, expected = (model.fit(train, client=own, l2=5.0) for own in (client, None))
     assert (found.axis("Tag"), found.axis("f")) == (expected.axis("Tag"), expected.axis("f"))
     assert "B-Y" in found.axis("Tag") and found.history[0]["converged"] and found.history[0]["workers"] == 2
     assert_same(found, expected, 1e-4)
     assert_same(*(expected.fit(train, client=own, **FEW, learn=["step"]) for own in (client, None)), 1e-4)
-    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
+    wait_until(lambda: held(client) <= before)
 
 
 @pytest.mark.parametrize(
@@ -94,37 +110,43 @@ def test_every_step_is_that_of_one_process(client, train, options):
     assert_same(found, expected, 1e-4)
 
 
-def end_a_worker_at(step, client, monkeypatch):
-    victim, original, ended = min(client.run(os.getpid).values()), Monitor.step, []
+@pytest.fixture
+def end_a_worker_at(client, monkeypatch):
+    """Even after a failure, the next test starts with two workers."""
+    pids, original, ended = client.run(os.getpid), Monitor.step, []
+    victim = max(pids)  # which also holds the dev data
 
-    def fatal(monitor, *args):
-        original(monitor, *args)
-        if monitor.steps == step and not ended:
-            os.kill(victim, signal.SIGKILL)
-            ended.append(victim)
+    def arm(step):
+        def fatal(monitor, *args):
+            original(monitor, *args)
+            if monitor.steps == step and not ended:
+                os.kill(pids[victim], signal.SIGKILL)
+                ended.append(victim)
 
-    monkeypatch.setattr(Monitor, "step", fatal)
-    return ended
+        monkeypatch.setattr(Monitor, "step", fatal)
+        return ended
+
+    yield arm
+    wait_until(lambda: not (ended and psutil.pid_exists(pids[victim])))
+    client.wait_for_workers(2, timeout=PATIENCE)
 
 
-def test_a_lost_worker_changes_nothing_in_a_chain(client, train, monkeypatch, caplog):
+def test_a_lost_worker_changes_nothing_in_a_chain(client, train, end_a_worker_at, caplog):
     model = pgmlang.compile(AUTO)
     expected = model.fit(train, train, client=client, l2=1.0, iterations=6)
-    ended = end_a_worker_at(3, client, monkeypatch)
+    ended = end_a_worker_at(3)
     assert_same(model.fit(train, train, client=client, l2=1.0, iterations=6), expected, 1e-6)
     assert ended and "lost the data on the worker" in caplog.text
-    client.wait_for_workers(2)
 
 
-def test_camel_has_the_weights_of_one_process_even_if_a_worker_is_lost(client, train, monkeypatch, caplog):
+def test_camel_has_the_weights_of_one_process_even_if_a_worker_is_lost(client, train, end_a_worker_at, caplog):
     model = pgmlang.compile(AUTO + SKIP)
-    expected, ended = model.fit(train, **CAMEL), end_a_worker_at(15, client, monkeypatch)
+    expected, ended = model.fit(train, **CAMEL), end_a_worker_at(15)
     found = model.fit(train, client=client, **CAMEL)
     assert ended and "lost the data" in caplog.text
     assert found.history[0]["converged"] and found.history[0]["rounds"] > 3
     assert found.history[0]["objective"] == pytest.approx(expected.history[0]["objective"], rel=1e-4)
     assert_same(found, expected, 1e-2)
-    client.wait_for_workers(2)
 
 
 def test_a_killed_driver_resumes(client, train, cli, tmp_path):
@@ -132,12 +154,13 @@ def test_a_killed_driver_resumes(client, train, cli, tmp_path):
     command = ["train", "m.pgm", "--data", str(train), "-O", "l2=1", "-O", "iterations=6"]
     command += ["--cluster", client.scheduler.address]
     kept = ["--checkpoint", "run.ckpt", "--resume", "-o", "resumed.pgmz"]
-    with subprocess.Popen([*DRIVER, "4", *command, *kept], stdout=subprocess.PIPE, text=True) as driver:
+    before = held(client)
+    with subprocess.Popen([*PATIENT_DRIVER, "4", *command, *kept], stdout=subprocess.PIPE, text=True) as driver:
         try:
-            assert driver.stdout.readline() == "waiting\n"
+            assert driver.stdout.readline() == "waiting\n" and held(client) - before
         finally:
             driver.kill()
-    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()))
+    wait_until(lambda: held(client) <= before)
     status, out, err = cli(*command, *kept)
     assert status == 0 and "resuming stage 1 after 3 iterations" in err and "on 41 examples" in out
     assert cli(*command, "-o", "whole.pgmz")[0] == 0
