@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -48,6 +49,11 @@ def _usable() -> bool:
     if (failure := obstacle()) and "cupy" in sys.modules:  # which is imported only if there is a driver
         log.info("the CPU is used, because %s; see pgmlang info", failure.cause)
     return failure is None
+
+
+if hasattr(os, "register_at_fork"):  # a child cannot use its parent's GPU
+    os.register_at_fork(after_in_child=obstacle.cache_clear)
+    os.register_at_fork(after_in_child=_usable.cache_clear)
 
 
 def require_gpu() -> None:

@@ -130,6 +130,8 @@ def test_a_forked_child_leaves_its_parents_gpu_alone(always_gpu):
     assert always_gpu["deliver"]
     with multiprocessing.get_context("fork").Pool(1) as pool, pytest.raises(pgmlang.Error, match=r"forked.*\n.*spawn"):
         pool.apply(_log_z, ["cuda"])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(_log_z, ["auto"]) == pytest.approx(on_gpu)
     assert _log_z("cuda") == on_gpu
 
 
