@@ -95,13 +95,20 @@ def horses():
         row(title, *(f"{100 * result[metric]:.1f}" for metric in ("iou", "accuracy")))
 
 
-def speed():
+def in_turns(*jobs, rounds, repeats):
+    """Each has the cores to itself: after a job, both libraries' idle threads spin for a while."""
+    times = [[(time.sleep(0.2), *fastest(job, rounds=repeats))[1] for job in jobs] for _ in range(rounds)]
+    return np.min(times, axis=0).tolist()
+
+
+def beside_pytorch(name, row):
+    """Returns the largest difference between the predictions, and the seconds before pgmlang's first epoch."""
     import scipy.sparse
     import torch
     from spen_peer import Peer
 
     model = pgmlang.load("spen_paper")
-    train, test = map(model.read, files("bibtex"))
+    train, test = map(model.read, files(name))
     fitted = model.fit(train, epochs=5)
     peer = Peer(fitted.params)
     (x, y), (new, _) = (
@@ -110,24 +117,24 @@ def speed():
     sparse_x, sparse_new = (scipy.sparse.csr_array(own.numpy()) for own in (x, new))
     ours = np.array([own["y"][:, 1] for own in fitted.predict(test, marginals=True)])
     difference = max(np.abs(ours - peer.predict(own).numpy()).max() for own in (new, sparse_new))
-    print(f"\nlargest difference from PyTorch's predictions: {difference:.0e}")
-
-    def in_turns(*jobs, rounds, repeats):
-        """Each has the cores to itself: after a job, both libraries' idle threads spin for a while."""
-        times = [[(time.sleep(0.2), *fastest(job, rounds=repeats))[1] for job in jobs] for _ in range(rounds)]
-        return np.min(times, axis=0).tolist()
 
     def epochs(count):
         return lambda: fitted.fit(train, method="ssvm", rate=1e-4, batch=64, epochs=count)
 
-    row = table("`spen_paper` on Bibtex", "job", "PyTorch dense, s", "PyTorch sparse, s", "pgmlang, s", "speed-up")
     jobs = lambda: peer.predict(new), lambda: peer.predict(sparse_new), lambda: fitted.predict(test)
-    *theirs, own = in_turns(*jobs, rounds=3, repeats=5)
-    row("predict the test set", *theirs, own, f"{min(theirs) / own:.1f}x")
+    *theirs, own = in_turns(*jobs, rounds=10, repeats=5)
+    row(name.title(), "predict the test set", *theirs, own, f"{min(theirs) / own:.1f}x")
     jobs = lambda: peer.epoch(x, y), lambda: peer.epoch(sparse_x, y), epochs(0), epochs(10)
-    *theirs, none, ten = in_turns(*jobs, rounds=2, repeats=1)
-    row("an epoch of SSVM", *theirs, (ten - none) / 10, f"{10 * min(theirs) / (ten - none):.1f}x")
-    print(f"\nBefore its first epoch, pgmlang takes {none:.2f} s to ground and check the batches")
+    *theirs, none, ten = in_turns(*jobs, rounds=3, repeats=1)
+    row(name.title(), "an epoch of SSVM", *theirs, (ten - none) / 10, f"{10 * min(theirs) / (ten - none):.1f}x")
+    return difference, none
+
+
+def speed():
+    row = table("`spen_paper`", "data", "job", "PyTorch dense, s", "PyTorch sparse, s", "pgmlang, s", "speed-up")
+    differences, waits = zip(*(beside_pytorch(name, row) for name in PUBLISHED), strict=True)
+    print(f"\nThe largest difference from PyTorch's predictions is {max(differences):.0e}. Before its first epoch,")
+    print(f"pgmlang takes {' and '.join(f'{wait:.1f} s' for wait in waits)} to ground and check the batches.")
     row, random = (
         table("Prediction for 500 examples", "labels", "seconds", "microseconds a label"),
         np.random.default_rng(0),

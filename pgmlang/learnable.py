@@ -105,10 +105,12 @@ class Learnable:
         return from_python(data, self._text.fields)
 
     def _for_workers(self, data: Any, backend: str) -> Files | Examples:
-        from pgmlang.cluster import reading
+        from pgmlang.cluster import reading, shares
 
         reading.check_backend(backend)
-        return reading.files_in(data) or self._examples(data, True)
+        if isinstance(data, shares.Files):
+            return data
+        return shares.Files(paths) if (paths := paths_in(data)) else self._examples(data, True)
 
     def _dev_examples(self, data: Any) -> Examples:
         try:

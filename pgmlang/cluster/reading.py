@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pgmlang.cluster import shares
 from pgmlang.cluster.connection import Client, some_workers
@@ -61,14 +59,6 @@ def _noting() -> Iterator[list[Note]]:
 def check_backend(backend: str) -> None:
     if backend == "cuda":
         raise Error("a cluster's workers use the CPU, so the back end cannot be 'cuda'", hint="use 'cpu' or 'auto'")
-
-
-def files_in(data: object) -> Files | None:
-    """From a path, or a list of paths."""
-    paths: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    if paths and all(isinstance(own, str | os.PathLike) for own in paths):
-        return Files(list(map(Path, paths)))
-    return data if isinstance(data, Files) else None
 
 
 def bare(compiled: Compiled) -> Compiled:
