@@ -17,6 +17,7 @@ import pgmlang
 from pgmlang import resources
 
 SEEDS = range(int(os.environ.get("PGMLANG_SEEDS", 3)))
+EPOCHS = 6  # that are timed together, in both libraries
 PUBLISHED = {
     "bibtex": {"binary_relevance": 37.2, "low_rank": 39.0, "mlp": 38.9, "spen_paper": 42.2},
     "delicious": {"binary_relevance": 26.5, "low_rank": 35.3, "mlp": 37.0, "spen_paper": 35.2},
@@ -124,10 +125,10 @@ def beside_pytorch(name, row):
     jobs = lambda: peer.predict(new), lambda: peer.predict(sparse_new), lambda: fitted.predict(test)
     *theirs, own = in_turns(*jobs, rounds=10, repeats=5)
     row(name.title(), "predict the test set", *theirs, own, f"{min(theirs) / own:.1f}x")
-    jobs = lambda: peer.epoch(x, y), lambda: peer.epoch(sparse_x, y), epochs(0), epochs(10)
-    *theirs, none, ten = in_turns(*jobs, rounds=3, repeats=1)
-    row(name.title(), "an epoch of SSVM", *theirs, (ten - none) / 10, f"{10 * min(theirs) / (ten - none):.1f}x")
-    return difference, none
+    jobs = [lambda own=own: [peer.epoch(own, y) for _ in range(EPOCHS)] for own in (x, sparse_x)]
+    *theirs, none, all_ours = np.divide(in_turns(*jobs, epochs(0), epochs(EPOCHS), rounds=3, repeats=1), EPOCHS)
+    row(name.title(), "an epoch of SSVM", *theirs, all_ours - none, f"{min(theirs) / (all_ours - none):.1f}x")
+    return difference, none * EPOCHS
 
 
 def speed():

@@ -73,6 +73,8 @@ class Domain:
         if values.dtype == object:
             seen = {value: self.state(value) for value in set(values.flat)}
             return np.fromiter(map(seen.__getitem__, values.flat), np.int64, values.size).reshape(values.shape)
+        if values.dtype == bool:  # sets of labels come by the million, and need no sorting
+            return np.where(values, np.int64(self.state(True)), np.int64(self.state(False)))
         distinct, inverse = np.unique(values, return_inverse=True)
         return np.array([self.state(value) for value in distinct], np.int64)[inverse].reshape(values.shape)
 

@@ -57,6 +57,10 @@ def deal(count: int, options: Optimised, random: np.random.Generator) -> list[Ar
     return list(map(np.sort, np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))))
 
 
+def may_be_single(options: Optimised, params: Params) -> bool:
+    return options.optimizer != "sgd" and in_single(options.precision, params)
+
+
 def _disagreement(batches: Sequence[Batch]) -> dict[str, Any]:
     reports: list[Any] = [batch.objective.report() for batch in batches]
     return {"disagreement": max((own["disagreement"] for own in reports if "disagreement" in own), default=None)}
@@ -71,7 +75,7 @@ def train(
     adam = options.optimizer != "sgd"
     rate = options.rate or (0.001 if point.any() else 0.01) * (1 if adam else 10)
     params = packing.params(point)
-    if adam and all(batch.objective.single for batch in batches) and in_single(options.precision, params):
+    if may_be_single(options, params) and all(batch.objective.single for batch in batches):
         point = point.astype(np.float32)
         params = as_single(packing.params(point))
     kept, scratch = point.copy(), np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)

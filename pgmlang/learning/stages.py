@@ -22,7 +22,7 @@ from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.labelwise import Logistic
-from pgmlang.learning.loss import Loss
+from pgmlang.learning.loss import Loss, as_single
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
 from pgmlang.learning.objective import Objective
 from pgmlang.learning.options import Likelihood, Moments, Optimised, Ssvm, Training, Unrolled
@@ -89,13 +89,23 @@ class Task:
             )
         return Logistic.of(data, options) or Objective(data, options, self.decoder, self.budget, self.seed)
 
-    def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
-        """With the multipliers at zero. If it is not finite, the error says which example is to blame."""
+    def loss(
+        self, options: Training, params: Params, wanted: set[str], single: Params | None = None
+    ) -> tuple[Loss, float, dict[str, Array]]:
+        """With the multipliers at zero. If it is not finite, the error says which example is to blame.
+
+        `single` has the same weights in float32, for a loss that is quicker so and stays finite.
+        """
 
         def attempt(examples: Examples) -> tuple[Loss, float, dict[str, Array]]:
             data = in_use(self.data if examples is self.examples else self.ground(examples), options)
             objective = self._objective(data, options)
-            loss, gradients, _ = objective(params, wanted, np.zeros(objective.normaliser.multipliers))
+            multipliers = np.zeros(objective.normaliser.multipliers)
+            if single and objective.single:
+                loss, gradients, _ = objective(single, wanted, multipliers)
+                if math.isfinite(loss) and all(np.isfinite(own.sum()) for own in gradients.values()):
+                    return objective, loss, gradients
+            loss, gradients, _ = objective(params, wanted, multipliers)
             if not math.isfinite(loss):
                 raise faults.infinite_loss(data, params, self.budget, examples)
             faults.check_gradients(gradients)
@@ -195,8 +205,9 @@ def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, mon
 
 def _in_batches(task: Task, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
     random, batches, value = np.random.default_rng([task.seed, len(task.examples)]), [], 0.0
+    single = as_single(monitor.current) if minibatch.may_be_single(options, monitor.current) else None
     for numbers in minibatch.deal(len(task.examples), options, random):
-        objective, own, _ = task.part(numbers).loss(options, monitor.current, packing.wanted)
+        objective, own, _ = task.part(numbers).loss(options, monitor.current, packing.wanted, single)
         objective.release()
         batches.append(minibatch.Batch(objective, len(numbers)))
         value += own
