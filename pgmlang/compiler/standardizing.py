@@ -16,7 +16,9 @@ from pgmlang.compiler.program import Program, reads
 from pgmlang.errors import Error
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples, SparseColumn
-from pgmlang.ir.sparse import from_dense, mostly_zeros
+from pgmlang.ir.sparse import Sparse, from_dense, mostly_zeros
+
+_LEAST_SCALE = 1e-290  # a weight is divided by it, and floats end at 1e308
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,42 @@ def _layers(program: Program) -> set[_Layer]:
     return set(uses)
 
 
+def _magnitudes(peaks: Array) -> Array:
+    """A power of two near each. Dividing by it rounds nothing, and then no sum or square leaves the range of floats."""
+    return np.ldexp(0.5, np.frexp(peaks)[1])
+
+
+def _root_mean_squares(matrix: Sparse) -> Array:
+    """Of the entries in each column."""
+    values, peaks = matrix.values if len(matrix.values) else np.ones(len(matrix.columns)), np.zeros(matrix.width)
+    np.maximum.at(peaks, matrix.columns, np.abs(values))
+    unit = _magnitudes(peaks)
+    squares = np.bincount(matrix.columns, (values / unit[matrix.columns]) ** 2, matrix.width)
+    return np.asarray(unit * np.sqrt(squares / np.bincount(matrix.columns, None, matrix.width).clip(1)))
+
+
 def _units(column: Column, width: int, centred: bool) -> tuple[Array, Array]:
     """The centre and the scale of each feature. Unless `centred`, or where most are zero, zeros stay zero, and the
     others set the scale."""
     sparse = isinstance(column, SparseColumn) or mostly_zeros(int(np.count_nonzero(column.values)), len(column.values))
     if sparse or not centred:
         matrix = column.matrix if isinstance(column, SparseColumn) else from_dense(column.values.reshape(-1, width))
-        squares = np.bincount(matrix.columns, matrix.values**2 if len(matrix.values) else None, width)
-        centre, scale = np.zeros(width), np.sqrt(squares / np.bincount(matrix.columns, None, width).clip(1))
+        centre, scale = np.zeros(width), _root_mean_squares(matrix)
     else:
-        centre, scale = column.values.reshape(-1, width).mean(axis=0), column.values.reshape(-1, width).std(axis=0)
-    return centre, np.where((scale > 1e-9 * np.abs(centre)) & np.isfinite(scale), scale, 1.0)
+        rows = column.values.reshape(-1, width)
+        unit = _magnitudes(np.abs(rows).max(axis=0))
+        rows = rows / unit
+        centre, scale = unit * rows.mean(axis=0), unit * rows.std(axis=0)
+    # Of a constant feature, centring leaves the rounding errors, which must stay small however large it is.
+    return centre, np.where(scale > 1e-9 * np.abs(centre), scale, np.maximum(np.abs(centre), 1.0))
+
+
+def _check_scale(name: str, scale: Array) -> None:
+    if scale[at := int(scale.argmin())] < _LEAST_SCALE:
+        raise Error(
+            f"'standardize' cannot take {name}[{at}], which varies by about {scale[at]:.0e}: a weight would overflow",
+            hint="multiply it by a large number beforehand, or set it to 0",
+        )
 
 
 class Standardizer:
@@ -78,8 +105,8 @@ class Standardizer:
             if widths.size and widths.min() == widths.max() > 0:  # grounding says what is wrong with any others
                 layers = [own for own in self._layers if own.input == name]
                 centred = all(own.bias in learned or own.matrix not in learned for own in layers)
-                with np.errstate(over="ignore"):
-                    self._units[name] = _units(training.columns[name], int(widths.max()), centred)
+                self._units[name] = _units(training.columns[name], int(widths.max()), centred)
+                _check_scale(name, self._units[name][1])
 
     def examples(self, examples: Examples) -> Examples:
         columns = dict(examples.columns)
@@ -90,7 +117,8 @@ class Standardizer:
             if isinstance(own, SparseColumn) and not centre.any():
                 columns[name] = SparseColumn(own.matrix.scaled(1 / scale[own.matrix.columns]))
             else:
-                columns[name] = Column(((own.values.reshape(-1, len(scale)) - centre) / scale).ravel(), own.shapes)
+                halves = own.values.reshape(-1, len(scale)) / 2 - centre / 2  # the whole difference could overflow
+                columns[name] = Column((halves / (scale / 2)).ravel(), own.shapes)
         return Examples(columns, len(examples), examples.origin, examples.numbers) if self._units else examples
 
     def inward(self, params: Mapping[str, Array]) -> dict[str, Array]:

@@ -29,6 +29,19 @@ def test_standardized_training_does_not_depend_on_the_units(layer, sparse):
     assert scores(second.fit({"x": other, "y": y}, epochs=0), other) == pytest.approx(scores(second, other))
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_standardize_takes_the_whole_range_of_floats(sparse):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (100, 50)) * (random.random((100, 50)) < (0.1 if sparse else 1))
+    x[:, 5], y = 0.7, x[:, :2] > 0  # centring a constant leaves rounding errors
+    model = pgmlang.compile(f"{HEAD}factor f = (x @ W + b)[i] * y[i] for i in 2\ntrain likelihood(standardize=true)")
+    plain = scores(model.fit({"x": x, "y": y}, epochs=3), x)
+    for unit in (1e30, 1e200, 1.7e308, 1e-200):
+        assert scores(model.fit({"x": x * unit, "y": y}, epochs=3), x * unit) == pytest.approx(plain, abs=1e-9)
+    with pytest.raises(pgmlang.Error, match=r"cannot take x\[9\]"):
+        model.fit({"x": x * np.where(np.arange(50) == 9, 1e-310, 1), "y": y})
+
+
 def test_standardize_leaves_a_bias_that_is_not_learned():
     x = np.random.default_rng(0).normal(size=(40, 3)) + 5
     data, model = (
