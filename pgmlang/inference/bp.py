@@ -7,6 +7,7 @@ truncated-linear factors. log Z is the Bethe estimate (Yedidia, Freeman and Weis
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,16 +15,19 @@ import numpy as np
 from pgmlang.backends.cpu import jit, tallies
 from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.backends.cpu.bp_special import SpecialMessages
-from pgmlang.backends.cpu.decode import decode
+from pgmlang.backends.cpu.decode import decode, new_decoding
+from pgmlang.backends.cpu.decode_special import decode_special
 from pgmlang.backends.cpu.messages import Messages, uniform_messages
 from pgmlang.backends.cuda.messages import gpu_messages
 from pgmlang.errors import Infeasible, TooLarge
 from pgmlang.inference import recording
+from pgmlang.inference.matching import matched
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.repair import repaired
-from pgmlang.ir.arrays import Array, ragged_arange
+from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import joining
+from pgmlang.ir.tallies import AllDifferent
 from pgmlang.tensor.operations import logsumexp
 
 _DEFAULT_TOL = {"single": 1e-5, "double": 1e-7}
@@ -142,6 +146,20 @@ def _by_clamping(
     return joint / joint.sum(), converged
 
 
+def _with_special(query: Query, messages: SpecialMessages, beliefs: Array) -> Iterator[Array]:
+    """Assignments in which the special factors have chosen. An `all_different` passes the messages of a loopy set of
+    counts, which ties defeat; so in a second assignment it chooses first, and as a whole."""
+    starts = [np.full(len(query.flat.sizes), -1)]
+    different = [isinstance(group, AllDifferent) for group in query.graph.special if group.count]
+    if any(different):
+        counts = np.repeat(different, [group.count for group in query.tallies])
+        if (start := matched(query.graph, messages.log_beliefs_without(counts))).max() >= 0:
+            starts.append(start)
+    for start in starts:
+        decoding = new_decoding(query.flat, query.links, beliefs, *messages.log_messages())
+        yield decode_special(decoding._replace(chosen=start), query.totals, messages.to_factors())
+
+
 def best(query: Query, options: BpOptions) -> Assignments:
     messages, converged, iterations = _propagate(query, options, maximise=True)
     beliefs = messages.log_beliefs()
@@ -150,9 +168,6 @@ def best(query: Query, options: BpOptions) -> Assignments:
     order = breadth_first(flat, links, np.arange(len(flat.sizes)))
     states = decode(flat, links, order, beliefs, *messages.log_messages())
     if isinstance(messages, SpecialMessages):
-        chosen, (variable, state) = messages.choices(), ragged_arange(flat.sizes)
-        narrowed = np.where((chosen[variable] >= 0) & (state != chosen[variable]), -np.inf, beliefs)
-        other = np.where(chosen >= 0, chosen, decode(flat, links, order, narrowed, *messages.log_messages()))
-        states = max(other, states, key=query.score)
+        states = max(*_with_special(query, messages, beliefs), states, key=query.score)
     states = repaired(query, states, beliefs, "bp", options.seconds)
     return Assignments(states[None], method="bp", exact=False, converged=converged, iterations=iterations)

@@ -122,7 +122,7 @@ def test_each_form_is_found_and_equals_its_table(line):
         model, scores = build(line, scale)
         graph = model.ground()
         assert [g.kind for g in (*graph.special, *graph.groups) if g.name not in ("own", "other")] == [CASES[line][0]]
-        for method in ("enumerate", "exact", "bp")[: 2 if scale == 0 and CASES[line][0] == "noisy-or" else 3]:
+        for method in ("enumerate", "exact", "bp"):
             agrees(model, scores, method)
     agrees(*build(line, 1, link=True), "exact")
 

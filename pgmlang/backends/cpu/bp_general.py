@@ -7,6 +7,7 @@ products whenever their range allows, and in the log domain otherwise.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class _State(NamedTuple):
     pending: Heap  # for the residual schedule: minus the change that each variable has not passed on
     schedule: int
     maximise: bool
-    floor: float  # loops of hard constraints can push a finite message down without end; this stops it
+    floor: float  # under a finite message
 
 
 class _Scratch(NamedTuple):
@@ -84,7 +85,6 @@ class GeneralMessages:
         self.nanoseconds = 4 * self._steps
         self._tasks = team.task_count(self.nanoseconds / 4) if schedule == "parallel" else 1
         self._widest = int(np.diff(message_at[flat.scope_at]).max(initial=0))
-        scale = max(np.abs(a[a > -np.inf]).max(initial=0.0) for a in (flat.unary, flat.tables))
         self._state = _State(
             flat,
             links,
@@ -98,7 +98,7 @@ class GeneralMessages:
             new_heap(len(flat.sizes) if schedule == "residual" else 0, -np.inf),
             _SCHEDULES[schedule],
             maximise,
-            -1000.0 - 2 * float(scale) * (len(flat.sizes) + float(np.abs(flat.weight).sum())),
+            message_floor(flat),
         )
 
     @staticmethod
@@ -123,18 +123,24 @@ class GeneralMessages:
         beliefs = self.log_beliefs()
         marginals = beliefs.copy()
         log_z = normalise(self._state.flat, marginals)
-        if log_z == -np.inf:
+        if log_z == -np.inf or not len(self._state.flat.table_at):
             return marginals, log_z
-        _shift_to_marginals.sized(len(beliefs))(self._state.flat.state_at, marginals, beliefs)
+        shift_to_marginals.sized(len(beliefs))(self._state.flat.state_at, marginals, beliefs)
         state = self._state._replace(schedule=_MEASURE, beliefs=beliefs)
         run = team.new_run(0, 1, 1, 0.0, 0.0)
         return marginals, log_z + float(team.together(_sweeps, state, run, self._scratch, self._steps)[0])
 
 
+def message_floor(flat: Flat, scores: Sequence[Array] = (), terms: int = 0) -> float:
+    """Loops of hard constraints can push a finite message down without end. This is below any sum of the graph's
+    scores, and of so many more `terms` that are drawn from `scores`."""
+    scale = max(np.abs(own[own > -np.inf]).max(initial=0.0) for own in (flat.unary, flat.tables, *scores))
+    return -1000.0 - 2 * float(scale) * (len(flat.sizes) + float(np.abs(flat.weight).sum()) + terms)
+
+
 def sum_messages(flat: Flat, messages: Array, message_at: Array) -> Array:
     """Each variable's unary scores plus its incoming log-messages."""
     beliefs = flat.unary.copy()
-
     _add_messages.sized(len(messages))(flat, messages, message_at, beliefs)
     return beliefs
 
@@ -148,7 +154,7 @@ def _add_messages(flat: Flat, messages: Array, message_at: Array, beliefs: Array
 
 
 @kernel
-def _shift_to_marginals(state_at: Array, marginals: Array, beliefs: Array) -> None:
+def shift_to_marginals(state_at: Array, marginals: Array, beliefs: Array) -> None:
     """Makes `beliefs` the logs of `marginals`, without the underflow that taking those logs would keep."""
     for variable in range(len(state_at) - 1):
         best = state_at[variable]

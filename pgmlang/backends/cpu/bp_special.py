@@ -6,7 +6,7 @@ import numpy as np
 
 from pgmlang.backends.cpu import noisy_or, tallies, tally_tree
 from pgmlang.backends.cpu.adjacency import Adjacency
-from pgmlang.backends.cpu.bp_general import GeneralMessages
+from pgmlang.backends.cpu.bp_general import GeneralMessages, message_floor, shift_to_marginals
 from pgmlang.backends.cpu.tallies import Totals
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.flat import Flat
@@ -35,10 +35,7 @@ class SpecialMessages:
         self._knapsacks = np.flatnonzero(totals.noisy & maximise)
         self._steps = float(tallies.work(totals).sum())
         self.nanoseconds = self._tables.nanoseconds + 8 * self._steps + 1e5
-        scale = max(
-            np.abs(a[a > -np.inf]).max(initial=0.0) for a in (flat.unary, flat.tables, totals.tables, totals.idle)
-        )
-        self._floor = -1000.0 - 2 * float(scale) * (len(flat.sizes) + len(flat.table_at) + len(totals.scope))
+        self._floor = message_floor(flat, (totals.tables, totals.idle), len(totals.scope))
 
     @staticmethod
     def bytes_needed(flat: Flat, totals: Totals) -> float:
@@ -85,12 +82,17 @@ class SpecialMessages:
         marginals, log_z = self._tables.marginals()
         if log_z == -np.inf:
             return marginals, log_z
-        peaks = np.log(np.maximum.reduceat(marginals, self._state_at[:-1]))
-        logs = self._shifted(self.log_beliefs()) + np.repeat(peaks, np.diff(self._state_at))
+        logs = self.log_beliefs()
+        shift_to_marginals.sized(len(logs))(self._state_at, marginals, logs)
         return marginals, log_z + self._send(logs, 1.0)[1]
 
-    def choices(self) -> Array:
-        """The states that the special factors choose, one after another, so that ties do no harm; or -1."""
-        chosen = np.full((1, len(self._state_at) - 1), -1)
-        tally_tree.choose(self._totals, self._inputs(self._shifted(self.log_beliefs())), chosen)
-        return chosen[0]
+    def to_factors(self) -> Array:
+        """The messages to the special factors, laid out as `Totals.steps`."""
+        return self._inputs(self._shifted(self.log_beliefs()))
+
+    def log_beliefs_without(self, factors: Array) -> Array:
+        """Without the messages of the special factors that are marked. An impossible state stays so."""
+        left_out = np.repeat(factors, np.diff(self._totals.step_at[self._totals.scope_at]))
+        beliefs = self.log_beliefs()
+        sent = np.bincount(self._places[left_out], self._messages[left_out], len(beliefs))
+        return np.subtract(beliefs, sent, out=beliefs, where=beliefs > -np.inf)

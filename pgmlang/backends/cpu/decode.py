@@ -6,6 +6,8 @@ breadth-first order, each given the choices before it. On a tree this is exact.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pgmlang import limits
@@ -16,28 +18,38 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
 
-def decode(flat: Flat, links: Adjacency, order: Array, beliefs: Array, messages: Array, message_at: Array) -> Array:
-    chosen = np.full(len(order), -1)
+class Decoding(NamedTuple):
+    flat: Flat
+    links: Adjacency
+    beliefs: Array
+    messages: Array
+    message_at: Array
+    chosen: Array  # [variables]: a state, or -1
+    scores: Array  # this and the rest are scratch
+    given: Array
+    states: Array
+
+
+def new_decoding(flat: Flat, links: Adjacency, beliefs: Array, messages: Array, message_at: Array) -> Decoding:
     scores, given = np.empty((2, flat.sizes.max(initial=0)))
-    steps = len(messages) + len(beliefs) + 8 * len(flat.tables)
-    states = np.zeros(limits.ARITY, np.int64)
-    _choose.sized(steps)(flat, links, beliefs, messages, message_at, order, chosen, scores, given, states)
-    return chosen
+    chosen, states = np.full(len(flat.sizes), -1), np.zeros(limits.ARITY, np.int64)
+    return Decoding(flat, links, beliefs, messages, message_at, chosen, scores, given, states)
+
+
+def decoding_steps(d: Decoding) -> float:
+    return len(d.messages) + len(d.beliefs) + 8.0 * len(d.flat.tables)
+
+
+def decode(flat: Flat, links: Adjacency, order: Array, beliefs: Array, messages: Array, message_at: Array) -> Array:
+    decoding = new_decoding(flat, links, beliefs, messages, message_at)
+    choose_states.sized(decoding_steps(decoding))(decoding, order)
+    return decoding.chosen
 
 
 @helper
-def _given_choices(
-    flat: Flat,
-    factor: int,
-    own: int,
-    beliefs: Array,
-    messages: Array,
-    message_at: Array,
-    chosen: Array,
-    given: Array,
-    states: Array,
-) -> None:
+def _given_choices(d: Decoding, factor: int, own: int) -> None:
     """The message along edge `own` if the variables that have chosen were observed."""
+    flat, _, beliefs, messages, message_at, chosen, _, given, states = d
     first, stop = flat.scope_at[factor], flat.scope_at[factor + 1]
     size, start, weight = flat.sizes[flat.scope[own]], flat.table_at[factor], flat.weight[factor]
     if stop - first == 2:
@@ -65,18 +77,8 @@ def _given_choices(
 
 
 @kernel
-def _choose(
-    flat: Flat,
-    links: Adjacency,
-    beliefs: Array,
-    messages: Array,
-    message_at: Array,
-    order: Array,
-    chosen: Array,
-    scores: Array,
-    given: Array,
-    states: Array,
-) -> None:
+def choose_states(d: Decoding, order: Array) -> None:
+    flat, links, beliefs, messages, message_at, chosen, scores, given, _ = d
     for variable in order:
         size = flat.sizes[variable]
         for state in range(size):
@@ -87,7 +89,7 @@ def _choose(
             for other in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
                 informed = informed or chosen[flat.scope[other]] >= 0
             if informed:
-                _given_choices(flat, factor, edge, beliefs, messages, message_at, chosen, given, states)
+                _given_choices(d, factor, edge)
                 for state in range(size):
                     if scores[state] > -np.inf:
                         scores[state] += given[state] - messages[message_at[edge] + state]

@@ -11,6 +11,7 @@ import numpy as np
 
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.backends.cpu.tallies import Totals
+from pgmlang.backends.cpu.tally_tree import observe
 from pgmlang.ir.arrays import Array
 
 ROOM = 32
@@ -50,6 +51,55 @@ def _offer(front: Array, count: int, score: float, strength: float, quiet: float
     return min(kept + 1, ROOM)
 
 
+@helper
+def _fill(t: Totals, factor: int, column: int, inputs: Array, fronts: Array, counts: Array, backwards: int) -> None:
+    """For one state of the head, makes `fronts[i]` that of the first i causes, or of the last i."""
+    first, heads, table = t.scope_at[factor], t.heads[factor], t.table_at[factor] + column
+    causes = t.scope_at[factor + 1] - first - (heads > 0)
+    quiet, fired = t.tables[table], t.tables[table + max(heads, 1)]
+    fronts[0, 0, _SCORE], fronts[0, 0, _STRENGTH], fronts[0, 0, _NOW], counts[0] = 0.0, 0.0, quiet, 1
+    for done in range(causes):
+        edge, count = first + (causes - 1 - done if backwards else done), 0
+        for at in range(t.step_at[edge], t.step_at[edge + 1]):
+            for pair in fronts[done, : counts[done]]:
+                score, strength = pair[_SCORE] + inputs[at], pair[_STRENGTH] - t.idle[at]
+                count = _offer(fronts[done + 1], count, score, strength, quiet, fired)
+        counts[done + 1] = count
+
+
+@helper
+def _origin(t: Totals, edge: int, inputs: Array, front: Array, pair: Array) -> tuple[int, int]:
+    """The state of a cause, and the row of the front before it, that add up to `pair`."""
+    for at in range(t.step_at[edge], t.step_at[edge + 1]):
+        for row in range(len(front)):
+            if (
+                front[row, _SCORE] + inputs[at] == pair[_SCORE]
+                and front[row, _STRENGTH] - t.idle[at] == pair[_STRENGTH]
+            ):
+                return at - t.step_at[edge], row
+    return 0, 0
+
+
+@kernel
+def choose_in_turn(t: Totals, factors: Array, inputs: Array, fronts: Array, counts: Array, chosen: Array) -> None:
+    """Each factor writes its best states into `chosen`, if any are possible, keeping those that are not -1."""
+    for factor in factors:
+        observe(t, factor, inputs, chosen)
+        first, heads, best = t.scope_at[factor], t.heads[factor], -np.inf
+        causes = t.scope_at[factor + 1] - first - (heads > 0)
+        for column in range(max(heads, 1)):
+            _fill(t, factor, column, inputs, fronts, counts, 0)
+            head, row = inputs[t.step_at[first + causes] + column] if heads else 0.0, -1
+            for at in range(counts[causes]):
+                if head + fronts[causes, at, _NOW] > best:
+                    best, row = head + fronts[causes, at, _NOW], at
+            if heads and row >= 0:
+                chosen[t.scope[first + causes]] = column
+            for cause in range(causes - 1 if row >= 0 else -1, -1, -1):
+                state, row = _origin(t, first + cause, inputs, fronts[cause, : counts[cause]], fronts[cause + 1, row])
+                chosen[t.scope[first + cause]] = state
+
+
 @kernel
 def _send(t: Totals, factors: Array, inputs: Array, outputs: Array, fronts: Array, counts: Array) -> None:
     """`fronts[0, i]` is of the first i causes, and `fronts[1, i]` of the last i."""
@@ -61,14 +111,7 @@ def _send(t: Totals, factors: Array, inputs: Array, outputs: Array, fronts: Arra
         for column in range(columns):
             quiet, fired = t.tables[t.table_at[factor] + column], t.tables[t.table_at[factor] + columns + column]
             for side in range(2):
-                fronts[side, 0, 0, _SCORE], fronts[side, 0, 0, _STRENGTH], counts[side, 0] = 0.0, 0.0, 1
-                for done in range(causes):
-                    edge, count = first + (causes - 1 - done if side else done), 0
-                    for at in range(t.step_at[edge], t.step_at[edge + 1]):
-                        for pair in fronts[side, done, : counts[side, done]]:
-                            score, strength = pair[_SCORE] + inputs[at], pair[_STRENGTH] - t.idle[at]
-                            count = _offer(fronts[side, done + 1], count, score, strength, quiet, fired)
-                    counts[side, done + 1] = count
+                _fill(t, factor, column, inputs, fronts[side], counts[side], side)
             head = inputs[t.step_at[first + causes] + column] if heads else 0.0
             for cause in range(causes):
                 for at in range(t.step_at[first + cause], t.step_at[first + cause + 1]):
@@ -83,7 +126,15 @@ def _send(t: Totals, factors: Array, inputs: Array, outputs: Array, fronts: Arra
                 outputs[t.step_at[first + causes] + column] = best
 
 
+def new_fronts(t: Totals) -> tuple[Array, Array]:
+    """Room for the fronts of any one factor from both sides, and for their lengths."""
+    most = np.diff(t.scope_at)[t.noisy].max(initial=0) + 1
+    return np.empty((2, most, ROOM, 4)), np.empty((2, most), np.int64)
+
+
+def work(t: Totals) -> float:
+    return 1000.0 * float(np.diff(t.scope_at)[t.noisy].sum())
+
+
 def send_maxima(t: Totals, factors: Array, inputs: Array, outputs: Array) -> None:
-    arities = np.diff(t.scope_at)[factors]
-    fronts, counts = np.empty((2, arities.max() + 1, ROOM, 4)), np.empty((2, arities.max() + 1), np.int64)
-    _send.sized(1000.0 * arities.sum())(t, factors, inputs, outputs, fronts, counts)
+    _send.sized(work(t))(t, factors, inputs, outputs, *new_fronts(t))

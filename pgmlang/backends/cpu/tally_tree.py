@@ -184,16 +184,24 @@ def _option(t: Totals, factor: int, inputs: Array, w: Scratch, node: int, option
     return (w.up[at[2 * node] + a] + w.up[at[2 * node + 1] + b] if 0 <= b < right else -np.inf), a, b
 
 
+@helper
+def observe(t: Totals, factor: int, inputs: Array, chosen: Array) -> None:
+    """Leaves each of the factor's variables that has chosen a state with that alone."""
+    for edge in range(t.scope_at[factor], t.scope_at[factor + 1]):
+        taken = chosen[t.scope[edge]]
+        for state in range(t.step_at[edge], t.step_at[edge + 1] if taken >= 0 else 0):
+            inputs[state] = 0.0 if state == t.step_at[edge] + taken else -np.inf
+
+
 @kernel
-def _choose(t: Totals, inputs: Array, w: Scratch, uniforms: Array, chosen: Array, maximise: bool) -> None:
+def choose_in_turn(
+    t: Totals, factors: Array, inputs: Array, w: Scratch, uniforms: Array, chosen: Array, maximise: bool
+) -> None:
     at = w.node_at
-    for factor in range(len(t.width)):
+    for factor in factors:
         first, stop, heads = t.scope_at[factor], t.scope_at[factor + 1], t.heads[factor]
         leaves = stop - first - (heads > 0)
-        for edge in range(first, stop):
-            taken = chosen[0, t.scope[edge]]
-            for state in range(t.step_at[edge], t.step_at[edge + 1] if taken >= 0 else 0):
-                inputs[state] = 0.0 if state == t.step_at[edge] + taken else -np.inf
+        observe(t, factor, inputs, chosen[0])
         log_z = _collect(t, factor, inputs, w, maximise)
         for draw in range(len(chosen) if log_z > -np.inf else 0):
             for node in range(2 * leaves):
@@ -226,4 +234,5 @@ def choose(t: Totals, inputs: Array, chosen: Array, uniforms: Array | None = Non
     """
     steps = 8 * float(tallies.work(t).sum()) * len(chosen)
     random = np.empty((1, 0)) if uniforms is None else uniforms
-    _choose.sized(steps)(t, inputs.copy(), new_scratch(t), random, chosen, uniforms is None)
+    factors = np.arange(len(t.width))
+    choose_in_turn.sized(steps)(t, factors, inputs.copy(), new_scratch(t), random, chosen, uniforms is None)
