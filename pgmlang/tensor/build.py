@@ -16,6 +16,8 @@ from pgmlang.ir.sparse import Sparse
 from pgmlang.limits import Budget
 from pgmlang.tensor.evaluate import Fault, compute
 
+_MANY_READS = 10_000
+
 
 def const(value: ArrayLike) -> ex.Const:
     """The same value in every row."""
@@ -83,6 +85,8 @@ class Builder:
     def gather(self, base: ex.Expr, indices: Sequence[ex.Expr]) -> ex.Expr:
         if not indices:
             return base
+        if isinstance(base, ex.Read) and (numbers := _by_strides(base.which, indices)) is not None:
+            return read(numbers, base.values)
         if isinstance(base, ex.Read):  # narrow what is read, so that the scope holds no more than it must
             which = self.gather(per_row(base.which), indices)
             if isinstance(which, ex.Const):
@@ -111,6 +115,23 @@ class Builder:
         others = np.broadcast_shapes(*{part.shape[:at] + part.shape[at + 1 :] for part in parts})
         shape = (*others[:at], sum(part.shape[at] for part in parts), *others[at:])
         return self.node(ex.Concat(shape, tuple(parts), axis))
+
+
+def _by_strides(which: Array, indices: Sequence[ex.Expr]) -> Array | None:
+    """`which[0][indices]` by arithmetic, which is quicker, if that is a whole array of variables read many times."""
+    given = [index.value for index in indices if isinstance(index, ex.Const)]
+    if not (len(which) == 1 and len(given) == len(indices) == which.ndim - 1 and given[0].size >= _MANY_READS):
+        return None
+    if not 0 < which.size <= 2 * given[0].size or any(own.shape != given[0].shape for own in given):
+        return None
+    if (np.diff(which.ravel()) != 1).any():
+        return None
+    numbers = given[0].astype(which.dtype)
+    for size, positions in zip(which.shape[2:], given[1:], strict=True):
+        numbers *= size
+        numbers += positions
+    numbers += which.flat[0]
+    return numbers
 
 
 def broadcast(args: Sequence[ex.Expr]) -> tuple[int, ...]:

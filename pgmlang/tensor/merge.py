@@ -35,15 +35,34 @@ def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGro
 
 
 def clashes(scopes: Sequence[Array]) -> Iterator[tuple[int, Array, Array]]:
-    """For each array, the narrowest first: its position, which rows have the variables of another, and their keys."""
+    """For each array, the narrowest first: its position, which rows have the variables of another, and their keys.
+
+    Where none has, the keys may be left out.
+    """
     for arity in sorted({own.shape[1] for own in scopes}):
         alike = [at for at, own in enumerate(scopes) if own.shape[1] == arity]
-        keys = scope_keys(np.concatenate([scopes[at] for at in alike]))
-        clash, start = np.isin(keys, repeated(keys)), 0
+        rows = np.concatenate([scopes[at] for at in alike]) if alike[1:] else scopes[alike[0]]
+        if _in_diagonals(rows):
+            keys, clash = np.empty(0, np.int64), np.zeros(len(rows), bool)
+        else:
+            clash = np.isin(keys := scope_keys(rows), repeated(keys))
+        start = 0
         for at in alike:
             stop = start + len(scopes[at])
             yield at, clash[start:stop], keys[start:stop]
             start = stop
+
+
+def _in_diagonals(scopes: Array) -> bool:
+    """Whether single variables or pairs ascend by their distance, and then by the first, as on chains and grids.
+
+    Then no two are the same, which saves a sort.
+    """
+    if scopes.shape[1] not in (1, 2):
+        return False
+    first, distance = scopes[:, 0], scopes[:, -1] - scopes[:, 0]
+    later = (distance[1:] > distance[:-1]) | ((distance[1:] == distance[:-1]) & (first[1:] > first[:-1]))
+    return bool(later.all() and distance[:1].min(initial=0) >= 0)
 
 
 def by_order(scopes: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
