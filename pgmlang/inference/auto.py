@@ -24,7 +24,7 @@ from pgmlang.inference import (
     structured,
     trw,
 )
-from pgmlang.inference.cut_conditions import one_cut_is_exact
+from pgmlang.inference.cut_conditions import one_exact_cut
 from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.ir.arrays import Array
@@ -104,8 +104,12 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
     return settled or first
 
 
+def _left(deadline: float, share: float = 1.0) -> float:
+    return max(share * (deadline - jit.clock()), 1e-3)
+
+
 def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOptions:
-    return replace(options, seconds=max(share * (deadline - jit.clock()), 1e-3))
+    return replace(options, seconds=_left(deadline, share))
 
 
 def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
@@ -116,7 +120,7 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
         return
     yield lambda: bp.marginals(query, _with_time(long, deadline, 0.2))
     if sweeps == _LONG_RUN:
-        yield lambda: gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=0.6 * (deadline - jit.clock())))
+        yield lambda: gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=_left(deadline, 0.6)))
     yield lambda: trw.marginals(_plain(query), _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
     yield lambda: gradient.marginals(_plain(query), MeanFieldOptions(sweeps, tol=1e-5))
 
@@ -131,9 +135,9 @@ def best(query: Query, options: BpOptions) -> Assignments:
             return anneal.best(_plain(query), anneal.AnnealOptions(seconds=options.seconds))
     deadline, count = jit.clock() + options.seconds, len(query.graph.variables)
     loopy = len(query.flat.scope) - len(query.flat.table_at) >= count > _FEW_VARIABLES
-    if loopy and one_cut_is_exact(query):
+    if loopy and (plan := one_exact_cut(query)):
         with suppress(TooLarge):
-            return graphcut.best(query, graphcut.GraphCutOptions(seconds=options.seconds))
+            return graphcut.by_plan(query, plan, graphcut.GraphCutOptions(seconds=_left(deadline)))
     with suppress(TooLarge):
         return structured.best(query, NoOptions(), _affordable(options))
     return portfolio.best(query, _with_time(options, deadline))
@@ -142,10 +146,11 @@ def best(query: Query, options: BpOptions) -> Assignments:
 def samples(query: Query, options: BpOptions) -> Assignments:
     if len(query.graph.variables.real):
         raise Unsuited("no method can sample real variables")
+    deadline = jit.clock() + options.seconds
     if not query.graph.energies:
         with suppress(TooLarge):
             return structured.samples(query, NoOptions(), _affordable(options))
-    return gibbs.samples(replace(_plain(query), seed=query.seed), gibbs.GibbsOptions(seconds=options.seconds))
+    return gibbs.samples(replace(_plain(query), seed=query.seed), gibbs.GibbsOptions(seconds=_left(deadline)))
 
 
 def top(query: Query, _: BpOptions) -> Assignments:

@@ -62,22 +62,22 @@ def _propagate(
     """The messages, whether they converged, and after how many sweeps."""
     if query.graph.constant == -math.inf:
         raise query.infeasible()
+    deadline = jit.clock() + options.seconds
     query.require_a_state(query.flat.unary)
     messages = _uniform(query, options, maximise, shares)
     tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
     longest = 1 if query.trace else max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
-    batch = (
-        longest if messages.precision == "single" else min(longest, 16)
-    )  # a small job may end before numba is needed
-    deadline = jit.clock() + options.seconds
-    done, converged = 0, False
+    # A small job may end before numba is needed; and under a deadline, the first sweep shows how many more will fit.
+    batch = 1 if deadline < math.inf else longest if messages.precision == "single" else min(longest, 16)
+    start, done, converged = jit.clock(), 0, False
     recording.sweep(query, messages, maximise, 0)
     while not converged and done < options.iterations:
         changes = messages.sweep(done, min(batch, options.iterations - done), options.damping, tol)
-        done, converged, batch = done + len(changes), bool(changes[-1] < tol), min(2 * batch, longest)
+        done, converged = done + len(changes), bool(changes[-1] < tol)
         recording.sweep(query, messages, maximise, done, changes[-1])
-        if jit.clock() > deadline:
+        if (now := jit.clock()) > deadline:
             break
+        batch = int(min(2 * batch, longest, 1 + done * (deadline - now) / max(now - start, 1e-9)))
     return messages, converged or bool(tol == 0 and changes[-1] < _DEFAULT_TOL[messages.precision]), done
 
 

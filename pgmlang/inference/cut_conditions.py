@@ -22,12 +22,13 @@ class CutPlan(NamedTuple):
     pairs: tuple[Array, Array] | None = None  # the two states of each variable, if one cut is exact
 
 
-def one_cut_is_exact(query: Query) -> bool:
-    """Whether one cut finds the best assignment. It takes linear time, and may raise `Infeasible`."""
+def one_exact_cut(query: Query) -> CutPlan | None:
+    """The cut that finds the best assignment, if there is one. It takes linear time, and may raise `Infeasible`."""
     graph = query.graph
     if graph.energies or graph.special or len(graph.variables.real) or any(group.arity > 2 for group in graph.groups):
-        return False
-    return _two_states(query)[0] is not None
+        return None
+    pairs = _two_states(query)[0] if graph.factor_count <= _MOST_FACTORS else None
+    return CutPlan(pairs=pairs) if pairs else None
 
 
 def plan_cuts(query: Query, wanted: str) -> CutPlan:

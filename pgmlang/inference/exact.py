@@ -26,6 +26,7 @@ from pgmlang.ir.flat import flatten
 from pgmlang.ir.graph import FactorGroup
 
 MOST_ENTRIES = 2e11  # of all cliques: some ten minutes
+_SHARE_OF_PLANNING = 0.4  # of the work that is allowed; if it fails, `auto` needs the rest
 
 
 class Solver:
@@ -43,7 +44,7 @@ class Solver:
         links = query.links if self.flat is query.flat else adjacency(self.flat)
         has_sinks = summing and (np.diff(links.edge_at) == 1).any()  # without one, nothing can be barren
         self.totals = row_totals(self.flat, int(np.searchsorted(self.origin, self.first_asked)) if has_sinks else 0)
-        self.planner = Planner(self.flat, links, self.totals, most)
+        self.planner = Planner(self.flat, links, self.totals, most, _SHARE_OF_PLANNING * most)
 
     def afford(self, plans: list[Plan], bytes_per_entry: int) -> None:
         cost = sum(plan.cost for plan in plans)

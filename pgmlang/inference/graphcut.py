@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,14 +35,19 @@ def check(query: Query) -> None:
     plan_cuts(query, "auto")
 
 
-def best(query: Query, options: GraphCutOptions, start: Array | None = None) -> Assignments:
+def best(query: Query, options: GraphCutOptions) -> Assignments:
+    start = jit.clock()
+    plan = plan_cuts(query, options.moves)
+    return by_plan(query, plan, replace(options, seconds=options.seconds - (jit.clock() - start)))
+
+
+def by_plan(query: Query, plan: CutPlan, options: GraphCutOptions, start: Array | None = None) -> Assignments:
     """Moves begin at `start`, if it is given, and never score less than it."""
     deadline = jit.clock() + options.seconds
 
     def late() -> bool:
         return jit.clock() > deadline
 
-    plan = plan_cuts(query, options.moves)
     query.budget.require(maxflow.bytes_needed(query.flat), "the network of a graph cut")
     cutter = Cutter(query.flat, query.links, late)
     if plan.pairs:

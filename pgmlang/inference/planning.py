@@ -41,11 +41,14 @@ class Plan:
 
 
 class Planner:
-    """`totals` are those of `peel.row_totals`. Plans that cost more than `most` are given up."""
+    """`totals` are those of `peel.row_totals`. Plans that cost more than `most` are given up.
 
-    def __init__(self, flat: Flat, links: Adjacency, totals: Array, most: float) -> None:
+    `patience` is about the most work that a search for an order may take.
+    """
+
+    def __init__(self, flat: Flat, links: Adjacency, totals: Array, most: float, patience: float = math.inf) -> None:
         self._flat, self._links, self._totals, self._most = flat, links, totals, most
-        self._spent = 0.0
+        self._spent, self._patience = 0.0, patience
         self._overhead = 5e4 + 40.0 * (len(flat.scope) + len(flat.sizes))  # of planning and running one more tree
 
     def plan(self, wanted: Array | bool, thorough: bool = True) -> Plan:
@@ -83,7 +86,8 @@ class Planner:
     def _search(self, live: Array, core: Array, thorough: bool, most: float) -> Elimination:
         flat, key = self._flat, b""
         if len(flat.scope) <= _MOST_REMEMBERED_EDGES:
-            question = (flat.sizes, flat.scope_at, flat.scope, live, core, np.array([thorough, most, self._most]))
+            limits = np.array([thorough, most, self._most, self._patience])
+            question = (flat.sizes, flat.scope_at, flat.scope, live, core, limits)
             key = hashlib.sha256(b"".join(len(own).to_bytes(8) + own.tobytes() for own in question)).digest()
         found, spent = _failed.get(key) or self._try_heuristics(live, core, thorough, most)
         if key and found.order is None and len(_failed) < _MOST_REMEMBERED:
@@ -94,15 +98,16 @@ class Planner:
     def _try_heuristics(self, live: Array, core: Array, thorough: bool, most: float) -> tuple[Elimination, float]:
         """One after another, for as long as a better order could repay the search. Also returns the work spent."""
         best, spent, least = None, 0.0, math.inf
+        steps = self._patience / (2 * _FIXED_HEURISTICS)  # for each
         for tried, heuristic in enumerate(self._heuristics(core), 1):
-            found = eliminate(self._flat, live, core, heuristic, best.cost if best else most)
+            found = eliminate(self._flat, live, core, heuristic, best.cost if best else most, steps)
             spent, least = spent + 2 * found.steps + self._overhead / 2, min(least, found.cost)
             best = found if found.order is not None else best
             if best is None and (tried >= _FIXED_HEURISTICS - 1 or spent > 10 * _MOST_SEARCH):
                 break
             if best and spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH):
                 break
-            if best and tried >= _FIXED_HEURISTICS and (not thorough or spent > self._most):
+            if best and tried >= _FIXED_HEURISTICS and (not thorough or spent > min(self._most, self._patience)):
                 break
         if best is None:
             return Elimination(None, max(least, self._most), math.inf, 0), spent
@@ -154,7 +159,8 @@ class Planner:
     def _split(self, sinks: Array, plan: Plan, shared_cost: float) -> list[tuple[Array, Plan]]:
         """`plan`, which serves `sinks`, or plans for parts of them that cost less together."""
         own = [(self._mask(sinks), plan)]
-        if len(sinks) == 1 or plan.cost < 4 * (shared_cost + 2 * self._overhead) or self._spent > _MOST_SEARCH:
+        tired = self._spent > min(_MOST_SEARCH, self._patience)
+        if len(sinks) == 1 or plan.cost < 4 * (shared_cost + 2 * self._overhead) or tired:
             return own
         parts = []
         for half in np.array_split(sinks, 2):

@@ -14,6 +14,7 @@ import numpy as np
 from pgmlang.backends.cpu import jit, tallies
 from pgmlang.errors import NotFound, TooLarge, Unsuited
 from pgmlang.inference import anneal, bp, graphcut, icm, trws
+from pgmlang.inference.cut_conditions import CutPlan, plan_cuts
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Query
 from pgmlang.inference.repair import repaired
@@ -24,7 +25,6 @@ from pgmlang.tensor.potentials import without_special
 from pgmlang.tensor.unfold import SMALL_BITS
 
 ENTRIES_PER_SECOND = 1e8  # choices are made from this estimate and not from the clock, so that they are repeatable
-_ROUNDING = 1e-11  # of a score
 _SHARE_OF_MESSAGES = 0.3  # of the time that is left
 _SHARE_OF_POLISH = 0.03
 _SECONDS_EACH = 0.5  # estimated, if no time is given
@@ -48,7 +48,7 @@ class _Race:
 
     @property
     def proven(self) -> bool:
-        return self.best is not None and self.bound - self.score <= _ROUNDING * max(abs(self.score), 1.0)
+        return self.best is not None and trws.is_rounding(self.bound - self.score, self.score)
 
     @property
     def open(self) -> bool:
@@ -126,23 +126,26 @@ def best(query: Query, options: BpOptions) -> Assignments:
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
 
 
-def _by_moves(race: _Race, query: Query) -> bool:
-    """Whether graph cuts fit."""
+def _by_moves(race: _Race, query: Query, plan: CutPlan | None = None) -> CutPlan | None:
+    """Returns the plan, if graph cuts fit."""
     with suppress(TooLarge, Unsuited, NotFound):
-        race.offer(graphcut.best(query, graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2), race.states))
-        return True
-    return False
+        plan = plan or plan_cuts(query, "auto")
+        race.offer(
+            graphcut.by_plan(query, plan, graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2), race.states)
+        )
+        return plan
+    return None
 
 
 def _on_tables(race: _Race, query: Query) -> None:
     nanoseconds = trws.sweep_nanoseconds(query)
-    moved = _by_moves(race, query)
+    plan = _by_moves(race, query)
     with suppress(TooLarge):
-        _by_dual(race, query, _SECONDS_FOR_A_BOUND if moved else _SECONDS_EACH, nanoseconds)
+        _by_dual(race, query, _SECONDS_FOR_A_BOUND if plan else _SECONDS_EACH, nanoseconds)
     if race.best is None:
         _by_beliefs(race)
-    elif moved and race.open and race.best.method == "trws":
-        _by_moves(race, query)
+    elif plan and race.open and race.best.method == "trws":
+        _by_moves(race, query, plan)
     with suppress(TooLarge):
         _by_single_changes(race, query, nanoseconds)
 

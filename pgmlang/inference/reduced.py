@@ -8,6 +8,8 @@ import numpy as np
 
 from pgmlang.backends.cpu import constraints, simplify
 from pgmlang.backends.cpu.adjacency import adjacency
+from pgmlang.backends.cpu.jit import clock
+from pgmlang.errors import NotFound
 from pgmlang.inference.query import Query
 from pgmlang.inference.repair import repaired
 from pgmlang.ir.arrays import Array
@@ -60,19 +62,29 @@ class Reduced:
         """Each variable's best state by its own scores."""
         return best_states(self.flat.unary, self.flat.state_at)
 
-    def feasible(self, states: Array, method: str, random: np.random.Generator | None = None) -> Array:
-        """`states`, or an assignment near it that breaks no constraint. Changes follow chance, or the unary scores."""
-        if not self._hard:
-            return states
-        unary = self.query.flat.unary
-        beliefs = unary if random is None else random.random(len(unary))
-        return self.own(repaired(self.query, self.original(states), beliefs, method, self._seconds))
+    def feasible(self, states: Array, method: str) -> Array:
+        """`states`, or an assignment near it that breaks no constraint. Changes follow the unary scores."""
+        return self._near(states, self.query.flat.unary, method, self._seconds) if self._hard else states
+
+    def _near(self, states: Array, beliefs: Array, method: str, seconds: float) -> Array:
+        return self.own(repaired(self.query, self.original(states), beliefs, method, seconds))
 
     def dispersed(self, count: int, method: str, random: np.random.Generator) -> Array:
-        """[count, variables]: the first states, then random ones, each followed by a row that differs where it can."""
-        sizes = self.flat.sizes
+        """[count, variables]: the first states, then random ones, each followed by a row that differs where it can.
+
+        The searches share the time. Once it is up, the rows that are left repeat the last.
+        """
+        sizes, deadline = self.flat.sizes, clock() + self._seconds
         starts = np.zeros((count, len(sizes)), np.int64)
         for row in range(count):
             wish = (starts[row - 1] - 1) % sizes if row % 2 else random.integers(sizes) if row else starts[0]
-            starts[row] = self.feasible(wish, method, random)
+            try:
+                if self._hard:
+                    wish = self._near(wish, random.random(len(self.query.flat.unary)), method, deadline - clock())
+            except NotFound:
+                if not row or deadline == math.inf:
+                    raise
+                starts[row:] = starts[row - 1]
+                break
+            starts[row] = wish
         return starts

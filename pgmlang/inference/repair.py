@@ -2,8 +2,8 @@
 
 Two searches take turns, with twice the work each time. One backtracks from the assignment, and can also prove that
 there is none. The other is *decimation*: sum-product messages show which variables are surest, those are fixed, and
-backtracking tries to finish from there; at a dead end the last choices are undone. Work is counted, not read from the
-clock, so that a run can be repeated.
+backtracking tries to finish from there; at a dead end the last choices are undone. Unless a time is given, work is
+counted and not read from the clock, so that a run can be repeated.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import numpy as np
 from pgmlang.backends.cpu import constraints, tally_tree
 from pgmlang.backends.cpu.adjacency import breadth_first
 from pgmlang.backends.cpu.bp_special import SpecialMessages, places
+from pgmlang.backends.cpu.jit import clock
 from pgmlang.backends.cpu.tallies import totals_of
 from pgmlang.errors import NotFound
 from pgmlang.inference.query import Query
@@ -29,6 +30,7 @@ _SHORT_SEARCH = 3 * 10**6  # table entries to look at, besides a few passes over
 _STEPS_PER_SECOND = 10**8
 _ROUNDS_PER_SEARCH = 4
 _SHARE_FIXED = 0.1  # of the open variables, in one round
+_SHARE_WANTED = 0.3  # likewise, of the states that counts want most
 _SWEEPS = 6  # in one round
 _WIDEST_CHAIN = 2**27  # entries of the tables that stand for one count in the search
 
@@ -41,17 +43,21 @@ def repaired(query: Query, states: Array, beliefs: Array, method: str, seconds: 
         raise query.infeasible()
     if query.tallies and query.score(greedy := _by_counts(query, states, beliefs)) > -math.inf:
         return greedy
-    search, left = _Search(query), _STEPS_PER_SECOND * (_SECONDS if math.isinf(seconds) else seconds)
+    deadline, search, spent = clock() + seconds, _Search(query), 0.0
     rounds, steps = _decimation(query, search), float(search.short)
+
+    def left() -> float:
+        return _STEPS_PER_SECOND * _SECONDS - spent if math.isinf(seconds) else _STEPS_PER_SECOND * (deadline - clock())
+
     outcome, found = search.run(query.flat.unary, states, beliefs, steps)
-    while outcome == constraints.GAVE_UP and left > 0:
-        steps = spare = min(2 * steps, left / 2 + 1)
-        while outcome == constraints.GAVE_UP and spare > 0:
+    while outcome == constraints.GAVE_UP and left() > 0:
+        steps = spare = min(2 * steps, left() / 2 + 1)
+        while outcome == constraints.GAVE_UP and spare > 0 and left() > 0:
             outcome, found, cost = next(rounds)
             spare -= cost
         if outcome == constraints.GAVE_UP:
-            outcome, found = search.run(query.flat.unary, states, beliefs, steps)
-        left -= 2 * steps - spare
+            outcome, found = search.run(query.flat.unary, states, beliefs, min(steps, left()))
+        spent += 2 * steps - spare
     if outcome == constraints.IMPOSSIBLE:
         raise query.infeasible()
     if outcome == constraints.GAVE_UP:
@@ -124,7 +130,31 @@ def _decimation(query: Query, search: _Search) -> Iterator[tuple[int, Array, flo
             del rounds[int(random.integers(1, max(len(rounds), 2))) :]
             messages = None
             continue
-        surest = undecided[np.argsort(second[undecided] - best[undecided])[: math.ceil(_SHARE_FIXED * len(undecided))]]
-        ruled_out = np.isin(variable, surest) & (state != states[variable])
+        fixed = _wanted(query, beliefs - np.where(state == states[variable], second[variable], best[variable]))
+        if not len(fixed):
+            surest = undecided[
+                np.argsort(second[undecided] - best[undecided])[: math.ceil(_SHARE_FIXED * len(undecided))]
+            ]
+            fixed = flat.state_at[surest] + states[surest]
+        states[variable[fixed]] = state[fixed]
+        ruled_out = np.isin(variable, variable[fixed]) & (state != states[variable])
         rounds.append(np.where(ruled_out, -np.inf, rounds[-1]))
         messages.unary[ruled_out] = -np.inf
+
+
+def _wanted(query: Query, leads: Array) -> Array:
+    """The likeliest states that add to a count which may not stay at 0, no two in one count, as places in `Flat.unary`.
+
+    In a row that needs one queen, the surest cells are the empty ones, and fixing those leads to a dead end. `leads`
+    are the log-odds of each state against its variable's best other. A variable that adds in any state is left out.
+    """
+    t, flat = query.totals, query.flat
+    starts, at, adds = t.step_at[t.scope_at], places(t, flat.state_at), t.steps > 0
+    owner = ragged_arange(np.diff(starts))[0]
+    demanding = ~t.noisy & (t.heads == 0) & (t.tables[t.table_at[:-1]] == -np.inf)
+    wanted = np.bincount(at[adds & demanding[owner]], minlength=len(leads)) > 0
+    wanted &= np.isfinite(leads) & ~np.repeat(np.logical_and.reduceat(wanted, flat.state_at[:-1]), flat.sizes)
+    rivals = np.where(wanted[at] & adds, leads[at], -np.inf)
+    wanted[at[adds & (rivals < np.maximum.reduceat(rivals, starts[:-1])[owner])]] = False
+    found = np.flatnonzero(wanted)
+    return found[np.argsort(-leads[found])[: math.ceil(_SHARE_WANTED * len(found))]]

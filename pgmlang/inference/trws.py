@@ -17,7 +17,7 @@ from pgmlang.inference.repair import repaired
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import joining
 
-_ROUNDING = 1e-11  # of the bound, relative to the size of its terms
+_ROUNDING = 1e-11
 _WINDOW = 10  # sweeps over which progress is judged
 
 
@@ -37,6 +37,11 @@ class Dual:
     exact: bool
     converged: bool
     iterations: int
+
+
+def is_rounding(gap: float, size: float) -> bool:
+    """Whether a score meets its bound, if they are so far apart and their terms add up to about `size`."""
+    return gap <= _ROUNDING * max(abs(size), 1.0)
 
 
 def check(query: Query) -> None:
@@ -82,7 +87,7 @@ def solve(query: Query, options: TrwsOptions) -> Dual:
             states, score = sweep.states, sweep.score
         query.record(len(bounds), states, bound=constant + max(bounds[-1], score))
         gap = bounds[-1] - score
-        exact = gap <= _ROUNDING * max(sweep.terms, 1.0)
+        exact = is_rounding(gap, sweep.terms)
         if len(bounds) > _WINDOW:
             fall = (bounds[-1 - _WINDOW] - bounds[-1]) / _WINDOW
             stalled = fall < options.tol * (gap if gap < math.inf else max(sweep.terms, 1.0))

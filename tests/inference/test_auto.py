@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.backends.cpu import constraints
+from pgmlang.backends.cpu import constraints, jit
+from pgmlang.backends.cpu.bp_general import GeneralMessages
 from pgmlang.errors import NotFound, TooLarge
-from pgmlang.inference import exact, planning, registry
+from pgmlang.inference import exact, planning, reduced, registry
 from pgmlang.inference.query import Query
 from pgmlang.limits import Budget
 
@@ -79,3 +80,45 @@ def test_the_search_for_an_order_keeps_to_seconds_and_does_not_fail_twice(monkey
         assert len(tries) in expected
     small = grid(3, 4)
     assert small.map(method="exact").score == pytest.approx(small.map(method="enumerate").score)
+
+
+def test_the_search_for_an_order_is_shorter_if_there_is_less_time(monkeypatch):
+    graph, eliminate, steps = grid(40, 2).ground(), planning.eliminate, []
+
+    def counted(*arguments):
+        steps.append((found := eliminate(*arguments)).steps)
+        return found
+
+    monkeypatch.setattr(planning, "_failed", {})
+    monkeypatch.setattr(planning, "eliminate", counted)
+    with pytest.raises(TooLarge):
+        exact.collected(Query(graph), 2e6, summing=False)
+    assert 0 < sum(steps) < 2e6
+
+
+def test_bp_stops_within_a_sweep_of_its_deadline(monkeypatch):
+    now, sweep = [0.0], GeneralMessages.sweep
+
+    def slow(self, first, count, *rest):
+        now[0] += count
+        return sweep(self, first, count, *rest)
+
+    monkeypatch.setattr(GeneralMessages, "sweep", slow)
+    monkeypatch.setattr(jit, "clock", lambda: now[0])
+    assert grid(4, 2).infer(method="bp", seconds=20.5, tol=0).iterations == 21
+
+
+def test_the_chains_of_gibbs_share_the_time_to_find_their_starts(monkeypatch):
+    now, repaired = [0.0], reduced.repaired
+
+    def slow(query, states, beliefs, method, seconds):
+        now[0] += min(seconds, 4.0)
+        if seconds < 4.0:
+            raise NotFound("no time")
+        return repaired(query, states, beliefs, method, seconds)
+
+    monkeypatch.setattr(reduced, "repaired", slow)
+    monkeypatch.setattr(reduced, "clock", lambda: now[0])
+    graph = pgmlang.compile("var x[3] : 0..2\nrequire x[i] != x[j] for i, j in pairs(3)").ground()
+    starts = reduced.Reduced(Query(graph), 10.0).dispersed(4, "gibbs", np.random.default_rng(0))
+    assert now[0] == 10 and (np.sort(starts) == [0, 1, 2]).all()

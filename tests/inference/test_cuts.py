@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import maximum_flow
 import pgmlang
 from pgmlang.backends.cpu import jit, moves, team
 from pgmlang.inference import graphcut
-from pgmlang.inference.cut_conditions import one_cut_is_exact
+from pgmlang.inference.cut_conditions import one_exact_cut, plan_cuts
 from pgmlang.inference.query import Query
 from tests.truth import Graph
 
@@ -219,7 +219,7 @@ def test_refusals_name_the_factor_and_the_methods_that_fit():
     triple = Graph([2] * 3, [([0, 1, 2], np.arange(8.0).reshape(2, 2, 2) ** 2)]).model()
     with pytest.raises(pgmlang.Error, match="'f0' has 3"):
         triple.map(method="graphcut")
-    assert not one_cut_is_exact(Query(triple.ground()))
+    assert not one_exact_cut(Query(triple.ground()))
 
 
 def test_evidence_can_break_a_frustrated_cycle():
@@ -233,8 +233,10 @@ def test_evidence_can_break_a_frustrated_cycle():
 def test_moves_begin_at_the_start_that_is_given():
     model, inputs = grid(f"-{POTTS}", 3, 3, 4)
     query = Query(model.ground({**inputs, "own": np.zeros((3, 3, 4))}))
-    assert not one_cut_is_exact(query)
-    assert (graphcut.best(query, graphcut.GraphCutOptions(), np.full(9, 2)).states == 2).all()
+    assert not one_exact_cut(query)
+    assert (
+        graphcut.by_plan(query, plan_cuts(query, "auto"), graphcut.GraphCutOptions(), np.full(9, 2)).states == 2
+    ).all()
 
 
 @pytest.mark.parametrize(

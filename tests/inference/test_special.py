@@ -212,8 +212,8 @@ def test_all_different_equals_its_table(values):
 
 
 def test_queens():
-    rows, columns = np.nonzero(pgmlang.load("queens", {"N": 30}).map()["queen"])
-    assert [len(set(own)) for own in (rows, columns, rows + columns, rows - columns)] == [len(rows)] * 4 == [30] * 4
+    rows, columns = np.nonzero(pgmlang.load("queens", {"N": 60}).map()["queen"])
+    assert [len(set(own)) for own in (rows, columns, rows + columns, rows - columns)] == [len(rows)] * 4 == [60] * 4
     assert math.exp(pgmlang.load("queens", {"N": 6}).infer().log_z) == pytest.approx(4)
     with pytest.raises(pgmlang.Infeasible):
         pgmlang.load("queens", {"N": 3}).map(method="bp")

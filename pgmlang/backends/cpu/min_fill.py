@@ -45,11 +45,15 @@ class _Graph(NamedTuple):
     clique: Array  # [core]: log2 of the entries of its clique
     fill: Array  # [core]
     near: Array  # [2, 64]: scratch for neighbours
-    counters: Array  # links used; steps taken
+    counters: Array  # links used; steps taken; the most steps
 
 
-def eliminate(flat: Flat, live: Array, core: Array, heuristic: Heuristic, most: float) -> Elimination:
-    """Eliminates the variables `core`, which the `live` factors join, and gives up once the cost passes `most`."""
+def eliminate(
+    flat: Flat, live: Array, core: Array, heuristic: Heuristic, most: float, steps: float = _MOST_STEPS
+) -> Elimination:
+    """Eliminates the variables `core`, which the `live` factors join. It gives up once the cost passes `most`, or its
+    own work passes `steps` and a little for each variable."""
+    steps = int(min(steps, _MOST_STEPS)) + _STEPS_PER_VARIABLE * len(core)
     number = np.full(len(flat.sizes), -1)
     number[core] = np.arange(len(core))
     bits = np.log2(flat.sizes[core])
@@ -63,7 +67,7 @@ def eliminate(flat: Flat, live: Array, core: Array, heuristic: Heuristic, most: 
             bits.copy(),
             np.zeros(len(core)),
             np.empty((2, 64), np.int64),
-            np.zeros(2, np.int64),
+            np.array([0, 0, steps]),
         )
         order = np.empty(len(core), np.int64)
         run = _eliminate.sized(20 * len(core) ** 1.5 + 10 * len(flat.scope))
@@ -172,7 +176,7 @@ def _eliminate(
             return _TOO_COSTLY, cost + 2.0 ** min(least, 1000.0), room
         cost += 2.0 ** g.clique[variable]
         room += 2.0 ** (g.clique[variable] - g.bits[variable])
-        if cost > most or g.counters[1] > _MOST_STEPS + _STEPS_PER_VARIABLE * len(order):
+        if cost > most or g.counters[1] > g.counters[2]:
             return _TOO_COSTLY, cost, room
         set_key(heap, variable, np.inf)
         count = _neighbours(g, heap, variable, 0)
