@@ -49,7 +49,7 @@ def by_plan(query: Query, plan: CutPlan, options: GraphCutOptions, start: Array 
         return jit.clock() > deadline
 
     query.budget.require(maxflow.bytes_needed(query.flat), "the network of a graph cut")
-    cutter = Cutter(query.flat, query.links, late)
+    cutter = Cutter(query.flat, lambda: query.links, late)
     if plan.pairs:
         return _one_cut(query, cutter, *plan.pairs, options.seconds)
     return _by_moves(query, cutter, plan, start, options, late)

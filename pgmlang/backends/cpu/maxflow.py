@@ -42,14 +42,14 @@ def bytes_needed(flat: Flat) -> float:
     return 46.0 * len(flat.sizes) + 20.0 * len(flat.scope)
 
 
-def network(flat: Flat, links: Adjacency) -> Network:
-    """Indices are unsigned, so that kernels need not test for negative ones."""
+def network(flat: Flat) -> Network:
+    """It must be `linked` before a search. Indices are unsigned, so that kernels need not test for negative ones."""
     nodes, arcs = len(flat.sizes), len(flat.scope)
     parent, via, depth = np.zeros((3, nodes), np.uint32)
     active, orphans = np.empty((2, 1 << nodes.bit_length()), np.uint32)
     return Network(
-        links.edge_at.astype(np.uint32),
-        links.edges.view(np.uint32),
+        np.empty(0, np.uint32),
+        np.empty(0, np.uint32),
         flat.scope.view(np.uint32),
         np.empty(arcs),
         np.zeros(arcs // 2),
@@ -64,6 +64,10 @@ def network(flat: Flat, links: Adjacency) -> Network:
         orphans,
         np.zeros(3, np.int64),
     )
+
+
+def linked(net: Network, links: Adjacency) -> Network:
+    return net._replace(arc_at=links.edge_at.astype(np.uint32), arcs=links.edges.view(np.uint32))
 
 
 def wake(net: Network, nodes: Array, clock: int) -> None:

@@ -41,12 +41,19 @@ class Cutter:
     borders (Liu and Sun 2010). The blocks do not depend on the number of threads.
     """
 
-    def __init__(self, flat: Flat, links: Adjacency, late: Callable[[], bool]) -> None:
-        self._flat, self._late, self._net = flat, late, maxflow.network(flat, links)
+    def __init__(self, flat: Flat, links: Callable[[], Adjacency], late: Callable[[], bool]) -> None:
+        self._flat, self._late, self._net = flat, late, maxflow.network(flat)
+        self._links: Callable[[], Adjacency] | None = links
         blocks = -(-len(flat.sizes) // _BLOCK)
         self._bounds = np.arange(blocks + 1) * -(-len(flat.sizes) // max(blocks, 1))
         self._crossing = self._border = np.empty(0, np.int64)
-        if blocks > 1:
+
+    def _connect(self) -> None:
+        """Finds the arcs at each node, and those between blocks, unless it has."""
+        if self._links is None:
+            return
+        flat, self._net, self._links = self._flat, maxflow.linked(self._net, self._links()), None
+        if len(self._bounds) > 2:
             block = flat.scope // np.int32(self._bounds[1])
             if len(pairs := np.flatnonzero(block[::2] != block[1::2])) < _MOST_CROSSING * len(flat.weight):
                 self._crossing = np.append(2 * pairs, 2 * pairs + 1)
@@ -58,9 +65,19 @@ class Cutter:
         Unless the flow is `cold`, few variables want to move, and only the source's tree is grown.
         """
         net, steps = self._net._replace(flow=flow), 12.0 * (len(move.variables) + len(move.factors))
-        _build.sized(2 * steps)(self._flat, net.capacity, flow, net.excess, net.stamp.view(float), move)
-        if cold:
-            maxflow.fill_short_paths.sized(steps)(net, move.factors)
+        built = self._flat, net.capacity, flow, net.excess, net.stamp.view(float), move
+
+        def fill() -> None:
+            _build.sized(2 * steps)(*built)
+            if cold:
+                maxflow.fill_short_paths.sized(steps)(net, move.factors)
+
+        side_by_side = self._links is not None and len(self._bounds) > 2  # capacities are set without the links
+        if side_by_side:
+            _build.load(*built)  # on this thread, whose loading time is not counted
+            maxflow.fill_short_paths.load(net, move.factors)
+        team.share(lambda task: (self._connect, fill)[task](), 2, steps * side_by_side)
+        net = self._net._replace(flow=flow)
         if not (len(self._border) and len(move.variables) == len(net.tree) and self._in_blocks(net, move, cold)):
             maxflow.plant.sized(steps)(net, move.variables, cold)
         while not maxflow.saturate.sized(4 * steps)(net, _BATCH_STEPS):
@@ -76,7 +93,7 @@ class Cutter:
             maxflow.plant(own, move.variables[self._bounds[block] : self._bounds[block + 1]], cold)
             return int(own.counters[CLOCK]) if maxflow.saturate(own, _BATCH_STEPS) else -1
 
-        maxflow.plant.load(net, move.variables, cold)  # on this thread, whose loading time is not counted
+        maxflow.plant.load(net, move.variables, cold)  # as in `cut`
         maxflow.saturate.load(net, _BATCH_STEPS)
         closed, net.capacity[self._crossing] = net.capacity[self._crossing], 0.0
         clocks = team.share(solve, len(self._bounds) - 1, 50.0 * len(move.variables))
