@@ -45,11 +45,13 @@ def potentials(
         leaf: positions[:, end - math.prod(leaf.shape) : end].reshape(len(positions), *leaf.shape)
         for leaf, end in zip(leaves, ends, strict=True)
     }
-    sizes = np.append(variables.sizes, np.int32(0))[scopes]  # a scope is padded with -1
-    for turns in equal_rows(sizes):
-        shape = tuple(size for size in sizes[turns[0]].tolist() if size)
-        _check_size(name, shape, site, int(turns[0]))
-        chosen = slice(None) if len(turns) == rows else turns
+    sizes = np.append(variables.sizes, np.int32(0))  # a scope is padded with -1
+    alike = rows and scopes.size >= len(sizes) and scopes.min() >= 0 and (sizes[:-1] == sizes[0]).all()
+    for turns in [None] if alike else equal_rows(sizes[scopes]):
+        first, subset = (0, None) if turns is None or len(turns) == rows else (int(turns[0]), turns)
+        shape = tuple(size for size in sizes[scopes[first]].tolist() if size)
+        _check_size(name, shape, site, first)
+        chosen = slice(None) if subset is None else subset
 
         def restrict(leaf: ex.Expr, chosen: Array | slice = chosen) -> ex.Expr:
             if isinstance(leaf, ex.Read):
@@ -58,7 +60,6 @@ def potentials(
             return build.per_row(_rows(leaf.value, chosen))
 
         own_scopes = np.ascontiguousarray(scopes[chosen, : len(shape)])
-        subset = None if len(turns) == rows else turns
         yield Potential(name, own_scopes, shape, ex.map_leaves(score, restrict), site=site, turns=subset)
 
 

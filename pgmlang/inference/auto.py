@@ -85,7 +85,7 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
         case "enumerate":
             return enumeration.marginals(query, NoOptions())
         case "gradient":
-            return gradient.marginals(_plain(query), GradientOptions())
+            return gradient.marginals(_plain(query), GradientOptions(), jit.clock() + options.seconds)
         case "single changes":
             return gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=options.seconds))
     deadline = jit.clock() + options.seconds
@@ -122,7 +122,7 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
     if sweeps == _LONG_RUN:
         yield lambda: gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=_left(deadline, 0.6)))
     yield lambda: trw.marginals(_plain(query), _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
-    yield lambda: gradient.marginals(_plain(query), MeanFieldOptions(sweeps, tol=1e-5))
+    yield lambda: gradient.marginals(_plain(query), MeanFieldOptions(sweeps, tol=1e-5), deadline)
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
@@ -130,7 +130,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
         case "enumerate":
             return enumeration.best(query, NoOptions())
         case "gradient":
-            return gradient.best(_plain(query), GradientOptions())
+            return gradient.best(_plain(query), GradientOptions(), jit.clock() + options.seconds)
         case "single changes":
             return anneal.best(_plain(query), anneal.AnnealOptions(seconds=options.seconds))
     deadline, count = jit.clock() + options.seconds, len(query.graph.variables)

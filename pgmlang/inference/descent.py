@@ -14,6 +14,7 @@ import numpy as np
 
 from pgmlang.backends import beside, plain
 from pgmlang.backends.cpu import label_energy
+from pgmlang.backends.cpu.jit import clock
 from pgmlang.errors import NotFinite
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.relaxation import Relaxation
@@ -104,6 +105,7 @@ def descend(
     bonus: Bonus | None = None,
     unrolled: bool = False,
     watch: Callable[[int, Array], None] | None = None,
+    deadline: float = np.inf,
 ) -> Descent:
     """If `unrolled`, it takes every step, and keeps the trail for `back_through`."""
     if relaxation.network and not unrolled and not (bonus and bonus.rest):
@@ -115,7 +117,8 @@ def descend(
     found = Descent(np.empty_like(position), np.full(examples, options.steps), np.zeros(examples, bool))
     rates, point = np.full(examples, first_rate), to_point(position)
     for step in range(options.steps + 1):
-        last = step == options.steps
+        if last := step == options.steps or clock() > deadline:
+            found.steps[~found.converged] = step
         ahead = position + options.momentum * velocity if options.nesterov and not last else position
         previous, point = point, to_point(ahead) if step else point
         found.point = (

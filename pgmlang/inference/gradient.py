@@ -71,9 +71,10 @@ def _status(found: Descent, method: str) -> dict[str, object]:
     return {"method": method, "exact": False, "converged": bool(found.converged[0]), "iterations": int(found.steps[0])}
 
 
-def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marginals:
+def marginals(query: Query, options: GradientOptions | MeanFieldOptions, deadline: float = math.inf) -> Marginals:
     relaxation = relaxation_of(query)
-    found, state_at = recording.descend(query, relaxation, options.as_gradient()), query.graph.variables.state_at
+    found = recording.descend(query, relaxation, options.as_gradient(), deadline)
+    state_at = query.graph.variables.state_at
     probabilities, log_z = np.asarray(relaxation.space.probabilities(found.point)), None
     if isinstance(options, MeanFieldOptions):  # without energies, this is a lower bound
         entropy = -float(probabilities @ np.log(np.where(probabilities > 0, probabilities, 1.0)))
@@ -87,9 +88,9 @@ def marginals(query: Query, options: GradientOptions | MeanFieldOptions) -> Marg
     return Marginals(probabilities, log_z, joints, **_status(found, options.method))  # type: ignore[arg-type]
 
 
-def best(query: Query, options: GradientOptions) -> Assignments:
+def best(query: Query, options: GradientOptions, deadline: float = math.inf) -> Assignments:
     relaxation = relaxation_of(query)
     rounded = partial(states_of, variables=query.graph.variables, threshold=options.threshold)
-    found = recording.descend(query, relaxation, options, rounded)
+    found = recording.descend(query, relaxation, options, deadline, rounded)
     states = rounded(np.asarray(relaxation.space.probabilities(found.point)))
     return Assignments(states[None], **_status(found, options.method))  # type: ignore[arg-type]

@@ -45,11 +45,15 @@ def sweep(query: Query, messages: Messages, maximise: bool, step: int, residual:
 
 
 def descend(
-    query: Query, relaxation: Relaxation, options: GradientOptions, rounded: Callable[[Array], Array] | None = None
+    query: Query,
+    relaxation: Relaxation,
+    options: GradientOptions,
+    deadline: float,
+    rounded: Callable[[Array], Array] | None = None,
 ) -> descent.Descent:
     """`descent.descend`, with the energy, which is minus the relaxed score. With an entropy, also the free energy."""
     if query.trace is None:
-        return descent.descend(relaxation, options)
+        return descent.descend(relaxation, options, deadline=deadline)
 
     def watch(step: int, point: Array) -> None:
         own = np.asarray(relaxation.space.probabilities(point))
@@ -57,7 +61,7 @@ def descend(
         free = energy + options.entropy * (own @ np.log(np.where(own > 0, own, 1.0))) if options.entropy else None
         query.record(step, rounded(own) if rounded else None, probabilities=own, energy=energy, free_energy=free)
 
-    found = descent.descend(relaxation, options, watch=watch)
+    found = descent.descend(relaxation, options, watch=watch, deadline=deadline)
     if relaxation.network:  # the kernel cannot be watched, so it is run again and stopped at each step
         last = int(found.steps[0])
         for step in range(0, last, -(-last // _MOST_REPLAYS) or 1):

@@ -28,7 +28,7 @@ def equal_rows(matrix: Array) -> list[Array]:
     """The row numbers of a matrix, in ascending lists of equal rows."""
     if len(matrix) == 0:
         return []
-    if (matrix == matrix[0]).all():
+    if (matrix[1:] == matrix[:-1]).all():
         return [np.arange(len(matrix))]
     order = np.lexsort(matrix.T[::-1])
     ordered = matrix[order]

@@ -45,6 +45,7 @@ def flatten(graph: FactorGraph, evidence: Evidence, extra: Sequence[FactorGroup]
     """The factors of `extra` come last."""
     groups = [*joining(graph), *extra]
     counts = np.array([group.count for group in groups], np.int64)
+    arities = np.array([group.arity for group in groups], np.int64)
     expanded = [g.weights is not None and g.count * g.entries <= _EXPANDED_ENTRIES for g in groups]
     tables = [group.dense() if expand else group.tables for group, expand in zip(groups, expanded, strict=True)]
     table_starts = offsets(np.array([table.size for table in tables], np.int64))
@@ -58,7 +59,7 @@ def flatten(graph: FactorGraph, evidence: Evidence, extra: Sequence[FactorGroup]
         graph.variables.sizes.astype(np.int64),
         graph.variables.state_at,
         unary_scores(graph, evidence),
-        offsets(np.repeat(np.array([group.arity for group in groups], np.int64), counts)),
+        np.arange(0, 2 * len(weight) + 1, 2) if (arities == 2).all() else offsets(np.repeat(arities, counts)),
         _joined([group.scopes for group in groups], np.int32),
         table_at,
         weight,

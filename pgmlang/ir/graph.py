@@ -17,6 +17,8 @@ from pgmlang.ir.variables import Variables
 if TYPE_CHECKING:
     import networkx
 
+_CHUNK = 2**14  # factors that are scored at once, so that their states stay in cache
+
 
 class Kind(StrEnum):
     TABLE = "table"  # one per factor
@@ -70,9 +72,16 @@ class FactorGroup:
         )
 
     def score(self, states: Array) -> float:
-        rows = np.arange(self.count) if len(self.tables) > 1 else np.zeros(self.count, np.intp)
-        scores = self.tables[(rows, *states[self.scopes].T)]
-        return float(np.sum(scores if self.weights is None else scores * self.weights))
+        total, tables = 0.0, self.tables.ravel()
+        for first in range(0, self.count, _CHUNK):
+            own = states.take(self.scopes[first : first + _CHUNK])
+            entries = np.arange(first, first + len(own)) if len(self.tables) > 1 else np.zeros(len(own), np.int64)
+            for position, size in enumerate(self.shape):
+                entries *= size
+                entries += own[:, position]
+            scores = tables.take(entries)
+            total += float(np.sum(scores if self.weights is None else scores * self.weights[first : first + _CHUNK]))
+        return total
 
 
 @dataclass(frozen=True, eq=False, repr=False)

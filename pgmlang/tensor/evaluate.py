@@ -98,6 +98,13 @@ def gather(base: Array, leading: int, indices: list[Array], index_rank: int) -> 
     return result
 
 
+def _all_below(positions: Array, size: int) -> bool:
+    """Whether all are from 0 to `size` − 1. Without its sign a negative one is huge, which saves a pass."""
+    if isinstance(positions, np.ndarray) and positions.size:
+        return bool(positions.view(np.uint64).max() < size)
+    return bool(positions.min(initial=0) >= 0 and positions.max(initial=-1) < size)
+
+
 def _bounded(node: ex.Bounded, index: Array, active: Array | None = None) -> Array:
     if active is not None:
         index, active = np.broadcast_arrays(index, active)
@@ -106,7 +113,7 @@ def _bounded(node: ex.Bounded, index: Array, active: Array | None = None) -> Arr
         order = np.argsort(node.keys)
         position = order[np.minimum(np.searchsorted(node.keys, index, sorter=order), node.size - 1)]
         outside = node.keys[position] != index
-    elif index.dtype.kind != "f" and position.min(initial=0) >= 0 and position.max(initial=-1) < node.size:
+    elif index.dtype.kind != "f" and _all_below(position, node.size):
         return position
     else:
         outside = (position < 0) | (position >= node.size) | (position != index)

@@ -122,3 +122,12 @@ def test_the_chains_of_gibbs_share_the_time_to_find_their_starts(monkeypatch):
     graph = pgmlang.compile("var x[3] : 0..2\nrequire x[i] != x[j] for i, j in pairs(3)").ground()
     starts = reduced.Reduced(Query(graph), 10.0).dispersed(4, "gibbs", np.random.default_rng(0))
     assert now[0] == 10 and (np.sort(starts) == [0, 1, 2]).all()
+
+
+@pytest.mark.parametrize("job", ["infer", "map"])
+def test_gradient_steps_end_at_the_deadline(monkeypatch, job):
+    solve = getattr(pgmlang.compile("var y[30] : bool\nenergy e = (sum(y) - 7.3) ** 2 + y[0] * y[1]"), job)
+    assert solve().iterations > 10
+    monkeypatch.setattr(time, "perf_counter", itertools.count(step=1.0).__next__)
+    hurried = solve(seconds=5)
+    assert hurried.method == "gradient" and hurried.iterations <= 5 and not hurried.converged
