@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.backends.cpu.adjacency import Adjacency
+from pgmlang.backends.cpu.bp_general import message_floor
 from pgmlang.backends.cuda.arrays import empty, upload, zeros
 from pgmlang.backends.cuda.factors import Factors, normalise_rows, single_pass
 from pgmlang.backends.cuda.launch import Launch, module
@@ -104,12 +105,10 @@ class GeneralMessages(DeviceMessages):
     def __init__(self, flat: Flat, links: Adjacency, maximise: bool, shares: Array | None = None) -> None:
         sizes = flat.sizes[flat.scope]
         super().__init__(flat, links, 100.0 * float(sizes @ sizes), shares)
-        scale = max(np.abs(own[own > -np.inf]).max(initial=0.0) for own in (flat.unary, flat.tables))
-        weights = float(np.abs(flat.weight if shares is None else flat.weight / shares).sum())
         slots = self._factors.slots
         self._state: dict[str, Any] = {
             "maximise": maximise,
-            "lowest": -1000.0 - 2 * float(scale) * (len(flat.sizes) + weights),
+            "lowest": message_floor(flat if shares is None else flat._replace(weight=flat.weight / shares)),
             "messages": zeros(slots),
         }
 
