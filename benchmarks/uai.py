@@ -6,6 +6,7 @@ python benchmarks/uai.py [infer | map] [NAME ...]
 import gzip
 import math
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -54,12 +55,13 @@ def marginals(cases):
 
 @contextmanager
 def silenced():
-    """toulbar2 announces its time limit on stdout, in the middle of our table."""
+    """toulbar2 announces its time limit on stdout, in our table, and leaves its timer on if it ends early."""
     kept = os.dup(1)
     os.dup2(2, 1)
     try:
         yield
     finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         os.dup2(kept, 1)
         os.close(kept)
 
