@@ -126,7 +126,7 @@ def beside_pytorch(name, row):
     *theirs, own = in_turns(*jobs, rounds=10, repeats=5)
     row(name.title(), "predict the test set", *theirs, own, f"{min(theirs) / own:.1f}x")
     jobs = [lambda own=own: [peer.epoch(own, y) for _ in range(EPOCHS)] for own in (x, sparse_x)]
-    *theirs, none, all_ours = np.divide(in_turns(*jobs, epochs(0), epochs(EPOCHS), rounds=3, repeats=1), EPOCHS)
+    *theirs, none, all_ours = np.divide(in_turns(*jobs, epochs(0), epochs(EPOCHS), rounds=6, repeats=1), EPOCHS)
     row(name.title(), "an epoch of SSVM", *theirs, all_ours - none, f"{min(theirs) / (all_ours - none):.1f}x")
     return difference, none * EPOCHS
 

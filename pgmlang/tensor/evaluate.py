@@ -150,7 +150,7 @@ def _first(mask: Array) -> tuple[int, ...]:
 
 @twinned("functions.product")
 def _product(a: Array, b: Array) -> Array:
-    if a.dtype == b.dtype == np.float32 and b.shape[1] >= 16 and len(a) * b.size >= _BLAS_THREADS:
+    if a.dtype == b.dtype == np.float32 and len(a) * b.size >= _BLAS_THREADS:
         from pgmlang.backends.cpu import dense_single  # it loads numba
 
         return dense_single.multiply(a, b)

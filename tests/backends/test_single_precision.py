@@ -7,6 +7,7 @@ from pgmlang.backends.cpu import dense_single, label_energy, label_lanes, sparse
 from pgmlang.ir.expr import Mask
 from pgmlang.ir.sparse import from_dense
 from pgmlang.tensor import masks
+from pgmlang.tensor.evaluate import matmul
 
 STYLES = [
     {},
@@ -49,16 +50,28 @@ def test_lanes_reach_the_corners_and_keep_a_nan(style):
     assert np.isnan(job.position[3]).any() and (np.delete(job.position, 3, 0)[:, :2] == [0, 1]).all()
 
 
-@pytest.mark.parametrize("shape", [(1, 5, 16), (7, 1, 17), (400, 300, 301), (200, 300, 700), (3000, 40, 75), (5, 9, 3)])
+@pytest.mark.parametrize(
+    "shape", [(1, 5, 16), (7, 1, 17), (400, 300, 301), (200, 300, 700), (3000, 40, 75), (5, 9, 3), (900, 1500, 1)]
+)
 def test_products(shape, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
     random = np.random.default_rng(0)
     a, b = random.normal(size=shape[:2]) * (random.random(shape[:2]) < 0.3), random.normal(size=shape[1:])
     for left in (a, 1.0 * (a != 0)):
         np.testing.assert_allclose(sparse_single.multiply(from_dense(left), b), left @ b, atol=1e-4)
-    for orders in ("CC", "CF", "FC") if shape[2] >= dense_single.SPAN else ():
+    for orders in ("CC", "CF", "FC"):
         found = dense_single.multiply(a.astype(np.float32, orders[0]), b.astype(np.float32, orders[1]))
         np.testing.assert_allclose(found, a @ b, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 15, 16])
+def test_large_products_of_any_width_stay_out_of_blas(width, monkeypatch):
+    """Its threads would go on spinning, and slow down ours or another process."""
+    random, multiply, calls = np.random.default_rng(0), dense_single.multiply, []
+    monkeypatch.setattr(dense_single, "multiply", lambda *args: calls.append(args) or multiply(*args))
+    a, b = random.random((300, 983), np.float32), random.random((width, 983), np.float32).T
+    np.testing.assert_allclose(matmul(a, b), a.astype(float) @ b, rtol=1e-5)
+    assert calls
 
 
 @pytest.mark.parametrize("threads", ["1", "8"])

@@ -44,10 +44,15 @@ def _matrix(array: Array) -> Matrix:
 
 
 def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.inf) -> Array:
-    """`maximum(a @ b + bias, floor)`, where b has at least `SPAN` columns."""
-    (height, depth), width, left, right = a.shape, b.shape[1], _matrix(a), _matrix(b)
+    """`maximum(a @ b + bias, floor)`"""
+    (height, depth), width = a.shape, b.shape[1]
+    if width < SPAN:
+        assert bias is None
+        wide = np.zeros((depth, SPAN), np.float32)
+        wide[:, :width] = b
+        return multiply(a, wide, None, floor)[:, :width].copy()
     product, nanoseconds = np.empty((height, width), np.float32), height * depth * width / 40
-    operands = left, right, finish_of(bias, floor, width), product.ravel(), width
+    operands = _matrix(a), _matrix(b), finish_of(bias, floor, width), product.ravel(), width
     if nanoseconds < _ONE_THREAD:
         _multiply(*operands, np.empty(depth * SPAN, np.float32), (0, height, 0, width))
         return product
