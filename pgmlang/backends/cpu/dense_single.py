@@ -44,13 +44,11 @@ def _matrix(array: Array) -> Matrix:
 
 
 def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.inf) -> Array:
-    """`maximum(a @ b + bias, floor)`"""
+    """`maximum(a @ b + bias, floor)`. With a bias, b has at least `SPAN` columns."""
     (height, depth), width = a.shape, b.shape[1]
     if width < SPAN:
         assert bias is None
-        wide = np.zeros((depth, SPAN), np.float32)
-        wide[:, :width] = b
-        return multiply(a, wide, None, floor)[:, :width].copy()
+        return multiply(a, np.pad(b, ((0, 0), (0, SPAN - width))), None, floor)[:, :width].copy()
     product, nanoseconds = np.empty((height, width), np.float32), height * depth * width / 40
     operands = _matrix(a), _matrix(b), finish_of(bias, floor, width), product.ravel(), width
     if nanoseconds < _ONE_THREAD:
