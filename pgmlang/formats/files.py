@@ -14,12 +14,9 @@ from pathlib import Path
 from pgmlang import limits
 from pgmlang.errors import Error, Source, TooLarge
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+DATA_ENCODING = '-D encoding={0} (in Python, encoding="{0}")'
+MODEL_ENCODING = '--encoding {0} (in Python, encoding="{0}")'
+
 _IMAGE = re.compile(
     rb"P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+|\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|RIFF....WEBP", re.S
 )
@@ -60,25 +57,61 @@ def reason(failure: Exception) -> str:
     return (getattr(failure, "strerror", None) or str(failure)).lower()
 
 
-def decode(data: bytes, path: Path, fallback: str = "cp1252") -> Source:
-    """Text with LF line ends and composed accents. Without a byte-order mark it is UTF-8, or else `fallback`."""
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data:
-        encoding = "utf-16-le" if data[1:4:2] == b"\0\0" else "utf-16-be" if data[0:3:2] == b"\0\0" else None
-    for attempt in [encoding] if encoding else ["utf-8-sig", fallback, "latin-1"]:
-        try:
-            text = data.decode(attempt)
-        except (UnicodeError, LookupError):
-            continue
-        if "\0" not in text:
-            text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-            return Source(str(path), unicodedata.normalize("NFC", text.lstrip("\ufeff").removesuffix("\x1a")))
-    kind = "a zip archive or a workbook" if data.startswith(b"PK") else "not text"
-    raise Error(f"this file is {kind}", str(path), "save it as plain text in UTF-8")
+def decode(data: bytes, path: Path, encoding: str | None = None, option: str = DATA_ENCODING) -> Source:
+    """Returns the text with LF line ends and composed accents. It is UTF-8 unless `encoding` names another.
+
+    `option` is how the user names an encoding for this kind of file; a refusal quotes it.
+    """
+    codec = codec_name(encoding or "utf-8")
+    if codec != "utf-8" and data.startswith(codecs.BOM_UTF8):
+        cause = f"the file is to be read as {encoding}, but it starts with the byte-order mark of UTF-8"
+        raise Error(cause, f"{path}:1", f"pass {option.format('utf-8')}")
+    try:
+        text = data.decode(codec)
+    except UnicodeError as failure:
+        start = getattr(failure, "start", 0)
+        before = data[:start].decode(codec, "replace")
+        raise _not_text(data, path, before, f"the byte 0x{data[start]:02X}", encoding, option) from None
+    if "\0" in text:
+        raise _not_text(data, path, text.partition("\0")[0], "a zero byte", encoding, option)
+    return Source(str(path), unicodedata.normalize("NFC", _with_lf(text).lstrip("\ufeff").removesuffix("\x1a")))
 
 
-def read_text(path: Path) -> Source:
-    return decode(read_bytes(path), path)
+def codec_name(encoding: object) -> str:
+    """Returns Python's name for a text encoding, and refuses anything else."""
+    try:
+        "a".encode(str(encoding))
+    except (LookupError, ValueError):
+        hint = "common ones are utf-8, utf-16, latin-1, cp1252 and cp1250"
+        raise Error(f"there is no text encoding '{encoding}'", hint=hint) from None
+    return codecs.lookup(str(encoding)).name.removesuffix("-sig")
+
+
+def xml_encoding(data: bytes) -> str | None:
+    """Returns the encoding that an XML file declares. By XML's rules a byte-order mark is such a declaration."""
+    if data.startswith((codecs.BOM_UTF16_LE + b"<\0", codecs.BOM_UTF16_BE + b"\0<")):
+        return "utf-16"
+    match = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([-\w]+)""", data)
+    return match[1].decode() if match else None
+
+
+def _with_lf(text: str) -> str:
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _not_text(data: bytes, path: Path, before: str, fault: str, encoding: str | None, option: str) -> Error:
+    """Returns the refusal of a file that cannot be decoded past the text `before`."""
+    if data.startswith(b"PK\3\4"):
+        return Error("this file is a zip archive or a workbook", str(path), "save it as plain text in UTF-8")
+    line = _with_lf(before).count("\n") + 1
+    example = option.format("utf-16" if b"\0" in data[:100] else "cp1252")
+    hint = f"save the file as UTF-8, or name its encoding, as in {example}"
+    return Error(f"this is not {encoding or 'UTF-8'} text: the line has {fault}", f"{path}:{line}", hint)
+
+
+def read_text(path: Path, encoding: str | None = None, option: str = DATA_ENCODING) -> Source:
+    """Returns the text of a file, which may be gzipped. See `decode`."""
+    return decode(read_bytes(path), path, encoding, option)
 
 
 def check_folder(path: Path) -> None:

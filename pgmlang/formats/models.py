@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from pgmlang.errors import Error, Source
+from pgmlang.errors import Error, Source, located
 from pgmlang.formats import bif, files, pgm, pgmz, uai, xmlbif
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
@@ -21,7 +21,7 @@ _BY_EXTENSION = {
 }
 
 
-def read(path: Path) -> Problem | Source | pgmz.Saved:
+def read(path: Path, encoding: str | None = None) -> Problem | Source | pgmz.Saved:
     """The model in a file of tables, the text of a `.pgm` file, or a saved model."""
     data = files.read_bytes(path)
     if pgmz.is_saved(data, path):
@@ -30,7 +30,8 @@ def read(path: Path) -> Problem | Source | pgmz.Saved:
         netpbm = " (.pgm is also Netpbm's extension for grey pictures)" if data.startswith(b"P") else ""
         kind = f"a {data[:2].decode()} image" if netpbm else "an image"
         raise Error(f"this is {kind}, not a model{netpbm}", str(path), f"give it to a model: --input NAME={path.name}")
-    source = files.decode(data, path, xmlbif.declared_encoding(data) or "cp1252")
+    with located(str(path)):
+        source = files.decode(data, path, encoding or files.xml_encoding(data), files.MODEL_ENCODING)
     if not source.text.strip():
         raise Error("the file is empty", str(path))
     format, head = _BY_EXTENSION.get(files.extension(path)), source.text[:10_000]

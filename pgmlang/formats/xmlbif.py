@@ -43,11 +43,6 @@ class _Element:
         return found[0]
 
 
-def declared_encoding(data: bytes) -> str | None:
-    match = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([-\w]+)""", data)
-    return match[1].decode() if match else None
-
-
 def _parse(source: Source) -> _Element:
     """expat is used directly, because ElementTree keeps no line numbers."""
     text = source.text

@@ -43,7 +43,7 @@ def test_a_matrix_as_people_save_it(read, text):
 
 @pytest.mark.parametrize("text", ["1\n2\n3\n", "1,2,3", "value\n1\n2\n3", "t,V\n7,1\n8,2\n9,3\n", "1 2 3\n"])
 def test_a_vector(read, text):
-    assert read(text, VECTOR) == read(text.encode("utf-16"), VECTOR, "in.txt") == [1, 2, 3]
+    assert read(text, VECTOR) == read(text.encode("utf-8-sig"), VECTOR, "in.txt") == [1, 2, 3]
 
 
 def test_values_of_a_domain_and_text(read):

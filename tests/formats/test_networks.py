@@ -79,7 +79,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_is_the_same_network(load, name):
     text = FORMS[name]
-    for content in (text, "\ufeff" + text.replace("\n", "\r\n"), text.encode("utf-16"), gzip.compress(text.encode())):
+    for content in (text, "\ufeff" + text.replace("\n", "\r\n"), gzip.compress(text.encode())):
         assert_is_the_test_network(load(name, content))
 
 
@@ -195,7 +195,7 @@ def test_broken_files_name_the_line(load, name, text, line, words):
         (b"P5\n2 1\n255\n\0\xff", "P5 image"),
         (b"P2 # c\n1 1 9 3", "P2 image"),
         (b"", "empty"),
-        (b"\x01\x02\0", "not text"),
+        (b"\x01\x02\0", "not UTF-8 text"),
         (gzip.compress(b"var x : bool")[:-9], "damaged"),
     ],
 )

@@ -32,7 +32,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    file, texts = str(path), cells.read_text(path).split("\n")
+    file, texts = str(path), cells.read_text(path, request.word("encoding")).split("\n")
     header = arff_syntax.header(texts, file)
     labels = arff_labels.positions(path, header, request.word("labels"))
     table = _Table(header.attributes, labels, file)

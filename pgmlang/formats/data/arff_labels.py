@@ -86,8 +86,10 @@ def _names(xml: Path) -> dict[str, int]:
         raise Error("entity declarations are not read", f"{xml}:{parser.CurrentLineNumber}")
 
     parser.StartElementHandler, parser.EntityDeclHandler = start, entity
+    data = files.read_bytes(xml)
+    text = files.decode(data, xml, files.xml_encoding(data), '<?xml version="1.0" encoding="{0}"?>').text
     try:
-        parser.Parse(re.sub(r"<\?xml[^>\n]*\?>", "", files.read_text(xml).text, count=1), True)
+        parser.Parse(re.sub(r"<\?xml[^>\n]*\?>", "", text, count=1), True)
     except expat.ExpatError as failure:
         cause = f"this is not well-formed XML: {expat.ErrorString(failure.code)}"
         raise Error(cause, f"{xml}:{failure.lineno}") from None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import itertools
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,19 +21,9 @@ from pgmlang.ir.arrays import Array
 EMPTY, END = 0, 1  # the codes of an empty cell and of the end of a line
 _CHUNK = 2**16  # characters split at a time, so that the short-lived strings stay in the cache
 
-log = logging.getLogger("pgmlang")
 
-
-def read_text(path: Path) -> str:
-    data = files.read_bytes(path)
-    text = files.decode(data, path).text
-    if not data.isascii() and b"\0" not in data:
-        try:
-            data.decode()
-        except UnicodeDecodeError as failure:
-            line = data.count(b"\n", 0, failure.start) + 1
-            log.info("%s:%d: this is not UTF-8, so the file is read as Latin-1", path, line)
-    return text
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return files.read_text(path, encoding).text
 
 
 @dataclass(frozen=True, eq=False)

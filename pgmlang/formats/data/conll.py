@@ -39,7 +39,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    text = cells.read_text(path)
+    text = cells.read_text(path, request.word("encoding"))
     table, lines, markers = _tokens(text, str(path))
     if len(lines) and _is_header(table.line(lines[0]), request):
         log.info("%s:%d: this line is taken as a header", path, lines[0] + 1)

@@ -60,7 +60,7 @@ def _binding(request: Request) -> dict[str, str]:
 
 
 def read(path: Path, request: Request) -> Examples:
-    text, bound = cells.read_text(path), _binding(request)
+    text, bound = cells.read_text(path, request.word("encoding")), _binding(request)
     labelled = any(field.name in bound for field in request.variables)
     for field in request.fields:
         if field.name not in bound and (not field.variable or (request.labelled and not labelled)):

@@ -32,7 +32,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    text = cells.read_text(path)
+    text = cells.read_text(path, request.word("encoding"))
     table = cells.split(_without_trailing_spaces(text), "\t")
     lines = np.flatnonzero(table.reach)
     directives = _directives(table, lines, str(path))

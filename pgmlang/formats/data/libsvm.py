@@ -35,15 +35,15 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    texts = uncommented(path)
+    texts = uncommented(path, request)
     lines = [at for at, text in enumerate(texts) if text]
     origin = Pairs.parse(str(path), texts, lines)
     return origin.examples(request, [field.shape[0] for field in multilabel.bound(request, "libsvm")])
 
 
-def uncommented(path: Path) -> list[str | None]:
+def uncommented(path: Path, request: Request) -> list[str | None]:
     """The lines, with None for one that is only a comment."""
-    parts = (line.partition("#") for line in cells.read_text(path).split("\n"))
+    parts = (line.partition("#") for line in cells.read_text(path, request.word("encoding")).split("\n"))
     return [text.strip() or (None if mark else "") for text, mark, _ in parts]
 
 

@@ -22,7 +22,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    texts = libsvm.uncommented(path)
+    texts = libsvm.uncommented(path, request)
     first, *lines = [at for at, text in enumerate(texts) if text] or [0]
     place = f"{path}:{first + 1}"
     if not (header := _HEADER.fullmatch(texts[first] or "")):

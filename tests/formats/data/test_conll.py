@@ -30,10 +30,9 @@ def test_variants_read_alike(tmp_path, content):
     assert plain(examples, "tag") == [["B-PER", "O"], ["O"], ["I-LOC", None]]
 
 
-def test_latin_1_is_read_with_a_notice(tmp_path, caplog):
-    caplog.set_level("INFO", "pgmlang")
-    assert plain(load(tmp_path, "a.conll", "a O\né O\n".encode("latin-1"), [WORD, TAG]), "word") == [["a", "é"]]
-    assert "a.conll:2: this is not UTF-8" in caplog.text
+def test_latin_1_is_refused_with_its_line(tmp_path):
+    with pytest.raises(Error, match=r"(?s)a.conll:2: this is not UTF-8.*-D encoding="):
+        load(tmp_path, "a.conll", "a O\né O\n".encode("latin-1"), [WORD, TAG])
 
 
 def test_documents_number_their_sentences(tmp_path):
