@@ -17,10 +17,10 @@ def bundled_models() -> dict[str, Path]:
 
 
 def cache_folder() -> Path | None:
-    """The user's own folder for parser tables, or None if it cannot be written."""
+    """Returns the user's folder for parser tables and compiled kernels, or None if there can be none."""
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pgmlang"
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     except (OSError, RuntimeError):
         return None
-    return folder if os.access(folder, os.W_OK) else None
+    return folder

@@ -8,31 +8,26 @@ may be replaced. Kernels allocate nothing and raise nothing: they are given thei
 from __future__ import annotations
 
 import gc
-import hashlib
-import logging
 import os
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
+
+from pgmlang.errors import Error
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SECONDS_PER_STEP = 1e-6  # of an inner loop in plain Python
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
-_SIBLINGS = re.compile(rb"pgmlang\.backends\.cpu(\.\w+| import \([^)]*| import .*)")
-
-log = logging.getLogger("pgmlang")
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 class _Process:
@@ -138,20 +133,19 @@ class Kernel(Generic[P, R]):
         with _Process.lock, _without_collection():
             import numba
 
+            from pgmlang.backends.cpu import kernel_cache
+            from pgmlang.backends.cpu.fingerprint import fingerprint
+
+            if numba.config.DISABLE_JIT:
+                cause = "this job needs compiled kernels, and NUMBA_DISABLE_JIT turns numba's compiler off"
+                raise Error(cause, hint="unset NUMBA_DISABLE_JIT, or set it to 0")
             _Process.allowance = 0.0
             twin = _twin(self._function, self._constants, {})
-            # numba notices edits to the kernel's own file only, and not the constants: put both into the cache's name.
-            variant = "_".join(f"{name}{value}" for name, value in self._constants.items())
-            twin.__qualname__ = f"{twin.__name__}_{variant}_{_source_digest(self._function.__module__)}"
-            options = {**_OPTIONS, "no_cfunc_wrapper": True, "fastmath": self._function.__dict__.get("fastmath", False)}
-            try:
-                dispatcher = numba.njit(twin, cache=True, **options)
-            except RuntimeError:  # no folder can be written
-                dispatcher = numba.njit(twin, **options)
-            signature = tuple(map(numba.typeof, args))
-            if not _from_cache(dispatcher, signature):
-                with numba.core.event.install_listener("numba:compile", _announcer()):
-                    dispatcher.compile(signature)
+            digest, fastmath = fingerprint(self._function, self._constants), self._function.__dict__.get("fastmath", ())
+            twin.__qualname__ = f"{twin.__name__}_{digest[:16]}"  # each variant needs a symbol to itself
+            dispatcher = numba.njit(twin, fastmath=fastmath or False, **_OPTIONS)
+            kernel_cache.attach(dispatcher, f"{digest} {_OPTIONS} {_HELPER_OPTIONS} {sorted(fastmath)}")
+            dispatcher.compile(tuple(map(numba.typeof, args)))
             self._dispatcher = dispatcher
         _Process.loading.seconds = loading_seconds() + time.perf_counter() - start
 
@@ -172,21 +166,6 @@ def kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function)
 
 
-def _from_cache(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
-    """Loads a cached kernel without first setting up numba's compiler, which takes longer than all the rest.
-
-    Kernels use none of numba's run-time library, so they do not need it. This is not numba's public interface: if it
-    has changed, or the cache is damaged, the ordinary way is taken.
-    """
-    try:
-        compiled = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
-        if compiled is not None:
-            dispatcher.add_overload(compiled)
-    except Exception:
-        return False
-    return compiled is not None
-
-
 def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> FunctionType:
     import numba
 
@@ -199,40 +178,6 @@ def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> 
         elif "helper" in marks:
             if callee not in done:
                 twin = _twin(callee, constants, done)
-                done[callee] = numba.njit(
-                    twin, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS
-                )
+                done[callee] = numba.njit(twin, **_OPTIONS, **_HELPER_OPTIONS)
             namespace[name] = done[callee]
     return FunctionType(function.__code__, namespace, function.__name__)
-
-
-@cache
-def _source_digest(module: str) -> str:
-    """Of a kernel's module, every module here that it leads to, and the types that kernels take."""
-    here = Path(__file__).parent
-    sources, left = {}, [module.rpartition(".")[2]]
-    while left:
-        if (name := left.pop()) not in sources and (path := here / f"{name}.py").exists():
-            sources[name] = path.read_bytes()
-            left += re.findall(r"\w+", b" ".join(_SIBLINGS.findall(sources[name])).decode())
-    types = [(here.parent.parent / "ir" / name).read_bytes() for name in ("flat.py", "sparse.py")]
-    return hashlib.sha256(b"".join([*(sources[name] for name in sorted(sources)), *types])).hexdigest()[:10]
-
-
-@cache
-def _announcer() -> Any:
-    """Logs once that real compilation has begun, as opposed to reading the cache."""
-    from numba.core import event
-
-    class Announcer(event.Listener):  # type: ignore[misc]
-        announced = False
-
-        def on_start(self, _: object) -> None:
-            if not self.announced:
-                self.announced = True
-                log.info("compiling kernels for this machine; they are kept for later runs")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    return Announcer()
