@@ -91,11 +91,9 @@ class Learnable:
         )
         if not all(isinstance(own, str | os.PathLike) for own in paths):
             raise Error(f"read takes a path or a list of paths, not {type(path).__name__}")
-        program = self._text.program
-        line = program.defaults.get("data")
-        declared = (line.method, line.options) if line else None
-        needs_labels = labelled and not program.observed
-        return read(list(map(Path, paths)), self._text.fields, format, options, declared, labelled=needs_labels)
+        text = self._text
+        usual, labelled = (text.data_line, text.reading), labelled and not text.program.observed
+        return read(list(map(Path, paths)), text.fields, format, options, *usual, labelled=labelled)
 
     def _examples(self, data: Any, labelled: bool) -> Examples:
         from pgmlang.formats.data import from_python
@@ -150,7 +148,7 @@ class Learnable:
         how = stages, budget, int(seed or 0), progress, traces, keeper
         if client is None:
             examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
-            compiled, history = fitting.fit(self._text, examples, held_out, *how)
+            compiled, history = fitting.fit(self._text.remembering(examples.origin.reading), examples, held_out, *how)
         else:
             from pgmlang.cluster import training
 

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from pgmlang.formats.data import alignment, coding
+from pgmlang.formats.data import coding
 from pgmlang.formats.data.joining import concatenated
-from pgmlang.formats.data.reader import Heading, Stored
 from pgmlang.ir.arrays import distinct_rows
-from pgmlang.ir.examples import Column, Examples, Field
-from pgmlang.ir.schema import Schema, Vocabulary
-
-
-@dataclass
-class _Headed(Stored):
-    """Only the names of a file's columns."""
-
-    heading: Heading | None
+from pgmlang.ir.examples import Column, Examples, Field, Origin
+from pgmlang.ir.schema import Reading, Schema, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -31,7 +24,7 @@ class Outline:
     counts: Mapping[int, int]  # by file
     values: Mapping[str, Column]  # the distinct ones, of each field with an `auto` domain
     widths: Mapping[str, int]  # the longest axis of each field
-    heading: Heading | None
+    reading: Reading
 
     @classmethod
     def of(cls, key: int, examples: Examples, counts: Mapping[int, int], fields: Sequence[Field]) -> Outline:
@@ -45,7 +38,7 @@ class Outline:
             counts,
             {name: column for name, column in values.items() if len(column.values)},
             {name: int(column.shapes.max(initial=0)) for name, column in columns.items()},
-            alignment.heading_of(examples),
+            examples.origin.reading,
         )
 
 
@@ -64,11 +57,12 @@ def all_values(outlines: Sequence[Outline]) -> Examples:
 
 
 def widest(outlines: Sequence[Outline]) -> Examples:
-    """Made-up data with which real data can be `aligned`. Files whose columns have different names are refused."""
-    alignment.check_headings(headings := [own.heading for own in outlines if own.heading])
+    """Made-up data with which real data can be `aligned`. The first share to name its columns decides them."""
+    origin = Origin()
+    origin.reading = reduce(Reading.updated, (outline.reading for outline in reversed(outlines)))
     widths = {name: max(other.widths.get(name, 0) for other in outlines) for own in outlines for name in own.widths}
     columns = {name: Column(np.empty(0), np.array([[own]])) for name, own in widths.items()}
-    return Examples(columns, 1, _Headed(next(iter(headings), None)))
+    return Examples(columns, 1, origin)
 
 
 def schemas(first: Schema, second: Schema) -> Schema:
@@ -77,6 +71,7 @@ def schemas(first: Schema, second: Schema) -> Schema:
         first.domains,
         {name: size or second.sizes[name] for name, size in first.sizes.items()},
         {name: _vocabularies(own, second.vocabularies[name]) for name, own in first.vocabularies.items()},
+        second.reading.updated(first.reading),
     )
 
 

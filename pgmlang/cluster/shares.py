@@ -48,11 +48,10 @@ class Files:
         return found
 
     def read(self, compiled: Compiled, labelled: bool) -> Examples:
-        line = compiled.program.defaults.get("data")
-        declared = (line.method, line.options) if line else None
+        usual = compiled.data_line, compiled.reading
         labelled = labelled and not compiled.program.observed
         try:
-            return data.read(self.paths, compiled.fields, self.format, self.options, declared, labelled=labelled)
+            return data.read(self.paths, compiled.fields, self.format, self.options, *usual, labelled=labelled)
         except Error as failure:
             if not failure.cause.startswith("cannot read"):
                 raise

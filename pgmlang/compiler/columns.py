@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +17,13 @@ from pgmlang.errors import Error, listing
 from pgmlang.ir.arrays import Array, ranges
 from pgmlang.ir.examples import Column, Examples, Field
 from pgmlang.ir.layout import Domains
+from pgmlang.ir.schema import Schema
 from pgmlang.ir.variables import BOOL, Domain, label
 
 
-def fields(program: Program, sizes: Mapping[str, int]) -> list[Field]:
-    """The inputs and variables, as readers of data see them. `sizes` are those that a fit has settled."""
-    found = []
+def fields(program: Program, schema: Schema) -> list[Field]:
+    """The inputs and variables, as readers of data see them. `schema` is what a fit has settled."""
+    found, sizes = [], schema.sizes
     for name, node in (*program.inputs.items(), *program.variables.items()):
         domain, axes = node.type.domain, node.type.axes
         field = Field(
@@ -32,6 +33,7 @@ def fields(program: Program, sizes: Mapping[str, int]) -> list[Field]:
             tuple(axis.label for axis in axes),
             tuple(sizes.get(axis.size.name) if isinstance(axis.size, ty.Size) else axis.known for axis in axes),
             domain.fixed if domain and domain.dtype != "real" else None,
+            schema.reading.columns.get(name),
         )
         found.append(field)
     return found

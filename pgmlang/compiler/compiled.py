@@ -18,7 +18,7 @@ from pgmlang.errors import Error, Source
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples, Field
 from pgmlang.ir.problem import Grounded, Problem
-from pgmlang.ir.schema import Schema, Vocabulary
+from pgmlang.ir.schema import Reading, Schema, Vocabulary
 from pgmlang.ir.sparse import from_entries
 from pgmlang.ir.variables import BOOL, Domain, Value, Variables
 from pgmlang.limits import Budget
@@ -72,7 +72,25 @@ class Compiled:
 
     @property
     def fields(self) -> list[Field]:
-        return columns.fields(self.program, self.weights.schema.sizes if self.weights else {})
+        return columns.fields(self.program, self.weights.schema if self.weights else Schema())
+
+    @property
+    def reading(self) -> Reading:
+        """How the training data was read."""
+        return self.weights.schema.reading if self.weights else Reading()
+
+    @property
+    def data_line(self) -> tuple[str, Mapping[str, object]] | None:
+        """The format and the options that the model's text declares."""
+        line = self.program.defaults.get("data")
+        return (line.method, line.options) if line else None
+
+    def remembering(self, reading: Reading) -> Compiled:
+        """Returns a trained model that also keeps how more data was read. A first fit takes that from its data."""
+        if not self.weights:
+            return self
+        schema = replace(self.weights.schema, reading=self.reading.updated(reading))
+        return self.with_weights(replace(self.weights, schema=schema))
 
     def _lowering(self, budget: Budget, count: int, schema: Schema | None) -> Lowering:
         lowering = Lowering(budget, count)
@@ -122,8 +140,10 @@ class Compiled:
         }
         return self.first_weights(Schema(sizes=sizes))
 
-    def _shaping_sizes(self, program: Program, lowering: Lowering) -> dict[str, int]:
-        return {name: int(lowering.sizes[name][0]) for name in parameters.shaping_sizes(program)}
+    def _schema(self, examples: Examples, lowering: Lowering) -> Schema:
+        """Returns what a first fit settles, from the examples that are bound in `lowering`."""
+        sizes = {name: int(lowering.sizes[name][0]) for name in parameters.shaping_sizes(self.program)}
+        return Schema(self._domains, sizes, ground.survey(self.program, lowering), examples.origin.reading)
 
     # One example
 
@@ -206,7 +226,7 @@ class Compiled:
         if self.weights:
             schema = self.weights.schema
         else:
-            schema = Schema(self._domains, self._shaping_sizes(program, lowering), ground.survey(program, lowering))
+            schema = self._schema(examples, lowering)
             lowering.use_vocabularies(schema.vocabularies)
         problem = ground.ground(program, lowering)
         return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies, problem.special)
@@ -216,7 +236,7 @@ class Compiled:
         program, lowering = self.program, self._lowering(budget, len(examples), None)
         columns.bind(program, examples, lowering)
         lowering.layout = ground.lay_out(program, lowering)
-        return Schema(self._domains, self._shaping_sizes(program, lowering), ground.survey(program, lowering))
+        return self._schema(examples, lowering)
 
     # Without data
 

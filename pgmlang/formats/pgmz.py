@@ -9,7 +9,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,10 @@ from pgmlang.errors import Error, Source, TooLarge
 from pgmlang.formats import files, manifests, npy
 from pgmlang.formats.manifests import require
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.schema import Schema, Template, Vocabulary
+from pgmlang.ir.schema import Reading, Schema, Template, Vocabulary
 from pgmlang.ir.variables import Domain
 
-VERSION = 1
+VERSION = 2
 _FORMAT, _MANIFEST = "pgmz", "manifest.json"
 _KINDS = {"text", "int", "bool", "outside"}
 _ENGINES = ("exact", "bp", "trw", "gibbs", "gradient", "meanfield")
@@ -78,6 +78,7 @@ def write(saved: Saved) -> bytes:
         "sizes": dict(saved.schema.sizes),
         "domains": {name: list(domain.values) for name, domain in saved.schema.domains.items()},
         "vocabularies": {name: vocabulary(own) for name, own in saved.schema.vocabularies.items()},
+        "reading": asdict(saved.schema.reading),
         "params": {name: array("params", values) for name, values in saved.params.items()},
         "history": saved.history,
     }
@@ -97,7 +98,13 @@ def read(data: bytes, path: Path) -> Saved:
     with manifests.refusing(path, damaged), zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
             raise TooLarge(f"the file holds more than {limits.show_bytes(limits.FILE_BYTES)}, the limit", str(path))
-        return _saved(archive, manifests.read(archive.read(_MANIFEST), path, _FORMAT, VERSION, "saved model"))
+        manifest = manifests.read(archive.read(_MANIFEST), path, _FORMAT, VERSION, "saved model")
+        return _saved(archive, _migrated(manifest))
+
+
+def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Returns the manifest in the newest version. Version 1 does not say how its data was read."""
+    return manifest | {"reading": asdict(Reading())} if manifest["version"] == 1 else manifest
 
 
 def _saved(archive: zipfile.ZipFile, manifest: Mapping[str, Any]) -> Saved:
@@ -110,6 +117,7 @@ def _saved(archive: zipfile.ZipFile, manifest: Mapping[str, Any]) -> Saved:
         {name: _domain(values) for name, values in manifest["domains"].items()},
         sizes,
         {name: _vocabulary(archive, own) for name, own in manifest["vocabularies"].items()},
+        _reading(manifest["reading"]),
     )
     params = {name: _array(archive, own, "f").astype(float) for name, own in manifest["params"].items()}
     require(all(np.isfinite(values).all() for values in params.values()), "a weight is not a finite number")
@@ -121,6 +129,18 @@ def _array(archive: zipfile.ZipFile, entry: Mapping[str, Any], kinds: str) -> Ar
     array = manifests.array(archive, name := entry["file"])
     require(list(array.shape) == entry["shape"] and array.dtype.kind in kinds, f"{name} does not fit the manifest")
     return array
+
+
+def _reading(entry: Mapping[str, Any]) -> Reading:
+    def is_words(value: object) -> bool:
+        return isinstance(value, list) and all(isinstance(word, str) for word in value)
+
+    columns, options, formats = entry["columns"], entry["options"], entry["formats"]
+    require(all(names and is_words(names) for names in columns.values()), "its column names are not text")
+    values = [*formats.values(), *(value for given in options.values() for value in given.values())]
+    require(all(isinstance(value, str) or is_words(value) for value in values), "a data option is not text")
+    require(is_words(list(formats.values())), "a data format is not a name")
+    return Reading({name: tuple(names) for name, names in columns.items()}, options, formats)
 
 
 def _domain(values: list[Any]) -> Domain:

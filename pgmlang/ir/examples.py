@@ -11,6 +11,7 @@ import numpy as np
 
 from pgmlang.errors import Error, OverBudget, listing, plural
 from pgmlang.ir.arrays import Array, offsets, ranges
+from pgmlang.ir.schema import Reading
 from pgmlang.ir.sparse import Sparse
 from pgmlang.ir.variables import Domain
 from pgmlang.limits import Budget
@@ -28,6 +29,7 @@ class Field:
     axes: tuple[str, ...]  # as written; axes with the same label are equally long. `features` adds no axis here
     shape: tuple[int | None, ...]  # None for a length that the data sets
     domain: Domain | None = None
+    names: tuple[str, ...] | None = None  # of its columns in the training data, as in `Reading.columns`
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +106,8 @@ class SparseColumn(Column):
 class Origin:
     """Where a data set came from. Each reader has its own kind, which can also write predictions back."""
 
+    reading = Reading()
+
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
         """For an error: the example, or if possible the `entry`-th value that it has for `name`."""
         return f"example {example}"
@@ -139,6 +143,10 @@ class Examples(Sequence[dict[str, Any]]):
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
         return self.origin.place(int(self.numbers[example]), name, entry)
+
+    def column_names(self, name: str) -> tuple[str, ...] | None:
+        """Returns what the data, or else the training data, calls each value in a row of an input or a variable."""
+        return self.origin.reading.columns.get(name)
 
     def place_of(self, name: str, entry: int) -> str:
         """The place of `columns[name].values[entry]`."""

@@ -96,7 +96,29 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """How a data set was read. A trained model keeps it, and reads later data in the same way.
+
+    `columns` has, for an input or a variable, the data's name for each value in one row of it, in C order.
+    `options` has, by format, the caller's options that are not particular to one file.
+    `formats` has the format that the caller named, under the one that the file's extension stands for, or "".
+    """
+
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    options: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    formats: Mapping[str, str] = field(default_factory=dict)
+
+    def updated(self, later: Reading) -> Reading:
+        """Returns this reading, overridden by all that `later` states."""
+        options = {name: {**self.options.get(name, {}), **given} for name, given in later.options.items()}
+        return Reading(
+            {**self.columns, **later.columns}, {**self.options, **options}, {**self.formats, **later.formats}
+        )
+
+
+@dataclass(frozen=True)
 class Schema:
     domains: Mapping[str, Domain] = field(default_factory=dict)  # those declared `auto`
     sizes: Mapping[str, int] = field(default_factory=dict)  # those that shape a parameter
     vocabularies: Mapping[str, Vocabulary] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)

@@ -59,16 +59,14 @@ def test_files_of_about_one_size_are_each_read_once(tmp_path):
     assert [len(own.source.paths) for own in shares.of_files(files, [100, 103, 99, 98], 4)] == [1] * 4
 
 
-def test_shares_whose_columns_are_in_another_order_are_refused(tmp_path):
+def test_shares_whose_columns_are_in_another_order_are_matched_by_name(tmp_path):
     model, parts = pgmlang.compile("input x[D] : real\nvar y : bool"), []
     for name, header in (("a.csv", "age,size,y"), ("b.csv", "size,age,y")):
         (tmp_path / name).write_text(f"{header}\n1,2,0\n")
         parts.append(model.read(tmp_path / name))
     outlines = [merging.Outline.of(0, part, {}, model._text.fields) for part in parts]
-    with pytest.raises(pgmlang.Error, match=r"b\.csv: its columns for 'x' differ in order"):
-        merging.widest(outlines)
-    with pytest.raises(pgmlang.Error, match=r"b\.csv: its columns for 'x' differ in order"):
-        aligned(parts[1], merging.widest(outlines[:1]), model._text.fields)
+    matched = [aligned(part, merging.widest(outlines), model._text.fields) for part in parts]
+    assert [part[0]["x"].tolist() for part in matched] == [[1, 2], [2, 1]]
 
 
 def test_sparse_and_dense_columns_have_one_digest():

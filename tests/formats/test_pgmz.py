@@ -50,8 +50,8 @@ def test_a_new_process_predicts_the_same(tmp_path, name):
 
 
 def test_a_newer_version_is_refused(tmp_path):
-    with pytest.raises(pgmlang.Error, match=r"new\.pgmz: .*version 2, from a newer"):
-        pgmlang.load(edited(tmp_path / "new.pgmz", lambda manifest: manifest.update(version=2)))
+    with pytest.raises(pgmlang.Error, match=r"new\.pgmz: .*version 3, from a newer"):
+        pgmlang.load(edited(tmp_path / "new.pgmz", lambda manifest: manifest.update(version=3)))
 
 
 def test_a_truncated_file_is_refused(tmp_path):

@@ -7,15 +7,21 @@ from pathlib import Path
 
 from pgmlang.errors import Error, listing
 from pgmlang.formats.data import registry
-from pgmlang.formats.data.alignment import agreeing, aligned
+from pgmlang.formats.data.alignment import agreeing, aligned, matched, named_as
 from pgmlang.formats.data.conform import conform
 from pgmlang.formats.data.joining import joined
 from pgmlang.formats.data.python import from_python
-from pgmlang.formats.data.reader import Request
+from pgmlang.formats.data.reader import Request, request_for
 from pgmlang.formats.data.writing import write
 from pgmlang.ir.examples import Examples, Field
+from pgmlang.ir.schema import Reading
+from pgmlang.ir.variables import label
 
-__all__ = ["aligned", "check_options", "from_python", "read", "write"]
+__all__ = ["aligned", "check_options", "from_python", "named_as", "read", "write"]
+
+
+# These describe one file and would misread the next, so a model does not keep them. It knows ARFF labels by name.
+_OF_ONE_FILE = ("encoding", "labels")
 
 
 def read(
@@ -24,29 +30,44 @@ def read(
     format: str | None,
     options: Mapping[str, object],
     declared: tuple[str, Mapping[str, object]] | None = None,
+    saved: Reading | None = None,
     *,
     labelled: bool | None = None,
 ) -> Examples:
-    """The examples of all the files, in order.
+    """Returns the examples of all the files, in order, with the columns of each matched by name to those before.
 
-    `format` and `options` are the caller's, and override `declared`, the model's `data` line. With `labelled`, a file
-    that gives no variable is an error; otherwise it is data to predict on.
+    `format` and `options` are the caller's. They override `saved`, how the training data was read, which overrides
+    `declared`, the model's `data` line. With `labelled`, a file that gives no variable is an error.
     """
     if not paths:
         raise Error("no data file is given")
-    parts = []
+    saved, parts = saved or Reading(), []
+    variables = [field.name for field in fields if field.variable]
     for path in paths:
-        name = format or registry.detect(path, fields, declared[0] if declared else None)
-        own = {**declared[1], **options} if declared and declared[0] == name else options
-        check_options(name, own, fields)
-        part = registry.module(name).read(path, Request(fields, own, bool(labelled)))
+        by_extension = registry.by_extension(path) or ""
+        usual = saved.formats.get(by_extension) or (declared[0] if declared else None)
+        name = format or registry.detect(path, Request(fields, options), usual)
+        request = request_for(name, fields, options, declared, saved, bool(labelled))
+        registry.module(name).check(request)
+        part = registry.module(name).read(path, request)
         if not part:
             raise Error("there are no examples in it", str(path))
-        variables = [field.name for field in fields if field.variable]
         if labelled and not any(name in part.columns for name in variables):
             raise Error(f"it has no labels: nothing in it is named {listing(variables)}", str(path))
-        parts.append(part)
+        names = part.origin.reading.columns
+        lasting = {
+            key: _as_text(value)
+            for key, value in options.items()
+            if key not in (*_OF_ONE_FILE, *names) and value is not None
+        }
+        part.origin.reading = Reading(names, {name: lasting} if lasting else {}, {by_extension: name} if format else {})
+        parts.append(matched(part, fields, renamed=[f.name for f in request.fields if f.names is None]))
+        fields = named_as(parts[-1], fields)
     return conform(joined(agreeing(parts, fields)), fields, from_text=True)
+
+
+def _as_text(value: object) -> str | list[str]:
+    return list(map(label, value)) if isinstance(value, list | tuple) else label(value)
 
 
 def check_options(format: str, options: Mapping[str, object], fields: Sequence[Field]) -> None:

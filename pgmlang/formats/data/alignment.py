@@ -2,40 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.errors import Error
+from pgmlang.errors import Error, listing
+from pgmlang.formats.data import headers
 from pgmlang.formats.data.multilabel import within, zeros
-from pgmlang.formats.data.reader import Heading, Stored
+from pgmlang.formats.data.reader import Stored
 from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
+from pgmlang.ir.sparse import Sparse
 
 
 def agreeing(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
-    """With each libsvm file as wide as the widest part."""
-    check_headings(map(heading_of, parts))
+    """Returns the parts, with each libsvm file as wide as the widest."""
+    _check_headings(parts)
     return [_resized(part, fields, parts) for part in parts]
 
 
 def aligned(examples: Examples, training: Examples, fields: Sequence[Field]) -> Examples:
-    """Held-out examples, with the widths of the training data if their file does not state any."""
-    check_headings(map(heading_of, (training, examples)))
-    return _resized(examples, fields, [training])
+    """Returns held-out examples with the columns of the training data, and its widths if their file states none."""
+    _check_headings([training, examples])
+    return _resized(matched(examples, named_as(training, fields)), fields, [training])
 
 
-def heading_of(examples: Examples) -> Heading | None:
-    return examples.origin.heading if isinstance(examples.origin, Stored) else None
+def _check_headings(parts: Sequence[Examples]) -> None:
+    headings = [part.origin.heading for part in parts if isinstance(part.origin, Stored) and part.origin.heading]
+    for heading in headings:
+        if heading.names != headings[0].names:
+            raise Error(f"its attributes differ from those of {headings[0].file}", heading.file)
 
 
-def check_headings(headings: Iterable[Heading | None]) -> None:
-    firsts: dict[str, Heading] = {}
-    for own in filter(None, headings):
-        for what, names in own.names.items():
-            first = firsts.setdefault(what, own)
-            if names != first.names[what] and (own.exact or sorted(names) == sorted(first.names[what])):
-                cause = f"its {what} differ {'from' if own.exact else 'in order from'} those of {first.file}"
-                raise Error(cause, own.file, "the files need the same features and labels, in the same order")
+def named_as(examples: Examples, fields: Sequence[Field]) -> list[Field]:
+    """Returns the fields with the column names of `examples`, where they have none yet."""
+    return [replace(field, names=field.names or examples.column_names(field.name)) for field in fields]
+
+
+def matched(examples: Examples, fields: Sequence[Field], renamed: Collection[str] = ()) -> Examples:
+    """Returns the examples with the columns that each field names, in its order. A missing one is refused.
+
+    Columns without names are taken in their order. So are those of a field in `renamed`, if their names are new.
+    """
+    wanted = {field.name: field.names for field in fields if field.names}
+    if all(examples.column_names(name) == names for name, names in wanted.items()):
+        return examples
+    columns = dict(examples.columns)
+    for name, names in wanted.items():
+        present = examples.column_names(name)
+        if name not in columns or present in (None, names) or len(present) == len(names) == 1:
+            continue
+        positions = headers.positions(names, present, examples.place(0))
+        if absent := [column for column, at in zip(names, positions, strict=True) if at is None]:
+            if name in renamed:
+                continue
+            cause = f"there is no column {listing(map(repr, absent))}, which '{name}' has in the training data"
+            raise Error(cause, examples.place(0), f"here its columns are {listing(present)}")
+        columns[name] = _selected(columns[name], [at for at in positions if at is not None], len(present))
+    origin = copy.copy(examples.origin)
+    origin.reading = replace(origin.reading, columns={**origin.reading.columns, **wanted})
+    return Examples(columns, len(examples), origin, examples.numbers)
+
+
+def _selected(column: Column, positions: Sequence[int], width: int) -> Column:
+    """Returns the column with only the given positions of each of its rows of `width` values."""
+    if isinstance(column, SparseColumn):
+        from scipy.sparse import csr_array
+
+        old = column.matrix
+        values = old.values if len(old.values) else np.ones(len(old.columns))
+        new = csr_array((values, old.columns, old.row_at), (old.height, width))[:, positions].sorted_indices()
+        return SparseColumn(Sparse(new.indptr.astype(np.int64), new.indices.astype(np.int32), new.data, len(positions)))
+    shapes = column.shapes.copy()
+    shapes[shapes[:, -1] == width, -1] = len(positions)
+    missing = None if column.missing is None else column.missing.reshape(-1, width)[:, positions].ravel()
+    return replace(
+        column, values=column.values.reshape(-1, width)[:, positions].ravel(), shapes=shapes, missing=missing
+    )
 
 
 def _resized(examples: Examples, fields: Sequence[Field], models: Sequence[Examples]) -> Examples:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,7 +25,20 @@ class Layout(NamedTuple):
 
 
 def key(header: str) -> str:
-    return re.sub(r"[\s-]+", "_", header.lower())
+    """Returns what the spellings of a name share: `Unit price` and `unit_price`, or `x[0]`, `x_0` and `X0`."""
+    return re.sub(r"(?<=\D)_(?=\d)", "", re.sub(r"[-\s_.,\[\]]+", "_", header.casefold()).strip("_"))
+
+
+def positions(names: Sequence[str], header: Sequence[str], place: str) -> list[int | None]:
+    """Returns the column of each name: the one spelt exactly so, or else a like one that no other name has."""
+    exact, alike, taken = defaultdict(list), defaultdict(list), set(names)
+    for at, cell in enumerate(header):
+        (exact[cell] if cell in taken else alike[key(cell)]).append(at)
+    matches = [exact[name] or alike.pop(key(name), []) for name in names]
+    for name, columns in zip(names, matches, strict=True):
+        if len(columns) > 1:
+            raise Error(f"columns {columns[0] + 1} and {columns[1] + 1} are both named '{name}'", place)
+    return [columns[0] if columns else None for columns in matches]
 
 
 def position(name: str, header: Sequence[str], taken: Sequence[str], place: str) -> int | None:

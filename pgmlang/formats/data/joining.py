@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Rewritten, Stored
 from pgmlang.ir.arrays import offsets
 from pgmlang.ir.examples import Column, Examples, SparseColumn
+from pgmlang.ir.schema import Reading
 from pgmlang.ir.sparse import Sparse, stacked
 
 
@@ -63,6 +65,7 @@ class _Several(Stored):
         self.parts, self.example_at = parts, offsets(np.array([part.count for part in parts]))
         self.format = parts[0].format if len({part.format for part in parts}) == 1 else "mixed"
         self.count = int(self.example_at[-1])
+        self.reading = reduce(Reading.updated, (part.reading for part in parts))
         self.heading = next((part.heading for part in parts if part.heading), None)
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:

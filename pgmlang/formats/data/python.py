@@ -15,6 +15,7 @@ import numpy as np
 
 from pgmlang.errors import Error, did_you_mean, listing, plural, shorten
 from pgmlang.formats.data import attributes, coding, headers
+from pgmlang.formats.data.alignment import matched
 from pgmlang.formats.data.conform import conform, declaration
 from pgmlang.formats.data.multilabel import from_scipy
 from pgmlang.ir.arrays import Array, offsets
@@ -44,7 +45,7 @@ def from_python(data: object, fields: Sequence[Field]) -> Examples:
         raise Error(f"{shorten(repr(data))} is not a data set", hint=hint)
     if not examples:
         raise Error("the data has no examples")
-    return examples
+    return matched(examples, fields)
 
 
 def _check_names(names: Collection[Any], fields: Sequence[Field], place: str | None) -> None:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pgmlang.errors import Error, did_you_mean, listing
+from pgmlang.formats import files
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.ir.examples import Field, Origin
+from pgmlang.ir.schema import Reading
 from pgmlang.ir.variables import label
+
+TABLE_OPTIONS = ("columns", "by", "missing", "encoding")
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,13 @@ class Request:
         return [field for field in self.fields if field.variable]
 
     def allow(self, format: str, *known: str) -> None:
+        """Refuses any option but those that are `known`, and `encoding`, which every format takes."""
+        known = (*known, "encoding")
+        if encoding := self.word("encoding"):
+            files.codec_name(encoding)
         for option in self.options:
             if option not in known:
-                hint = f"its options are {listing(known)}" if known else "it takes no options"
+                hint = f"its options are {listing(known)}"
                 raise Error(f"the format {format} has no option '{option}'{did_you_mean(option, known)}", hint=hint)
 
     def word(self, option: str) -> str | None:
@@ -62,6 +70,23 @@ class Request:
         if twice := [name for name in names if name != "_" and names.count(name) > 1]:
             raise Error(f"the option columns names '{twice[0]}' twice")
         return names
+
+
+def request_for(
+    format: str,
+    fields: Sequence[Field],
+    options: Mapping[str, object],
+    declared: tuple[str, Mapping[str, object]] | None,
+    saved: Reading,
+    labelled: bool,
+) -> Request:
+    """Returns the request in which the caller's `options` override `saved`, and that the `data` line, `declared`."""
+    usual = {**(declared[1] if declared and declared[0] == format else {}), **saved.options.get(format, {})}
+    if format == "csv":  # an option may name a field's columns, as its saved names do
+        named = [field.name for field in fields if field.names]
+        usual = {option: value for option, value in usual.items() if option not in named or option in TABLE_OPTIONS}
+        fields = [replace(f, names=None) if {f.name, "columns"} & options.keys() else f for f in fields]
+    return Request(fields, {**usual, **options}, labelled)
 
 
 class Rewritten(NamedTuple):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
 from pgmlang.errors import Error, did_you_mean, listing
 from pgmlang.formats import files
 from pgmlang.formats.data.reader import Request
-from pgmlang.ir.examples import Examples, Field
+from pgmlang.ir.examples import Examples
 
 
 class Reader(Protocol):
@@ -59,8 +58,8 @@ def by_extension(path: Path) -> str | None:
     return next((name for name, format in FORMATS.items() if files.extension(path) in format.extensions), None)
 
 
-def detect(path: Path, fields: Sequence[Field], declared: str | None) -> str:
-    """A folder or an .npz file is what it is. Otherwise the `data` line decides, or the extension, or the content."""
+def detect(path: Path, request: Request, declared: str | None) -> str:
+    """Returns the format of a file: `declared`, unless it is a folder or .npz; or by its extension, or its content."""
     if path.is_dir():
         return "folder"
     named = by_extension(path)
@@ -69,16 +68,16 @@ def detect(path: Path, fields: Sequence[Field], declared: str | None) -> str:
     if files.extension(path) in _UNREAD:
         cause = f"a data set cannot be read from a {files.extension(path)} file"
         raise Error(cause, str(path), f"the formats are {listing(FORMATS)}; name one with -D format=")
-    return _by_content(path, fields)
+    return _by_content(path, request)
 
 
-def _by_content(path: Path, fields: Sequence[Field]) -> str:
-    data = files.read_bytes(path)
+def _by_content(path: Path, request: Request) -> str:
+    data, fields = files.read_bytes(path), request.fields
     if data.startswith(b"PK\3\4") and b".npy" in data[:1000]:
         return "npz"
     if any(field.kind == "features" for field in fields):
         return "crfsuite"
-    text = files.decode(data, path).text
+    text = files.decode(data, path, request.word("encoding")).text
     if re.match(r"\s*(#.*\n)++1(-\d+)?(\t[^\t\n]+){9}\n", text[:100_000]):  # without a comment it is also CoNLL
         return "conllu"
     opening = re.sub(r"\A(\s*[%#].*)*+\s*", "", text[:100_000])

@@ -70,9 +70,9 @@ class Sheet:
         return replace(self, cells=Cells(codes.ravel(), offsets(widths), coder.words).stripped()), numbers
 
 
-def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None) -> Sheet | None:
+def read(path: Path, fields: Sequence[Field], bound: Sequence[Field] | None, encoding: str | None) -> Sheet | None:
     """None if there are no rows. `bound` are the fields that the option `columns` names, if it is given."""
-    text, file = cells.read_text(path), str(path)
+    text, file = cells.read_text(path, encoding), str(path)
     if stated := spelling.STATED_SEPARATOR.match(text):
         text = text[stated.end() - 1 :]
     separator, header_line = _header(text, stated[1] if stated else ",;\t| ", fields, bound)

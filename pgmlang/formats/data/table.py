@@ -18,10 +18,11 @@ from pgmlang.formats.data import cells, coding, headers, sheet
 from pgmlang.formats.data.headers import Layout
 from pgmlang.formats.data.lines import Lines
 from pgmlang.formats.data.prediction import Prediction
-from pgmlang.formats.data.reader import Heading, Request, Rewritten
+from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.formats.data.sheet import Sheet
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.examples import Column, Examples, Field
+from pgmlang.ir.schema import Reading
 
 log = logging.getLogger("pgmlang")
 
@@ -36,7 +37,7 @@ def check(request: Request) -> None:
 def read(path: Path, request: Request) -> Examples:
     names = request.columns()
     bound = None if names is None else [field for field in request.fields if field.name in names]
-    table = sheet.read(path, request.fields, bound)
+    table = sheet.read(path, request.fields, bound, request.word("encoding"))
     if table is None:
         return Examples({}, 0)
     if names is None or _header_decides(table, names, bound or []):
@@ -50,9 +51,9 @@ def read(path: Path, request: Request) -> Examples:
     row_at = _example_rows(split, header, layouts, request)
     columns = {field.name: _column(split, numbers, field, layouts[field.name], row_at, request) for field in fields}
     origin = _Rows(table.file, table.rows, row_at, table, layouts)
-    if keys := list(map(headers.key, table.header or ())):
-        arrays = {f"columns for '{name}'": own.positions for name, own in layouts.items() if own.shape}
-        origin.heading = Heading(table.file, {what: [keys[at] for at in own] for what, own in arrays.items()})
+    if table.header:
+        arrays = {name: layout.positions for name, layout in layouts.items() if layout.shape}
+        origin.reading = Reading({name: tuple(table.header[at] for at in own) for name, own in arrays.items()})
     return Examples(columns, origin.count, origin)
 
 
@@ -70,8 +71,10 @@ def _by_header(table: Sheet, request: Request) -> tuple[Sequence[str], dict[str,
     layouts = headers.layouts(header, request.fields, table.place)
     arrays = [field for field in request.inputs if field.kind == "real" and field.shape and field.name not in layouts]
     used = {at for layout in layouts.values() for at in layout.positions}
-    ignored = ("", "unnamed:_0", headers.key(request.word("by") or ""))  # pandas' names for its index
-    rest = [at for at, cell in enumerate(header) if at not in used and headers.key(cell) not in ignored]
+    ignored = ("", "unnamed:0", headers.key(request.word("by") or ""))  # pandas' names for its index
+    rest = [
+        at for at, cell in enumerate(header) if at not in used and (cell == "_" or headers.key(cell) not in ignored)
+    ]
     if len(arrays) == 1 and rest:
         which = f" ({listing(header[at] for at in rest)})" if table.header else ""
         log.info("%s: '%s' takes the remaining %s%s", table.file, arrays[0].name, plural(len(rest), "column"), which)

@@ -161,13 +161,12 @@ def test_an_empty_last_column_is_not_dropped_silently(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(("header", "moved"), [("age,size", "Size,age"), ("x[age],x[size]", "x[size],x[age]")])
-def test_files_whose_columns_are_in_another_order_are_refused(tmp_path, header, moved):
+def test_files_that_are_used_together_are_matched_by_name(tmp_path, header, moved):
     fields, paths = [given("x", "real", "D"), var("y", "bool")], [tmp_path / "a.csv", tmp_path / "b.csv"]
     training = load(tmp_path, "a.csv", f"{header},y\n1,2,0\n", fields)
     dev = load(tmp_path, "b.csv", f"{moved},y\n4,3,1\n", fields)
-    for together in (lambda: read(paths, fields, None, {}), lambda: aligned(dev, training, fields)):
-        with pytest.raises(Error, match=r"b\.csv: its columns for 'x' differ in order from those of .*a\.csv"):
-            together()
-    for harmless in (f"y,{header}\n1,3,4\n", "years,height,y\n3,4,1\n", "x1,x0,y\n4,3,1\n"):
-        paths[1].write_text(harmless)
-        assert plain(read(paths, fields, None, {}), "x") == [[1, 2], [3, 4]]
+    assert plain(read(paths, fields, None, {}), "x") == [[1, 2], [3, 4]]
+    assert plain(aligned(dev, training, fields), "x") == [[3, 4]]
+    paths[1].write_text("years,height,y\n3,4,1\n")
+    with pytest.raises(Error, match=r"b\.csv:\d: there is no column .*age"):
+        read(paths, fields, None, {})
