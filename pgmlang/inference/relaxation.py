@@ -100,7 +100,7 @@ class Relaxation:
         """`slopes` stand in place of the groups, for variables that all have two values."""
         self.space, self._variables_at = (Box if slopes else space_of)(sizes, example_at, builder), example_at
         self._joining = [(name, group) for name, group in groups if len(group.shape) > 1]
-        self.tabled = slopes is None
+        self.tabled, self._builder = slopes is None, builder
         terms = [(builder.apply("negative", _relaxed(own.value, self.space)), own.examples) for own in energies] + [
             (_expectation(group, self.space, builder), np.searchsorted(example_at, group.scopes[:, 0], "right") - 1)
             for _, group in self._joining
@@ -194,7 +194,7 @@ class Relaxation:
 
     @cached_property
     def _tangents(self) -> Tape:
-        return Tape(tangents(self._terms, POINT, _DIRECTION))
+        return Tape(tangents(self._terms, POINT, _DIRECTION, self._builder))
 
     def curve(self, point: Array, direction: Array) -> Array | float:
         """Adds the gradient of direction·gradient(point), and returns that by the point: the Hessian times it."""

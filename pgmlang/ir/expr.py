@@ -187,6 +187,13 @@ def walk(*roots: Expr, enter: Callable[[Expr], bool] = bool) -> list[Expr]:
     return order
 
 
+def without_reshapes(node: Expr) -> Expr:
+    """Return the first node at or under this one that is not a `Reshape`."""
+    while isinstance(node, Reshape):
+        node = node.args[0]
+    return node
+
+
 def map_leaves(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """A copy of `root` with each `Read`, and each `Const` that varies from row to row, replaced."""
 

@@ -55,6 +55,11 @@ def stacked(arg: ex.Expr, rows: int) -> ex.Expr:
     return const(arg.value) if isinstance(arg, ex.Const) else ex.Stacked((rows, *arg.shape), (arg,))
 
 
+def total(terms: Sequence[ex.Expr]) -> ex.Expr:
+    """Return the sum of one or more expressions, which broadcast together."""
+    return terms[0] if len(terms) == 1 else ex.Apply(broadcast(terms), tuple(terms), "+")
+
+
 @dataclass(frozen=True)
 class Builder:
     """The constructors that may allocate, with the budget that they respect and the place that they blame."""

@@ -53,7 +53,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_values_and_gradients(case):
     roots, floors = CASES[case]
-    assert [floor for _, floor in layers.find(ex.walk(*roots), roots).finishes.values()] == floors
+    assert [floor for _, floor in layers.find(ex.walk(*roots), roots).epilogues.values()] == floors
     found = []
     for real in (np.float64, np.float32):
         tape = Tape(roots)
