@@ -12,7 +12,7 @@ from pgmlang.ir import expr as ex
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded
 from pgmlang.limits import Budget
-from pgmlang.tensor import build, slopes
+from pgmlang.tensor import build
 
 
 def _length(size: ty.Node) -> object:
@@ -59,4 +59,4 @@ def ground(compiled: Compiled, examples: Examples, budget: Budget) -> tuple[Grou
     if len(rows) != len(arrays) or not len(data.variables) or not all(own.varies or len(examples) == 1 for own in rows):
         return None
     flat = [build.reshape(build.stacked(own, len(examples)), (len(data.variables),)) for own in rows]
-    return replace(data, energies=data.energies[len(rows) :]), slopes.total(flat)
+    return replace(data, energies=data.energies[len(rows) :]), build.total(flat)

@@ -1,7 +1,7 @@
-"""Climbs the relaxed score by mirror or projected steps, and sends a gradient back through those steps.
+"""Maximises the relaxed score by mirror or projected gradient steps, and backpropagates through those steps.
 
 A *position* is the logits of the point under mirror steps, and the point itself under projected ones. Each example has
-its own rate and stops by itself, so a batch gives what its examples give alone.
+a separate rate and stops by itself, so a batch gives what its examples give alone.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.relaxation import Relaxation
 from pgmlang.ir.arrays import Array
 
-_FASTEST = 1000.0  # times the first rate
+_MAX_GROWTH = 1000.0  # an adaptive rate stays within this multiple of the first
 
 
 class Bonus(NamedTuple):
-    """A term added to the score. Its gradient is `slopes + bowl * point`, plus `rest(point)` if there is that."""
+    """A term added to the score for loss-augmented inference, with gradient `slopes + bowl * point + rest(point)`."""
 
     slopes: Array
     bowl: float = 0.0
@@ -39,22 +39,25 @@ class _Step(NamedTuple):
 
 @dataclass
 class Descent:
+    """The result of `descend`."""
+
     point: Array
-    steps: Array  # that each example took
-    converged: Array  # of each example
-    trail: list[_Step] = field(default_factory=list)
+    steps: Array  # [examples]: the number of steps taken
+    converged: Array  # [examples]
+    trail: list[_Step] = field(default_factory=list)  # every step, if unrolled
 
 
 def _rates(options: GradientOptions) -> tuple[float, float]:
-    """The first rate, and the most to which it may grow. With no `rate`, it adapts; with one, the second is 0."""
+    """Return the first rate, and the largest to which it may adapt. The second is 0 if the rate is fixed."""
     if options.rate is not None:
         return options.rate, options.rate * options.cautious
     first = 1.0 if options.update == "mirror" else 0.1
-    fastest = 1 / options.entropy if options.entropy else first * _FASTEST
-    return min(first, fastest), fastest
+    largest = 1 / options.entropy if options.entropy else first * _MAX_GROWTH
+    return min(first, largest), largest
 
 
 def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
+    """Return the first position: uniform over the allowed states, or from the unary scores."""
     if options.start == "local":
         logits = relaxation.slopes.copy()
     else:
@@ -63,11 +66,12 @@ def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
 
 
 def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None) -> Descent:
+    """Run `descend` in the compiled kernel for a SPEN's label energy."""
     assert relaxation.network is not None
     matrix, bias, mix = relaxation.network.weights
     shape = (len(relaxation.space.example_at) - 1, matrix.shape[1])
     slopes = relaxation.slopes + bonus.slopes if bonus else relaxation.slopes
-    bias, mix = (np.full(shape, own, slopes.dtype, like=slopes) for own in (bias, mix))
+    bias, mix = (np.full(shape, weights, slopes.dtype, like=slopes) for weights in (bias, mix))
     job = label_energy.Job(
         plain(matrix[0], slopes.dtype),
         bias,
@@ -107,23 +111,32 @@ def descend(
     watch: Callable[[int, Array], None] | None = None,
     deadline: float = np.inf,
 ) -> Descent:
-    """If `unrolled`, it takes every step, and keeps the trail for `back_through`."""
+    """Maximise the relaxed score, and return the final point.
+
+    Args:
+        relaxation: the score, already bound to its parameters.
+        options: the kind of step, its rate and when to stop.
+        bonus: a term to add to the score.
+        unrolled: take every step even after convergence, and record them for `back_through`.
+        watch: is called with the step's number and the point, before each step.
+        deadline: the time by `clock` at which to stop.
+    """
     if relaxation.network and not unrolled and not (bonus and bonus.rest):
         return _in_kernel(relaxation, options, bonus)
     space, mirror = relaxation.space, options.update == "mirror"
-    to_point, (first_rate, fastest) = space.softmax if mirror else space.project, _rates(options)
+    to_point, (first_rate, max_rate) = space.softmax if mirror else space.project, _rates(options)
     position, examples = _start(relaxation, options), len(space.example_at) - 1
     velocity = np.zeros_like(position)
-    found = Descent(np.empty_like(position), np.full(examples, options.steps), np.zeros(examples, bool))
+    result = Descent(np.empty_like(position), np.full(examples, options.steps), np.zeros(examples, bool))
     rates, point = np.full(examples, first_rate), to_point(position)
     for step in range(options.steps + 1):
         if last := step == options.steps or clock() > deadline:
-            found.steps[~found.converged] = step
+            result.steps[~result.converged] = step
         ahead = position + options.momentum * velocity if options.nesterov and not last else position
         previous, point = point, to_point(ahead) if step else point
-        found.point = (
-            np.where(space.spread(beside(found.converged.copy(), point)), found.point, point)
-            if found.converged.any()
+        result.point = (
+            np.where(space.spread(beside(result.converged.copy(), point)), result.point, point)
+            if result.converged.any()
             else point
         )
         if watch:
@@ -136,39 +149,39 @@ def descend(
         if options.entropy:
             gradient -= options.entropy * (ahead if mirror else space.logits(point))
         if not unrolled:
-            settled = (space.totals(space.gaps(point, gradient) >= options.tol) == 0) & ~found.converged
-            found.steps[settled], found.converged[settled] = step, True
-            if last or found.converged.all():
+            settled = (space.totals(space.gaps(point, gradient) >= options.tol) == 0) & ~result.converged
+            result.steps[settled], result.converged[settled] = step, True
+            if last or result.converged.all():
                 break
-        if fastest:
+        if max_rate:
             overshot = space.totals(gradient * (point - previous)) < 0
-            rates = np.where(overshot, rates * label_energy.SHRINK, np.minimum(rates * label_energy.GROW, fastest))
-        rate = space.spread(rates * ~found.converged, point)
+            rates = np.where(overshot, rates * label_energy.SHRINK, np.minimum(rates * label_energy.GROW, max_rate))
+        rate = space.spread(rates * ~result.converged, point)
         velocity = options.momentum * velocity + rate * gradient if options.momentum else rate * gradient
         position = position + velocity if mirror else space.project(position + velocity)
         if unrolled:
-            found.trail.append(_Step(point, rate, position))
-    return found
+            result.trail.append(_Step(point, rate, position))
+    return result
 
 
-def back_through(relaxation: Relaxation, options: GradientOptions, found: Descent, by_point: Array) -> None:
-    """Adds to the relaxation's gradients that of `by_point`·(the final point)."""
+def back_through(relaxation: Relaxation, options: GradientOptions, descent: Descent, point_grad: Array) -> None:
+    """Accumulate in `relaxation` the parameters' gradient of `point_grad` · (the last point of an unrolled run)."""
     space, mirror = relaxation.space, options.update == "mirror"
     through_point = space.softmax_gradient if mirror else space.project_gradient
-    by_position, by_velocity = through_point(found.point, by_point), np.zeros_like(found.point)
-    for point, rate, landed in reversed(found.trail):
-        by_position = by_position if mirror else space.project_gradient(landed, by_position)
-        by_velocity += by_position
-        by_gradient = rate * by_velocity
-        by_point = np.broadcast_to(relaxation.curve(point, by_gradient), space.length)
+    position_grad, velocity_grad = through_point(descent.point, point_grad), np.zeros_like(descent.point)
+    for point, rate, landed in reversed(descent.trail):
+        position_grad = position_grad if mirror else space.project_gradient(landed, position_grad)
+        velocity_grad += position_grad
+        gradient_grad = rate * velocity_grad
+        point_grad = np.broadcast_to(relaxation.curve(point, gradient_grad), space.length)
         if options.entropy and not mirror:
-            by_point = by_point - options.entropy * space.logits_gradient(point, by_gradient)
-        by_ahead = through_point(point, by_point)
+            point_grad = point_grad - options.entropy * space.logits_gradient(point, gradient_grad)
+        ahead_grad = through_point(point, point_grad)
         if options.entropy and mirror:
-            by_ahead -= options.entropy * by_gradient
-        by_position += by_ahead
-        by_velocity = options.momentum * (by_velocity + by_ahead if options.nesterov else by_velocity)
+            ahead_grad -= options.entropy * gradient_grad
+        position_grad += ahead_grad
+        velocity_grad = options.momentum * (velocity_grad + ahead_grad if options.nesterov else velocity_grad)
     if options.start == "local":
         relaxation.pull_slopes(
-            by_position if mirror else space.softmax_gradient(_start(relaxation, options), by_position)
+            position_grad if mirror else space.softmax_gradient(_start(relaxation, options), position_grad)
         )

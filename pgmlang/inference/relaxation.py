@@ -1,8 +1,8 @@
-"""The score of a model as a smooth function of a point, for one example or many.
+"""The continuous relaxation of a model's score, as a smooth function of a point, for one example or many.
 
-A factor becomes its expectation under independent distributions. In an energy, a variable becomes its mean and
-`onehot` its distribution. At a corner, both equal the discrete score. Whatever does not depend on the point is on an
-outer tape, which runs once for all the steps of inference.
+A *point* is a distribution for each variable (see `spaces`). A factor becomes its expectation under those independent
+distributions. In an energy, a variable becomes its mean and `onehot` its distribution. At a corner, both equal the
+discrete score. Whatever does not depend on the point is on an outer tape, which runs once for all the steps.
 """
 
 from __future__ import annotations
@@ -31,6 +31,7 @@ FORBIDDEN = -1e8  # the score of a state that is ruled out: the first step leave
 
 
 def _expectation(group: Group, space: Simplices, builder: build.Builder) -> ex.Expr:
+    """Return each factor's expected score at the point, by contracting its table with one variable at a time."""
     shared = group.tables.shape[0] == 1
     tables = group.tables if shared else builder.gather(group.tables, [build.per_row(group.which)])
     for axis in reversed(range(len(group.shape))):
@@ -41,10 +42,10 @@ def _expectation(group: Group, space: Simplices, builder: build.Builder) -> ex.E
 
 
 def _relaxed(energy: ex.Expr, space: Simplices) -> ex.Expr:
-    """In an energy, only `onehot` compares a variable."""
+    """Return the energy as a function of the point. Any `==` on a variable in it comes from `onehot`."""
     relaxed: dict[ex.Expr, ex.Expr] = {}
 
-    def of(node: ex.Expr) -> ex.Expr:
+    def relax(node: ex.Expr) -> ex.Expr:
         if isinstance(node, ex.Read) and node not in relaxed:
             which = node.which if node.which.min(initial=0) >= 0 else np.maximum(node.which, 0)
             relaxed[node] = space.mean(which, node.values)
@@ -58,13 +59,17 @@ def _relaxed(energy: ex.Expr, space: Simplices) -> ex.Expr:
             states = order[np.searchsorted(read.values, values.value, sorter=order)]
             relaxed[node] = space.probability(np.maximum(read.which, 0), states)
         elif node.random and node.args:
-            relaxed[node] = replace(node, args=tuple(map(of, node.args)))
-    return of(energy)
+            relaxed[node] = replace(node, args=tuple(map(relax, node.args)))
+    return relax(energy)
 
 
-def _cut(terms: Sequence[tuple[ex.Expr, Array]]) -> tuple[list[ex.Expr], dict[str, ex.Expr]]:
-    """The terms, with a parameter for each largest learned part that does not read the point; and those parts."""
-    moving: set[ex.Expr] = set()
+def _hoist(terms: Sequence[tuple[ex.Expr, Array]]) -> tuple[list[ex.Expr], dict[str, ex.Expr]]:
+    """Hoist out of the terms each largest subexpression that is learned and does not read the point.
+
+    Each term comes with the example of each of its rows. Returns the terms with a new parameter in place of each such
+    part, and the parts by those parameters' names.
+    """
+    reads_point: set[ex.Expr] = set()
     inner: dict[ex.Expr, ex.Expr] = {}
     parts: dict[str, ex.Expr] = {}
 
@@ -79,14 +84,26 @@ def _cut(terms: Sequence[tuple[ex.Expr, Array]]) -> tuple[list[ex.Expr], dict[st
 
     for root, examples in terms:
         for node in ex.walk(root):
-            if (isinstance(node, ex.Param) and node.name == POINT) or not moving.isdisjoint(node.args):
-                moving.add(node)
+            if (isinstance(node, ex.Param) and node.name == POINT) or not reads_point.isdisjoint(node.args):
+                reads_point.add(node)
                 inner.setdefault(node, replace(node, args=tuple(inside(arg, len(examples)) for arg in node.args)))
     return [inside(root, len(examples)) for root, examples in terms], parts
 
 
 class Relaxation:
-    """`bind` sets the parameters. Gradients by them gather over `pull` and `curve`, until `gradients` collects them."""
+    """The relaxed score and its derivatives. It is `slopes · point` for the unary factors, plus the other terms.
+
+    Call `bind` first. To train, `pull`, `pull_slopes` and `curve` accumulate gradients, and `gradients` then sends
+    their sum back to the parameters.
+
+    Args:
+        sizes: each variable's number of states.
+        example_at: [examples + 1], where each example's variables start.
+        groups: the table factors, with their names.
+        energies: the energy terms.
+        builder: makes the expressions.
+        slopes: [variables], in place of `groups` if all variables are Boolean and have only unary factors.
+    """
 
     def __init__(
         self,
@@ -97,47 +114,49 @@ class Relaxation:
         builder: build.Builder,
         slopes: ex.Expr | None = None,
     ) -> None:
-        """`slopes` stand in place of the groups, for variables that all have two values."""
         self.space, self._variables_at = (Box if slopes else space_of)(sizes, example_at, builder), example_at
-        self._joining = [(name, group) for name, group in groups if len(group.shape) > 1]
+        self._couplings = [(name, group) for name, group in groups if len(group.shape) > 1]
         self.tabled, self._builder = slopes is None, builder
-        terms = [(builder.apply("negative", _relaxed(own.value, self.space)), own.examples) for own in energies] + [
+        terms = [
+            (builder.apply("negative", _relaxed(energy.value, self.space)), energy.examples) for energy in energies
+        ] + [
             (_expectation(group, self.space, builder), np.searchsorted(example_at, group.scopes[:, 0], "right") - 1)
-            for _, group in self._joining
+            for _, group in self._couplings
         ]
         self._examples = [examples for _, examples in terms]
-        self._terms, self._parts = _cut(terms)
+        self._terms, self._parts = _hoist(terms)
         self._inner = Tape(self._terms)
-        self._network = None if self._joining else measurements.find(energies, self.space)
-        singles = [group for _, group in groups if len(group.shape) == 1]
-        unary = slopes or unary_of(singles, sizes, self.space.state_at, builder)
-        tables, operands = [own.tables for _, own in self._joining], self._network.roots if self._network else ()
+        self._network = None if self._couplings else measurements.find(energies, self.space)
+        unary_groups = [group for _, group in groups if len(group.shape) == 1]
+        unary = slopes or unary_of(unary_groups, sizes, self.space.state_at, builder)
+        tables, operands = [group.tables for _, group in self._couplings], self._network.roots if self._network else ()
         self._outer = Tape([unary, *self._parts.values(), *tables, *operands])
 
     def bind(self, params: Mapping[str, Array], seed: int | None = None, allowed: Array | None = None) -> None:
-        """Only the states that are `allowed` may have probability."""
-        scores, *rest = self._outer.forward(params, seed)
-        self._values = dict(zip(self._parts, rest, strict=False))
-        for (name, _), tables in zip(self._joining, rest[len(self._parts) :], strict=False):
+        """Set the parameters and the dropout seed. `allowed`, [states], marks the states that may have probability."""
+        scores, *others = self._outer.forward(params, seed)
+        self._part_values = dict(zip(self._parts, others, strict=False))
+        for (name, _), tables in zip(self._couplings, others[len(self._parts) :], strict=False):
             if tables.min(initial=0.0) == -np.inf:
                 raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
-        self.network = measurements.Bound(self._network.activation, rest[-3:]) if self._network else None
+        self.network = measurements.Bound(self._network.activation, others[-3:]) if self._network else None
         self.ruled_out: Array | None = None
         if self.tabled:
-            self.slopes, self._rest = self._slopes(
+            self.slopes, self._intercepts = self._slopes(
                 scores[0] if allowed is None else np.where(allowed, scores[0], -np.inf)
             )
         else:
             assert allowed is None
-            self.slopes, self._rest = scores[0].astype(self._outer.real, copy=False), None
+            self.slopes, self._intercepts = scores[0].astype(self._outer.real, copy=False), None
             if not np.isfinite(self.slopes.sum()):
                 raise NotFinite("the score of a label is not a finite number")
-        self._by_slopes: Array | float = 0.0
-        self._by_rest = np.zeros(len(self._variables_at) - 1)
-        self._by_parts: dict[str, Array] = {}
-        self._by_network: list[Array] = []
+        self._slopes_grad: Array | float = 0.0
+        self._intercepts_grad = np.zeros(len(self._variables_at) - 1)
+        self._parts_grad: dict[str, Array] = {}
+        self._network_grad: list[Array] = []
 
     def _slopes(self, scores: Array) -> tuple[Array, Array | None]:
+        """Return `space.slopes(scores)` with `FORBIDDEN` in place of −∞, and note which states those are."""
         if scores.min(initial=0.0) == -np.inf:
             if np.maximum.reduceat(scores, self.space.state_at[:-1]).min() == -np.inf:
                 raise Infeasible("the evidence and the constraints leave a variable with no possible value")
@@ -146,73 +165,85 @@ class Relaxation:
         return self.space.slopes(scores)
 
     def release(self) -> None:
-        """Frees what `bind` and the steps since have computed."""
-        self._values, self._by_parts, self._by_network, self.network = {}, {}, [], None
-        self.slopes = self._rest = self._by_slopes = np.empty(0)
+        """Free what `bind` and the steps since have computed."""
+        self._part_values, self._parts_grad, self._network_grad, self.network = {}, {}, [], None
+        self.slopes = self._intercepts = self._slopes_grad = np.empty(0)
         for tape in (self._outer, self._inner, self.__dict__.get("_tangents", self._inner)):
             tape.release()
 
     def allows(self, corner: Array) -> bool:
+        """Return whether the assignment at this corner uses no state that is ruled out."""
         return self.ruled_out is None or not (self.space.gaps(corner, self.ruled_out) > 0).any()
 
     def value(self, point: Array) -> Array:
-        """For each example."""
-        totals = self.space.totals(self.slopes * point if self._rest is None else self.slopes * point + self._rest)
+        """Return the relaxed score at the point, as [examples]."""
+        totals = self.space.totals(
+            self.slopes * point if self._intercepts is None else self.slopes * point + self._intercepts
+        )
         if self.network:
             return totals - self.network.energies(point)
-        for values, examples in zip(self._inner.forward({**self._values, POINT: point}), self._examples, strict=True):
+        for values, examples in zip(
+            self._inner.forward({**self._part_values, POINT: point}), self._examples, strict=True
+        ):
             np.add.at(totals, examples, values)
         return totals
 
     def gradient(self, point: Array) -> Array:
-        self._inner.forward({**self._values, POINT: point})
-        found = self._inner.backward([np.ones(len(examples)) for examples in self._examples], {POINT})
-        gradient = self.slopes + found.get(POINT, 0.0)
+        """Return the gradient of the relaxed score by the point, in the point's shape."""
+        self._inner.forward({**self._part_values, POINT: point})
+        gradients = self._inner.backward([np.ones(len(examples)) for examples in self._examples], {POINT})
+        gradient = self.slopes + gradients.get(POINT, 0.0)
         if not np.isfinite(gradient.sum()):
             hint = "an energy needs a slope at every point: write log(y + 1e-6), or use update=mirror with an entropy"
             raise NotFinite("the gradient of the score is not a finite number", hint=hint)
         return gradient
 
-    def _gather(self, found: Mapping[str, Array]) -> None:
-        for name in found.keys() & self._parts.keys():
-            self._by_parts[name] = self._by_parts.get(name, 0.0) + found[name]
+    def _accumulate(self, gradients: Mapping[str, Array]) -> None:
+        for name in gradients.keys() & self._parts.keys():
+            self._parts_grad[name] = self._parts_grad.get(name, 0.0) + gradients[name]
 
     def pull(self, point: Array, weights: Array) -> None:
-        """Adds the gradient of Σ weights·value(point)."""
+        """Accumulate the parameters' gradient of weights · value(point). `weights` is [examples]."""
         self.pull_slopes(self.space.spread(weights, point) * point)
-        self._by_rest += weights
+        self._intercepts_grad += weights
         if self.network:
-            found = self.network.gradients(point, -weights)
-            self._by_network = list(map(np.add, found, self._by_network)) or found
+            gradients = self.network.gradients(point, -weights)
+            self._network_grad = list(map(np.add, gradients, self._network_grad)) or gradients
             return
-        self._inner.forward({**self._values, POINT: point})
-        self._gather(self._inner.backward([weights[examples] for examples in self._examples], set(self._parts)))
+        self._inner.forward({**self._part_values, POINT: point})
+        self._accumulate(self._inner.backward([weights[examples] for examples in self._examples], set(self._parts)))
 
     def pull_slopes(self, weights: Array) -> None:
-        """Adds the gradient of weights·slopes."""
-        self._by_slopes = self._by_slopes + weights
+        """Accumulate the parameters' gradient of weights · slopes. `weights` has the point's shape."""
+        self._slopes_grad = self._slopes_grad + weights
 
     @cached_property
     def _tangents(self) -> Tape:
         return Tape(tangents(self._terms, POINT, _DIRECTION, self._builder))
 
     def curve(self, point: Array, direction: Array) -> Array | float:
-        """Adds the gradient of direction·gradient(point), and returns that by the point: the Hessian times it."""
+        """Return the Hessian at the point times `direction`.
+
+        It also accumulates the parameters' gradient of direction · gradient(point).
+        """
         self.pull_slopes(direction)
-        self._tangents.forward({**self._values, POINT: point, _DIRECTION: direction})
-        found = self._tangents.backward([np.ones(len(own)) for own in self._examples], {POINT, *self._parts})
-        self._gather(found)
-        return found.get(POINT, 0.0)
+        self._tangents.forward({**self._part_values, POINT: point, _DIRECTION: direction})
+        gradients = self._tangents.backward(
+            [np.ones(len(examples)) for examples in self._examples], {POINT, *self._parts}
+        )
+        self._accumulate(gradients)
+        return gradients.get(POINT, 0.0)
 
     def gradients(self, wanted: set[str]) -> dict[str, Array]:
-        by_scores = np.broadcast_to(self._by_slopes, self.space.length)
+        """Return the accumulated gradient of each `wanted` parameter, flat."""
+        scores_grad = np.broadcast_to(self._slopes_grad, self.space.length)
         if self.tabled:
-            by_scores = self.space.score_gradient(
-                by_scores, np.repeat(beside(self._by_rest.copy(), by_scores), np.diff(self._variables_at))
+            scores_grad = self.space.score_gradient(
+                scores_grad, np.repeat(beside(self._intercepts_grad.copy(), scores_grad), np.diff(self._variables_at))
             )
         parts = [
-            self._by_parts[name].reshape(own.shape) if name in self._by_parts else None
-            for name, own in self._values.items()
+            self._parts_grad[name].reshape(value.shape) if name in self._parts_grad else None
+            for name, value in self._part_values.items()
         ]
-        rest: Sequence[Array | None] = self._by_network or [None] * (len(self._joining) + 3 * bool(self._network))
-        return self._outer.backward([by_scores[None], *parts, *rest], wanted)
+        others: Sequence[Array | None] = self._network_grad or [None] * (len(self._couplings) + 3 * bool(self._network))
+        return self._outer.backward([scores_grad[None], *parts, *others], wanted)

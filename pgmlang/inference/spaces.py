@@ -1,4 +1,4 @@
-"""Where gradient inference moves: a distribution over the values of each variable, held as one flat *point*."""
+"""The feasible sets of gradient inference. A *point* is a distribution for each variable, all in one flat array."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from pgmlang.ir.arrays import Array, offsets, ragged_arange
 from pgmlang.ir.variables import REAL_STEPS
 from pgmlang.tensor import build
 
-POINT = "the point"  # the parameter that stands for it in expressions; no name in a model has a space
+POINT = "the point"  # its parameter's name in expressions, which cannot clash since a model's names have no spaces
 
 
 class Simplices:
-    """An entry for every state."""
+    """A product of probability simplices: the point has an entry for every state of every variable.
+
+    `sizes` has each variable's number of states. `example_at`, [examples + 1], is where each example's variables start.
+    """
 
     def __init__(self, sizes: Array, example_at: Array, builder: build.Builder) -> None:
         self.sizes, self._builder = sizes, builder
@@ -31,88 +34,96 @@ class Simplices:
     def _first_entries(self, variables: Array) -> Array:
         return self.state_at[variables]
 
-    def _each(self, combine: np.ufunc, values: Array) -> Array:
-        """Over each variable's entries, and repeated for them."""
+    def _per_variable(self, combine: np.ufunc, values: Array) -> Array:
+        """Return each variable's entries reduced by `combine`, with the result repeated for each of them."""
         return np.repeat(combine.reduceat(values, self.state_at[:-1]), self.sizes) if self.length else values
 
-    # In expressions
+    # Expressions of the point
 
     def probability(self, variables: Array, states: Array) -> ex.Expr:
+        """Return the probability that `variables` are in `states`. They broadcast to [row, *shape]."""
         return self._builder.gather(self._point, [build.per_row(self.state_at[variables] + states)])
 
     def mean(self, variables: Array, values: Array) -> ex.Expr:
-        every = self.probability(
+        """Return the expected value of `variables`, [row, *shape], whose states have these `values`."""
+        beliefs = self.probability(
             variables[..., None], np.minimum(np.arange(len(values)), self.sizes[variables, None] - 1)
         )
         weights = build.insert_axes(build.const(values.astype(float)), 0, variables.ndim - 1)
-        return self._builder.reduce("sum", self._builder.apply("*", every, weights), [-1])
+        return self._builder.reduce("sum", self._builder.apply("*", beliefs, weights), [-1])
 
-    # To and from a number for every state
+    # Conversions between a point and an array of [states]
 
     def slopes(self, scores: Array) -> tuple[Array, Array | None]:
-        """The expectation of unary scores is slopes·point, plus what the second array has for each variable."""
+        """Return the slopes and intercepts (None for 0) for which E[scores] = slopes · point + Σ intercepts."""
         return scores, None
 
-    def score_gradient(self, by_slopes: Array, by_rest: Array | float) -> Array:
-        return by_slopes
+    def score_gradient(self, slopes_grad: Array, intercepts_grad: Array | float) -> Array:
+        """Return the gradient by the scores, as [states], from those by the two results of `slopes`."""
+        return slopes_grad
 
     def probabilities(self, point: Array) -> Array:
+        """Return the probability of every state, as [states]."""
         return point
 
     def corner(self, states: Array, real: Array | slice = slice(0)) -> Array:
-        """The point of an assignment. The variables with the numbers `real` lie between their two ends."""
+        """Return the point of an assignment. The variables numbered in `real` lie between their two ends."""
         chosen, shares, point = states.copy(), np.ones(len(states)), np.zeros(self.length)
         chosen[real], shares[real] = 1, states[real] / REAL_STEPS
         point[self.state_at[:-1]] = 1 - shares
         point[self.state_at[:-1] + chosen] = shares
         return point
 
-    # Moves
+    # Steps. Each `…_gradient` sends a gradient back through the function of that name
 
     def softmax(self, logits: Array) -> Array:
-        weights = np.exp(logits - self._each(np.maximum, logits))
-        return weights / self._each(np.add, weights)
+        """Return the point with these logits."""
+        weights = np.exp(logits - self._per_variable(np.maximum, logits))
+        return weights / self._per_variable(np.add, weights)
 
     def softmax_gradient(self, point: Array, gradient: Array) -> Array:
-        return point * (gradient - self._each(np.add, point * gradient))
+        return point * (gradient - self._per_variable(np.add, point * gradient))
 
     def logits(self, point: Array) -> Array:
+        """Return the logits of a point, with probabilities floored at 1e-12."""
         return np.log(np.maximum(point, 1e-12))
 
     def logits_gradient(self, point: Array, gradient: Array) -> Array:
         return np.where(point > 1e-12, gradient / np.maximum(point, 1e-12), 0.0)
 
     def project(self, position: Array) -> Array:
-        """The nearest point (Held, Wolfe and Crowder 1974)."""
-        position = np.maximum(position - self._each(np.maximum, position), -1.0)  # what is further down comes to zero
+        """Return the Euclidean projection onto the simplices (Held, Wolfe and Crowder 1974)."""
+        # An entry 1 below the largest projects to 0 anyway, and clipping it keeps the running sums accurate.
+        position = np.maximum(position - self._per_variable(np.maximum, position), -1.0)
         variable, rank = ragged_arange(self.sizes)
         totals = np.cumsum(ordered := position[np.lexsort((-position, variable))])
         totals -= (totals - ordered)[self.state_at[:-1]][variable]
-        return np.maximum(position - self._each(np.maximum, (totals - 1) / (rank + 1)), 0.0)
+        return np.maximum(position - self._per_variable(np.maximum, (totals - 1) / (rank + 1)), 0.0)
 
     def project_gradient(self, point: Array, gradient: Array) -> Array:
         inside = (point > 0).astype(float)
-        return inside * (gradient - self._each(np.add, inside * gradient) / self._each(np.add, inside))
+        return inside * (gradient - self._per_variable(np.add, inside * gradient) / self._per_variable(np.add, inside))
 
     def gaps(self, point: Array, gradient: Array) -> Array:
-        """For each entry: what its variable would gain, to first order, by moving to its best corner."""
-        return self._each(np.maximum, gradient) - self._each(np.add, point * gradient)
+        """Return for each entry its variable's Frank-Wolfe gap: the first-order gain from its best corner."""
+        return self._per_variable(np.maximum, gradient) - self._per_variable(np.add, point * gradient)
 
-    # For each example
+    # Conversions between a point and an array of [examples]
 
     def totals(self, values: Array) -> Array:
+        """Return the sum of each example's entries."""
         filled, totals = self._lengths > 0, np.zeros(len(self._lengths))
         kind = np.result_type(values, np.float32)
         totals[filled] = np.add.reduceat(values, self.example_at[:-1][filled], dtype=kind) if self.length else 0.0
         return totals
 
     def spread(self, values: Array, like: Array | None = None) -> Array:
-        """From a number for each example, one for each entry; in the precision of `like`."""
+        """Return each example's value repeated for its entries, with the dtype and device of `like`."""
         return np.repeat(values if like is None else beside(values.astype(like.dtype), like), self._lengths)
 
 
 class Box(Simplices):
-    """For variables that all have two values: one entry for each, the probability of its second."""
+    """The unit cube, for variables that all have two states: an entry is the probability of the second."""
 
     def _first_entries(self, variables: Array) -> Array:
         return variables
@@ -126,6 +137,7 @@ class Box(Simplices):
         return self._between(variables, 1.0 - states, 0.0 + states)
 
     def _between(self, variables: Array, low: Array, high: Array) -> ex.Expr:
+        """Return low + (high − low) × the point's entries for `variables`."""
         second, apply = self._builder.gather(self._point, [build.per_row(variables)]), self._builder.apply
         if low.size == 1 and (low.item(), high.item()) == (0, 1):
             return second
@@ -134,8 +146,8 @@ class Box(Simplices):
     def slopes(self, scores: Array) -> tuple[Array, Array | None]:
         return scores[1::2] - scores[::2], scores[::2]
 
-    def score_gradient(self, by_slopes: Array, by_rest: Array | float) -> Array:
-        return np.stack([by_rest - by_slopes, by_slopes], axis=1).ravel()
+    def score_gradient(self, slopes_grad: Array, intercepts_grad: Array | float) -> Array:
+        return np.stack([intercepts_grad - slopes_grad, slopes_grad], axis=1).ravel()
 
     def probabilities(self, point: Array) -> Array:
         return self.score_gradient(point, 1.0)
@@ -170,4 +182,5 @@ class Box(Simplices):
 
 
 def space_of(sizes: Array, example_at: Array, builder: build.Builder) -> Simplices:
+    """Return a `Box` if every variable has two states, and otherwise `Simplices`."""
     return (Box if (sizes == 2).all() else Simplices)(sizes, example_at, builder)

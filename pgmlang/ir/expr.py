@@ -1,8 +1,8 @@
 """Array expressions: the form in which potentials stay until they are evaluated.
 
 One expression stands for all the factors of a loop. Its value has the axes `[*states, row, *shape]`: `shape` is the
-node's own, `row` has an entry per factor (or just one, if all agree), and the evaluator adds axes for the states of the
-variables. Operands always have equally long shapes and axes are counted from the right, so the leading ones broadcast.
+node's, `row` has an entry per factor (or just one, if all agree), and the evaluator adds axes for the states of the
+variables. Operands always have equally many axes, which are counted from the right, so the leading ones broadcast.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Site:
     textual: frozenset[str] = frozenset()
 
     def turn(self, position: Sequence[int]) -> str:
-        """` (at i = 3, p = (0, 1))`, for the loop's turn at `position`."""
+        """Return the loop's values at `position` as text for a message, such as ` (at i = 3, p = (0, 1))`."""
         parts = []
         for name, columns in self.loop.items():
             values = [_entry(column, position) for column in columns]
@@ -37,17 +37,20 @@ class Site:
         return f" (at {', '.join(parts)})" if parts else ""
 
     def error(self, cause: str, position: Sequence[int], hint: str | None = None) -> Error:
+        """Return an error at this site that names the loop's values at `position`."""
         return Error(cause + self.turn(position), self.span, hint)
 
 
 def _entry(column: Array, position: Sequence[int]) -> Any:
-    """An axis of length 1 broadcasts, and one that `position` lacks is read at its end."""
+    """Return the column's entry at `position`. An axis of length 1 broadcasts, and a missing index means the last."""
     padded = [*position, *column.shape]
     return column[tuple(min(at, length - 1) for at, length in zip(padded, column.shape, strict=False))]
 
 
 @dataclass(eq=False)
 class Expr:
+    """A node of an expression, with the shape of its value in one row and its operands."""
+
     shape: tuple[int, ...]
     args: tuple[Expr, ...]
     varies: bool = field(init=False)  # from row to row
@@ -62,6 +65,8 @@ class Expr:
 
 @dataclass(eq=False)
 class Const(Expr):
+    """An array that is known when the model is grounded."""
+
     value: Array  # [row, *shape]
 
     def __post_init__(self) -> None:
@@ -88,7 +93,7 @@ class Param(Expr):
 
 @dataclass(eq=False)
 class Mask(Expr):
-    """Dropout's mask: in training 0 with probability `rate` and otherwise 1 / (1 − rate); and else all ones."""
+    """A dropout mask. In training an entry is 0 with probability `rate`, else 1 / (1 − rate). Otherwise it is 1."""
 
     rate: float
     identities: Array  # uint64, for each slice along the first axis: equal ones have equal masks
@@ -97,13 +102,15 @@ class Mask(Expr):
 
 @dataclass(eq=False)
 class Apply(Expr):
-    """An element-wise operation."""
+    """An element-wise operation, named as in `tensor.operations.ELEMENTWISE`."""
 
     op: str
 
 
 @dataclass(eq=False)
 class Reduce(Expr):
+    """A reduction of `args[0]` over some axes, named as in `tensor.operations.REDUCTIONS`."""
+
     op: str
     axes: tuple[int, ...]  # negative
 
@@ -139,16 +146,20 @@ class MatMul(Expr):
 
 @dataclass(eq=False)
 class Reshape(Expr):
-    pass
+    """The entries of `args[0]`, in the same order, in another shape."""
 
 
 @dataclass(eq=False)
 class Transpose(Expr):
+    """`args[0]` with its axes reordered."""
+
     order: tuple[int, ...]  # negative
 
 
 @dataclass(eq=False)
 class Concat(Expr):
+    """The operands joined along one axis. Their other axes broadcast."""
+
     axis: int  # negative
 
 
@@ -172,7 +183,10 @@ class SparseProduct(Expr):
 
 
 def walk(*roots: Expr, enter: Callable[[Expr], bool] = bool) -> list[Expr]:
-    """Every node once, operands first and left to right. The operands of a node that fails `enter` are left out."""
+    """Return every node once, operands first and left to right.
+
+    The operands of a node that fails `enter` are skipped.
+    """
     order: list[Expr] = []
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
@@ -195,7 +209,7 @@ def without_reshapes(node: Expr) -> Expr:
 
 
 def map_leaves(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """A copy of `root` with each `Read`, and each `Const` that varies from row to row, replaced."""
+    """Return a copy of `root` with `change` applied to each `Read`, and to each `Const` that varies by row."""
 
     def affected(node: Expr) -> bool:
         return node.varies or node.random

@@ -21,48 +21,50 @@ _FEWEST = 4  # products that repay a copy of their matrices
 
 
 def _source(tables: ex.Expr) -> tuple[ex.SparseProduct, str] | None:
-    """If the tables are just entries of features times a vector of weights: that product, and the parameter."""
+    """Return the sparse product and its parameter's name, if the tables only rearrange features × weights."""
     while isinstance(tables, ex.Gather | ex.Reshape | ex.Stacked):
         if not all(isinstance(index, ex.Const) for index in tables.args[1:]):
             return None
         tables = tables.args[0]
     if not (isinstance(tables, ex.SparseProduct) and len(tables.args) == tables.shape[1] == 1):
         return None
-    weights = tables.args[0]
-    while isinstance(weights, ex.Reshape):
-        weights = weights.args[0]
+    weights = ex.without_reshapes(tables.args[0])
     return (tables, weights.name) if isinstance(weights, ex.Param) else None
 
 
 def _rows(tables: ex.Expr, builder: build.Builder) -> ex.Expr:
-    """The row of that product for each entry of the tables."""
+    """Return a constant of the tables' shape, with the row of the sparse product that each entry comes from."""
     if isinstance(tables, ex.SparseProduct):
         return build.const(np.arange(tables.matrix.height)[:, None])
     return builder.node(replace(tables, args=(_rows(tables.args[0], builder), *tables.args[1:])))
 
 
 def _fused(parts: list[tuple[Group, ex.SparseProduct]], state_at: Array, builder: build.Builder) -> ex.Expr:
+    """Return the parts' scores summed for each state, as [states], from one product of their stacked matrices."""
     products = list(dict.fromkeys(product for _, product in parts))
-    first_row = dict(zip(products, offsets(np.array([own.matrix.height for own in products])), strict=False))
+    first_row = dict(zip(products, offsets(np.array([product.matrix.height for product in products])), strict=False))
     states, rows = [], []
     for group, product in parts:
-        own = _rows(group.tables, builder)
-        assert isinstance(own, ex.Const)
+        table_rows = _rows(group.tables, builder)
+        assert isinstance(table_rows, ex.Const)
         states.append(state_at[group.scopes] + np.arange(group.shape[0]))
-        rows.append(first_row[product] + own.value[0, group.which])
-    matrix, count = stacked([own.matrix for own in products]), int(state_at[-1])
-    terms = from_entries(np.concatenate(states, axis=None), np.concatenate(rows, axis=None), count, matrix.height)
-    return build.reshape(builder.sparse_product(terms, builder.sparse_product(matrix, products[0].args[0])), (count,))
+        rows.append(first_row[product] + table_rows.value[0, group.which])
+    matrix, count = stacked([product.matrix for product in products]), int(state_at[-1])
+    scatter = from_entries(np.concatenate(states, axis=None), np.concatenate(rows, axis=None), count, matrix.height)
+    return build.reshape(builder.sparse_product(scatter, builder.sparse_product(matrix, products[0].args[0])), (count,))
 
 
 def unary_scores(groups: list[Group], sizes: Array, state_at: Array, builder: build.Builder) -> ex.Expr:
-    """The sum of these factors on one variable each, for every state."""
+    """Return the scores of these unary factors summed for each state of each variable, as [states]."""
     by_weights = defaultdict[str, list[tuple[Group, ex.SparseProduct]]](list)
     for group in groups:
         if source := _source(group.tables):
             by_weights[source[1]].append((group, source[0]))
-    many = [parts for parts in by_weights.values() if len({product for _, product in parts}) >= _FEWEST]
-    terms, done = [_fused(parts, state_at, builder) for parts in many], {group for own in many for group, _ in own}
+    fusable = [parts for parts in by_weights.values() if len({product for _, product in parts}) >= _FEWEST]
+    terms, done = (
+        [_fused(parts, state_at, builder) for parts in fusable],
+        {group for parts in fusable for group, _ in parts},
+    )
     if len(done) < len(groups) or not terms:
         terms.append(unary_of([group for group in groups if group not in done], sizes, state_at, builder))
-    return builder.apply("+", *terms) if len(terms) > 1 else terms[0]
+    return build.total(terms)

@@ -1,4 +1,4 @@
-"""Draws the real inputs that `prob … = normal(mean, sd)` describes, given draws of the variables."""
+"""Samples the real inputs that `prob … = normal(mean, sd)` describes, given samples of the variables."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pgmlang.tensor.evaluate import Evaluator, Fault
 
 
 def draw_normals(draws: Sequence[NormalDraw], states: Array, seed: int | None, budget: Budget) -> dict[str, Array]:
-    """`states` is [draws, variables]. Each result is [draws, *the input's axes]."""
+    """Return samples of each such input by name, as [samples, *its axes], for `states` of [samples, variables]."""
     random = np.random.default_rng(None if seed is None else [seed, 1])  # not the stream that drew the variables
 
     def read(which: Array, values: Array) -> Array:

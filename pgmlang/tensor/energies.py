@@ -1,4 +1,4 @@
-"""The energies of whole assignments."""
+"""Evaluates energy terms, and the total score, at complete assignments."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pgmlang.tensor.evaluate import Evaluator
 
 
 def energy_of(energies: Sequence[Energy], states: Array) -> Array:
-    """Their sum for each row of `states`, which is [assignments, variables]."""
+    """Return the sum of the energies as [assignments], for `states` of [assignments, variables]."""
 
     def read(which: Array, values: Array) -> Array:
         return (
@@ -34,4 +34,5 @@ def energy_of(energies: Sequence[Energy], states: Array) -> Array:
 
 
 def score_of(graph: FactorGraph, states: Array) -> float:
+    """Return the log of one assignment's unnormalised probability: its factors' scores less its energies."""
     return graph.score(states) - float(energy_of(graph.energies, states[None])[0])

@@ -1,4 +1,4 @@
-"""Dropout's masks. An entry is a hash of what it belongs to, so it is the same however the rows are grouped."""
+"""Dropout masks. Each entry is a hash of the seed and of what it masks, so batching does not change it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pgmlang.ir.arrays import Array
 
 
 def identities(key: int, columns: Sequence[Array]) -> Array:
-    """A number for each combination of values in the columns, which broadcast together."""
+    """Return a uint64 hash of `key` and of each combination of values in the columns, which broadcast together."""
     numbers = np.array([key], np.uint64)
     for column in columns:
         numbers = _mixed(numbers) + column.astype(np.int64).astype(np.uint64)
@@ -23,15 +23,24 @@ def identities(key: int, columns: Sequence[Array]) -> Array:
 
 
 def mask(node: ex.Mask, seed: int | None, real: type = np.float64, near: object = None) -> Array:
-    """That of a dense array is made on the GPU, if `near` is there."""
+    """Return the node's mask as [1, *shape].
+
+    Args:
+        node: the mask to draw.
+        seed: with None, dropout is off and the mask is all ones.
+        real: the mask's dtype.
+        near: arrays that it will be used with. If they are on the GPU, the mask of a dense array is made there.
+    """
     if seed is None:
         return np.broadcast_to(real(1.0), (1, *node.shape))
     near = near if node.entries is None else None
     if real is np.float32 and not on_device(near):
-        found = np.empty((len(node.identities), math.prod(node.shape[1:])), np.float32)
-        own = np.empty(0, np.int32) if node.entries is None else node.entries
-        hashed_masks.fill(found, node.identities, _salt(seed), own, np.empty(found.shape[1], np.uint32), node.rate)
-        return found.reshape(1, *node.shape)
+        values = np.empty((len(node.identities), math.prod(node.shape[1:])), np.float32)
+        columns = np.empty(0, np.int32) if node.entries is None else node.entries
+        hashed_masks.fill(
+            values, node.identities, _salt(seed), columns, np.empty(values.shape[1], np.uint32), node.rate
+        )
+        return values.reshape(1, *node.shape)
     rows = _mixed(node.identities + _salt(seed))
     places = np.arange(math.prod(node.shape[1:])) if node.entries is None else node.entries[:, None]
     entries = _mixed(places.astype(np.uint64))
@@ -50,7 +59,7 @@ def _salt(seed: int) -> Array:
 
 
 def _mixed(numbers: Array) -> Array:
-    """One step of SplitMix64."""
+    """Return a hash of each uint64: one step of SplitMix64."""
     numbers = numbers + np.uint64(0x9E3779B97F4A7C15)
     numbers = (numbers ^ (numbers >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     numbers = (numbers ^ (numbers >> 27)) * np.uint64(0x94D049BB133111EB)

@@ -1,8 +1,6 @@
-"""Finds factors that are `score * y` for every truth value y. They need one number a variable, and no tables."""
+"""Finds models whose factors are all `score * y` for a Boolean y. They need one number a variable, and no tables."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from pgmlang.tensor import build
 
 
 def _slope(potential: Potential, count: int) -> ex.Expr | None:
+    """Return the scores as [count], if the potential is `score * y` for each of the `count` variables in order."""
     score = potential.score
     if not (isinstance(score, ex.Apply) and score.op == "*" and potential.shape == (2,) and not potential.emission):
         return None
@@ -25,14 +24,10 @@ def _slope(potential: Potential, count: int) -> ex.Expr | None:
     return build.stacked(others[0] if len(others) == 1 else ex.Apply((), others, "*"), count)
 
 
-def total(terms: Sequence[ex.Expr]) -> ex.Expr:
-    return terms[0] if len(terms) == 1 else ex.Apply(terms[0].shape, tuple(terms), "+")
-
-
 def slopes_of(data: Grounded) -> ex.Expr | None:
-    """[variables]: how much each variable adds to the score by being true, if that is all that the potentials say."""
+    """Return what each variable adds to the score by being true, as [variables]; None if there are other factors."""
     potentials, count = data.potentials, len(data.variables)
-    if data.special or not potentials or any(len(own.scopes) != count for own in potentials):
+    if data.special or not potentials or any(len(potential.scopes) != count for potential in potentials):
         return None
-    terms = [term for own in potentials if (term := _slope(own, count))]
-    return total(terms) if len(terms) == len(potentials) else None
+    terms = [term for potential in potentials if (term := _slope(potential, count))]
+    return build.total(terms) if len(terms) == len(potentials) else None
