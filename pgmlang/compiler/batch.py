@@ -1,7 +1,7 @@
-"""Grounding many examples at once: they are one more loop, around every other.
+"""Grounds many examples at once, by treating them as one more loop around all the others.
 
-An expression's axes have one length in all its rows. Where the examples would differ, a rule raises `Uneven`, and the
-work is done again for each set of examples that have the same sizes.
+An expression's axes have the same lengths in all its rows. Where the examples would differ, a rule raises `Uneven`, and
+the work is done again for each set of examples that have the same sizes.
 """
 
 from __future__ import annotations
@@ -20,18 +20,21 @@ T = TypeVar("T")
 
 
 class Uneven(Exception):
-    """The examples at hand differ in something that must be one number."""
+    """The current examples differ in a length that must be the same for them all."""
 
 
 def the_same(values: Array) -> int:
-    """The one value that all the examples have."""
+    """Return the value that all the examples have, or raise `Uneven`."""
     if len(values) > 1 and (values != values[0]).any():
         raise Uneven
     return int(values[0])
 
 
 class Batch:
-    """`examples` are those at hand, in ascending order, and `root` has a row for each."""
+    """Tracks which of `count` examples are being grounded.
+
+    `examples` has the numbers of the current ones, in ascending order, and the frame `root` has a row for each.
+    """
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -44,6 +47,7 @@ class Batch:
 
     @contextmanager
     def among(self, examples: Array) -> Iterator[None]:
+        """Within the block, make this subset the current examples."""
         outer = self.examples, self.batched, self.root
         if len(examples) < len(self.examples):
             self._choose(examples)
@@ -53,32 +57,36 @@ class Batch:
             self.examples, self.batched, self.root = outer
 
     def each_alike(self, work: Callable[[], T]) -> list[T]:
-        """`work` for all the examples; or if they are uneven, for each set with equal sizes; or at worst for each."""
+        """Return the results of `work` on sets of the current examples that are as large as it allows.
+
+        It is tried on them all. If it raises `Uneven`, it is tried on each set with equal sizes, and then on each
+        example.
+        """
         with suppress(Uneven):
             return [work()]
         sizes = np.stack([np.zeros(self.count, np.int64), *self.sizes.values()], axis=1)
         sets, results = equal_rows(sizes[self.examples]), []
-        for own in sets if len(sets) > 1 else np.arange(len(self.examples))[:, None]:
-            with self.among(self.examples[own]):
+        for subset in sets if len(sets) > 1 else np.arange(len(self.examples))[:, None]:
+            with self.among(self.examples[subset]):
                 results += self.each_alike(work)
         return results
 
     def need_even(self) -> NoReturn:
-        """Gives up the examples at hand, to do the work again on fewer."""
+        """Raise `Uneven`, so that `each_alike` does the work again on fewer examples."""
         assert self.batched
         raise Uneven
 
     def example_of(self, frame: Frame) -> Array:
-        """[rows or 1, 1 for each inner loop]"""
+        """Return the example of each row of the frame, as [rows or 1, 1 for each inner loop]."""
         return frame.values[ty.EXAMPLE] if self.batched else self.examples.reshape((1,) * (frame.depth + 1))
 
     def for_rows(self, values: Array, frame: Frame) -> Array | int:
-        """From a number for each example, one for each row of the frame; or just one if they are all the same."""
-        own = values[self.examples]
-        return values[self.example_of(frame)] if self.batched and (own != own[0]).any() else int(own[0])
+        """Return `values`, [all examples], for each row of the frame; or one number if they are all equal."""
+        current = values[self.examples]
+        return values[self.example_of(frame)] if self.batched and (current != current[0]).any() else int(current[0])
 
     def present(self, frame: Frame) -> tuple[Array, Array]:
-        """The examples that have rows in a frame, and the position of each row's among them."""
+        """Return the examples that have rows in the frame, and each row's position among those examples."""
         column = self.example_of(frame).ravel()
-        one_of, positions = distinct_rows([column], len(column))
-        return column[one_of], positions
+        representatives, positions = distinct_rows([column], len(column))
+        return column[representatives], positions

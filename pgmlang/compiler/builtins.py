@@ -22,6 +22,7 @@ Rule = Callable[["Checker", ast.Call, Locals], ty.Node]
 
 
 def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    """Return the typed node for a call of a built-in function."""
     name = node.function.name
     if name in local or checker.names.declared(name):
         hint = f"index it with square brackets, {name}[...]"
@@ -39,6 +40,7 @@ def call(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
 
 
 def _checked(checker: Checker, node: ast.Call, local: Locals, *parameters: str) -> list[ty.Node]:
+    """Return the call's arguments, checked, in the order of `parameters`."""
     use = f"'{node.function.name}'"
     return [need_value(checker.check(arg, local), use) for arg in bind(node, parameters).values()]
 
@@ -55,6 +57,7 @@ def _where(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
 
 
 def _axis(checker: Checker, written: ast.Node, array: ty.Node, local: Locals) -> int:
+    """Return the axis of `array` that an `axis=` argument names, counted from 0."""
     axis = checker.whole(written, local, "'axis'")
     if not (isinstance(axis, ty.Literal) and -array.rank <= axis.value < array.rank):
         raise Error(f"{describe(array)}, so it has no axis {written.span.text}", written.span, "axes count from 0")
@@ -62,6 +65,7 @@ def _axis(checker: Checker, written: ast.Node, array: ty.Node, local: Locals) ->
 
 
 def _reduction(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
+    """Check `sum`, `max` or the like: over a loop, over an array's axes, or of several arguments."""
     op, span = node.function.name, node.span
     if len(node.arguments) > 1 and op in ("min", "max"):
         return checker.shapes.apply(op, _checked(checker, node, local, "..."), span)
@@ -169,12 +173,12 @@ def _dropout(checker: Checker, node: ast.Call, local: Locals) -> ty.Node:
         raise Error("the rate of 'dropout' is a constant from 0 up to, but not including, 1", rate.span)
     if not rate.value:
         return array
-    args = (array, *(index for own in _mentioned(node, local) for index in _mask_indices(own, array.free)))
+    args = (array, *(index for mentioned in _mentioned(node, local) for index in _mask_indices(mentioned, array.free)))
     return ty.Dropout(node.span, ty.Type("real", array.type.axes), args, float(rate.value), node.span.start)
 
 
 def _mentioned(written: ast.Node, local: Locals) -> Iterator[ty.Node]:
-    """What the loop names and `let` indices in a formula stand for."""
+    """Yield the values of the loop names and `let` indices that a formula uses."""
     if isinstance(written, ast.Name) and written.name in local:
         yield local[written.name]
     for child in written.children():
@@ -182,11 +186,14 @@ def _mentioned(written: ast.Node, local: Locals) -> Iterator[ty.Node]:
 
 
 def _mask_indices(node: ty.Node, free: frozenset[ty.LoopValue]) -> list[ty.Node]:
-    """Values and not loops where possible, so that h[s + 1] and h[t] have the same mask where s + 1 == t."""
+    """Return the values that identify a dropout mask, for one index of the masked formula.
+
+    The index's value is preferred to the loops that it reads, so h[s + 1] and h[t] share a mask where s + 1 == t.
+    """
     if isinstance(node, ty.Group) or (isinstance(node, ty.Index) and (node.rank or node.type.dtype == "real")):
         return [index for arg in node.args for index in _mask_indices(arg, free)]
     if node.rank or node.random or node.learned or node.type.dtype == "real" or node.free - free:
-        return [own for own in ty.within(node) if own in free]
+        return [inner for inner in ty.within(node) if inner in free]
     return [node]
 
 

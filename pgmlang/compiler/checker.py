@@ -1,4 +1,4 @@
-"""Checks expressions: syntax tree in, typed tree out."""
+"""Type-checks expressions: turns the syntax tree into the typed tree."""
 
 from __future__ import annotations
 
@@ -19,15 +19,19 @@ from pgmlang.syntax import ast
 
 
 class Checker:
+    """Checks expressions against the names declared so far. `local` has the loop names and `let` indices in scope."""
+
     def __init__(self, names: Names, shapes: Shapes) -> None:
         self.names, self.shapes = names, shapes
         self._depth = 0
         self._expanded = 0  # nodes that `let` has added to the current statement
 
     def start_statement(self) -> None:
+        """Reset the count of nodes that `let` has added, which is limited for each statement."""
         self._expanded = 0
 
     def check(self, node: ast.Node, local: Locals) -> ty.Node:
+        """Return the typed node for an expression."""
         if self.names.visible is not None:
             self._expanded += 1
         self._depth += 1
@@ -70,7 +74,7 @@ class Checker:
             raise Error(f"'{name.name}' is a domain, not a value", name.span, f"loop over it: for v in {name.name}")
         if isinstance(meaning, Let):
             return self._expand(meaning, name, [], name.span)
-        if isinstance(meaning, ty.LoopValue):  # it is known by its identity, so the place of this use goes around it
+        if isinstance(meaning, ty.LoopValue):  # a copy would be another loop value, so a wrapper carries the span
             return ty.Function(name.span, meaning.type, (meaning,), "same")
         return replace(meaning, span=name.span)
 
@@ -89,6 +93,7 @@ class Checker:
         return self._expand(let, node.base, spread, node.span)
 
     def _expand(self, let: Let, name: ast.Name, indices: list[ty.Node], span: Span) -> ty.Node:
+        """Return the body of a `let` or of a `features` set, checked with these indices."""
         if len(indices) != len(let.parameters):
             wanted = plural(len(let.parameters), "index", "indices")
             hint = f"write {name.name}[{', '.join(let.parameters)}]"
@@ -106,6 +111,7 @@ class Checker:
 
     @contextmanager
     def _seeing(self, declarations: int) -> Iterator[None]:
+        """Within the block, hide all but the first so many declarations."""
         outer, self.names.visible = self.names.visible, declarations
         try:
             yield
@@ -133,7 +139,7 @@ class Checker:
         return ty.Function(node.span, type, tuple(items), "stack")
 
     def value_of(self, node: ast.Node, local: Locals, domain: ty.DomainSpec | None) -> ty.Node:
-        """`node` where a value of `domain` is expected. There, a value's name wins over a declaration's."""
+        """Check `node` where a value of `domain` is expected. There, a value's name hides a declaration's."""
         if isinstance(node, ast.Name) and node.name not in local and domain and domain.dtype == "text":
             rival = self.names.find(node, local)
             if domain.fixed is None:  # a fit will show whether it has this value
@@ -146,21 +152,22 @@ class Checker:
         return self.check(node, local)
 
     def whole(self, node: ast.Node, local: Locals, use: str) -> ty.Node:
-        """A whole number, computed now if it can be."""
+        """Check a single integer, and fold it if it is constant. `use` names what needs it, for errors."""
         return self.fold(need_whole(self.check(node, local), use))
 
     def fold(self, node: ty.Node) -> ty.Node:
+        """Return the node as a literal if its value is known without data, and otherwise as it is."""
         if isinstance(node, ty.Literal) or not node.static:
             return node
         return ty.Literal(node.span, node.type, (), constant_value(node))
 
     def domain(self, node: ast.Node, local: Locals) -> ty.DomainSpec | None:
-        """The domain that `node` names or writes in place, if it is one."""
+        """Return the domain that the node names or writes out, or None if it is not a domain."""
         return domains.check(self, node, local)
 
 
 def _size(node: ty.Node, most: int) -> int:
-    """The number of nodes, counting each use, or a number above `most`."""
+    """Return the number of nodes, counting each use. The count stops once it passes `most`."""
     count, stack = 0, [node]
     while stack and count <= most:
         count += 1

@@ -21,6 +21,7 @@ _PLAIN_TYPES: dict[str, ty.Dtype] = {"real": "real", "int": "int", "text": "text
 
 
 def _indices(statement: ast.Statement) -> tuple[str, ...]:
+    """Return the index names of a `let` or a `features` line."""
     (target,) = statement.targets
     names = tuple(index.name for index in target.subscripts if isinstance(index, ast.Name))
     if len(set(names)) < len(target.subscripts):
@@ -29,7 +30,15 @@ def _indices(statement: ast.Statement) -> tuple[str, ...]:
 
 
 class Declarations:
-    """A method for each keyword. `guesses` are the types of the `auto` domains that are not `settled`, in order."""
+    """Adds declarations to `program`, with a method for each keyword.
+
+    Args:
+        statements: the whole model.
+        overrides: the caller's values for constants and sizes.
+        settled: the values of the `auto` domains that a fit has fixed.
+        drawn: the inputs to compile as variables, so that they can be sampled.
+        guesses: the types to assume for the other `auto` domains, in order.
+    """
 
     def __init__(
         self,
@@ -66,7 +75,7 @@ class Declarations:
         self.names.declare(target.name, value)
 
     def _with_axes(self, value: ty.Literal, axes: tuple[ty.Axis, ...], target: ast.Reference) -> ty.Node:
-        """A table under the declared axes. A single value fills them."""
+        """Return the constant with its declared axes. A single value is repeated to fill them."""
         if not value.rank:
             return ty.Function(target.span, replace(value.type, axes=axes), (value, *(a.size for a in axes)), "fill")
         cause = f"'{target.name.name}' is declared with axes {ty.show_axes(axes)}, "
@@ -95,6 +104,7 @@ class Declarations:
         raise Error(f"'{written.span.text}' is not a domain", written.span, hint)
 
     def _is_word(self, written: ast.Node, *words: str) -> bool:
+        """Return whether the node is one of these built-in words, and no declaration hides it."""
         return isinstance(written, ast.Name) and written.name in words and not self.names.declared(written.name)
 
     def _auto(self, name: str, span: Span) -> ty.DomainSpec:
@@ -108,7 +118,7 @@ class Declarations:
         return domain
 
     def _axes(self, target: ast.Reference) -> tuple[ty.Axis, ...]:
-        """Declared axes. A new name among them is a size."""
+        """Return the axes of an input or a variable. A new name among them is declared as a size."""
         for written in target.subscripts:
             if self.names.features_axis(written, {}):
                 cause = f"the features '{written.span.text}' cannot be an axis of an input or a variable"
@@ -154,8 +164,8 @@ class Declarations:
 
     def _param(self, statement: ast.Statement, written: ast.Node | None) -> None:
         for target in statement.targets:
-            own = self.program.params[target.name.name] = parameters.check(self.checker, target, written)
-            self.names.declare(target.name, own.node)
+            parameter = self.program.params[target.name.name] = parameters.check(self.checker, target, written)
+            self.names.declare(target.name, parameter.node)
 
     def _declare(self, target: ast.Reference, type: ty.Type, as_variable: bool) -> None:
         name = target.name.name
@@ -190,7 +200,7 @@ class Declarations:
         return self.program.features[name]
 
     def _check_names(self, node: ast.Node, bound: set[str]) -> None:
-        """The types in a `let` with indices depend on its use, but a misspelt name is wrong in any."""
+        """Raise for an unknown name. The types in a `let` with indices can only be checked at each use."""
         if isinstance(node, ast.Name) and node.name not in {*bound, "bool"} and not self.names.find(node, {}):
             raise self.names.unknown(node, {}, builtins.NAMES)
         if isinstance(node, ast.Comprehension):

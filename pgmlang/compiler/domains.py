@@ -1,4 +1,4 @@
-"""Checks the ways of writing a domain."""
+"""Checks the ways of writing a domain: a name, a set of values or a range."""
 
 from __future__ import annotations
 
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 
 
 def is_range(node: ast.Node) -> bool:
+    """Return whether the node is `a..b`."""
     return isinstance(node, ast.Chain) and node.operators == ("..",)
 
 
 def check(checker: Checker, node: ast.Node, local: Locals) -> ty.DomainSpec | None:
+    """Return the domain that the node names or writes out, or None if it is not a domain."""
     if isinstance(node, ast.Name):
         meaning = checker.names.find(node, local)
         if meaning is None and node.name == "bool":
@@ -40,13 +42,14 @@ def check(checker: Checker, node: ast.Node, local: Locals) -> ty.DomainSpec | No
 
 
 def length_between(checker: Checker, first: ty.Node, last: ty.Node, extra: int) -> ty.Node:
-    """`max(last - first + extra, 0)`"""
+    """Return a node for `max(last - first + extra, 0)`."""
     span, apply = first.span.to(last.span), checker.shapes.apply
     length = apply("+", [last, apply("negative", [first], span), ty.scalar(extra, span)], span)
     return checker.fold(apply("max", [length, ty.scalar(0, span)], span))
 
 
 def integers(first: int, last: int, span: Span) -> Domain:
+    """Return the domain `first..last`, which includes both ends."""
     if last < first:
         raise Error(f"the domain {first}..{last} is empty", span, "a range includes both ends, the smaller first")
     if last - first >= limits.TABLE_ENTRIES:
@@ -59,6 +62,7 @@ def _fixed(domain: Domain, dtype: ty.Dtype, span: Span) -> ty.DomainSpec:
 
 
 def _listed(checker: Checker, node: ast.Set) -> ty.DomainSpec:
+    """Return the domain `{a, b, …}`. Values that are names become visible to the rest of the model."""
     values: list[Value] = []
     for item in node.items:
         if isinstance(item, ast.Name):
@@ -82,7 +86,7 @@ def _listed(checker: Checker, node: ast.Set) -> ty.DomainSpec:
 
 
 def conform(node: ty.Node, domain: ty.DomainSpec | None) -> ty.Node:
-    """A literal as the value of `domain` that it spells (`1` and `"1"` are the same). Anything else is unchanged."""
+    """Return a literal as the value of `domain` that it spells (`1` and `"1"` agree), and other nodes as they are."""
     if not (isinstance(node, ty.Literal) and not node.rank and domain and domain.fixed):
         return node
     if "text" not in (node.type.dtype, domain.dtype):

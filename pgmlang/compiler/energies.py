@@ -20,12 +20,14 @@ _REMEDY = "use the variable as a number, or onehot(y), which is its distribution
 
 
 def check(energy: ty.Node) -> None:
+    """Raise if the energy is not a differentiable function of its variables."""
     for node in ty.within(energy):
         if node.random and (fault := _fault(node)):
             raise Error(f"an energy must be differentiable, but '{node.span.text}' {fault}", node.span, _REMEDY)
 
 
 def interval(checker: Checker, written: ast.Call) -> ty.DomainSpec:
+    """Return the domain `real(low, high)`."""
     ends = [
         checker.fold(need_number(checker.check(end, {}), "'real'")) for end in bind(written, ["low", "high"]).values()
     ]
@@ -41,12 +43,13 @@ def _real_variable(roots: Iterable[ty.Node]) -> ty.Node | None:
 
 
 def refuse_real(roots: Iterable[ty.Node], use: str) -> None:
+    """Raise if the formulas read a real variable. `use` names them in the error."""
     if node := _real_variable(roots):
         raise Error(f"{use} cannot read the real variable '{node.span.text}'", node.span, "use an energy or a factor")
 
 
 def if_real(factor: Factor) -> Factor:
-    """A factor that reads a real variable has no table, so it becomes an energy."""
+    """Return the factor, or an equivalent energy if it reads a real variable and so has no table."""
     if not _real_variable([factor.score]):
         return factor
     check(factor.score)
@@ -56,6 +59,7 @@ def if_real(factor: Factor) -> Factor:
 
 
 def _fault(node: ty.Node) -> str | None:
+    """Return why the node is not differentiable in the variables, as a phrase; or None if it is."""
     match node:
         case ty.Apply() | ty.Reduce() | ty.Over() if node.op in _STEPS:
             return "rounds a variable" if node.op in ("//", "%") else "compares a variable"

@@ -1,4 +1,4 @@
-"""Tells which typed nodes are written alike, and so have the same value."""
+"""Numbers typed nodes so that those written alike, which have the same value, get the same number."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ _COMMON_FIELDS = len(fields(ty.Node))
 
 
 class Forms:
+    """A value numbering, for finding common subexpressions."""
+
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[ty.Node, int] = {}
         self._turns: dict[Hashable, Forms] = {}
 
     def at(self, turn: Mapping[ty.LoopValue, Hashable]) -> Forms:
-        """With the same numbers, where these loops have these values."""
+        """Return a numbering that shares this one's numbers, and in which these loop values are constants."""
         key = tuple(turn.items())
         if key not in self._turns:
             other = self._turns[key] = Forms()
@@ -26,19 +28,19 @@ class Forms:
         return self._turns[key]
 
     def of(self, node: ty.Node) -> int:
-        """A number that is the same for nodes that are written alike, whatever their inner loops are called."""
+        """Return the node's number. The names of its inner loops do not matter."""
         if node not in self._known:
-            own = self._own(node)
+            attributes = self._attributes(node)
             self._known[node] = self._number(
-                (type(node).__name__, node.type.dtype, own, tuple(map(self.of, node.args)))
+                (type(node).__name__, node.type.dtype, attributes, tuple(map(self.of, node.args)))
             )
         return self._known[node]
 
     def _number(self, form: Hashable) -> int:
         return self._numbers.setdefault(form, len(self._numbers))
 
-    def _own(self, node: ty.Node) -> Hashable:
-        """What a node has apart from its operands."""
+    def _attributes(self, node: ty.Node) -> Hashable:
+        """Return what distinguishes a node, apart from its class and its operands."""
         match node:
             case ty.LoopValue():
                 return node

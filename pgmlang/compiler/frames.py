@@ -1,4 +1,4 @@
-"""Runs loops. A frame holds every turn of the loops around an expression, as arrays."""
+"""Runs loops as arrays. A *turn* is one iteration, and a *frame* holds every turn of the loops around an expression."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _DEEPEST_LOOPS = 8  # each takes an array axis
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A row per turn of a statement's loop, and an axis for each inner loop such as that of a `sum`."""
+    """The loop values, with a row for each turn of a statement's loop and an axis for each inner loop, as in `sum`."""
 
     rows: int = 1
     inner: tuple[int, ...] = ()
@@ -37,19 +37,21 @@ class Frame:
         return len(self.inner)
 
     def guarded(self, condition: ex.Expr) -> Frame:
+        """Return the frame for a value that is used only where `condition` is true."""
         return replace(self, guards=(*self.guards, condition))
 
     def active(self) -> Array | None:
-        """Where the guards that read no variable hold, if there are any."""
+        """Return where all the constant guards are true, or None if there are none."""
         masks = [guard.value != 0 for guard in self.guards if isinstance(guard, ex.Const)]
         return np.all(np.broadcast_arrays(*masks), axis=0) if masks else None
 
     def take(self, rows: Array) -> Frame:
+        """Return the frame with only these rows."""
         return replace(self, rows=len(rows), values={column: values[rows] for column, values in self.values.items()})
 
 
 def run(lowering: Lowering, loop: ty.Loop, frame: Frame) -> tuple[Frame, Array]:
-    """The turns of `loop` for each row of a frame that has no inner loops, and the row that each turn came from."""
+    """Return the turns of `loop` for each row of a frame with no inner loops, and the row that each turn came from."""
     origin = np.arange(frame.rows)
     for clause in loop:
         if not isinstance(clause, ty.For):
@@ -67,7 +69,10 @@ def run(lowering: Lowering, loop: ty.Loop, frame: Frame) -> tuple[Frame, Array]:
 
 
 def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[Frame, Array | None]:
-    """`frame` with one more inner loop, padded to its longest run, and where its turns are real if not everywhere."""
+    """Return `frame` with an axis for one more inner loop, padded to its longest run.
+
+    The second result marks the turns that are not padding. It is None if there is no padding.
+    """
     if frame.depth >= _DEEPEST_LOOPS:
         raise TooLarge(f"loops inside an expression may nest at most {_DEEPEST_LOOPS} deep", span)
     needed = [c for c in frame.values if any(c in operand.free for operand in ty.loop_operands(loop))]
@@ -101,7 +106,7 @@ def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[F
 
 
 def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array, loop_sets.Columns]:
-    """For every turn: the row of `frame` that it extends, and the set's columns."""
+    """Return, for every turn of the set, the row of `frame` that it extends; and the set's columns."""
     reserve = lowering.reserve(source.span)
     dependent = any(arg.free or (arg.from_data and lowering.batched) for arg in source.args.values())
     if dependent and source.name == "count":
@@ -114,12 +119,12 @@ def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array,
         rows, *columns = np.nonzero(lowering.column(source.args["array"], frame))
         return rows, columns
     if dependent:
-        examples, own = lowering.present(frame)
+        examples, example_of_row = lowering.present(frame)
         with lowering.among(examples):
             starts, counts, all_columns = _columns_of_examples(lowering, source)
-        reserve(float(counts[own].sum()), len(frame.values) + len(all_columns) + 2)
-        turns = ranges(starts[own], counts[own])
-        return np.repeat(np.arange(frame.rows), counts[own]), [column[turns] for column in all_columns]
+        reserve(float(counts[example_of_row].sum()), len(frame.values) + len(all_columns) + 2)
+        turns = ranges(starts[example_of_row], counts[example_of_row])
+        return np.repeat(np.arange(frame.rows), counts[example_of_row]), [column[turns] for column in all_columns]
     once = _columns(lowering, source)
     count = len(once[0])
     if frame.rows == 1:
@@ -129,7 +134,7 @@ def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array,
 
 
 def _columns_of_examples(lowering: Lowering, source: ty.LoopSet) -> tuple[Array, Array, loop_sets.Columns]:
-    """For each example, where its turns start in the columns and how many they are; and the columns."""
+    """Return where each example's turns start, how many they are, and the columns of all the turns."""
     args = source.args
     if source.name == "chain":
         order = lowering.whole(args["order"]) if "order" in args else 1
@@ -150,13 +155,13 @@ def _columns_of_examples(lowering: Lowering, source: ty.LoopSet) -> tuple[Array,
     parts = lowering.each_alike(lambda: (lowering.examples, _columns(lowering, source)))
     starts, counts, start = *np.zeros((2, len(lowering.examples)), np.int64), 0
     for examples, columns in parts:
-        own = np.searchsorted(lowering.examples, examples)
-        starts[own], counts[own], start = start, len(columns[0]), start + len(columns[0])
+        positions = np.searchsorted(lowering.examples, examples)
+        starts[positions], counts[positions], start = start, len(columns[0]), start + len(columns[0])
     return starts, counts, [np.concatenate(pieces) for pieces in zip(*(columns for _, columns in parts), strict=True)]
 
 
 def _columns(lowering: Lowering, source: ty.LoopSet) -> loop_sets.Columns:
-    """The turns of a set that is the same for every row."""
+    """Return the turns of a set that is the same for every row."""
     reserve, args = lowering.reserve(source.span), source.args
     arrays = {name: lowering.column(arg, lowering.root)[0] for name, arg in args.items() if arg.rank}
     numbers = {name: lowering.whole(arg) for name, arg in args.items() if not arg.rank}

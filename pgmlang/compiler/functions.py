@@ -19,12 +19,13 @@ if TYPE_CHECKING:
 
 
 def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
+    """Return the expression for a call of such a built-in, in this frame."""
     if node.name == "@" and (product := sparse_inputs.stored_product(lowering, node, frame)):
         return product
     builder, depth = lowering.builder(node.span), frame.depth
     args = [lowering.lower(arg, frame) for arg in node.args]
     first = args[0]
-    inner, own = first.shape[:depth], first.shape[depth:]
+    inner, array_shape = first.shape[:depth], first.shape[depth:]
     match node.name:
         case "same":
             return first
@@ -40,8 +41,8 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
             return builder.transpose(first, [*range(-len(first.shape), -node.rank), *range(-1, -node.rank - 1, -1)])
         case "reshape":
             shape = [lowering.length(axis, frame, node.span) for axis in node.type.axes]
-            if math.prod(shape) != math.prod(own):
-                raise Error(f"the lengths {list(own)} cannot be reshaped to {shape}", node.span)
+            if math.prod(shape) != math.prod(array_shape):
+                raise Error(f"the lengths {list(array_shape)} cannot be reshaped to {shape}", node.span)
             return build.reshape(first, (*inner, *shape))
         case "fill":
             shape = [lowering.length(axis, frame, node.span) for axis in node.type.axes]
@@ -56,8 +57,8 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
             assert domain is not None
             values = lowering.domain_values(domain)
             if node.name == "onehot":
-                every = build.insert_axes(build.const(values), 0, len(first.shape))
-                return builder.apply("==", build.insert_axes(first, len(first.shape), 1), every)
+                domain_values = build.insert_axes(build.const(values), 0, len(first.shape))
+                return builder.apply("==", build.insert_axes(first, len(first.shape), 1), domain_values)
             state = lowering.bounded(args[1], len(values), f"the axis {domain.label}", frame, node.span)
             return builder.apply("==", first, builder.gather(build.const(values), [state]))
         case "within":  # entry args[1] of the slice that starts at args[0] and has the length args[2]
@@ -71,6 +72,7 @@ def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
 
 
 def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, node: ty.Node) -> ex.Expr:
+    """Return `left @ right`, which contracts the last axis with the first after the `depth` axes of inner loops."""
     *rows, shared = left.shape[depth:]
     other, *columns = right.shape[depth:]
     if shared != other:
@@ -86,7 +88,7 @@ def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, n
 
 
 def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, node: ty.Node) -> ex.Expr:
-    """Each cell's patch times the kernel. Past the border, a patch reads a row of zeros."""
+    """Return the convolution, as each cell's patch times the kernel. Past the border, a patch reads zeros."""
     builder, depth = lowering.builder(node.span), frame.depth
     inner, (*sizes, channels) = array.shape[:depth], array.shape[depth:]
     *widths, _, outputs = kernel.shape[depth:]
@@ -107,14 +109,17 @@ def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, nod
 
 
 def dropout(lowering: Lowering, node: ty.Dropout, frame: Frame) -> ex.Expr:
+    """Return the value times its dropout mask, or just the value if the weights are fixed."""
     value, builder = lowering.lower(node.args[0], frame), lowering.builder(node.span)
     if lowering.weights is not None:
         return value
     indices = [lowering.lower(index, frame) for index in node.args[1:]]
     columns = [lowering.example_of(frame), *(index.value for index in indices if isinstance(index, ex.Const))]
-    own = masks.identities(node.key, columns)
-    mask = ex.Mask((own.size, *value.shape[frame.depth :]), (), node.rate, own.ravel())
-    return builder.apply("*", value, builder.gather(mask, [build.per_row(np.arange(own.size).reshape(own.shape))]))
+    identities = masks.identities(node.key, columns)
+    mask = ex.Mask((identities.size, *value.shape[frame.depth :]), (), node.rate, identities.ravel())
+    return builder.apply(
+        "*", value, builder.gather(mask, [build.per_row(np.arange(identities.size).reshape(identities.shape))])
+    )
 
 
 def _concat(builder: build.Builder, parts: list[ex.Expr], axis: int, depth: int, node: ty.Node) -> ex.Expr:

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 
 def spread(nodes: Sequence[ty.Node]) -> list[ty.Node]:
-    """`nodes` with each tuple replaced by its items."""
+    """Return `nodes` with each tuple replaced by its items."""
     return [item for node in nodes for item in (spread(node.args) if isinstance(node, ty.Group) else [node])]
 
 
 def subscript(checker: Checker, base: ty.Node, subscripts: Sequence[ast.Node], local: Locals, span: Span) -> ty.Node:
+    """Return the typed node for `base[subscripts]`."""
     if isinstance(base, ty.Group):
         at = checker.whole(subscripts[0], local, "a tuple's index")
         if len(subscripts) > 1 or not isinstance(at, ty.Literal) or not 0 <= at.value < len(base.args):
@@ -51,6 +52,7 @@ def subscript(checker: Checker, base: ty.Node, subscripts: Sequence[ast.Node], l
 
 
 def _slice(checker: Checker, part: ast.Slice, axis: ty.Axis, local: Locals) -> ty.Node | None:
+    """Return the range of positions that a slice takes, or None for the whole axis."""
     if part.start is None and part.stop is None:
         return None
     first = axis.domain.first if axis.domain else ty.scalar(0, part.span)
@@ -74,25 +76,29 @@ def _slice(checker: Checker, part: ast.Slice, axis: ty.Axis, local: Locals) -> t
 
 
 def _position(checker: Checker, index: ty.Node, axis: ty.Axis, base: ty.Node) -> ty.Node:
+    """Return the position along `axis` that an index stands for."""
     domain = axis.domain
     index = domains.conform(index, domain)
-    own, dtype = index.type.domain, index.type.dtype
+    index_domain, dtype = index.type.domain, index.type.dtype
     what = f"'{base.span.text}' has axes {ty.show_axes(base.type.axes)}, but is indexed with '{index.span.text}'"
     if dtype == "real":
         hint = "divide with // to get a whole number" if "/" in index.span.text else "an index is a whole number"
         raise Error(f"{what}, which is a real number", index.span, hint)
-    if domain is None and dtype == "text" and own:  # named values index a plain axis by position
-        if own.auto:
-            raise Error(f"{what}, whose values the data sets", index.span, f"declare that axis as {own.label}")
-        checker.shapes.agree(axis, own.axis, index.span, f"{what}, which takes the values {own.fixed}")
-        domain = own
+    if domain is None and dtype == "text" and index_domain:  # named values index a plain axis by position
+        if index_domain.auto:
+            raise Error(f"{what}, whose values the data sets", index.span, f"declare that axis as {index_domain.label}")
+        checker.shapes.agree(
+            axis, index_domain.axis, index.span, f"{what}, which takes the values {index_domain.fixed}"
+        )
+        domain = index_domain
     if (dtype == "text") != (domain is not None and domain.dtype == "text"):
         hint = f"that axis takes the values {domain.fixed or domain.label}" if domain else "that axis takes numbers"
-        if dtype == "text" and not own and base.learned:
+        if dtype == "text" and not index_domain and base.learned:
             hint = "to learn one weight per text value, put it in a 'features' set"
-        raise Error(f"{what}, which is {ty.Type(dtype, (), own)}", index.span, hint)
+        raise Error(f"{what}, which is {ty.Type(dtype, (), index_domain)}", index.span, hint)
     return position(index, domain) if domain else index
 
 
 def position(value: ty.Node, domain: ty.DomainSpec) -> ty.Node:
+    """Return a node for the position of `value` among the domain's values."""
     return ty.Position(value.span, ty.Type("int", value.type.axes), (value,), domain)

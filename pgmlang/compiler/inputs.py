@@ -1,4 +1,4 @@
-"""Checks a caller's data against the declarations, and learns the sizes from it."""
+"""Checks a caller's data against the declarations, and infers the sizes from it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pgmlang.limits import Budget
 
 
 def constant_array(value: object, name: str) -> Array:
-    """The value with which a caller overrides a constant."""
+    """Return the caller's value for a constant as an array of bool, int64, float64 or text."""
     try:
         array = np.array(value)
     except ValueError:
@@ -31,13 +31,13 @@ def constant_array(value: object, name: str) -> Array:
 
 
 def declaration(node: ty.Named) -> str:
-    """`input left[H, W] : real`"""
+    """Return the declaration as it is written after its keyword, such as `left[H, W] : real`."""
     axes = ty.show_axes(node.type.axes) if node.rank else ""
     return f"{node.name}{axes} : {node.type.domain.label if node.type.domain else node.type.dtype}"
 
 
 def bind(program: Program, given: Mapping[str, object], lowering: Lowering, drawn: frozenset[str]) -> None:
-    """Fills in the lowering's sizes and inputs. The inputs in `drawn` are about to be sampled, and start as zeros."""
+    """Fill in the lowering's sizes and inputs. The inputs in `drawn` are about to be sampled, and start as zeros."""
     for name in given:
         if name not in program.inputs:
             hint = f"its inputs are {listing(program.inputs)}" if program.inputs else "it takes no inputs"
@@ -68,13 +68,16 @@ def bind(program: Program, given: Mapping[str, object], lowering: Lowering, draw
             values = _typed(arrays[name].reshape(shape), node, lowering)
         else:
             setters = {a.label: set_by[a.label] for a in node.type.axes if set_by.get(a.label, name) != name}
-            sources = [f"'{own}' sets {size}" if own else f"the weights set {size}" for size, own in setters.items()]
+            sources = [
+                f"'{setter}' sets {size}" if setter else f"the weights set {size}" for size, setter in setters.items()
+            ]
             cause = f"the input '{name}' has the shape {list(arrays[name].shape)}, but its axes are {list(shape)}"
             raise Error(cause + (f" ({', '.join(sources)})" if sources else ""), node.span)
         lowering.inputs.setdefault(name, Column(values.reshape(-1), np.array([shape], np.int64)))
 
 
 def require_sizes(program: Program, lowering: Lowering) -> None:
+    """Raise if some size has been set neither by an input nor by the caller."""
     for name, size in program.sizes.items():
         if name not in lowering.sizes:
             hint = f"pass --set {name}=10, or from Python const={{'{name}': 10}}"
@@ -82,7 +85,7 @@ def require_sizes(program: Program, lowering: Lowering) -> None:
 
 
 def _shaped(value: Any, node: ty.Input, budget: Budget) -> Array:
-    """An array with as many axes as were declared."""
+    """Return the value as a dense array, which must have as many axes as were declared."""
     value = unwrapped(value)
     if is_sparse(value):
         budget.require(8.0 * math.prod(value.shape), f"the input '{node.name}' as a dense array", node.span)
@@ -100,6 +103,8 @@ def _shaped(value: Any, node: ty.Input, budget: Budget) -> Array:
 
 
 def _typed(array: Array, node: ty.Input, lowering: Lowering) -> Array:
+    """Return the array in its declared type, with text as codes. An entry that does not fit is an error."""
+
     def refuse(wrong: Array, cause: str) -> None:
         if wrong.any():
             index = np.unravel_index(np.argmax(wrong), wrong.shape)

@@ -1,4 +1,4 @@
-"""Grounds `factor f = scores[i] * y[i] for i in L` as the array `scores`, without a turn for each variable."""
+"""Grounds `factor f = scores[i] * y[i] for i in L` as the whole array `scores`, with no factor for each label."""
 
 from __future__ import annotations
 
@@ -16,16 +16,18 @@ from pgmlang.tensor import build
 
 
 def _length(size: ty.Node) -> object:
-    """Equal for lengths that are sure to be."""
+    """Return a key that is equal for two lengths only if they are certain to be equal."""
     return size.name if isinstance(size, ty.Size) else int(size.value) if isinstance(size, ty.Literal) else size
 
 
 def _is_entry(node: ty.Node, turn: ty.LoopValue) -> bool:
+    """Return whether the node is an array indexed by just this loop value."""
     part = node.parts[0] if isinstance(node, ty.Index) and len(node.parts) == 1 else None
     return isinstance(part, ty.Function) and part.name == "same" and part.args[0] is turn
 
 
 def _scores(term: Factor | Conditional, variable: ty.Variable) -> ty.Node | None:
+    """Return the array `scores`, if the term has that form."""
     if type(term) is not Factor or len(term.loop) != 1 or not isinstance(loop := term.loop[0], ty.For):
         return None
     size, score, turns = _length(variable.type.axes[0].size), term.score, loop.source
@@ -41,9 +43,10 @@ def _scores(term: Factor | Conditional, variable: ty.Variable) -> ty.Node | None
 
 
 def ground(compiled: Compiled, examples: Examples, budget: Budget) -> tuple[Grounded, ex.Expr] | None:
-    """The examples with no labels and no potentials, and the slope of each variable in place of those.
+    """Return the examples grounded without labels or potentials, and the score of each label as [variables].
 
-    None unless the one variable is a list of truth values, all its factors have this form, and the examples are alike.
+    Returns None unless the model's one variable is a vector of truth values, all its factors have that form, and the
+    examples have equal sizes.
     """
     program, variable = compiled.program, next(iter(compiled.program.variables.values()), None)
     if variable is None or len(program.variables) > 1 or variable.rank != 1 or variable.type.dtype != "bool":
@@ -55,8 +58,8 @@ def ground(compiled: Compiled, examples: Examples, budget: Budget) -> tuple[Grou
     whole = copy.copy(compiled)  # an energy is what is lowered once for each example, so the arrays go as energies
     whole.program = replace(program, terms=[*arrays, *program.energies])
     data = whole.ground_all(examples, budget, ())
-    rows = [own.value for own in data.energies if not own.name]
-    if len(rows) != len(arrays) or not len(data.variables) or not all(own.varies or len(examples) == 1 for own in rows):
+    rows = [energy.value for energy in data.energies if not energy.name]
+    if len(rows) != len(arrays) or not len(data.variables) or not all(row.varies or len(examples) == 1 for row in rows):
         return None
-    flat = [build.reshape(build.stacked(own, len(examples)), (len(data.variables),)) for own in rows]
+    flat = [build.reshape(build.stacked(row, len(examples)), (len(data.variables),)) for row in rows]
     return replace(data, energies=data.energies[len(rows) :]), build.total(flat)

@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from pgmlang.compiler.lower import Lowering
     from pgmlang.compiler.stores import Store
 
-Length = Array | int  # of an axis: for each row of the frame, if the examples differ
+Length = Array | int  # an axis's length: an array with one for each row of the frame, if the examples differ
 
 
 def input_entries(lowering: Lowering, name: str, shape: tuple[int, ...]) -> ex.Expr:
-    """Of all the examples."""
+    """Return an input's entries for all the examples: as a parameter if its gradient is wanted, else a constant."""
     if name in lowering.differentiated:
         return ex.Param(shape, (), name)
     return build.const(lowering.inputs[name].values.reshape(shape))
@@ -37,7 +37,7 @@ def _read(lowering: Lowering, variable: ty.Node, numbers: Array) -> ex.Expr:
 
 
 def whole(lowering: Lowering, node: ty.Node, frame: Frame) -> ex.Expr:
-    """An input or an array of variables."""
+    """Return the expression for a whole input or array of variables."""
     assert isinstance(node, ty.Input | ty.Variable)
     if lowering.batched:
         return index(lowering, node, (), frame, node.span)
@@ -46,15 +46,18 @@ def whole(lowering: Lowering, node: ty.Node, frame: Frame) -> ex.Expr:
         shape, start = lowering.layout.declared[node.name].shapes[example], lowering.layout.starts[node.name][example]
         return _read(lowering, node, np.arange(start, start + shape.prod()).reshape(1, *inner, *shape))
     column = lowering.inputs[node.name]
-    shape, own = (*inner, *column.shapes[example].tolist()), slice(*column.starts[example : example + 2])
+    shape, extent = (*inner, *column.shapes[example].tolist()), slice(*column.starts[example : example + 2])
     if node.name not in lowering.differentiated:
-        return build.const(column.values[own].reshape(shape))
-    entries = build.const(np.arange(own.start, own.stop).reshape(shape))
+        return build.const(column.values[extent].reshape(shape))
+    entries = build.const(np.arange(extent.start, extent.stop).reshape(shape))
     return lowering.builder(node.span).gather(input_entries(lowering, node.name, column.values.shape), [entries])
 
 
 def index(lowering: Lowering, array: ty.Node, given: Sequence[ty.Node | None], frame: Frame, span: Span) -> ex.Expr:
-    """`array[given]`. A part puts its own axes in place of the one that it indexes, and None keeps the axis."""
+    """Return the expression for `array[given]`.
+
+    An index puts its axes in place of the indexed one, and None keeps it.
+    """
     parts = list(given)
     while parts and parts[-1] is None:
         parts.pop()
@@ -71,10 +74,10 @@ def index(lowering: Lowering, array: ty.Node, given: Sequence[ty.Node | None], f
     indices, placed = [], 0
     for axis, (part, length) in enumerate(zip(parts, lengths, strict=False)):
         positions = _positions(lowering, array, axis, part, length, frame)
-        own = len(positions.shape) - frame.depth
+        index_rank = len(positions.shape) - frame.depth
         positions = build.insert_axes(positions, frame.depth, placed)
-        indices.append(build.insert_axes(positions, len(positions.shape), rank - placed - own))
-        placed += own
+        indices.append(build.insert_axes(positions, len(positions.shape), rank - placed - index_rank))
+        placed += index_rank
     builder, marks = lowering.builder(span), None
     if lowering.marking and any(isinstance(i, ex.Const) and i.value.min(initial=0) < 0 for i in indices):
         marks = builder.apply("min", *indices)
@@ -87,7 +90,7 @@ def index(lowering: Lowering, array: ty.Node, given: Sequence[ty.Node | None], f
 
 
 def _examples_read(lowering: Lowering, array: ty.Node, frame: Frame) -> Array:
-    """Those in which a condition does not rule the read out, as in `where(T > 3, sum(x[:3]), 0)`."""
+    """Return the examples in which no condition rules the read out, as `where(T > 3, sum(x[:3]), 0)` may."""
     if not array.args:
         return lowering.examples
     examples, active = lowering.example_of(frame), frame.active()
@@ -102,6 +105,7 @@ def _examples_read(lowering: Lowering, array: ty.Node, frame: Frame) -> Array:
 def _positions(
     lowering: Lowering, array: ty.Node, axis: int, part: ty.Node | None, length: Length, frame: Frame
 ) -> ex.Expr:
+    """Return the positions that one index takes along an axis, with a check that they are in range."""
     if part is None:
         if not isinstance(length, int):
             lowering.need_even()
@@ -128,6 +132,7 @@ def _from_store(
     frame: Frame,
     rank: int,
 ) -> ex.Expr:
+    """Return the indexed entries of an array that is stored end to end for all the examples."""
     builder = lowering.builder(array.span)
 
     def per_row(values: Length) -> ex.Expr:
@@ -150,7 +155,7 @@ def _from_store(
 
 
 def _marked(lowering: Lowering, value: ex.Expr, marks: ex.Expr, dtype: ty.Dtype) -> ex.Expr:
-    """Outside its array, text is a marker for the side, a truth value is false, and a number is NaN."""
+    """Return `value` with the reads outside its array replaced: text by a boundary marker, else by false or NaN."""
     assert isinstance(value, ex.Const) and isinstance(marks, ex.Const)
     side = marks.value.reshape(*marks.value.shape, *[1] * (len(value.shape) - len(marks.shape)))
     if dtype == "text":

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from pgmlang.compiler.checker import Checker
 
 Arguments = dict[str, ty.Node]
-# A set's checked arguments, and the form of a turn: how many items, each of how many numbers.
+# A set's checked arguments, the number of items in a turn, and the number of coordinates in an item.
 Checked = tuple[Arguments, int, int]
 
 
 def axis(checker: Checker, written: ast.Node, local: Locals) -> ty.Axis:
-    """A domain, the name of some features, or a length."""
+    """Return the axis that is written as a domain, the name of some features, or a length."""
     if isinstance(written, ast.Slice):
         raise Error("an axis is a length or a domain", written.span, "a range of values is written a..b")
     if features := checker.names.features_axis(written, local):
@@ -33,14 +33,14 @@ def axis(checker: Checker, written: ast.Node, local: Locals) -> ty.Axis:
     size = checker.whole(written, local, "an axis")
     if isinstance(size, ty.Literal) and size.value < 0:
         raise Error(f"an axis cannot have the length {int(size.value)}", written.span)
-    if isinstance(written, ast.Name) and isinstance(size, ty.Size):  # the one node, so that its axes are seen to agree
+    if isinstance(written, ast.Name) and isinstance(size, ty.Size):  # axes agree if they share the declared node
         declared = checker.names.declared(size.name)
         size = declared if isinstance(declared, ty.Size) else size
     return ty.Axis(written.span.text, size)
 
 
 def check(checker: Checker, clauses: Sequence[ast.Clause], local: Locals) -> tuple[ty.Loop, Locals]:
-    """The checked loop, and the names visible inside it."""
+    """Return the checked loop, and the local names that are visible inside it."""
     loop: list[ty.For | ty.Node] = []
     inner = dict(local)
     for clause in clauses:
@@ -61,6 +61,7 @@ def _columns(node: ty.Node) -> tuple[ty.LoopValue, ...]:
 
 
 def _bind(pattern: ast.Node, value: ty.Node, source: ty.LoopSet, bound: dict[str, ty.Node]) -> None:
+    """Add the pattern's names to `bound`, each with its part of `value`."""
     if isinstance(pattern, ast.Name):
         if pattern.name in bound and pattern.name != "_":
             raise Error(f"'{pattern.name}' is used twice in this pattern", pattern.span)
@@ -76,6 +77,7 @@ def _bind(pattern: ast.Node, value: ty.Node, source: ty.LoopSet, bound: dict[str
 
 
 def _source(checker: Checker, written: ast.Node, local: Locals) -> tuple[ty.LoopSet, ty.Node]:
+    """Return the set that a `for` runs over, and the value of one turn."""
     span = written.span
     if isinstance(written, ast.Call) and not checker.names.find(written.function, local):
         name = written.function.name
@@ -105,6 +107,8 @@ def _source(checker: Checker, written: ast.Node, local: Locals) -> tuple[ty.Loop
 
 
 def _turn(items: int, width: int, span: Span) -> ty.Node:
+    """Return new loop values for `items` items of `width` coordinates, as tuples where there are several."""
+
     def grouped(parts: list[ty.Node]) -> ty.Node:
         return parts[0] if len(parts) == 1 else ty.Group(span, ty.INT, tuple(parts))
 
@@ -112,6 +116,7 @@ def _turn(items: int, width: int, span: Span) -> ty.Node:
 
 
 def _wholes(checker: Checker, call: ast.Call, local: Locals, sizes: str, *options: str) -> Arguments:
+    """Return the call's arguments by name, checked as integers."""
     use = f"'{call.function.name}'"
     args = {name: checker.whole(value, local, use) for name, value in bind(call, [sizes], options).items()}
     if len(call.arguments) > limits.RANK:
@@ -151,8 +156,9 @@ def _skip(checker: Checker, call: ast.Call, local: Locals) -> Checked:
     args = {"key": _array(checker, bound["key"], local, 1, "'skip' needs an array with one axis")}
     if "only" in bound:
         args["only"] = need_number(_array(checker, bound["only"], local, 1, "'only' needs one axis"), "'only'")
-        (mine,), (theirs,) = args["key"].type.axes, args["only"].type.axes
-        checker.shapes.agree(mine, theirs, call.span, f"'only' has the axis {theirs.label}, and the key {mine.label}")
+        (key_axis,), (only_axis,) = args["key"].type.axes, args["only"].type.axes
+        cause = f"'only' has the axis {only_axis.label}, and the key {key_axis.label}"
+        checker.shapes.agree(key_axis, only_axis, call.span, cause)
     if "nearest" in bound:
         args["nearest"] = checker.whole(bound["nearest"], local, "'nearest'")
     return args, 2, 1

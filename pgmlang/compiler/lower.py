@@ -1,6 +1,6 @@
 """Lowers the typed tree to array expressions, once the sizes and inputs are known.
 
-Inside a frame, a node of rank r becomes an expression with `frame.depth + r` axes: the inner loops', then its own.
+Inside a frame, a node of rank r becomes an expression with `frame.depth + r` axes: the inner loops', then the node's.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _ZEROS = {"bool": False, "int": 0, "real": 0.0}
 
 
 def constant_value(node: ty.Node) -> Array:
-    """The value of a node that needs no data."""
+    """Return the value of a node that needs no data."""
     lowering = Lowering(Budget())
     if not node.rank and node.type.dtype == "int":
         value = lowering.column(node, Frame())[0]
@@ -53,18 +53,19 @@ class Lowering(Batch):
         self.inputs: dict[str, Column] = {}  # with text as codes
         self.layout = Layout((), examples)
         self.weights: Mapping[str, Array] | None = None  # without them, parameters stay in the expressions
-        self.differentiated = frozenset[str]()  # inputs that stay in them too
+        self.differentiated = frozenset[str]()  # inputs that become parameters, to get their gradients
         self.marking = False  # inside a feature template, where an index may leave its axis
         itself: Lowering = weakref.proxy(self)  # a cycle would keep its arrays until Python next looks for garbage
         self.features, self.stores = Extractor(itself), stores.Stores(itself)
 
     def use_vocabularies(self, vocabularies: Mapping[str, Vocabulary]) -> None:
+        """End the survey of the features: fix their vocabularies, and so the lengths of their axes."""
         self.features.vocabularies = vocabularies
-        self.sizes |= {name: np.full(self.count, len(own)) for name, own in vocabularies.items()}
+        self.sizes |= {name: np.full(self.count, len(vocabulary)) for name, vocabulary in vocabularies.items()}
 
     @contextmanager
     def fixing(self, marking: bool) -> Iterator[None]:
-        """For what is computed now, and so has no gradient."""
+        """Within the block, treat every input as a constant and set `marking`. It is for values computed at once."""
         outer = self.differentiated, self.marking
         self.differentiated, self.marking = frozenset(), marking
         try:
@@ -72,19 +73,21 @@ class Lowering(Batch):
         finally:
             self.differentiated, self.marking = outer
 
-    # What is known before any variable has a value
+    # Values that depend on no variable
 
     def column(self, node: ty.Node, frame: Frame) -> Array:
-        """[rows, …]: the value in each row of a frame that has no inner loops."""
+        """Return the node's value in each row of a frame that has no inner loops, as [rows, *shape]."""
         with self.fixing(self.marking):
             value = self.lower(node, frame)
         assert isinstance(value, ex.Const)
         return np.broadcast_to(value.value, (frame.rows, *value.shape))
 
     def wholes(self, node: ty.Node, frame: Frame) -> Array:
+        """Return `column` as int64. A value that is not a whole number is an error."""
         return self._whole_numbers(self.column(node, frame), node.span)
 
     def whole(self, node: ty.Node) -> int:
+        """Return the node's integer value, which must be the same in all the current examples."""
         return the_same(self.wholes(node, self.root))
 
     def _whole_numbers(self, values: Array, span: Span) -> Array:
@@ -95,7 +98,7 @@ class Lowering(Batch):
         return values.astype(np.int64, copy=False)
 
     def length(self, axis: ty.Axis, frame: Frame, span: Span) -> int:
-        """The length of an axis, which must be the same in every turn."""
+        """Return the length of an axis, which must be the same in every turn."""
         size = self.lower(axis.size, frame)
         assert isinstance(size, ex.Const)
         active = frame.active()
@@ -111,7 +114,7 @@ class Lowering(Batch):
         return int(lengths[0]) if len(lengths) else 0
 
     def shapes(self, node: ty.Node) -> Array:
-        """[examples at hand, rank]: the lengths of a declared array's axes."""
+        """Return the shape of a declared array in each current example, as [examples, rank]."""
         shapes = np.empty((len(self.examples), node.rank), np.int64)
         for lengths, axis in zip(shapes.T, node.type.axes, strict=True):
             lengths[:] = self.wholes(axis.size, self.root)
@@ -120,7 +123,7 @@ class Lowering(Batch):
         return shapes
 
     def domains(self, spec: ty.DomainSpec) -> Domains:
-        """For each of the examples at hand."""
+        """Return the domain in each current example."""
         if spec.fixed:
             return Domains(np.full(len(self.examples), len(spec.fixed)), spec.fixed)
         assert spec.first is not None
@@ -130,17 +133,21 @@ class Lowering(Batch):
         return Domains(sizes, None, firsts)
 
     def domain(self, spec: ty.DomainSpec) -> Domain:
+        """Return the domain, which must be the same in all the current examples."""
         if spec.fixed:
             return spec.fixed
-        own = self.domains(spec)
-        assert own.firsts is not None
-        first = the_same(own.firsts)
-        return Domain(range(first, first + the_same(own.sizes)))
+        domains = self.domains(spec)
+        assert domains.firsts is not None
+        first = the_same(domains.firsts)
+        return Domain(range(first, first + the_same(domains.sizes)))
 
     def domain_values(self, spec: ty.DomainSpec) -> Array:
+        """Return the value of each of the domain's states, with text as codes."""
         return self.words.encode(self.domain(spec).array)
 
     def reserve(self, span: Span) -> Callable[[float, int], None]:
+        """Return a function of (turns, columns) that raises if such a loop would not fit in memory."""
+
         def check(turns: float, columns: int) -> None:
             self.budget.require(8 * turns * (columns + 1), f"a loop of {turns:,.0f} turns", span, "use a smaller set")
 
@@ -150,6 +157,7 @@ class Lowering(Batch):
         return build.Builder(self.budget, span)
 
     def site(self, span: Span, frame: Frame) -> ex.Site:
+        """Return the place that errors point at: this span, with the frame's loop values."""
         loop = {name: [frame.values[column] for column in columns] for name, columns in frame.names.items()}
         textual = frozenset(name for name, columns in frame.names.items() if columns[0].type.dtype == "text")
         return ex.Site(span, loop, self.words.strings, textual)
@@ -157,6 +165,7 @@ class Lowering(Batch):
     # Expressions
 
     def lower(self, node: ty.Node, frame: Frame) -> ex.Expr:
+        """Return the node's expression in this frame, reusing what has been computed for the whole example."""
         if self.differentiated and node.type.dtype != "real" and not (node.random or node.learned):
             with self.fixing(self.marking):  # `x > 0` has no gradient, and may decide what a factor reads
                 return self.lower(node, frame)
@@ -167,6 +176,7 @@ class Lowering(Batch):
         return value
 
     def by_rule(self, node: ty.Node, frame: Frame) -> ex.Expr:
+        """Return the node's expression in this frame, by the rule for its kind."""
         match node:
             case ty.LoopValue():
                 return build.per_row(frame.values[node])
@@ -208,10 +218,11 @@ class Lowering(Batch):
         return ex.Param(shape, (), node.name) if self.weights is None else build.const(self.weights[node.name])
 
     def constant(self, value: Array, frame: Frame) -> ex.Expr:
+        """Return an expression for a value that is the same in every turn of the frame."""
         return build.insert_axes(build.const(value), 0, frame.depth)
 
     def _apply(self, node: ty.Apply, frame: Frame) -> ex.Expr:
-        """A single condition guards what depends on it, as in Python: `i > 0 and x[i - 1]` never reads x[-1]."""
+        """Lower an element-wise operation. Conditions short-circuit: `i > 0 and x[i - 1]` never reads x[-1]."""
         builder = self.builder(node.span)
         values: list[ex.Expr] = []
         guarded = frame
@@ -236,12 +247,13 @@ class Lowering(Batch):
             raise Error(f"the lengths {shapes} do not match", node.span) from None
 
     def _unused(self, node: ty.Node, frame: Frame) -> ex.Expr | None:
-        """A stand-in for a number that the guards rule out in every turn, whose arrays then have no lengths."""
+        """Return a zero if the guards rule this number out in every turn, since its arrays then have no lengths."""
         if node.rank or node.type.dtype == "text" or (active := frame.active()) is None or active.any():
             return None
         return self.constant(np.array(_ZEROS[node.type.dtype]), frame)
 
     def _over(self, node: ty.Over, frame: Frame) -> ex.Expr:
+        """Lower a reduction over an inner loop. Padding is filled with the reduction's identity."""
         builder = self.builder(node.span)
         nested, real = frames.nest(self, node.loop, frame, node.span)
         body = self.lower(node.args[0], nested)
@@ -255,7 +267,7 @@ class Lowering(Batch):
         return builder.reduce(node.op, body, [-node.rank - 1])
 
     def gather(self, base: ex.Expr, indices: Sequence[ex.Expr], frame: Frame, span: Span) -> ex.Expr:
-        """Indexes the first of the base's own axes. The axes of the inner loops are matched one to one."""
+        """Return `base` indexed after the axes of the inner loops, which are matched with those of the indices."""
         rank = len(indices[0].shape)
         inner = [(axis, size) for axis, size in enumerate(base.shape[: frame.depth]) if size != 1]
         base = build.reshape(base, (*(size for _, size in inner), *base.shape[frame.depth :]))
@@ -265,6 +277,7 @@ class Lowering(Batch):
         return self.builder(span).gather(base, [*loops, *indices])
 
     def position(self, value: ex.Expr, spec: ty.DomainSpec, frame: Frame, span: Span) -> ex.Expr:
+        """Return the position of `value` among the domain's values. One that is not there is an error."""
         keys = self.domain_values(spec)
         if isinstance(value, ex.Read) and np.array_equal(value.values, keys):
             return build.read(value.which, np.arange(len(keys)))
@@ -283,6 +296,7 @@ class Lowering(Batch):
         text: bool = False,
         lenient: bool = False,
     ) -> ex.Expr:
+        """Return `index` with a check that it is below `size` wherever the guards hold. See `ex.Bounded`."""
         builder, args = self.builder(span), [index]
         guards = [guard for guard in frame.guards if isinstance(guard, ex.Const) or not isinstance(index, ex.Const)]
         if guards:

@@ -23,7 +23,7 @@ class Let:
 
 @dataclass(frozen=True, eq=False)
 class FeatureSet(Let):
-    """Its body is a set of templates."""
+    """A `features` line: a `Let` whose body is a set of templates."""
 
     axis: ty.Axis
     dtypes: list[str] = field(default_factory=list)  # of the indices at its first use
@@ -33,10 +33,10 @@ Meaning = ty.Node | ty.DomainSpec | Let
 
 
 class Names:
-    """Declarations, then the named values of domains: an earlier kind hides a later one."""
+    """The symbol table. A local name hides a declaration, which hides a domain's value of the same name."""
 
     def __init__(self, everything: Mapping[str, Span]) -> None:
-        self._everything = everything  # in the whole file, to explain a use before the declaration
+        self._everything = everything  # every declaration in the file, to explain a use that comes too early
         self._declared: dict[str, tuple[int, Span, Meaning]] = {}
         self._values: dict[str, list[ty.DomainSpec]] = {}
         self.visible: int | None = None  # inside a `let`, later declarations are hidden
@@ -51,6 +51,7 @@ class Names:
         self._declared[name.name] = (len(self._declared), name.span, meaning)
 
     def add_values(self, domain: ty.DomainSpec) -> None:
+        """Make the domain's values usable as bare names."""
         assert domain.fixed is not None
         for value in domain.fixed.labels:
             owners = self._values.setdefault(value, [])
@@ -58,10 +59,12 @@ class Names:
                 owners.append(domain)
 
     def declared(self, name: str) -> Meaning | None:
+        """Return what a visible declaration of this name means, or None."""
         order, _, meaning = self._declared.get(name, (0, None, None))
         return meaning if self.visible is None or order < self.visible else None
 
     def find(self, name: ast.Name, local: Locals) -> Meaning | None:
+        """Return what a name means here, or None."""
         if meaning := local.get(name.name) or self.declared(name.name):
             return meaning
         if owners := self._values.get(name.name):
@@ -69,7 +72,7 @@ class Names:
         return None
 
     def features_axis(self, written: ast.Node, local: Locals) -> ty.Axis | None:
-        """The axis that the name of a features set or input stands for."""
+        """Return the axis of features, if the node is the name of a `features` set or input."""
         meaning = self.find(written, local) if isinstance(written, ast.Name) else None
         if isinstance(meaning, ty.Features):
             return meaning.type.axes[-1]
@@ -82,6 +85,7 @@ class Names:
         yield from (*self._values, *self._declared, *local)
 
     def unknown(self, name: ast.Name, local: Locals, functions: Iterable[str] = ()) -> Error:
+        """Return the error for a name that means nothing here, with its likeliest cause."""
         word = name.name
         if word in self._everything and self._everything[word].start > name.span.start:
             line = self._everything[word].line

@@ -18,6 +18,7 @@ _COMPARISONS = {*ty.COMPARISONS, "in", "not in"}
 
 
 def chain(checker: Checker, node: ast.Chain, local: Locals) -> ty.Node:
+    """Return the typed node for a run of operators of one precedence."""
     operator, apply = node.operators[0], checker.shapes.apply
     if operator == "..":
         raise Error("a range is not a value", node.span, "it can follow 'in' or be a domain; a slice is written a:b")
@@ -39,7 +40,7 @@ def _joined(checker: Checker, op: str, args: list[ty.Node], span: Span) -> ty.No
 
 
 def _product(checker: Checker, operands: list[ty.Node], node: ast.Chain) -> ty.Node:
-    """Left to right, with each run of `*` as one flat node."""
+    """Check `*`, `/`, `//`, `%` and `@` from left to right. Each run of `*` becomes one node."""
     run, start, end = [operands[0]], node.operands[0].span, node.operands[0].span
     for operator, operand, written in zip(node.operators, operands[1:], node.operands[1:], strict=True):
         if operator == "*":
@@ -83,6 +84,7 @@ def _compare(checker: Checker, left: ty.Node, operator: str, right: ty.Node, spa
 
 
 def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Locals, span: Span) -> ty.Node:
+    """Check `value in written`, where that is a set, a range or a domain."""
     if isinstance(written, ast.Set | ast.List | ast.Tuple) and written.items:
         items = [checker.value_of(item, local, value.type.domain) for item in written.items]
     elif isinstance(written, ast.Chain) and domains.is_range(written):
@@ -96,8 +98,10 @@ def _membership(checker: Checker, value: ty.Node, written: ast.Node, local: Loca
     elif domain.fixed is None:  # until a fit sets it, only the types matter
         items = [ty.scalar("" if domain.dtype == "text" else 0, written.span)]
     else:
-        own = value.type.domain.fixed if value.type.domain else None
-        shared = [v for v in domain.fixed.values if own is None or own.state(v) >= 0] or domain.fixed.values
+        value_domain = value.type.domain.fixed if value.type.domain else None
+        shared = [
+            v for v in domain.fixed.values if value_domain is None or value_domain.state(v) >= 0
+        ] or domain.fixed.values
         items = [ty.scalar(v, written.span) for v in shared]
     return _joined(checker, "or", [_compare(checker, value, "==", item, span) for item in items], span)
 

@@ -11,6 +11,7 @@ from pgmlang.errors import Error, Span
 
 
 def matmul(shapes: Shapes, left: ty.Node, right: ty.Node, span: Span) -> ty.Node:
+    """Return the typed node for `left @ right`."""
     product = shapes.matmul(left, right, span)
     if _sparse(left) and (sparse := _sparse_product(shapes, left, right, 0, span)):
         return sparse
@@ -20,7 +21,7 @@ def matmul(shapes: Shapes, left: ty.Node, right: ty.Node, span: Span) -> ty.Node
 
 
 def _sparse(node: ty.Node) -> bool:
-    """Features, or sums and multiples of them."""
+    """Return whether the node is features, or sums and multiples of them."""
     if not isinstance(node, ty.Apply):
         return isinstance(node, ty.Features)
     arrays = [arg for arg in node.args if arg.rank]
@@ -32,11 +33,11 @@ def _sparse(node: ty.Node) -> bool:
 
 
 def _sparse_product(shapes: Shapes, features: ty.Node, dense: ty.Node, axis: int, span: Span) -> ty.Node | None:
-    """`features` contracted with one axis of `dense`. None if `dense` differs from turn to turn in some other way."""
-    own, other = features.type.axes[-1], dense.type.axes[axis]
-    if own.size is not other.size:
-        cause = f"'{features.span.text}' has an entry for each feature of '{own.label}', but {describe(dense)}"
-        raise Error(cause, span, f"declare that axis as {own.label}")
+    """Return `features` contracted with one axis of `dense`; None if `dense` varies other than by its indices."""
+    feature_axis, dense_axis = features.type.axes[-1], dense.type.axes[axis]
+    if feature_axis.size is not dense_axis.size:
+        cause = f"'{features.span.text}' has an entry for each feature of '{feature_axis.label}', but {describe(dense)}"
+        raise Error(cause, span, f"declare that axis as {feature_axis.label}")
     if isinstance(features, ty.Apply):
         terms = [_sparse_product(shapes, arg, dense, axis, span) if arg.rank else arg for arg in features.args]
         return shapes.apply(features.op, list(filter(None, terms)), span) if all(terms) else None
@@ -53,7 +54,7 @@ def _sparse_product(shapes: Shapes, features: ty.Node, dense: ty.Node, axis: int
 
 
 def _for_each_value(product: ty.SparseProduct) -> ty.Node:
-    """`f[head[m], m] @ w` is computed for each value that `head[m]` can take, and then indexed by it."""
+    """Rewrite `f[head[m], m] @ w` as a table over the values of `head[m]`, indexed by that variable."""
     features, span = product.args[0], product.span
     chosen = next((index for index in features.args if index.random), None)
     if chosen is None:
@@ -71,7 +72,7 @@ def _for_each_value(product: ty.SparseProduct) -> ty.Node:
 
 
 def _index_last(shapes: Shapes, left: ty.Node, right: ty.Node, span: Span) -> ty.Node | None:
-    """`w[y] @ x` as `(w @ x)[y]`, and `x @ w[:, y]` as `(x @ w)[y]`: one product then serves every state of y."""
+    """Rewrite `w[y] @ x` as `(w @ x)[y]` and `x @ w[:, y]` as `(x @ w)[y]`, so one product serves every state."""
     chooser = left if left.random else right
     if (left.random and right.random) or not (isinstance(chooser, ty.Index) and chooser.random):
         return None

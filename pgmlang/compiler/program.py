@@ -60,12 +60,16 @@ class Default:
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
+    """A `param` and how it is initialised."""
+
     node: ty.Param
     start: ty.Node  # the first values; or the function `randn` or `glorot`
 
 
 @dataclass
 class Program:
+    """A model's declarations, terms and default methods, by name and in the order of the text."""
+
     name: str | None = None
     sizes: dict[str, ty.Size] = field(default_factory=dict)
     inputs: dict[str, ty.Input] = field(default_factory=dict)
@@ -84,25 +88,25 @@ class Program:
         return [term for term in self.terms if isinstance(term, EnergyTerm)]
 
     def default(self, job: str) -> Default | None:
-        """The line for a job. With energies, `gradient` on one of `infer` and `map` also serves the other."""
+        """Return the line for a job. With energies, `gradient` on one of `infer` and `map` also serves the other."""
         other = self.defaults.get({"infer": "map", "map": "infer"}.get(job, job))
         return self.defaults.get(job, other if other and other.method == "gradient" and self.energies else None)
 
     @property
     def observed(self) -> list[str]:
-        """The inputs that are the child of a `prob`."""
+        """The names of the inputs that are the child of a `prob`."""
         children = (declared(term.child).name for term in self.terms if isinstance(term, Conditional))
         return [name for name in dict.fromkeys(children) if name in self.inputs]
 
 
 def reads(term: Factor | Conditional) -> Iterator[ty.Node]:
-    """Every node in the term and its loop, apart from the child of a `prob`."""
+    """Yield every node in the term and its loop, apart from the child of a `prob`."""
     roots = [term.distribution, *term.parents] if isinstance(term, Conditional) else [term.score]
     return (node for root in (*roots, *ty.loop_operands(term.loop)) for node in ty.within(root))
 
 
 def declared(reference: ty.Node) -> ty.Named:
-    """The variable or input that `x` or `x[…]` refers to."""
+    """Return the variable or input that `x` or `x[…]` refers to."""
     node = reference.args[0] if isinstance(reference, ty.Index) else reference
     assert isinstance(node, ty.Named)
     return node

@@ -18,32 +18,35 @@ Piece = tuple[ty.Node, ty.Loop]
 
 
 def index(base: ty.Node, parts: Parts, span: Span) -> ty.Node:
-    """`base[parts]`, reading as few variables as it can."""
+    """Return `base[parts]`, with the indices moved inwards so that it reads as few variables as it can."""
     if not any(parts):
         return base
     whole = (*parts, *[None] * (base.rank - len(parts)))
-    axes = [a for part, own in zip(whole, base.type.axes, strict=True) for a in (part.type.axes if part else (own,))]
+    axes = [
+        a for part, leading in zip(whole, base.type.axes, strict=True) for a in (part.type.axes if part else (leading,))
+    ]
     type = replace(base.type, axes=tuple(axes))
     if isinstance(base, ty.Features) and whole[-1] is None and not any(part and part.random for part in parts):
         return replace(base, span=span, type=type, args=(index(base.args[0], whole[:-1], span),))
     if isinstance(base, ty.SparseProduct) and not any(part and (part.random or part.rank) for part in parts):
         features, weights = base.args
-        own, rest = whole[: features.rank - 1], whole[features.rank - 1 :]
-        if any(own):
-            kept = [axis for part, axis in zip(own, base.type.axes, strict=False) if part is None]
-            narrowed = ty.Type("real", (*kept, *base.type.axes[len(own) :]))
-            product = replace(base, type=narrowed, args=(index(features, own, features.span), weights))
+        base_axis, rest = whole[: features.rank - 1], whole[features.rank - 1 :]
+        if any(base_axis):
+            kept = [axis for part, axis in zip(base_axis, base.type.axes, strict=False) if part is None]
+            narrowed = ty.Type("real", (*kept, *base.type.axes[len(base_axis) :]))
+            product = replace(base, type=narrowed, args=(index(features, base_axis, features.span), weights))
             return index(product, [*[None] * len(kept), *rest], span)
     inner = _index_operands(base, whole, type, span) if base.random or _ragged(base) else None
     return inner or ty.Index(span, type, (base, *filter(None, parts)), tuple(parts))
 
 
 def _ragged(node: ty.Node) -> bool:
-    """Whether an axis's length depends on the turn of a loop."""
+    """Return whether the length of some axis depends on the turn of a loop."""
     return any(axis.size.free for axis in node.type.axes)
 
 
 def _index_operands(base: ty.Node, parts: Parts, type: ty.Type, span: Span) -> ty.Node | None:
+    """Return `base[parts]` as the same operation on indexed operands, or None if there is no such rule."""
     if any(part and (part.random or part.rank > 1) for part in parts):
         return None
     pointwise = all(part and not part.rank for part in parts)
@@ -55,8 +58,8 @@ def _index_operands(base: ty.Node, parts: Parts, type: ty.Type, span: Span) -> t
         case ty.Index() if all(part is None or part.rank <= 1 for part in base.parts):
             remaining = iter(parts)
             composed = [
-                next(remaining) if own is None else index(own, [next(remaining)], span) if own.rank else own
-                for own in base.parts
+                next(remaining) if inner is None else index(inner, [next(remaining)], span) if inner.rank else inner
+                for inner in base.parts
             ]
             return index(base.args[0], [*composed, *remaining], base.span)
         case ty.Range() if pointwise:
@@ -73,24 +76,26 @@ def _index_operands(base: ty.Node, parts: Parts, type: ty.Type, span: Span) -> t
 
 
 def _one_length(node: ty.Node) -> bool:
-    """Indexing the operands skips the test that their lengths match, so there must be nothing left to test."""
+    """Return whether the operands surely have one length. Indexing them would skip the test that they match."""
     return len({arg.type.axes[0].label if arg.rank == 1 else id(arg) for arg in node.args if arg.rank}) == 1
 
 
 def _within(positions: ty.Range, at: ty.Node | None) -> ty.Node:
+    """Return entry `at` of a slice's positions."""
     assert at is not None
     return ty.Function(positions.span, ty.INT, (positions.args[0], at, positions.type.axes[0].size), "within")
 
 
 def _broadcast_index(arg: ty.Node, result: ty.Node, parts: Parts) -> ty.Node:
+    """Return the entries of `arg` that `result[parts]` reads, where `arg` broadcasts to `result`."""
     skipped = result.rank - arg.rank
-    own = zip(arg.type.axes, result.type.axes[skipped:], parts[skipped:], strict=True)
+    aligned = zip(arg.type.axes, result.type.axes[skipped:], parts[skipped:], strict=True)
     zero = ty.scalar(0, arg.span)
-    return index(arg, [zero if axis.known == 1 and full.known != 1 else part for axis, full, part in own], arg.span)
+    return index(arg, [zero if axis.known == 1 and full.known != 1 else part for axis, full, part in aligned], arg.span)
 
 
 def _contraction(product: ty.Function, parts: Parts) -> ty.Node | None:
-    """One entry of `left @ right`, as a sum over a loop."""
+    """Return one entry of `left @ right`, as a sum over a loop."""
     left, right = product.args
     if _ragged(left) or _ragged(right):
         return None
@@ -104,7 +109,7 @@ def _contraction(product: ty.Function, parts: Parts) -> ty.Node | None:
 
 
 def _as_loop(reduction: ty.Reduce, parts: Parts) -> ty.Node:
-    """One entry of a reduction over axes, as a reduction over a loop."""
+    """Return one entry of a reduction over axes, as a reduction over a loop."""
     (array,) = reduction.args
     loops = {axis: ty.count_to(array.type.axes[axis], reduction.span) for axis in reduction.axes}
     remaining = iter(parts)
@@ -115,21 +120,21 @@ def _as_loop(reduction: ty.Reduce, parts: Parts) -> ty.Node:
 
 
 def reduce(op: str, array: ty.Node, axes: tuple[int, ...], dtype: ty.Dtype, span: Span) -> ty.Node:
-    """A reduction over axes. One whose length varies with a loop, as in `sum(x[:i])`, becomes a loop itself."""
+    """Return a reduction over axes. One whose length varies with a loop, as in `sum(x[:i])`, becomes a loop itself."""
     kept = tuple(axis for at, axis in enumerate(array.type.axes) if at not in axes)
     reduction = ty.Reduce(span, ty.Type(dtype, kept), (array,), op, axes)
     return _as_loop(reduction, ()) if not kept and _ragged(array) and _indexable(array) else reduction
 
 
 def _indexable(node: ty.Node) -> bool:
-    """Whether one entry of `node` can be computed without the whole of it."""
+    """Return whether one entry of `node` can be computed without the whole of it."""
     if isinstance(node, ty.Apply) and _ragged(node):
         return _one_length(node) and all(map(_indexable, node.args))
     return not _ragged(node) or (isinstance(node, ty.Index) and not _ragged(node.args[0]))
 
 
 def _unrolled(node: ty.Node, op: str) -> ty.Over | None:
-    """`node` as a reduction by `op` over a loop, if it is one."""
+    """Return `node` as a reduction by `op` over a loop, if it is such a reduction and reads variables."""
     looped: ty.Node | None = node
     if isinstance(node, ty.Reduce) and node.op == op and _indexable(node.args[0]):
         looped = _as_loop(node, ())
@@ -139,7 +144,7 @@ def _unrolled(node: ty.Node, op: str) -> ty.Over | None:
 
 
 def split_condition(condition: ty.Node, loop: ty.Loop) -> list[Piece]:
-    """Conditions that hold together exactly when `condition` does."""
+    """Return conditions, each with its loop, that all hold exactly when `condition` does."""
     if isinstance(condition, ty.Apply) and condition.op == "and" and condition.random:
         pieces = []
         for arg in condition.args:
@@ -152,21 +157,21 @@ def split_condition(condition: ty.Node, loop: ty.Loop) -> list[Piece]:
 
 
 def _recurs(product: ty.Node, at: int) -> bool:
-    """Whether one operand is also inside another, as in `n * (n - 1)`, so that splitting it shrinks no scope."""
+    """Return whether operand `at` is also inside another, as in `n * (n - 1)`. Splitting it then shrinks no scope."""
     forms = Forms()
     others = (node for other in (*product.args[:at], *product.args[at + 1 :]) for node in ty.within(other))
     return forms.of(product.args[at]) in (forms.of(node) for node in others if node.random)
 
 
 def split_sum(score: ty.Node, loop: ty.Loop) -> list[Piece]:
-    """Scores that add up to `score`."""
+    """Return scores, each with its loop, that add up to `score`."""
     if inner := _unrolled(score, "sum"):
         return split_sum(inner.args[0], loop + inner.loop)
     if not (isinstance(score, ty.Apply) and score.random):
         return [(score, loop)]
     if score.op == "+":
         pieces = [piece for arg in score.args for piece in split_sum(arg, loop)]
-        loops = [own for term, own in pieces if term.random]
+        loops = [term_loop for term, term_loop in pieces if term.random]
         return [(score, loop)] if loops == [loop] else pieces  # a lone term that reads variables cannot get smaller
     random = [at for at, arg in enumerate(score.args) if arg.random]
     if score.op == "*" and len(random) > 1:  # `y[i] * sum(…)` comes apart; `(a + b) * (c + d)` is left whole

@@ -18,36 +18,36 @@ _FEWEST = 32  # terms of one pattern that are worth a loop
 
 
 def rolled(pieces: Sequence[Piece]) -> list[Piece]:
-    """Scores with the same sum."""
+    """Return pieces with the same sum, in which many terms that differ only in their numbers have become one loop."""
     alike: dict[Hashable, list[int]] = defaultdict(list)
     for at, (term, loop) in enumerate(pieces):
         if not loop and (pattern := _pattern(term)):
             alike[pattern].append(at)
-    found = dict(enumerate(pieces))
+    by_position = dict(enumerate(pieces))
     for places in alike.values():
         if len(places) >= _FEWEST:
-            terms = [found.pop(at)[0] for at in places]
+            terms = [by_position.pop(at)[0] for at in places]
             axis = ty.plain_axis(len(terms), terms[0].span)
             turns = ty.count_to(axis, terms[0].span)
-            found[places[0]] = _merged(terms, axis, turns.columns[0]), (turns,)
-    return [found[at] for at in sorted(found)]
+            by_position[places[0]] = _merged(terms, axis, turns.columns[0]), (turns,)
+    return [by_position[at] for at in sorted(by_position)]
 
 
 def _pattern(node: ty.Node) -> Hashable | None:
-    """The node without its numbers. None if a part of it could fail, since that error must point at its own term."""
+    """Return a key for the node without its numbers; None if it could fail, since the error must point at the term."""
     match node:
         case ty.Literal() if not node.rank:
             return node.value.dtype.kind
         case ty.Variable() | ty.Param() | ty.Input():
             return node.name
         case ty.Apply():
-            own = node.op
+            op = node.op
         case ty.Index() if all(map(_is_inside, node.parts, node.args[0].type.axes)):
-            own = "index"
+            op = "index"
         case _:
             return None
     patterns = tuple(map(_pattern, node.args))
-    return (own, patterns) if all(patterns) and not node.rank else None
+    return (op, patterns) if all(patterns) and not node.rank else None
 
 
 def _is_inside(part: ty.Node | None, axis: ty.Axis) -> bool:
@@ -55,7 +55,7 @@ def _is_inside(part: ty.Node | None, axis: ty.Axis) -> bool:
 
 
 def _merged(nodes: Sequence[ty.Node], axis: ty.Axis, turn: ty.LoopValue) -> ty.Node:
-    """A node that is each of `nodes` in turn."""
+    """Return a node that equals `nodes[turn]`. They all have the same pattern."""
     first = nodes[0]
     if isinstance(first, ty.Literal):
         values = np.array([node.value for node in nodes if isinstance(node, ty.Literal)])

@@ -9,7 +9,7 @@ from pgmlang.syntax import ast
 
 
 def bind(call: ast.Call, positional: Sequence[str], optional: Sequence[str] = ()) -> dict[str, ast.Node]:
-    """The arguments by parameter name. A last positional parameter `...` takes one or more, named "0", "1", …"""
+    """Return the arguments by parameter name. A last positional parameter `...` takes one or more, named "0", "1", …"""
     name, given = call.function.name, call.arguments
     usage = f"write {name}({', '.join([*positional, *(f'{option}=...' for option in optional)])})"
     names = [*positional, *optional]

@@ -1,4 +1,4 @@
-"""Multiplies an input that is mostly zeros as a sparse matrix, with dropout on its other entries alone."""
+"""Multiplies an input that is mostly zeros as a sparse matrix. Dropout then masks only its nonzero entries."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def product(builder: build.Builder, rows: ex.Expr, weights: ex.Expr, weights_first: bool) -> ex.Expr | None:
-    """Of a dense vector in each row and one matrix of weights, if the vectors are sparse enough."""
+    """Return each row's constant vector times one matrix of weights, or None unless the vectors are mostly zeros."""
     if len(rows.shape) != 1 or len(weights.shape) != 2 or weights.varies or weights.random or not weights.learned:
         return None
     mask = None
@@ -34,7 +34,7 @@ def product(builder: build.Builder, rows: ex.Expr, weights: ex.Expr, weights_fir
 
 
 def stored_product(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr | None:
-    """Of `x` or `dropout(x, p)` and one matrix of weights, if the data set holds x sparsely."""
+    """Return `x` or `dropout(x, p)` times one matrix of weights, or None unless the data set stores x sparsely."""
     vector, weights = sorted(node.args, key=lambda arg: arg.rank)
     source = vector.args[0] if isinstance(vector, ty.Dropout) and len(vector.args) == 1 else vector
     if not isinstance(source, ty.Input) or source.name in lowering.differentiated:
@@ -56,7 +56,7 @@ def stored_product(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Ex
 
 
 def _product(builder: build.Builder, matrix: Sparse, mask: ex.Mask | None, weights: ex.Expr) -> ex.Expr:
-    """`mask` is that of the dense matrix."""
+    """Return `matrix @ weights`, with a row for each of the matrix's. `mask` has the shape of the dense matrix."""
     args = [weights]
     if mask is not None:
         identities = np.repeat(mask.identities, np.diff(matrix.row_at))

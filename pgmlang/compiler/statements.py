@@ -26,12 +26,18 @@ def compile_program(
     settled: Mapping[str, Domain],
     drawn: Collection[str] = (),
 ) -> Program:
-    """`overrides` replace constants and set sizes. The inputs named in `drawn` are compiled as variables.
+    """Return the checked program.
 
-    An `auto` domain that is not `settled` may turn out to hold any of `_AUTO_TYPES`, so the model need only suit one.
+    An `auto` domain that is not settled may turn out to hold any of `_AUTO_TYPES`, so the model need only suit one.
+
+    Args:
+        statements: the parsed model.
+        overrides: the caller's values for constants and sizes.
+        settled: the values of the `auto` domains that a fit has fixed.
+        drawn: the inputs to compile as variables, so that they can be sampled.
     """
     failures = []
-    count = sum(isinstance(own.value, ast.Name) and own.value.name == "auto" for own in statements)
+    count = sum(isinstance(line.value, ast.Name) and line.value.name == "auto" for line in statements)
     for guesses in product(_AUTO_TYPES, repeat=min(count, _MOST_GUESSES)):
         compiler = _Compiler(statements, overrides, settled, drawn, guesses)
         try:
@@ -47,7 +53,7 @@ def compile_program(
 
 
 class _Compiler(Declarations):
-    """Adds the terms and the defaults."""
+    """Adds methods for the statements that are not declarations: the terms and the default methods."""
 
     def add(self, statement: ast.Statement) -> None:
         self.checker.start_statement()

@@ -1,4 +1,4 @@
-"""Arrays that are the same in every turn of a loop. They are computed once for each example, and kept end to end."""
+"""Stores arrays that are the same in every turn of a loop: computed once for each example, and kept end to end."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """The first `lead` axes of every example's array are joined into the first of `flat`. The rest do not vary."""
+    """One array for each example, with their first `lead` axes flattened and joined. The other axes do not vary."""
 
     flat: ex.Expr | None  # None for variables, whose numbers are the positions themselves
     starts: Array  # [all examples]
@@ -32,12 +32,12 @@ class Store:
 
 
 def _leading(shapes: Array) -> int:
-    """The number of axes up to the last whose length varies."""
+    """Return the number of axes up to the last whose length varies, for `shapes` of [examples, rank]."""
     return int(np.flatnonzero(np.append(True, (shapes != shapes[0]).any(axis=0)))[-1])
 
 
 def entries(lowering: Lowering, node: ty.Node) -> tuple[Array, Array]:
-    """The entries of a fixed array in each of the examples at hand, end to end, and how many each has."""
+    """Return a fixed array's entries in all the current examples, end to end, and how many each example has."""
     with lowering.fixing(lowering.marking):
         store = lowering.stores.of(node, lowering.examples)
     assert isinstance(store.flat, ex.Const)
@@ -47,21 +47,24 @@ def entries(lowering: Lowering, node: ty.Node) -> tuple[Array, Array]:
 
 
 class Stores:
+    """Makes the stores of one grounding, and caches the formulas of parameters in them."""
+
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
         self._forms = Forms()
         self._learned: dict[Hashable, ex.Expr] = {}
 
     def forget(self) -> None:
+        """Empty the cache."""
         self._learned.clear()
 
     def holds(self, node: ty.Node) -> bool:
-        """Whether the node is one array for each of several examples."""
+        """Return whether the node is one array for each of several examples."""
         per_example = isinstance(node, ty.Variable) or (node.from_data and not node.random and not node.free)
         return self._lowering.batched and per_example
 
     def shared(self, node: ty.Node, frame: Frame) -> ex.Expr | None:
-        """The node's value, if it need not be computed for every turn, or for every use of a `let`."""
+        """Return the node's expression if it can be shared among turns, or among the uses of a `let`; else None."""
         lowering = self._lowering
         if node.free or node.random or not node.args:
             return None
@@ -71,7 +74,7 @@ class Stores:
         return lookups.index(lowering, node, (), frame, node.span) if self.holds(node) and not cheap else None
 
     def of(self, node: ty.Node, examples: Array) -> Store:
-        """The array in these examples, which are among those at hand."""
+        """Return the node's store for these examples, which are among the current ones."""
         lowering = self._lowering
         if isinstance(node, ty.Variable):
             return Store(None, lowering.layout.starts[node.name], lowering.layout.declared[node.name].shapes, node.rank)
@@ -85,6 +88,7 @@ class Stores:
             return self._joined(node, lowering.each_alike(lambda: (lowering.examples, self._once(node))))
 
     def _joined(self, node: ty.Node, parts: list[tuple[Array, ex.Expr]]) -> Store:
+        """Return one store from the node's value in each set of examples."""
         lowering = self._lowering
         lead = _leading(np.array([value.shape for _, value in parts], np.int64))
         starts = np.zeros(lowering.count, np.int64)
@@ -99,7 +103,7 @@ class Stores:
         return Store(flat, starts, shapes, lead)
 
     def _once(self, node: ty.Node) -> ex.Expr:
-        """With a row for each example at hand. Equal formulas of parameters become one expression."""
+        """Return the node with a row for each current example. Equal formulas of parameters become one expression."""
         lowering = self._lowering
         if not node.learned:
             return lowering.by_rule(node, lowering.root)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def use(checker: Checker, features: FeatureSet, indices: Sequence[ty.Node], span: Span) -> ty.Node:
+    """Return the typed node for a `features` set at these indices."""
     name, args = features.axis.label, indexing.spread(indices)
     for arg in args:
         if arg.rank or arg.type.dtype == "real" or arg.learned:
@@ -34,6 +35,7 @@ def use(checker: Checker, features: FeatureSet, indices: Sequence[ty.Node], span
 
 
 def _stand_in(index: ty.Node) -> ty.Node:
+    """Return a new loop value of the index's type, against which the templates are checked."""
     if isinstance(index, ty.Group):
         return replace(index, args=tuple(map(_stand_in, index.args)))
     return ty.LoopValue(index.span, index.type, ())

@@ -19,18 +19,21 @@ from pgmlang.ir.schema import MARKERS
 
 
 class Words:
-    """Numbers the strings of one grounding."""
+    """Gives each distinct string of one grounding an integer code."""
 
     def __init__(self) -> None:
         self.strings: list[str] = []
         self._codes: dict[str, int] = defaultdict(count().__next__)  # looking a new string up numbers it
-        self._results: dict[tuple[object, ...], Array] = {}  # of a function for each string, or -1
+        self._results: dict[
+            tuple[object, ...], Array
+        ] = {}  # each function's result for each string; -1 if not computed
 
     def encode(self, values: Array) -> Array:
-        """Codes for an array of strings. An array of numbers is returned as it is."""
+        """Return the codes of an array of strings. An array of numbers is returned as it is."""
         return self.codes(values.ravel().tolist()).reshape(values.shape) if values.dtype.kind in "UO" else values
 
     def codes(self, strings: Sequence[str]) -> Array:
+        """Return the strings' codes, numbering those that are new."""
         codes = np.fromiter(map(self._codes.__getitem__, strings), np.int64, len(strings))
         self.strings += list(islice(reversed(self._codes), len(self._codes) - len(self.strings)))[::-1]
         return codes
@@ -39,7 +42,10 @@ class Words:
         return np.asarray(np.array(self.strings)[codes])
 
     def mapped(self, name: str, settings: Sequence[object], codes: Array) -> Array:
-        """A function at each of `codes`. It keeps a boundary marker; or if it gives no text, sees that as empty."""
+        """Return a text function's result for each of `codes`.
+
+        A function that returns text leaves a boundary marker as it is. Any other reads a marker as the empty string.
+        """
         function, key = FUNCTIONS[name], (name, *settings)
         known = self._results.get(key, np.empty(0, np.int64))
         known = self._results[key] = np.append(known, np.full(len(self.strings) - len(known), -1))
@@ -59,6 +65,8 @@ class TextFunction:
 
 
 class _Classes(dict[int, str]):
+    """A table for `str.translate` that maps a character to X, x, d or itself, filled as it is used."""
+
     def __missing__(self, point: int) -> str:
         c = chr(point)
         return self.setdefault(point, "X" if c.isupper() else "x" if c.islower() else "d" if c.isdigit() else c)
@@ -73,7 +81,7 @@ def _collapsed(symbols: str) -> str:
 
 
 def _shape(word: str) -> str:
-    """`McDonald's` is `XxXx'x`: capitals, small letters and digits, with runs collapsed."""
+    """Return the word's capitals, small letters and digits, with runs collapsed: `McDonald's` is `XxXx'x`."""
     return _collapsed(word.translate(_CLASSES))
 
 

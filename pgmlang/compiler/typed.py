@@ -48,17 +48,20 @@ class DomainSpec:
 
 @dataclass(frozen=True, eq=False)
 class Axis:
+    """An array's axis: its name in messages, its length, and the domain whose values index it, if any."""
+
     label: str
     size: Node
     domain: DomainSpec | None = None
 
     @property
     def known(self) -> int | None:
+        """The length, if it does not depend on the data."""
         return int(self.size.value) if isinstance(self.size, Literal) else None
 
 
 def show_axes(axes: Iterable[Axis]) -> str:
-    """`[Tag, N=8]`"""
+    """Return the axes as text, such as `[Tag, N=8]`."""
     shown = (
         a.label if a.domain or a.known is None or a.label == str(a.known) else f"{a.label}={a.known}" for a in axes
     )
@@ -84,6 +87,8 @@ INT = Type("int")
 
 @dataclass(eq=False)
 class Node:
+    """A typed expression, with its operands and what it depends on."""
+
     span: Span
     type: Type
     args: tuple[Node, ...]
@@ -115,14 +120,16 @@ class Node:
 
 
 def within(node: Node) -> Iterator[Node]:
-    """The node, and all that it reads."""
+    """Yield the node and every node that it reads, including those in feature templates."""
     stack = [node]
     while stack:
         node = stack.pop()
         yield node
         stack += node.args
         if isinstance(node, Features):
-            stack += [read for own in node.templates or () for read in (*own.parts, *loop_operands(own.loop))]
+            stack += [
+                read for template in node.templates or () for read in (*template.parts, *loop_operands(template.loop))
+            ]
 
 
 @dataclass(eq=False)
@@ -131,11 +138,13 @@ class Literal(Node):
 
 
 def scalar(value: bool | int | float | str, span: Span, domain: DomainSpec | None = None) -> Literal:
+    """Return a literal with no axes."""
     array = np.array(value)
     return Literal(span, Type(DTYPE_OF_KIND[array.dtype.kind], (), domain), (), array)
 
 
 def plain_axis(size: int, span: Span) -> Axis:
+    """Return an axis of a fixed length that has no name."""
     return Axis(str(size), scalar(size, span))
 
 
@@ -149,27 +158,27 @@ class Size(Named):
 
 
 class Input(Named):
-    pass
+    """A whole `input` array."""
 
 
 class Variable(Named):
-    pass
+    """A whole `var` array."""
 
 
 class Param(Named):
-    pass
+    """A whole `param` array."""
 
 
 @dataclass(eq=False)
 class Dropout(Node):
-    """Of `args[0]`, with a mask for each example and each combination of the values `args[1:]`."""
+    """`args[0]` under dropout, with a mask for each example and each combination of the values `args[1:]`."""
 
     rate: float
     key: int  # the same for every use of one `let`, so that they share a mask
 
 
 class LoopValue(Node):
-    """One column of a loop's set. It is known by its identity."""
+    """One column of a loop's set. Two uses of it are the same object, so it must not be copied."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -196,14 +205,15 @@ class Function(Node):
 
 @dataclass(eq=False)
 class Reduce(Node):
+    """`args[0]` reduced over some of its axes, counted from 0."""
+
     op: str
     axes: tuple[int, ...]
 
 
 @dataclass(eq=False)
 class Index(Node):
-    """`args[0]` indexed along its first axes by `parts`. A part puts its own axes in place of the one that it indexes,
-    and None keeps the axis."""
+    """`args[0]` indexed along its first axes. A part puts its axes in place of the indexed one, and None keeps it."""
 
     parts: tuple[Node | None, ...]
 
@@ -214,7 +224,7 @@ class Range(Node):
 
 @dataclass(eq=False)
 class Position(Node):
-    """Where the value `args[0]` stands in a domain."""
+    """The position of the value `args[0]` among a domain's values."""
 
     domain: DomainSpec
 
@@ -231,6 +241,8 @@ class LoopSet:
 
 @dataclass(eq=False)
 class For:
+    """One `for` clause: its set, and a loop value for each of the set's columns."""
+
     source: LoopSet
     columns: tuple[LoopValue, ...]
     names: dict[str, tuple[LoopValue, ...]]  # as the pattern names them
@@ -283,13 +295,15 @@ EXAMPLE = LoopValue(Span(Source("", ""), 0, 0), INT, ())
 
 
 def over(op: str, body: Node, loop: Loop, type: Type, span: Span) -> Over:
+    """Return `body` reduced by `op` over a loop."""
     return Over(span, type, (body, *loop_operands(loop)), op, loop)
 
 
 def loop_operands(loop: Loop) -> list[Node]:
+    """Return the arguments of the loop's sets, and its conditions."""
     return [node for c in loop for node in (c.source.args.values() if isinstance(c, For) else (c,))]
 
 
 def count_to(axis: Axis, span: Span) -> For:
-    """A loop over the positions of an axis, which the user did not write and so has no name for."""
+    """Return a loop over the positions of an axis. The user did not write it, so it has no name."""
     return For(LoopSet(span, "count", {"size": axis.size}), (LoopValue(span, INT, ()),), {})

@@ -1,1 +1,1 @@
-"""Text to syntax tree, with source spans and diagnostics."""
+"""Parses a model's text into a syntax tree, with source spans and error messages."""

@@ -10,6 +10,8 @@ from pgmlang.errors import Span, TooLarge
 
 @dataclass(eq=False)
 class Node:
+    """An expression, with its place in the text and the depth of the tree under it."""
+
     span: Span
     depth: int = field(init=False, default=0)
 
@@ -23,6 +25,7 @@ class Node:
 
 
 def too_deep(span: Span) -> TooLarge:
+    """Return the error for an expression that nests past the limit."""
     return TooLarge(
         f"this expression nests more than {limits.NESTING} deep",
         span,
@@ -127,7 +130,7 @@ class Comprehension(Node):
 
 @dataclass(eq=False)
 class Reference:
-    """A name with what stands in brackets after it: axes in a declaration, indices in a `prob`."""
+    """A name and the brackets after it, which hold axes in a declaration and indices in a `prob`."""
 
     span: Span
     name: Name
@@ -136,7 +139,7 @@ class Reference:
 
 @dataclass(eq=False)
 class Statement:
-    """`keyword targets | parents = value loop`, each part as far as the keyword has it."""
+    """`keyword targets | parents = value loop`. The parts that a keyword does not take are empty."""
 
     span: Span  # of the keyword
     keyword: str

@@ -26,17 +26,18 @@ References = tuple[ast.Reference, ...]
 
 
 def span_of(first: Token, last: Token | None = None) -> Span:
+    """Return the span from the start of `first` to the end of `last`, in the text being parsed."""
     return Span(current_source.get(), first.start_pos or 0, (last or first).end_pos or 0)
 
 
 def _unescape(match: re.Match[str]) -> str:
-    """Unknown escapes stay as written, so that patterns such as "\\d+" need no doubling."""
+    """Return the character of an escape. An unknown one stays as written, so a pattern needs no doubling."""
     return str(json.loads(f'"{match[0]}"')) if len(match[1]) > 1 else _ESCAPES.get(match[1], match[0])
 
 
 @v_args(inline=True)
 class Builder(Transformer[Token, tuple[ast.Statement, ...]]):
-    """One method per rule."""
+    """Has a method for each rule of the grammar, which returns that rule's node."""
 
     def start(self, *statements: ast.Statement) -> tuple[ast.Statement, ...]:
         return statements

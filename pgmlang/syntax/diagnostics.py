@@ -28,7 +28,7 @@ _FORMS = {
 }
 STATEMENT_START = re.compile(rf"({'|'.join(_FORMS)}) +[^\W\d]")
 
-# What stands at the failure, and what was probably meant.
+# Syntax from other languages: a pattern for the text at the failure, and the hint to give.
 _HABITS = (
     (r"&&?", "write 'and'"),
     (r"\|\|", "write 'or'"),
@@ -59,6 +59,7 @@ _EXPECTED = {
 
 
 def explain(failure: UnexpectedInput, source: Source) -> Error:
+    """Return the error for a parse failure, with what was expected there and a hint."""
     text = source.text
     start = min(failure.pos_in_stream or 0, len(text) - 1)
     word = re.compile(r"\w+|[=!<>]=|.", re.DOTALL).match(text, start)
@@ -74,8 +75,8 @@ def explain(failure: UnexpectedInput, source: Source) -> Error:
             f"statements start with {', '.join(_FORMS)}; to go on with the line above, indent this one further",
         )
     at_line_end = word[0] in "\n#"
-    found = "end of line" if at_line_end else repr(word[0][:40])
-    cause = f"unexpected {found}; expected {_describe(accepted)}"
+    unexpected = "end of line" if at_line_end else repr(word[0][:40])
+    cause = f"unexpected {unexpected}; expected {_describe(accepted)}"
     if begins_line and STATEMENT_START.match(text, start):
         closers = accepted & {"RPAR", "RSQB", "RBRACE"}
         hint = "a bracket above is still open" if closers else "this line is indented, so it continues the one above"
@@ -87,7 +88,7 @@ def explain(failure: UnexpectedInput, source: Source) -> Error:
 
 
 def _accepted(failure: UnexpectedInput) -> set[str]:
-    """The tokens that could have come next. Running the parser's own test would call the tree builder."""
+    """Return the tokens that could have come next. Lark's test for this would run the tree builder."""
     expected = failure.expected if isinstance(failure, UnexpectedToken) else getattr(failure, "allowed", None)
     states = failure.state.state_stack
     table = failure.state.parse_conf.states
@@ -105,6 +106,7 @@ def _accepted(failure: UnexpectedInput) -> set[str]:
 
 
 def _describe(accepted: set[str]) -> str:
+    """Return the tokens as a phrase, such as "a value or ')'"."""
     implied = {"NUMBER": {"NAME", "PLUS"}, "PLUS": {"IN"}}
     hidden = set().union(*(others for token, others in implied.items() if token in accepted))
     words = [words for token, words in _EXPECTED.items() if token in accepted - hidden] or ["something else"]
@@ -112,5 +114,6 @@ def _describe(accepted: set[str]) -> str:
 
 
 def _form_of_statement(text: str, position: int) -> str | None:
+    """Return a hint with an example of the kind of statement that `position` is in."""
     keywords = re.findall(rf"(?m)^[ \t]*({'|'.join(_FORMS)})\b", text[:position])
     return f"this statement has the form: {_FORMS[keywords[-1]]}" if keywords else None

@@ -50,7 +50,11 @@ class _Layout(PostLex):
 
 
 def _first_indent(text: str) -> int:
-    """A triple-quoted string may begin right after its quotes; its first line then counts as indented."""
+    """Return the indent of the first statement.
+
+    A triple-quoted Python string may begin right after its quotes. Its first line then counts as indented like the
+    next.
+    """
     first, second = [*re.findall(r"(?m)^[^\S\n]*[^\s#].*", text[:10_000]), "", ""][:2]
     line = second if first == first.lstrip() and STATEMENT_START.match(second.lstrip()) else first
     return len(line[: len(line) - len(line.lstrip())].expandtabs())
@@ -69,7 +73,7 @@ def _parser() -> Lark:
 
 
 def parse(text: str, name: str) -> tuple[ast.Statement, ...]:
-    """The statements of a model. `name` is what error messages call the text."""
+    """Return the statements of a model. `name` is what error messages call the text."""
     if len(text) > limits.MODEL_BYTES:
         raise TooLarge(
             f"the model's text is longer than {limits.MODEL_BYTES // 2**20} MB", name, "pass large tables as inputs"

@@ -54,12 +54,12 @@ CASES = {
 def test_values_and_gradients(case):
     roots, floors = CASES[case]
     assert [floor for _, floor in layers.find(ex.walk(*roots), roots).epilogues.values()] == floors
-    found = []
+    results = []
     for real in (np.float64, np.float32):
         tape = Tape(roots)
-        values = tape.forward({name: own.astype(real) for name, own in PARAMS.items()})
-        gradients = tape.backward([np.cos(np.arange(own.size)).reshape(own.shape) for own in values], set(PARAMS))
-        found.append([*values, *(gradients[name] for name in sorted(gradients))])
-    for truth, single in zip(*found, strict=True):
+        values = tape.forward({name: param.astype(real) for name, param in PARAMS.items()})
+        gradients = tape.backward([np.cos(np.arange(root.size)).reshape(root.shape) for root in values], set(PARAMS))
+        results.append([*values, *(gradients[name] for name in sorted(gradients))])
+    for truth, single in zip(*results, strict=True):
         assert single.dtype == np.float32
         np.testing.assert_allclose(single, truth, atol=2e-5)
