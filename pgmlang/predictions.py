@@ -94,15 +94,26 @@ def _table(variables: Layout, name: str, decoded: Decoded) -> tuple[list[str], A
 
 
 class Evaluation(_Status, dict[str, float]):
-    """Metrics by name, as fractions. `labels` and `entities` give the precision, recall, f1 and support of each."""
+    """Metrics by name, as fractions. `labels` and `entities` give the precision, recall, f1 and support of each.
+
+    With several labelled variables, each has its own keys, such as `result["chunk.entity_f1"]`, and its own tables, as
+    in `result.variables["chunk"].entities`. A plain key such as `accuracy` is then the mean over the variables.
+    """
 
     def __init__(self, examples: Examples, variables: Layout, decoded: Decoded, names: Collection[str]) -> None:
         self._set_status(decoded)
-        found = compare(variables, decoded.states, examples, names)
-        self.update(found.metrics)
-        self.examples, self.labels, self.entities = len(examples), found.labels, found.entities
+        measures = compare(variables, decoded.states, examples, names)
+        self.update(measures.metrics)
+        self.examples, self.labels, self.entities = len(examples), measures.labels, measures.entities
+        self.variables = measures.variables
 
     def to_dict(self) -> dict[str, Any]:
         """What the command line prints with `--json`."""
         keys = ("examples", "method", "exact", "converged", "labels", "entities")
-        return {"metrics": dict(self), **{key: getattr(self, key) for key in keys}}
+        result = {"metrics": dict(self), **{key: getattr(self, key) for key in keys}}
+        if len(self.variables) > 1:
+            result["variables"] = {
+                name: {"metrics": measures.metrics, "labels": measures.labels, "entities": measures.entities}
+                for name, measures in self.variables.items()
+            }
+        return result

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
@@ -35,51 +37,47 @@ def _distinct(column: Column) -> tuple[list[str], Array]:
 
 
 def compare(variables: Layout, states: Array, examples: Examples, names: Collection[str]) -> Measures:
-    """Over the variables with these names. A gold label that is outside the domain is a miss."""
-    names = [name for name in names if name in examples.columns]
-    if real := [name for name in names if isinstance(variables.declared[name].domains.fixed, Interval)]:
-        errors = np.concatenate([_errors(examples.columns[name], column_of(variables, name, states)) for name in real])
-        others = [name for name in names if name not in real]
-        found = compare(variables, states, examples, others) if others or not len(errors) else Measures({}, {}, {})
-        return replace(
-            found, metrics=found.metrics | ({"squared_error": float(np.mean(errors**2))} if len(errors) else {})
-        )
-    found = _compare_labels(variables, states, examples, names)
-    heads = [name for name in names if variables.declared[name].heads and _has_labels(examples.columns[name])]
-    if not heads:
-        return found
-    uas = _compare_labels(variables, states, examples, heads).metrics["accuracy"]
-    if heads == names:  # positions are no classes, so there is no F1
-        return Measures({"accuracy": uas, "uas": uas}, {}, {})
-    return replace(found, metrics=found.metrics | {"uas": uas})
+    """Scores each of the named variables that the data has labels for. A gold label outside the domain is a miss.
+
+    With several variables, `chunk.accuracy` is that of `chunk` alone. A plain name is then the mean over the variables
+    that have the metric, weighted by their numbers of labels.
+    """
+    names = [name for name in names if name in examples.columns and _label_count(examples.columns[name])]
+    if not names:
+        cause = f"the data has no labels for {listing(variables.declared) or 'any variable'} to compare with"
+        raise Error(cause, examples.place(0))
+    by_name = {name: _compare_variable(variables, states, examples, name) for name in names}
+    if len(names) == 1:
+        return replace(by_name[names[0]], variables=by_name)
+    separate, weighted = {}, defaultdict(list)
+    for name, measures in by_name.items():
+        count = _label_count(examples.columns[name])
+        for metric, value in measures.metrics.items():
+            separate[f"{name}.{metric}"] = value
+            weighted[metric].append((value, count))
+    means = {metric: fmean(*zip(*pairs, strict=True)) for metric, pairs in weighted.items()}
+    return Measures(separate | means, {}, {}, by_name)
 
 
-def _compare_labels(variables: Layout, states: Array, examples: Examples, names: list[str]) -> Measures:
-    if len(names) == 1 and _is_set(examples.columns[names[0]]):
-        return _compare_sets(names[0], examples.columns[names[0]], column_of(variables, names[0], states))
+def _compare_variable(variables: Layout, states: Array, examples: Examples, name: str) -> Measures:
+    declared, gold, predicted = variables.declared[name], examples.columns[name], column_of(variables, name, states)
+    domain = declared.domains.fixed
+    if isinstance(domain, Interval):
+        return Measures({"squared_error": float(np.mean(_errors(gold, predicted) ** 2))}, {}, {})
+    if gold.values.dtype == bool and gold.shapes.shape[1] > 0:
+        return _compare_sets(name, gold, predicted)
     codes: dict[str, int] = {}
-    parts = [np.empty((3, 0), np.int64)]
-    for name in names:
-        gold, predicted, fixed = (
-            examples.columns[name],
-            column_of(variables, name, states),
-            variables.declared[name].domains.fixed,
-        )
-        lengths, prefix, coded = np.diff(gold.starts), f"{name}=" if len(names) > 1 else "", []
-        for column in (gold, predicted):
-            labels, which = _distinct(column)
-            labels = [fixed.labels[fixed.state(own)] if fixed and fixed.state(own) >= 0 else own for own in labels]
-            coded.append(np.array([codes.setdefault(prefix + own, len(codes)) for own in labels], np.int64)[which])
-        entries = ranges(predicted.starts[:-1], lengths)  # an example with no labels has none
-        wanted = coded[0] if gold.missing is None else np.where(gold.missing, -1, coded[0])
-        parts.append(np.stack([wanted, coded[1][entries], _sequence_starts(examples, predicted)[entries]]))
-    wanted, given, starts = np.concatenate(parts, axis=1)
-    if not (wanted >= 0).any():
-        raise Error(
-            f"the data has no labels for {listing(variables.declared) or 'any variable'} to compare with",
-            examples.place(0),
-        )
-    return measure(wanted, given, list(codes), starts.astype(bool))
+    coded = []
+    for column in (gold, predicted):
+        labels, which = _distinct(column)
+        labels = [domain.labels[domain.state(text)] if domain and domain.state(text) >= 0 else text for text in labels]
+        coded.append(np.array([codes.setdefault(text, len(codes)) for text in labels], np.int64)[which])
+    entries = ranges(predicted.starts[:-1], np.diff(gold.starts))  # an example with no labels has none
+    wanted = coded[0] if gold.missing is None else np.where(gold.missing, -1, coded[0])
+    measures = measure(wanted, coded[1][entries], list(codes), _sequence_starts(examples, predicted)[entries])
+    if declared.heads:  # positions are no classes, so there is no F1
+        return Measures(dict.fromkeys(("accuracy", "uas"), measures.metrics["accuracy"]), {}, {})
+    return measures
 
 
 def _errors(gold: Column, predicted: Column) -> Array:
@@ -87,13 +85,8 @@ def _errors(gold: Column, predicted: Column) -> Array:
     return errors if gold.missing is None else errors[~gold.missing]
 
 
-def _has_labels(gold: Column) -> bool:
-    return len(gold.values) > 0 and (gold.missing is None or not gold.missing.all())
-
-
-def _is_set(gold: Column) -> bool:
-    """A bool array, with something to compare with."""
-    return _has_labels(gold) and gold.values.dtype == bool and gold.shapes.shape[1] > 0
+def _label_count(gold: Column) -> int:
+    return len(gold.values) - (0 if gold.missing is None else int(np.count_nonzero(gold.missing)))
 
 
 def _compare_sets(name: str, gold: Column, predicted: Column) -> Measures:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Measures:
     metrics: dict[str, float]
     labels: Table
     entities: Table  # empty unless the labels are chunk tags; bare B and I have the type ""
+    variables: dict[str, Measures] = field(default_factory=dict)  # those of each variable alone
 
 
 def measure(gold: Array, predicted: Array, labels: Sequence[str], starts: Array) -> Measures:
@@ -57,6 +58,7 @@ def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequen
 
     A gold entry of -1 is in no count, nor is an example or a position that has only those. `positions` names the
     entries of an example, if all have the same ones; there is no macro F1 without it. It may be empty, for no table.
+    A position that is never true and never predicted has no F1, so it has no row and no part in the macro F1.
     """
     known, wanted = gold >= 0, gold > 0
     given = (predicted > 0) & known
@@ -71,10 +73,10 @@ def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequen
     }
     rows: list[dict[str, float] | None] = []
     if positions is not None:
-        counts = [mark.reshape(-1, np.diff(starts).max()).sum(axis=0).tolist() for mark in marks]
-        rows = [_rates(*own) | {"support": own[0]} if seen else None for seen, *own in zip(*counts, strict=True)]
+        counts = [mark.reshape(-1, np.diff(starts).max()).sum(axis=0).tolist() for mark in marks[1:]]
+        rows = [_rates(*row) | {"support": row[0]} if any(row) else None for row in zip(*counts, strict=True)]
         f1s = [row["f1"] for row in rows if row]
-        metrics["macro_f1"] = _ratio(sum(f1s), len(f1s))
+        metrics["macro_f1"] = _ratio(sum(f1s), len(f1s)) if f1s else 1.0
     metrics["hamming_loss"] = _ratio(wrong, int(entries.sum()))
     metrics["iou"] = float(_mean_ratio(hits, support + guesses - hits))
     return Measures(metrics, {name: row for name, row in zip(positions or (), rows, strict=False) if row}, {})

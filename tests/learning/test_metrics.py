@@ -193,7 +193,7 @@ def test_sets_of_labels(seed):
         name: [(g, p) for g, p in zip(wanted, given, strict=True) if g >= 0]
         for name, wanted, given in zip("abcde", np.transpose(gold), predicted.T, strict=True)
     }
-    f1s = {name: (overlap(pairs) or (0,))[0] for name, pairs in columns.items() if pairs}
+    f1s = {name: overlap(pairs)[0] for name, pairs in columns.items() if overlap(pairs)}
     assert {name: row["f1"] for name, row in scores.labels.items()} == pytest.approx(f1s)
     assert scores.metrics == pytest.approx(by_sets(gold, predicted) | {"macro_f1": np.mean(list(f1s.values()))})
     assert json.loads(json.dumps(asdict(scores))) == asdict(scores)
@@ -215,6 +215,24 @@ def test_a_bool_array_is_evaluated_as_a_set(tmp_path):
     examples = [{"x": [1, 1, -1], "y": [True, False, None]}, {"x": [1, 1, 1]}, {"x": [-1] * 3, "y": [False] * 3}]
     scores = pgmlang.load(tmp_path / "m.pgm").evaluate(examples)
     assert scores == pytest.approx(
-        {"accuracy": 0.8, "example_f1": 5 / 6, "micro_f1": 2 / 3, "macro_f1": 1 / 3, "hamming_loss": 0.2, "iou": 0.75}
+        {"accuracy": 0.8, "example_f1": 5 / 6, "micro_f1": 2 / 3, "macro_f1": 1 / 2, "hamming_loss": 0.2, "iou": 0.75}
     )
-    assert list(scores.labels) == ["y[0]", "y[1]", "y[2]"]
+    assert list(scores.labels) == ["y[0]", "y[1]"]
+
+
+def test_each_variable_is_evaluated_by_itself():
+    model = pgmlang.compile(
+        """input a[T], b[T] : int
+        var pos[T] : {N, V}
+        var chunk[T] : {"B-NP", "I-NP", O}
+        factor p = [[1, 0], [0, 1]][a[t], pos[t]] for t in T
+        factor c = [[1, 0, 0], [0, 1, 0], [0, 0, 1]][b[t], chunk[t]] for t in T"""
+    )
+    example = {"a": [0, 0, 1, 1], "b": [0, 1, 2, 0], "pos": list("NNVV"), "chunk": ["B-NP", "I-NP", "O", "O"]}
+    scores = model.evaluate([example])
+    assert (scores["pos.accuracy"], scores["chunk.accuracy"], scores["accuracy"]) == (1, 0.75, 0.875)
+    assert scores["chunk.entity_f1"] == pytest.approx(2 / 3) and "pos.entity_f1" not in scores
+    assert list(scores.variables["pos"].labels) == ["N", "V"]
+    assert scores.to_dict()["variables"]["chunk"]["entities"]["NP"]["precision"] == 0.5
+    alone = model.evaluate([example], observe=["pos"])
+    assert alone["accuracy"] == 0.75 and "chunk.accuracy" not in alone

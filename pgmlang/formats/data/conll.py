@@ -41,12 +41,14 @@ def check(request: Request) -> None:
 def read(path: Path, request: Request) -> Examples:
     text = cells.read_text(path, request.word("encoding"))
     table, lines, markers = _tokens(text, str(path))
-    if len(lines) and _is_header(table.line(lines[0]), request):
-        log.info("%s:%d: this line is taken as a header", path, lines[0] + 1)
+    header = int(lines[0]) if len(lines) and _is_header(table.line(lines[0]), request) else None
+    if header is not None:
+        log.info("%s:%d: this line is taken as a header", path, header + 1)
         lines = lines[1:]
     if not len(lines):
         return Examples({}, 0)
-    names = _binding(request, table, lines, f"{path}:{lines[0] + 1}")
+    names = _named_by(table.line(header), request, f"{path}:{header + 1}") if header is not None else None
+    names = names or _binding(request, table, lines, f"{path}:{lines[0] + 1}")
     new_sentence = np.diff(lines, prepend=-2) > 1
     new_document = np.diff(np.searchsorted(markers, lines), prepend=-1) > 0
     token_at = cells.runs(new_document if request.word("unit") == "document" else new_sentence)
@@ -68,12 +70,47 @@ def read(path: Path, request: Request) -> Examples:
         else:
             hint = "bind a column to it with -D columns=, or name another format with -D format="
             raise Error(f"read as CoNLL, the file does not give the input '{field.name}'", str(path), hint)
-    return Examples(columns, len(shapes), _Tokens(str(path), lines, token_at, text, markers))
+    gold = {
+        name: Column(table.column(lines, at), shapes, table.words)
+        for at, name in enumerate(names)
+        if any(field.name == name for field in request.variables)
+    }
+    origin = _Tokens(str(path), lines, token_at, text, markers, table.widths[markers], header, names, gold)
+    return Examples(columns, len(shapes), origin)
 
 
 def _is_header(line: Sequence[str], request: Request) -> bool:
     """One name of a field could be a token, but not two."""
     return len({cell.lower() for cell in line} & {field.name.lower() for field in request.fields}) > 1
+
+
+def _named_by(header: Sequence[str], request: Request, place: str) -> list[str] | None:
+    """Returns each column's field, or None if the header has other names for some, and the rest in their places."""
+    fields = {field.name.lower(): field.name for field in request.fields if per_line(field)}
+    names = [cell if cell in fields.values() else fields.get(cell.lower(), "_") for cell in header]
+    if twice := [name for name in names if name != "_" and names.count(name) > 1]:
+        raise Error(f"the header names '{twice[0]}' twice", place)
+    variables = [field.name for field in request.variables if per_line(field)]
+    expected = request.columns() or [*_text_inputs(request), *variables]
+    absent = [name for name in expected if name not in (*names, "_")]
+    if not absent:
+        return names
+    usual = request.columns() or _by_position(request, len(header))
+    if "_" in names and all(name in ("_", other) for name, other in zip(names, usual, strict=False)):
+        return None
+    if needed := [name for name in absent if name not in variables]:
+        raise Error(f"the header has no column '{needed[0]}'", place, f"the model has {listing(fields.values())}")
+    return names
+
+
+def _by_position(request: Request, width: int) -> list[str]:
+    """Returns the usual columns: the text inputs first, and the variables last."""
+    texts, variables = _text_inputs(request), [field.name for field in request.variables if per_line(field)]
+    return [*texts, *["_"] * (width - len(texts) - len(variables)), *variables]
+
+
+def _text_inputs(request: Request) -> list[str]:
+    return [field.name for field in request.inputs if field.kind in ("text", "auto") and per_line(field)]
 
 
 def _tokens(text: str, file: str) -> tuple[Cells, Array, Array]:
@@ -103,10 +140,7 @@ def _binding(request: Request, table: Cells, lines: Array, place: str) -> Sequen
     """The name of each column. The variables' columns at the end may be absent."""
     width = int(table.widths[lines[0]])
     variables = [field.name for field in request.variables if per_line(field)]
-    names = request.columns()
-    if names is None:
-        texts = [field.name for field in request.inputs if field.kind in ("text", "auto") and per_line(field)]
-        names = [*texts, *["_"] * (width - len(texts) - len(variables)), *variables]
+    names = request.columns() or _by_position(request, width)
     if width == len(names):
         return names
     hint = "name the file's columns with the option columns, such as -D columns=word,_,tag ('_' skips one)"
@@ -123,19 +157,39 @@ def _binding(request: Request, table: Cells, lines: Array, place: str) -> Sequen
 class _Tokens(Lines):
     text: str
     markers: Array
+    marker_widths: Array
+    header: int | None  # its line
+    names: Sequence[str]  # of the file's columns
+    gold: Mapping[str, Column]  # as written, in the order of the file
     format = "conll"
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """Markers get an `O` for each new column, since conlleval needs the same number of columns on every line."""
+        """Returns the lines with more columns, of which the last two are a gold label and its prediction.
+
+        conlleval takes every line as a token and needs all to be equally wide, so markers get `O`s and a header goes.
+        """
         if any(len(prediction.column.values) != len(self.lines) for prediction in predictions.values()):
             return None
-        added = [coding.texts(prediction.column) for prediction in predictions.values()]
-        for prediction in predictions.values():
-            added += prediction.weighted(prediction.values)
+        scored = self._scored(predictions)
+        added = [coding.texts(prediction.column) for name, prediction in predictions.items() if name != scored]
+        for name, prediction in predictions.items():
+            prefix = f"{name}=" if len(predictions) > 1 else ""
+            added += prediction.weighted([prefix + value for value in prediction.values])
+        if scored in self.gold and (added or self.names[-1] != scored):
+            added.append(coding.texts(self.gold[scored]))
+        added.append(coding.texts(predictions[scored].column))
         rows = self.text.split("\n")
         separator = "\t" if "\t" in rows[self.lines[0]] else " "
         for line, *labels in zip(self.lines.tolist(), *added, strict=True):
             rows[line] = separator.join([rows[line].rstrip(" \t"), *labels])
-        for line in self.markers.tolist():
-            rows[line] = separator.join([rows[line].rstrip(" \t"), *"O" * len(added)])
+        for line, width in zip(self.markers.tolist(), self.marker_widths.tolist(), strict=True):
+            rows[line] = separator.join([rows[line].rstrip(" \t"), *"O" * (len(self.names) + len(added) - width)])
+        if self.header is not None:
+            del rows[self.header]
         return sentences(rows)
+
+    def _scored(self, predictions: Mapping[str, Prediction]) -> str:
+        """Returns the variable for the last columns: the file's last with chunk tags, or else its last."""
+        names = [name for name in self.gold if name in predictions] or list(predictions)
+        tagged = [name for name in names if all(map(_CHUNK_TAG.fullmatch, predictions[name].column.words or [""]))]
+        return (tagged or names)[-1]

@@ -5,7 +5,7 @@ import pytest
 
 from pgmlang.errors import Error
 from pgmlang.formats.data import check_options, read, write
-from tests.formats.data.fields import POS, TAG, WORD, given, labels, load, plain
+from tests.formats.data.fields import POS, TAG, WORD, given, labels, load, plain, var
 
 NER = [WORD, POS, TAG]
 TEXT = '-DOCSTART- -X- O\nJosé N B-PER\n" Punc O\n\n# Punc O\n\n-DOCSTART- -X- O\n\nDen\xa0Haag N I-LOC\na\x85b N ?\n'
@@ -100,7 +100,7 @@ def test_predictions_are_a_last_column(tmp_path):
     predicted = {"tag": labels(["B", "O"], ["O"])}
     assert write(examples, predicted, None) == "-DOCSTART- O O\na O B\nb B O\n\n\nc O O\n\n"
     probabilities = {"tag": (["B", "O"], np.array([[0.75, 0.25], [0, 1], [0.5, 0.5]]))}
-    assert write(examples, predicted, None, probabilities).split("\n")[1] == "a O B B:0.75 O:0.25"
+    assert write(examples, predicted, None, probabilities).split("\n")[1] == "a O B:0.75 O:0.25 O B"
 
 
 def test_several_files_are_one_data_set(tmp_path):
@@ -126,3 +126,28 @@ def test_real_files(data, name, documents, sentences, tokens):
         examples = read([data / "sequence" / name], [WORD, TAG], None, {"unit": unit}, labelled=True)
         assert (len(examples), len(examples.columns["tag"].values)) == (count, tokens)
         assert examples.columns["tag"].missing is None
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [("a N B-NP\nb V O\n", None), ("a B-NP N\nb O V\n", "word,chunk,pos"), ("Chunk word pos\nB-NP a N\nO b V\n", None)],
+)
+def test_output_ends_with_the_gold_and_predicted_chunks(tmp_path, content, columns):
+    fields = [WORD, var("pos", "auto", "T"), var("chunk", "auto", "T")]
+    examples = load(tmp_path, "a.conll", "-DOCSTART- O\n" + content, fields, columns=columns)
+    text = write(examples, {"chunk": labels(["O", "B-VP"]), "pos": labels(["X", "Y"])}, None)
+    marker, *rows = (line.split() for line in text.strip().split("\n"))
+    assert [row[3:] for row in rows] == [["X", "B-NP", "O"], ["Y", "O", "B-VP"]]
+    assert len(marker) == 6
+
+
+@pytest.mark.parametrize("content", ["POS word tag\nN a O", "tag id pos word\nO 1 N a", "word pos ner\na N O"])
+@pytest.mark.parametrize("columns", [None, "word,pos,tag"])
+def test_a_header_names_the_columns(tmp_path, content, columns):
+    examples = load(tmp_path, "a.conll", content, NER, columns=columns)
+    assert [plain(examples, name) for name in ("word", "pos", "tag")] == [[["a"]], [["N"]], [["O"]]]
+
+
+def test_a_reordered_header_that_lacks_an_input(tmp_path):
+    with pytest.raises(Error, match=r"a.conll:1: the header has no column 'word'"):
+        load(tmp_path, "a.conll", "pos token tag\nN a O", NER)
