@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from pgmlang.cli import info as machine
 from pgmlang.cli import show as showing
 from pgmlang.cli.arguments import Subject
 from pgmlang.drawable import VIEWS
+from pgmlang.errors import Error
 from pgmlang.results import Beliefs, Best, Ranking, Samples
 
 Command = Callable[..., None]
@@ -77,7 +79,20 @@ _DECODE = _flags(
 )
 
 
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """click would answer both Ctrl-C and any `EOFError` with "Aborted!" and the status 1."""
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)
+            sys.exit(128 + signal.SIGINT)
+        except EOFError as failure:
+            raise Error(f"a file or a connection ended too soon: {failure}") from None
+
+
 @click.group(
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=f"MODEL is a file, or a bundled model: {', '.join(resources.bundled_models())}.",
 )
@@ -177,7 +192,7 @@ def sample(n: int, **flags: Any) -> None:
     click.option("-o", "--output", metavar="OUT.pgmz", type=Path, required=True, help="Where to save the model."),
 )
 def train(**flags: Any) -> None:
-    """Learn a model's weights. Ctrl-C saves the best so far."""
+    """Learn a model's weights. Ctrl-C or SIGTERM saves the best so far, as interrupted-OUT.pgmz."""
     if flags["resume"] and not flags["checkpoint"]:
         raise click.UsageError("--resume needs --checkpoint FILE")
     learning.train(flags)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import signal
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pgmlang.cli import arguments
+from pgmlang.cli import arguments, saving
 from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns, not_converged
 from pgmlang.errors import Diverged, plural
@@ -55,31 +56,57 @@ def _shared(flags: Flags) -> Flags:
 
 
 def train(flags: Flags) -> None:
+    """Trains and saves. After Ctrl-C or SIGTERM it saves beside the output, and exits with 128 plus the signal."""
+    from pgmlang.learning import interrupts
+
+    output = flags["output"]
+    pgmz.check_path(output)  # before the work, not after
+    with interrupts.catching() as signals:
+        try:
+            fitted, stages, examples = _fit(flags)
+            interrupts.hold()
+        except KeyboardInterrupt:
+            fitted, stages, examples = None, [], None
+        except Diverged as failure:
+            path = saving.beside(output, "diverged") if output.exists() else output  # the old file may be the better
+            saving.save(failure.model, path, ", with the last weights that were good")
+            raise
+        if fitted is None or all(stage.get("interrupted") and not stage["iterations"] for stage in stages):
+            print("interrupted before the first step; nothing was written", file=sys.stderr)
+            sys.exit(128 + (signals.received or signal.SIGINT))
+        if interrupted := bool(signals.received or stages[-1].get("interrupted")):
+            untouched = f"; {output} is unchanged" if output.exists() else ""
+            saved = saving.save(fitted, saving.beside(output, "interrupted"), f", with the weights so far{untouched}")
+        else:
+            saved = saving.save(fitted, output)
+        _report_training(fitted, stages, examples, flags["as_json"])
+    if signals.received or interrupted:
+        sys.exit(128 + (signals.received or signal.SIGINT))
+    if not saved:
+        sys.exit(1)
+
+
+def _fit(flags: Flags) -> tuple[Model, list[Flags], int | None]:
+    """Returns the trained model, the history of this run, and the number of examples if that is known."""
     from pgmlang import fitting
 
-    pgmz.check_path(flags["output"])  # before the work, not after
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
     fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
     data, dev = (_data(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
-    own = {"client": flags["cluster"], **{name: flags[name] for name in ("trace", "checkpoint", "resume")}}
-    try:
-        fitted = model.fit(data, dev, progress=True, **own, **shared)
-    except Diverged as failure:
-        path = flags["output"]
-        path = path.with_name("diverged-" + path.name) if path.exists() else path  # the old file may be the better
-        failure.model.save(path)
-        print(f"wrote {path}, with the last weights that were good", file=sys.stderr)
-        raise
-    fitted.save(flags["output"])
-    stages, parameters = fitted.history[len(model.history) :], sum(values.size for values in fitted.params.values())
+    how = {"client": flags["cluster"], **{name: flags[name] for name in ("trace", "checkpoint", "resume")}}
+    fitted = model.fit(data, dev, progress=True, **how, **shared)
+    stages = fitted.history[len(model.history) :]
+    return fitted, stages, len(data) if isinstance(data, Examples) else stages[-1].get("examples")
+
+
+def _report_training(fitted: Model, stages: list[Flags], examples: int | None, as_json: bool) -> None:
+    parameters = sum(values.size for values in fitted.params.values())
     seconds = sum(stage["seconds"] for stage in stages)
-    print(f"wrote {flags['output']}", file=sys.stderr)
-    if flags["as_json"]:
+    if as_json:
         print(json.dumps({"parameters": parameters, "seconds": seconds, "stages": stages}, allow_nan=False), flush=True)
     else:
-        count = len(data) if isinstance(data, Examples) else fitted.history[-1].get("examples")
-        examples = f" on {plural(count, 'example')}" if count else ""
-        print(f"trained {plural(parameters, 'parameter')}{examples} in {seconds:.1f} s", flush=True)
+        data = f" on {plural(examples, 'example')}" if examples else ""
+        print(f"trained {plural(parameters, 'parameter')}{data} in {seconds:.1f} s", flush=True)
 
 
 def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples | Files, Flags]:

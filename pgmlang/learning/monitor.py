@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.trace import Trace
+from pgmlang.learning import interrupts
 from pgmlang.learning.keeper import Keeper
 
 Params = Mapping[str, Array]
@@ -51,6 +52,7 @@ class Monitor:
         if self.progress:
             dev = f", dev {self.measure} {self.checks[-1][1]:.4g}" if self.checks else ""
             self.progress(self.steps, most, f"objective {objective:.7g}{dev}")
+        interrupts.allow()
 
     def should_stop(self) -> bool:
         """Measures the current weights on the dev data. Of equally good weights, the later are kept."""

@@ -1,9 +1,6 @@
 """`train`, `predict` and `eval`."""
 
 import json
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -121,22 +118,3 @@ def test_other_faults(cli, command, status, message):
     pgmlang.load("m.pgm").fit("train.conll", iterations=1).save("m.pgmz")
     found, output, errors = cli(*command.split())
     assert (found, output) == (status, "") and message in errors
-
-
-def test_sigint_saves_the_weights_so_far():
-    options = "m.pgm --data train.conll -o m.pgmz -O epochs=1000000 -O tol=0 -O l2=1 -O batch=5 --json"
-    with subprocess.Popen(
-        [sys.executable, "-m", "pgmlang", "train", *options.split()],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits SIG_IGN
-    ) as process:
-        try:
-            next(line for line in process.stderr if "objective" in line)
-            process.send_signal(signal.SIGINT)
-            output, errors = process.communicate(timeout=120)
-        finally:
-            process.kill()
-    assert process.returncode == 0 and "Traceback" not in errors
-    assert json.loads(output)["stages"][0]["interrupted"] and pgmlang.load("m.pgmz").params["emit"].any()

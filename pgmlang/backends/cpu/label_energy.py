@@ -5,6 +5,8 @@ It takes the same steps as `inference.descent`, which is its test.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +14,14 @@ import numpy as np
 from pgmlang.backends import twinned
 from pgmlang.backends.cpu import team
 from pgmlang.backends.cpu.exponentials import exp_of_negative
-from pgmlang.backends.cpu.jit import helper, kernel, reassociated
+from pgmlang.backends.cpu.jit import clock, helper, kernel, reassociated
 from pgmlang.ir.arrays import Array
 
 ACTIVATIONS = ("softplus", "relu", "hardtanh", "tanh", "sigmoid")
 SHRINK, GROW = 0.5, 1.1  # of a rate that adapts: after a step that went too far, and after any other
+
+_TRIAL_WORK = 2e7  # inner steps of the first run under a deadline, which take some milliseconds
+_TRIAL_GROWTH = 16
 
 
 class Job(NamedTuple):
@@ -48,6 +53,28 @@ def run(job: Job) -> None:
         tasks,
         steps / 8,
     )
+
+
+def run_until(deadline: float, run: Callable[[Job], None], job: Job) -> int:
+    """Calls `run(job)` with as many of its steps as can be taken by `deadline`, and returns that number.
+
+    A kernel cannot read the clock, least of all on a GPU. So short runs measure its speed, and each longer one starts
+    afresh. An example that converges in time therefore ends exactly where it would without a deadline.
+    """
+    if deadline == math.inf:
+        run(job)
+        return job.steps
+    start = job.position.copy()
+    steps = min(job.steps, math.ceil(_TRIAL_WORK / (job.slopes.size * (2 * len(job.matrix) + 30))))
+    while True:
+        began = clock()
+        run(job._replace(steps=steps))
+        now = clock()
+        affordable = steps * (deadline - now) / max(now - began, 1e-9)
+        if (job.steps_taken >= 0).all() or steps == job.steps or affordable < steps + 1:
+            return steps
+        steps = int(min(job.steps, affordable, steps * _TRIAL_GROWTH))
+        job.position[...] = start
 
 
 @helper
