@@ -242,15 +242,18 @@ class Model(Drawable):
         graph = self.ground(inputs, backend=backend, memory=memory)
         return score_of(graph, evidence.parse_assignment(assignment, graph.variables))
 
-    def read_evidence(self, path: PathLike, inputs: Named | None = None) -> list[dict[str, Value]]:
+    def read_evidence(
+        self, path: PathLike, inputs: Named | None = None, *, encoding: str | None = None
+    ) -> list[dict[str, Value]]:
         """The cases in a UAI evidence file, each ready to pass as `given`."""
         variables = self.ground(inputs).variables
+        source = files.read_text(path_of(path, "read_evidence"), encoding, files.MODEL_ENCODING)
         return [
             {
                 variables.name_of(number): variables.block_of(number).domain.values[state]
                 for number, state in zip(case.variables.tolist(), case.states.tolist(), strict=True)
             }
-            for case in uai_evidence.read(files.read_text(path_of(path, "read_evidence")), variables.sizes)
+            for case in uai_evidence.read(source, variables.sizes)
         ]
 
     def export(self, path: PathLike, inputs: Named | None = None, given: Named | Iterable[Named] | None = None) -> None:

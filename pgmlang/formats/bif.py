@@ -10,33 +10,41 @@ from itertools import product
 import numpy as np
 
 from pgmlang.errors import Error, Source, Span, did_you_mean, plural
+from pgmlang.formats import bif_names
+from pgmlang.formats.bif_names import BARE, COMMENT, QUOTED
 from pgmlang.formats.network import Network, as_network
 from pgmlang.formats.numbers import format_numbers
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.problem import Problem
 
-_COMMENT = r"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
-_BARE = r'(?:[^\s{}()\[\],;|"/]|/(?![/*]))++'
 # Commas and bars count as spaces. Keywords are known by their position, so any of them can be a name.
-_TOKEN = re.compile(rf'(?:[\s,|]++|{_COMMENT})*+(?P<token>"[^"\n]*"|{_BARE}|.|\Z)')
-_UP_TO_SEMICOLON = re.compile(rf"(?:[^;{{}}()/]++|{_COMMENT})*+")
+_TOKEN = re.compile(rf'(?:[\s,|]++|{COMMENT})*+(?P<token>"[^"\n]*"|{BARE}|.|\Z)')
+_UP_TO_SEMICOLON = re.compile(rf"(?:[^;{{}}()/]++|{COMMENT})*+")
 _PROPERTY = re.compile(r'(?:"[^"\n]*"|[^;])*+')
-_NETWORK_NAME = re.compile(rf"[^{{\n]{{0,500}}+(?:\s|{_COMMENT})*+\{{")
+_NETWORK_NAME = re.compile(rf"[^{{\n]{{0,500}}+(?:\s|{COMMENT})*+\{{")
+# Names may hold any character, so a list of them ends where the next part of the grammar begins.
+_PIECE = rf"(?>{QUOTED}|{COMMENT}|.)"
+_VARIABLE_NAME = re.compile(rf"\s*+(?:{QUOTED}|{COMMENT}|[^{{}}\n]){{1,500}}+(?=(?:\s|{COMMENT})*+\{{)")
+_STATES = re.compile(rf"(?:{QUOTED}|{COMMENT}|\{{[^{{}}\n]*\}}|[^{{}}])*+")
+_FAMILY = re.compile(rf"{_PIECE}*?(?=\)(?:\s|{COMMENT})*+\{{)")
+_ROW_LABEL = re.compile(rf'(?>[^()"/\n]++|{_PIECE})*?(?=\)(?:[^();/"]++|{COMMENT})*+;)')
+_UP_TO_PARENTHESIS = re.compile(rf"(?:{QUOTED}|{COMMENT}|[^(){{}};])*+")
 BLOCK = re.compile(r"(?im)^\s*(network\b[^{\n]*\s*\{|variable\s[^{\n]*\s*\{|probability\s*\()")
 
 
 @dataclass
 class _Entry:
     at: Span
-    states: list[str] | None  # None for `table`; [] for `default`
+    kind: str  # `table`, `default`, or `(` for a labelled row
+    label: str
     numbers: list[float]
 
 
 @dataclass
 class _Probability:
     at: Span
-    names: list[str]
+    family: str  # as written
     entries: list[_Entry] = field(default_factory=list)
 
 
@@ -56,9 +64,9 @@ class _Scanner:
         self.start, self.end = match.span("token")
         return match["token"]
 
-    def peek(self, count: int = 1) -> str:
+    def peek(self) -> str:
         saved = self.start, self.end
-        token = [self.next() for _ in range(count)][-1]
+        token = self.next()
         self.start, self.end = saved
         return token
 
@@ -77,17 +85,15 @@ class _Scanner:
         if self.next().lower() != word:
             raise self.unexpected(f"'{word}'")
 
-    def name(self, token: str, wanted: str = "a name") -> str:
-        if token in ("", *'{}()[];"'):
-            raise self.unexpected(wanted)
-        return token[1:-1] if token[0] == '"' else token
-
-    def names(self, closer: str) -> list[str]:
-        return [self.name(token, f"a name or '{closer}'") for token in iter(self.next, closer)]
+    def enclosed(self, pattern: re.Pattern[str]) -> str:
+        """Returns the text up to the closing parenthesis, which `pattern` finds if it is on this line."""
+        text = self.take(pattern) or self.take(_UP_TO_PARENTHESIS) or ""
+        self.expect(")")
+        return text
 
     def numbers(self) -> list[float]:
         start = self.end
-        words = re.sub(_COMMENT, " ", self.take(_UP_TO_SEMICOLON) or "").replace(",", " ").split()
+        words = re.sub(COMMENT, " ", self.take(_UP_TO_SEMICOLON) or "").replace(",", " ").split()
         try:
             numbers = list(map(float, words))
         except ValueError:
@@ -113,8 +119,8 @@ def read(source: Source) -> Problem:
         if token == "network" and scanner.take(_NETWORK_NAME):
             if scanner.statement() is not None:
                 raise scanner.unexpected("'property' or '}'")
-        elif token == "variable" and scanner.peek(2) == "{":
-            _variable(scanner, network)
+        elif token == "variable" and (name := scanner.take(_VARIABLE_NAME)):
+            _variable(scanner, name, network)
         elif token == "probability" and scanner.peek() == "(":
             probabilities.append(_probability(scanner))
         elif token in ("{", "}"):  # other free text may stand between blocks
@@ -122,13 +128,17 @@ def read(source: Source) -> Problem:
                 "this brace belongs to no block", scanner.span, "a block starts: variable NAME {, or probability ("
             )
     for block in probabilities:
-        child, *parents = block.names
-        network.add_family(child, parents, _table(block, network), block.at)
+        child, *parents = bif_names.family(block.family, network.states)
+        network.add_family(child, parents, _table(block, child, parents, network), block.at)
     return network.problem(source.name)
 
 
-def _variable(scanner: _Scanner, network: Network) -> None:
-    name, at = scanner.name(scanner.next()), scanner.span
+def _variable(scanner: _Scanner, text: str, network: Network) -> None:
+    """Reads the block that follows `text`, the variable's name."""
+    name = bif_names.single(text)
+    at = Span(scanner.source, scanner.end - len(text.lstrip()), scanner.end)
+    if not name:
+        raise Error("this variable has no name", at)
     states: list[str] = []
     scanner.expect("{")
     while (token := scanner.statement()) is not None:
@@ -139,47 +149,48 @@ def _variable(scanner: _Scanner, network: Network) -> None:
         count, count_at = scanner.next(), scanner.span
         scanner.expect("]")
         scanner.expect("{")
-        states = scanner.names("}")
-        if count.lstrip("0") != str(len(states)):
+        listed, declared = scanner.take(_STATES) or "", int(count) if re.fullmatch("[0-9]{1,18}", count) else -1
+        scanner.expect("}")
+        states = bif_names.split(listed, declared) if listed.strip() else []
+        if len(states) != declared:
             cause = f"'{name}' is declared with {count[:20]} states, but lists {len(states)}"
-            raise Error(cause, count_at, 'a state with a space in it needs "quotes"')
+            raise Error(cause, count_at, 'commas separate the states, and one that holds a comma needs "quotes"')
     network.add_variable(name, states, at)
 
 
 def _probability(scanner: _Scanner) -> _Probability:
     start = scanner.span
     scanner.expect("(")
-    names = scanner.names(")")
-    block = _Probability(start.to(scanner.span), names)
-    if not names:
+    family = scanner.enclosed(_FAMILY)
+    block = _Probability(start.to(scanner.span), family)
+    if not family.strip():
         raise Error("this block names no variable", block.at)
     scanner.expect("{")
     while (token := scanner.statement()) is not None:
         start = scanner.span
         if token not in ("table", "default", "("):
             raise scanner.unexpected("'table', 'default', '(' or '}'")
-        states = None if token == "table" else scanner.names(")") if token == "(" else []
-        block.entries.append(_Entry(start.to(scanner.span), states, scanner.numbers()))
+        label = scanner.enclosed(_ROW_LABEL) if token == "(" else ""
+        block.entries.append(_Entry(start.to(scanner.span), token, label, scanner.numbers()))
     return block
 
 
-def _table(block: _Probability, network: Network) -> Array:
-    child, *parents = block.names
+def _table(block: _Probability, child: str, parents: list[str], network: Network) -> Array:
     shape = network.shape(child, parents, block.at)
     table, filled, default = np.empty(shape), np.zeros(shape[:-1], bool), None
     positions = [{state: at for at, state in enumerate(network.states[parent])} for parent in parents]
     for entry in block.entries:
-        needed = math.prod(shape) if entry.states is None else shape[-1]
+        needed = math.prod(shape) if entry.kind == "table" else shape[-1]
         if len(entry.numbers) != needed:
             raise Error(f"'{child}' needs {plural(needed, 'number')} here, and has {len(entry.numbers)}", entry.at)
-        if entry.states:
-            row = _row(entry.states, parents, positions, entry.at)
+        if entry.kind == "(" and (parents or entry.label.strip()):
+            row = _row(bif_names.split(entry.label, len(parents)), parents, positions, entry.at)
             if filled[row]:
                 raise Error(f"the row of '{child}'{network.given(parents, row)} is listed twice", entry.at)
             table[row], filled[row] = entry.numbers, True
-        elif (filled.any() and entry.states is None) or (default and entry.states is not None):
+        elif (filled.any() and entry.kind == "table") or (default and entry.kind != "table"):
             raise Error(f"this repeats probabilities of '{child}' that are already given", entry.at)
-        elif entry.states is None:
+        elif entry.kind == "table":
             table[...], filled[...] = np.reshape(entry.numbers, (shape[-1], -1)).T.reshape(shape), True
         else:
             default = entry.numbers
@@ -200,21 +211,19 @@ def _row(states: list[str], parents: list[str], positions: list[dict[str, int]],
     return tuple(known[state] for state, known in zip(states, positions, strict=True))
 
 
-def _quoted(name: str) -> str:
-    if '"' in name or "\n" in name or "\r" in name:
-        raise Error(f"BIF cannot hold the name {name!r}", hint="write .xmlbif, which can hold any name")
-    return name if re.fullmatch(_BARE, name) else f'"{name}"'
-
-
 def write(graph: FactorGraph, title: str) -> str:
     network = as_network(graph)
-    states = {name: [_quoted(state) for state in own] for name, own in network.states.items()}
+    states = {name: [bif_names.written(state) for state in own] for name, own in network.states.items()}
     lines = [f"network {re.sub(r'[^A-Za-z0-9_]', '_', title)} {{", "}"]
     for name, own in states.items():
-        lines += [f"variable {_quoted(name)} {{", f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};", "}"]
+        lines += [
+            f"variable {bif_names.written(name)} {{",
+            f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};",
+            "}",
+        ]
     for child, family in network.families.items():
-        given = " | " + ", ".join(map(_quoted, family.parents)) if family.parents else ""
-        lines.append(f"probability ( {_quoted(child)}{given} ) {{")
+        given = " | " + ", ".join(map(bif_names.written, family.parents)) if family.parents else ""
+        lines.append(f"probability ( {bif_names.written(child)}{given} ) {{")
         rows = family.table.reshape(-1, family.table.shape[-1])
         for row, probabilities in zip(product(*(states[parent] for parent in family.parents)), rows, strict=True):
             start = f"({', '.join(row)})" if row else "table"

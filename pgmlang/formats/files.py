@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from pgmlang import limits
@@ -17,6 +18,23 @@ from pgmlang.errors import Error, Source, TooLarge
 DATA_ENCODING = '-D encoding={0} (in Python, encoding="{0}")'
 MODEL_ENCODING = '--encoding {0} (in Python, encoding="{0}")'
 
+_CHUNK = 2**22
+_UNCHECKED = 8 * _CHUNK  # bytes that are kept before the size of the whole file is checked
+_DEFLATE_RATIO = 1032  # the most that gzip can compress
+_BINARY: dict[bytes | tuple[bytes, ...], str] = {
+    b"PK\3\4": "a zip archive or a workbook",
+    b"\xd0\xcf\x11\xe0": "an old Excel or Word file",
+    (b"X\n\0\0", b"RDX2\n", b"RDX3\n"): "an R data file",
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): "a Python pickle",
+    b"PAR1\x15": "a Parquet file",
+    b"ARROW1\0": "an Arrow or Feather file",
+    b"\x89HDF": "an HDF5 file",
+    b"\x93NUMPY": "a NumPy array",
+    b"MATLAB 5.0 MAT": "a MATLAB file",
+    b"SQLite format 3\0": "an SQLite database",
+    b"%PDF-": "a PDF document",
+    (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf"): "an archive that is not gzip",
+}
 _IMAGE = re.compile(
     rb"P[1-6]\s+(#[^\n]*\n\s*)*\d+\s+\d+|\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|RIFF....WEBP", re.S
 )
@@ -36,20 +54,55 @@ def is_image(data: bytes) -> bool:
     return bool(_IMAGE.match(data))
 
 
-def read_bytes(path: Path, most: int = limits.FILE_BYTES) -> bytes:
-    """The file's content, unzipped if it is gzipped."""
+def binary_kind(data: bytes) -> str | None:
+    """Returns what kind of file starts with these bytes, if it is a common one that is not text."""
+    return next((kind for start, kind in _BINARY.items() if data.startswith(start)), None)
+
+
+def read_bytes(path: Path, limit: Callable[[bytes], int] = lambda start: limits.FILE_BYTES) -> bytes:
+    """Returns the file's content, unzipped if it is gzipped. `limit` gives its greatest size, from its first bytes."""
     try:
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            content = io.BytesIO()
-            while chunk := stream.read(2**22):
-                if content.write(chunk) and content.tell() > most:
-                    raise TooLarge(f"the file holds more than {limits.show_bytes(most)}, the limit", str(path))
+            zipped = file.peek(2)[:2] == b"\x1f\x8b"
+            stream = gzip.GzipFile(fileobj=file) if zipped else file
+            content, chunk = io.BytesIO(), stream.read(_CHUNK)
+            most = limit(chunk)
+            while content.write(chunk):
+                if content.tell() > most:
+                    raise _too_large(path, most)
+                if content.tell() == _UNCHECKED and file.seekable():
+                    _check_size(path, zipped, most)
+                chunk = stream.read(_CHUNK)
             return content.getvalue()
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise Error("the gzip file is damaged or cut short", str(path), "download or compress it again") from None
     except (OSError, ValueError) as failure:
         raise Error(f"cannot read the file: {reason(failure)}", str(path)) from None
+
+
+def _check_size(path: Path, zipped: bool, most: int) -> None:
+    """Refuses a file that holds more than `most` bytes or than memory does, without keeping any of them."""
+    size = path.stat().st_size
+    if zipped and size * _DEFLATE_RATIO > most:
+        with path.open("rb") as file:
+            file.seek(-4, os.SEEK_END)
+            if most < int.from_bytes(file.read(), "little") <= size * _DEFLATE_RATIO:
+                raise _too_large(
+                    path, most, "the gzip file's last bytes say so; if it should be smaller, it is cut short"
+                )
+        with gzip.open(path) as stream:  # the stated size is modulo 4 GiB, and that of the last member alone
+            size = 0
+            while size <= most and (chunk := stream.read(_CHUNK)):
+                size += len(chunk)
+    if size > most:
+        raise _too_large(path, most)
+    limits.Budget().require(2.0 * size, "reading this file", str(path), "split it, or free some memory")
+
+
+def _too_large(path: Path, most: int, hint: str | None = None) -> TooLarge:
+    size = f"{most // 2**30} GB" if most >= 2**30 else f"{most / 2**20:.0f} MB"
+    hint = "pass large tables as inputs" if most == limits.MODEL_BYTES else hint
+    return TooLarge(f"the file holds more than {size}, the limit", str(path), hint)
 
 
 def reason(failure: Exception) -> str:
@@ -101,8 +154,8 @@ def _with_lf(text: str) -> str:
 
 def _not_text(data: bytes, path: Path, before: str, fault: str, encoding: str | None, option: str) -> Error:
     """Returns the refusal of a file that cannot be decoded past the text `before`."""
-    if data.startswith(b"PK\3\4"):
-        return Error("this file is a zip archive or a workbook", str(path), "save it as plain text in UTF-8")
+    if kind := binary_kind(data):
+        return Error(f"this file is {kind}, not text", str(path), "save it as plain text in UTF-8")
     line = _with_lf(before).count("\n") + 1
     example = option.format("utf-16" if b"\0" in data[:100] else "cp1252")
     hint = f"save the file as UTF-8, or name its encoding, as in {example}"

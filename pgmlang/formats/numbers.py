@@ -28,8 +28,10 @@ def reserve_text(graph: FactorGraph) -> None:
 
 
 def without_comments(source: Source) -> Source:
-    """`#` to the end of a line is dropped; lines and columns stay as they were."""
-    return Source(source.name, re.sub(r"#.*", "", source.text)) if "#" in source.text else source
+    """Drops `#` to the end of a line, and lines that start with the word `c`. Lines and columns stay as they were."""
+    text = re.sub(r"#.*", "", source.text) if "#" in source.text else source.text
+    text = re.sub(r"(?m)^[ \t]*[cC](?!\S).*", "", text) if "c" in text or "C" in text else text
+    return Source(source.name, text)
 
 
 class Numbers:

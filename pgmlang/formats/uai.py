@@ -14,7 +14,7 @@ from pgmlang.ir.graph import FactorGraph, FactorGroup
 from pgmlang.ir.problem import Potential, Problem
 from pgmlang.ir.variables import Block, Domain, Variables
 
-HEADER = re.compile(r"(?im)^[^\S\n]*(MARKOV|BAYES)(?=\s+[-+\d]|\s*\Z)")
+HEADER = re.compile(r"(?im)^[^\S\n]*(MARKOV|BAYES)(?=(?:\s|#.*|^c(?!\S).*)++[-+\d]|\s*\Z)")
 
 
 def read(source: Source, logs: bool) -> Problem:

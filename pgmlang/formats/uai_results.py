@@ -8,12 +8,13 @@ import re
 import numpy as np
 
 from pgmlang.errors import Error, Source, Span
-from pgmlang.formats.numbers import Numbers, format_numbers
+from pgmlang.formats.numbers import Numbers, format_numbers, without_comments
 from pgmlang.ir.arrays import Array, offsets
 
 
 def _solution(source: Source, *tasks: str) -> Numbers:
     """The numbers of the last solution, without the mark of a bound."""
+    source = without_comments(source)
     header = re.match(rf"(?i)\s*({'|'.join(tasks)})\b", source.text)
     if not header:
         raise Error(f"this kind of result starts with {tasks[0]}", Span(source, 0, 1))

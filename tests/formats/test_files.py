@@ -1,7 +1,11 @@
+import gzip
+import tracemalloc
+
 import pytest
 
-from pgmlang import Error
-from pgmlang.formats import files
+from pgmlang import limits
+from pgmlang.errors import Error, TooLarge
+from pgmlang.formats import files, models
 
 
 @pytest.fixture
@@ -41,3 +45,21 @@ def test_a_named_encoding_that_the_file_contradicts(read):
 def test_an_unknown_encoding(read, name):
     with pytest.raises(Error, match=f"no text encoding '{name}'"):
         read(b"a", name)
+
+
+@pytest.mark.parametrize("name", ["m.pgm.gz", "m.gz", "m.uai.gz"])
+def test_a_gzip_past_its_limit_is_not_held_in_memory(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "FILE_BYTES", 2**27)
+    (tmp_path / name).write_bytes(gzip.compress(b" " * 2**20) * 1000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(TooLarge, match="128 MB" if "uai" in name else "16 MB"):
+            models.read(tmp_path / name)
+        assert tracemalloc.get_traced_memory()[1] < 2**26
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_large_gzip_within_its_limit_is_read_whole(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"ab" * 2**19) * 40 + gzip.compress(b"end"))
+    assert files.read_bytes(tmp_path / "a.gz", lambda start: 41 * 2**20) == b"ab" * 40 * 2**19 + b"end"

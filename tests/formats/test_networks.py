@@ -202,3 +202,90 @@ def test_broken_files_name_the_line(load, name, text, line, words):
 def test_files_that_are_no_model(load, content, words):
     with pytest.raises(pgmlang.Error, match=words):
         load("m.pgm", content)
+
+
+def as_r_writes(names, states):
+    """The test network in the layout of bnlearn's write.bif, which quotes nothing."""
+    (a, b, c), text = names, "network unknown {\n}\n"
+    for name, levels in zip(names, states, strict=True):
+        text += f"variable {name} {{\n  type discrete [ {len(levels)} ] {{ {', '.join(levels)} }};\n}}\n"
+    text += f"probability ( {a} ) {{\n  table 0.5, 0.5;\n}}\nprobability ( {b} ) {{\n  table 0.2, 0.3, 0.5;\n}}\n"
+    rows = [f"  ({states[0][i]}, {states[1][j]}) {p}, {1 - p:.1f};\n" for (j, i), p in np.ndenumerate(P_C0.T)]
+    return text + f"probability ( {c} | {a}, {b} ) {{\n{''.join(rows)}}}\n"
+
+
+R_STATES = [
+    ["[0_40]", "(40_90]", "(90_Inf)"],
+    ["very low", "low", "very very high"],
+    ["(-Inf,3.5]", "(3.5,1e+03]", "(1e+03, Inf]"],
+    ["[0,40)", "[40,90)", "[90,100]"],
+    ["(0, 1)", "(1, 2)", "3"],
+    ["]0,1]", "]1,2]", "]2,3]"],
+    ["1,000", "2,000 or more", "none"],
+    ["yes (often)", "a|b", "n/a; other"],
+    ["5'10\"", "6'2\"", "http://x.org"],
+    ["", "{a,b}", "Łódź 50%"],
+]
+
+
+@pytest.mark.parametrize("names", [["A", "B", "C"], ["M. Work", "weight (kg)", "P. Work"]])
+@pytest.mark.parametrize("levels", R_STATES, ids=str)
+def test_networks_from_r(load, tmp_path, names, levels):
+    states = [levels[:2], levels, levels[1:]]
+    original = load("r.bif", as_r_writes(names, states))
+    for target in ("out.bif", "out.xmlbif", "out.pgm", "out.uai", "out.LG"):
+        original.export(tmp_path / target)
+        assert_is_the_test_network(pgmlang.load(tmp_path / target))
+    for file in ("r.bif", "out.bif", "out.xmlbif", "out.pgm"):
+        model = pgmlang.load(tmp_path / file)
+        a, b, c = model.ground().variables.names()
+        assert file == "out.pgm" or [a, b, c] == names
+        assert [model.domain(name) for name in (a, b, c)] == states
+        assert model.infer(given={a: levels[1], b: levels[2]})[c][0] == pytest.approx(0.6)
+
+
+def test_states_that_cannot_be_told_apart(load):
+    with pytest.raises(pgmlang.Error, match=r"(?s)r.bif:4:.*lists 3.*holds a comma"):
+        load("r.bif", as_r_writes("ABC", [["married, apart", "single"], list("xyz"), list("uv")]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.net", 'net \n{ \n}\nnode A \n{\n  states = ( "a" "b" );\n}\n', "Hugin"),
+        ("a.txt", "% saved by a tool\nnet\n{\n}\n", "Hugin"),
+        ("a.bif", "node A {\n}\n", "Hugin"),
+        ("a.pgm", "net { }", "Hugin"),
+        ("a.bif", 'belief network "unknown"\nprobability ( A ) {\n 0.5, 0.5;\n}', "DSC"),
+        ("a.dsc", 'belief network "unknown"\nprobability ( A ) {\n 0.5, 0.5;\n}', "DSC"),
+        ("a.xml", '<?xml version="1.0"?>\n<!-- c -->\n<smile version="1.0"></smile>', "GeNIe"),
+        ("a.XDSL", '<?xml version="1.0"?>\n<smile version="1.0"></smile>', "GeNIe"),
+        ("a", "// ~->[DNET-1]->~\nbnet A {\n};", "Netica"),
+        ("a.neta", b"\x03\xff\0", "Netica"),
+        ("a.rds", gzip.compress(b"X\n\0\0\0\3"), "R data"),
+        ("a.bif", gzip.compress(b"RDX3\nX\n\0\0\0\3"), "R data"),
+        ("a.xlsx", b"PK\3\4\x14\0", "workbook"),
+        ("a.csv", "a,b\n1,2\n", "--data"),
+        ("a.foo", "graph [\n node [ id 1 ]\n]", "not in a model format"),
+    ],
+)
+def test_another_programs_format_is_named(load, name, content, words):
+    with pytest.raises(pgmlang.Error, match=words) as failure:
+        load(name, content)
+    assert "model format that pgmlang reads" in str(failure.value)
+
+
+@pytest.mark.parametrize("name", ["m.uai", "m.txt"])
+def test_uai_comment_lines(load, name):
+    assert_is_the_test_network(load(name, "c top\n" + UAI.replace("BAYES\n", "BAYES\nc made by 2 tools\nc\n")))
+
+
+@pytest.mark.parametrize("encoding", ["ISO-8859-2", "UTF-16"])
+def test_xml_declares_its_encoding(load, encoding):
+    text = XML.replace('"1.0"', f'"1.0" encoding="{encoding}"').replace("a0", "Łódź")
+    assert load("m.xml", text.encode(encoding)).domain("A") == ["Łódź", "a1"]
+
+
+def test_a_model_in_another_encoding_is_refused(load):
+    with pytest.raises(pgmlang.Error, match=r"(?s)m.bif:2: this is not UTF-8.*--encoding"):
+        load("m.bif", BIF.replace("a0", "Łódź").encode("cp1250"))
