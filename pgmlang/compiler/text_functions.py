@@ -64,7 +64,11 @@ def _applied(lowering: Lowering, node: ty.Function, setting: float | None, value
     subject, words = node.args[0], lowering.words
     if subject.type.dtype == "text":
         given = [] if setting is None else [_decoded(lowering, node.args[1], int(setting))]
-        return words.mapped(node.name, given, values)
+        try:
+            return words.mapped(node.name, given, values)
+        except Error as failure:  # placed by text, so that the slow search is not run again to find the example
+            place = f"{node.span.source.name}:{node.span.line}:{node.span.column}"
+            raise type(failure)(failure.cause, place, failure.hint) from None
     distinct, inverse = _distinct(values)  # this is `text`, of numbers
     outside = lowering.marking and values.dtype.kind == "f"
     texts = [OUTSIDE if outside and math.isnan(v) else label(_decoded(lowering, subject, v)) for v in distinct.tolist()]
