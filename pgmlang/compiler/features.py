@@ -105,6 +105,7 @@ class Extractor:
                 self._matrices[key] = self._named(node.name, columns[1], vocabulary)
             else:
                 self._matrices[key] = self._assembled(self._extracted.pop(key), len(columns[0]), vocabulary, node)
+            self._lowering.budget.hold(*self._matrices[key])
         return self._matrices[key]
 
     def _sums(self, node: ty.Features, columns: list[Array], key: _Key) -> Sparse:

@@ -159,6 +159,7 @@ class Lowering(Batch):
     def site(self, span: Span, frame: Frame) -> ex.Site:
         """Return the place that errors point at: this span, with the frame's loop values."""
         loop = {name: [frame.values[column] for column in columns] for name, columns in frame.names.items()}
+        self.budget.hold(*(column for columns in loop.values() for column in columns))
         textual = frozenset(name for name, columns in frame.names.items() if columns[0].type.dtype == "text")
         return ex.Site(span, loop, self.words.strings, textual)
 
