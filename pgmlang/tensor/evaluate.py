@@ -92,12 +92,13 @@ class Evaluator:
             for node in self._nodes:
                 if node in values and not node.varies:
                     continue
+                if isinstance(node, ex.Reshape):  # the commonest node, so it takes the shortest path
+                    values[node] = _reshape(node, values[node.args[0]])
+                    continue
                 args = [values[arg] for arg in node.args]
                 if seed is None and isinstance(node, ex.SparseProduct):
                     del args[1:]  # dropout is off, so its mask is all ones
-                if isinstance(node, ex.Reshape):  # the commonest node
-                    values[node] = _reshape(node, args[0])
-                elif node in skipped:
+                if node in skipped:
                     values[node] = args[skipped[node]]
                 elif node in epilogues:
                     bias, floor = epilogues[node]
