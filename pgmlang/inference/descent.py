@@ -65,7 +65,7 @@ def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
     return logits if options.update == "mirror" else relaxation.space.softmax(logits)
 
 
-def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None) -> Descent:
+def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None, deadline: float) -> Descent:
     """Run `descend` in the compiled kernel for a SPEN's label energy."""
     assert relaxation.network is not None
     matrix, bias, mix = relaxation.network.weights
@@ -89,18 +89,16 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
         options.entropy,
         options.tol,
     )
+    run = label_energy.run
     if slopes.dtype == np.float32:
         from pgmlang.backends.cpu import label_lanes  # it loads numba
 
-        label_lanes.run(job)
-    else:
-        label_energy.run(job)
+        run = label_lanes.run
+    steps = label_energy.run_until(deadline, run, job)
     if np.isnan(job.position.sum()):
         relaxation.gradient(job.position.ravel())  # says what is wrong
         raise NotFinite("the steps of inference have left the finite numbers", hint="use a lower rate")
-    return Descent(
-        job.position.ravel(), np.where(job.steps_taken < 0, options.steps, job.steps_taken), job.steps_taken >= 0
-    )
+    return Descent(job.position.ravel(), np.where(job.steps_taken < 0, steps, job.steps_taken), job.steps_taken >= 0)
 
 
 def descend(
@@ -122,7 +120,7 @@ def descend(
         deadline: the time by `clock` at which to stop.
     """
     if relaxation.network and not unrolled and not (bonus and bonus.rest):
-        return _in_kernel(relaxation, options, bonus)
+        return _in_kernel(relaxation, options, bonus, deadline)
     space, mirror = relaxation.space, options.update == "mirror"
     to_point, (first_rate, max_rate) = space.softmax if mirror else space.project, _rates(options)
     position, examples = _start(relaxation, options), len(space.example_at) - 1
