@@ -78,9 +78,12 @@ class Builder:
         rows = max(map(len, constants))
         self.budget.require(16.0 * rows * math.prod(node.shape), "this expression", self.span)
         try:
-            return per_row(compute(node, constants))
+            value = compute(node, constants)
         except Fault as fault:
             raise fault.error() from None
+        if not any(np.may_share_memory(value, operand) for operand in constants):  # a view of an input costs nothing
+            self.budget.hold(value)
+        return per_row(value)
 
     def apply(self, op: str, *args: ex.Expr) -> ex.Expr:
         """Return the element-wise operation `op` of `operations.ELEMENTWISE`. The operands broadcast."""
