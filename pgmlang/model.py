@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -34,8 +33,6 @@ if TYPE_CHECKING:
     from pgmlang.compiler.compiled import Compiled
 
 Memory = float | str | None
-
-logging.getLogger("pgmlang").addHandler(logging.NullHandler())  # or Python would print warnings unasked
 
 
 @dataclass(frozen=True)

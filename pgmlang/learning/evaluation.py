@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -65,7 +65,7 @@ def _compare_variable(variables: Layout, states: Array, examples: Examples, name
     if isinstance(domain, Interval):
         return Measures({"squared_error": float(np.mean(_errors(gold, predicted) ** 2))}, {}, {})
     if gold.values.dtype == bool and gold.shapes.shape[1] > 0:
-        return _compare_sets(name, gold, predicted)
+        return _compare_sets(name, gold, predicted, examples.column_names(name))
     codes: dict[str, int] = {}
     coded = []
     for column in (gold, predicted):
@@ -89,7 +89,8 @@ def _label_count(gold: Column) -> int:
     return len(gold.values) - (0 if gold.missing is None else int(np.count_nonzero(gold.missing)))
 
 
-def _compare_sets(name: str, gold: Column, predicted: Column) -> Measures:
+def _compare_sets(name: str, gold: Column, predicted: Column, names: Sequence[str] | None) -> Measures:
+    """Scores a bool array. `names` are what the data calls its positions."""
     lengths = np.diff(gold.starts)
     given = predicted.values
     if len(given) != len(gold.values):  # an example with no labels has no entries
@@ -100,6 +101,8 @@ def _compare_sets(name: str, gold: Column, predicted: Column) -> Measures:
     shapes, positions = gold.shapes[lengths > 0], None
     if (shapes == shapes[0]).all():
         positions = [element_name(name, (at,)) for at in range(shapes[0, 0])] if shapes.shape[1] == 1 else []
+        if names and len(set(names)) == len(names) == len(positions):
+            positions = list(names)
     return measure_sets(wanted, given, gold.starts, positions)
 
 

@@ -18,21 +18,12 @@ from pgmlang.ir.sparse import Sparse
 
 def agreeing(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
     """Returns the parts, with each libsvm file as wide as the widest."""
-    _check_headings(parts)
     return [_resized(part, fields, parts) for part in parts]
 
 
 def aligned(examples: Examples, training: Examples, fields: Sequence[Field]) -> Examples:
     """Returns held-out examples with the columns of the training data, and its widths if their file states none."""
-    _check_headings([training, examples])
     return _resized(matched(examples, named_as(training, fields)), fields, [training])
-
-
-def _check_headings(parts: Sequence[Examples]) -> None:
-    headings = [part.origin.heading for part in parts if isinstance(part.origin, Stored) and part.origin.heading]
-    for heading in headings:
-        if heading.names != headings[0].names:
-            raise Error(f"its attributes differ from those of {headings[0].file}", heading.file)
 
 
 def named_as(examples: Examples, fields: Sequence[Field]) -> list[Field]:

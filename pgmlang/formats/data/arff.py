@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from pgmlang.errors import Error, listing, plural, shorten
-from pgmlang.formats.data import arff_labels, arff_syntax, cells, coding, multilabel
+from pgmlang.formats.data import arff_columns, arff_labels, arff_syntax, cells, coding, headers, multilabel
 from pgmlang.formats.data.arff_syntax import Attribute, Header, Row
 from pgmlang.formats.data.prediction import Prediction
-from pgmlang.formats.data.reader import Heading, Request, Rewritten
+from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.ir import sparse
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Examples
+from pgmlang.ir.schema import Reading
 
-_TRUTHS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
 _BATCH = 256  # rows that are held as words at a time
 
 log = logging.getLogger("pgmlang")
@@ -34,12 +34,13 @@ def check(request: Request) -> None:
 def read(path: Path, request: Request) -> Examples:
     file, texts = str(path), cells.read_text(path, request.word("encoding")).split("\n")
     header = arff_syntax.header(texts, file)
-    labels = arff_labels.positions(path, header, request.word("labels"))
-    table = _Table(header.attributes, labels, file)
+    x, y = multilabel.bound(request, "arff")
+    labels = _labels(path, header, request)
+    table = _Table(header.attributes, labels, x.names, file)
     texts[header.end :] = map(arff_syntax.masked, texts[header.end :])
     lines = np.array([at for at in range(header.end, len(texts)) if texts[at]], np.int64)
     origin = _Instances(file, lines, np.arange(len(lines) + 1), texts, header, labels)
-    origin.heading = Heading(file, {"attributes": table.names}, exact=True)
+    origin.reading = Reading({x.name: table.names, y.name: origin.label_names if labels else y.names or ()})
     blocks = [sparse.from_dense(np.zeros((0, table.width)))]
     truths = multilabel.zeros(len(lines), len(labels), np.int8, file)
     for start in range(0, len(lines), _BATCH):
@@ -47,46 +48,56 @@ def read(path: Path, request: Request) -> Examples:
         dense = multilabel.zeros(len(lines[batch]), table.width, np.float64, file)
         table.fill(dense, truths[batch], origin.rows(batch), lines[batch])
         blocks.append(sparse.from_dense(dense))
-    x, y = multilabel.bound(request, "arff")
-    features = multilabel.features(sparse.stacked(blocks), file)
-    columns = {x.name: features, y.name: multilabel.column(truths > 0, truths < 0)}
+    columns = {x.name: multilabel.features(sparse.stacked(blocks), file)}
+    if labels:
+        columns[y.name] = multilabel.column(truths > 0, truths < 0)
     return Examples(columns, len(lines), origin)
 
 
-def _truths(values: Sequence[str]) -> list[int] | None:
-    """What each value means, if they are false and true in some spelling and order."""
-    lower = [value.lower() for value in values]
-    pair = next((pair for pair in _TRUTHS if set(lower) <= set(pair)), None)
-    return None if pair is None else list(map(pair.index, lower))
+def _labels(path: Path, header: Header, request: Request) -> list[int]:
+    """Returns the positions of the labels. A trained model knows its own by name, and can do without any."""
+    option, known = request.word("labels"), request.variables[0].names
+    if option is None and known:
+        names = [attribute.name for attribute in header.attributes]
+        present = sorted(at for at in headers.positions(known, names, str(path)) if at is not None)
+        if present or not request.labelled:
+            return present
+    return arff_labels.positions(path, header, option)
 
 
 class _Table:
     """Where each attribute goes among the features or the labels, and what its values mean."""
 
-    def __init__(self, attributes: Sequence[Attribute], labels: Sequence[int], file: str) -> None:
+    def __init__(
+        self, attributes: Sequence[Attribute], labels: Sequence[int], known: Sequence[str] | None, file: str
+    ) -> None:
         self.attributes, self.file = attributes, file
         self.is_label = np.isin(np.arange(len(attributes)), labels)
-        self.numeric = np.array([attribute.numeric for attribute in attributes])
-        sizes = np.array([len(attribute.values or ()) for attribute in attributes])
-        self.nominal, self.one_hot = sizes > 0, sizes > 2
         for attribute in map(attributes.__getitem__, labels):
-            if not (attribute.numeric or (0 < len(attribute.values or ()) <= 2 and _truths(attribute.values or ()))):
+            if not (attribute.numeric or (attribute.values and arff_columns.truths(attribute.values))):
                 hint = "declare it {0,1}, or say which attributes are labels with -D labels="
                 raise Error(f"the label '{attribute.name}' is not true or false", f"{file}:{attribute.line + 1}", hint)
-        if unused := [own.name for own in attributes if not (own.numeric or own.values)]:
+        if unused := [attribute.name for attribute in attributes if not (attribute.numeric or attribute.values)]:
             log.info("%s: string and date attributes are ignored: %s", file, listing(unused))
-        widths = np.where(self.one_hot, sizes, self.numeric | self.nominal) * ~self.is_label
-        self.width = int(widths.sum())
-        self.column = np.where(self.is_label, np.cumsum(self.is_label) - 1, offsets(widths)[:-1])
-        kinds = {values: at for at, values in enumerate(dict.fromkeys(own.values or () for own in attributes))}
-        self.kind = np.array([kinds[own.values or ()] for own in attributes])
-        self.meanings = [
-            dict(zip(values, (len(values) <= 2 and _truths(values)) or range(len(values)), strict=True))
-            for values in kinds
+        codings = arff_columns.features([attributes[at] for at in np.flatnonzero(~self.is_label)], known)
+        self.names = tuple(name for columns, _ in codings for name in columns)
+        if not self.names:
+            raise Error(f"it has none of the features {listing(known)}" if known else "it has no features", file)
+        for at in labels:
+            codings.insert(at, arff_columns.declared(attributes[at]))
+        self.codings, counts = codings, np.array([len(columns) for columns, _ in codings])
+        self.numeric = np.array([attribute.numeric for attribute in attributes]) & (counts > 0)
+        self.nominal, self.one_hot = ~self.numeric & (counts > 0), counts > 1
+        self.width = len(self.names)
+        self.column = np.where(self.is_label, np.cumsum(self.is_label) - 1, offsets(counts * ~self.is_label)[:-1])
+        pairs = [
+            tuple(zip(attribute.values or (), meanings, strict=False))
+            for attribute, (_, meanings) in zip(attributes, codings, strict=True)
         ]
-        self.omitted = np.array([next(iter(own.values()), 0) for own in self.meanings])[self.kind]
-        in_order = [*np.flatnonzero(widths), *labels]
-        self.names = [f"{attributes[at].name} {attributes[at].values if self.one_hot[at] else ''}" for at in in_order]
+        kinds = {kind: at for at, kind in enumerate(dict.fromkeys(pairs))}
+        self.kind, self.meanings = np.array([kinds[kind] for kind in pairs]), list(map(dict, kinds))
+        self.omitted = np.array([kind[0][1] if kind else 0 for kind in kinds])[self.kind]
+        self.lacking = np.array([arff_columns.UNKNOWN in meanings for _, meanings in codings])
 
     def fill(self, features: Array, truths: Array, rows: Sequence[Row], lines: Array) -> None:
         values = self._values(rows, lines)
@@ -118,7 +129,17 @@ class _Table:
         parsed[nominal] = self._nominals(words[nominal].tolist(), attribute[nominal], line[nominal])
         values = np.tile(self.omitted.astype(np.float64), (len(rows), 1))
         values[row_of, attribute] = parsed
+        self._refuse_unknown(values, lines)
         return values
+
+    def _refuse_unknown(self, values: Array, lines: Array) -> None:
+        """Refuses a row with a value that the file declares, but the data that set the columns did not."""
+        for at in np.flatnonzero(self.lacking):
+            if (unknown := values[:, at] == arff_columns.UNKNOWN).any():
+                new = [value for value, meaning in self.meanings[self.kind[at]].items() if meaning < 0]
+                cause = f"'{self.attributes[at].name}' has a value that the training data lacks: {listing(new)}"
+                hint = f"its columns are {listing(self.codings[at].columns)}; declare every value in the first file"
+                raise Error(cause, self._place(lines[unknown.argmax()]), hint)
 
     def _attributes(self, rows: Sequence[Row], row_of: Array, lines: Array) -> Array:
         """The attribute of every word."""
@@ -142,8 +163,8 @@ class _Table:
         parts = (divmod(pair, len(distinct)) for pair in pairs.tolist())
         meanings = [self.meanings[kind].get(arff_syntax.value(distinct[code]), -1) for kind, code in parts]
         meant = np.array(meanings)[which]
-        if (meant < 0).any():
-            at = int(meant.argmin())
+        if (meant == -1).any():
+            at = int((meant == -1).argmax())
             own = self.attributes[attribute[at]]
             cause = f"'{shorten(arff_syntax.value(words[at]))}' is not a value of the attribute '{own.name}'"
             raise Error(cause, self._place(lines[at]), f"its values are {listing(own.values or ())}")
@@ -157,6 +178,10 @@ class _Instances(multilabel.Rows):
     labels: list[int]
     format = "arff"
 
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(self.header.attributes[at].name for at in self.labels)
+
     def rows(self, which: slice) -> list[Row]:
         width, lines = len(self.header.attributes), self.lines[which].tolist()
         return [arff_syntax.row(self.texts[line], width, f"{self.file}:{line + 1}") for line in lines]
@@ -166,6 +191,9 @@ class _Instances(multilabel.Rows):
         predicted = self.predicted(predictions)
         if predicted is None or predicted.shape[1] != len(self.labels):
             return None
+        (names,) = (self.reading.columns[name] for name in predictions)  # in the model's order
+        if names != self.label_names:
+            predicted = predicted[:, np.argsort(np.array(headers.positions(names, self.label_names, self.file)))]
         attributes, count = self.header.attributes, len(self.labels)
         features = sorted(set(range(len(attributes))) - set(self.labels))
         first = self.labels[-1] < count

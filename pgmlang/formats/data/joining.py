@@ -66,7 +66,6 @@ class _Several(Stored):
         self.format = parts[0].format if len({part.format for part in parts}) == 1 else "mixed"
         self.count = int(self.example_at[-1])
         self.reading = reduce(Reading.updated, (part.reading for part in parts))
-        self.heading = next((part.heading for part in parts if part.heading), None)
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
         part = int(np.searchsorted(self.example_at, example, "right")) - 1

@@ -97,20 +97,11 @@ class Rewritten(NamedTuple):
     counted: bool = False  # the number of examples goes before the head
 
 
-class Heading(NamedTuple):
-    """The names of columns that are read by their position, so that another file can be checked against them."""
-
-    file: str
-    names: Mapping[str, Sequence[str]]  # of each group of columns
-    exact: bool = False  # otherwise other names will do, but not the same ones in another order
-
-
 class Stored(Origin):
     """A file or a folder that holds `count` examples."""
 
     format: str
     count: int
-    heading: Heading | None = None
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
         """None if the format is not text, or cannot hold these predictions."""

@@ -6,6 +6,7 @@ import logging
 import numpy as np
 import pytest
 
+import pgmlang
 from pgmlang.errors import Error, OverBudget
 from pgmlang.formats import data as data_files
 from tests.formats.data.fields import given, labels, load, plain, var
@@ -148,7 +149,7 @@ def test_libsvm_files_are_made_to_agree(tmp_path):
 def test_arff_files_must_agree(tmp_path):
     (tmp_path / "a.arff").write_text(MEKA)
     (tmp_path / "b.arff").write_text(MEKA.replace("attribute a", "attribute c"))
-    with pytest.raises(Error, match="attributes differ"):
+    with pytest.raises(Error, match=r"b\.arff:6: there is no column 'a'"):
         data_files.read([tmp_path / "a.arff", tmp_path / "b.arff"], XY, None, {})
 
 
@@ -161,8 +162,58 @@ def test_dev_data_must_have_the_attributes_of_the_training_data(tmp_path, dev_fi
     training = read("train.arff", MEKA, training_files)
     assert plain(data_files.aligned(read("dev.arff", MEKA, dev_files), training, XY), "y") == [[F, T]] * dev_files
     swapped = MEKA.replace("a {0,1}\n@attribute b", "b {0,1}\n@attribute a")
-    with pytest.raises(Error, match=r"dev\.arff: its attributes differ from those of .*train\.arff"):
-        data_files.aligned(read("dev.arff", swapped, dev_files), training, XY)
+    assert plain(data_files.aligned(read("dev.arff", swapped, dev_files), training, XY), "y") == [[T, F]] * dev_files
+
+
+def arff(attributes, rows):
+    return (
+        "@relation 'r: -C -2'\n" + "".join(f"@attribute {line}\n" for line in attributes) + "@data\n" + "\n".join(rows)
+    )
+
+
+FIRST = arff(["c {red,blue}", "k {p,q,r}", "s numeric", "hot {0,1}", "wet {0,1}"], ["red,p,1,1,0", "blue,r,2,0,1"])
+SAME = [
+    arff(["c {blue,red}", "k {r,q,p}", "s numeric", "hot {1,0}", "wet {0,1}"], ["red,p,1,1,0", "{2 2,3 0,4 1}"]),
+    arff(["wet {0,1}", "S real", "k {r,p}", "hot {0,1}", "c {pink,blue,red}"], ["0,1,p,1,red", "1,2,r,0,blue"]),
+    arff(
+        ["id real", "c {red,blue}", "k {p,z,q,r}", "s real", "wet real", "hot real"],
+        ["?,red,p,1,0,1", "?,blue,r,2,1,0"],
+    ),
+]
+
+
+@pytest.mark.parametrize("text", SAME)
+def test_arff_attributes_and_values_are_matched_by_name(tmp_path, text):
+    first, second = tmp_path / "a.arff", tmp_path / "b.arff"
+    first.write_text(FIRST)
+    second.write_text(text)
+    both = data_files.read([first, second], XY, None, {})
+    assert plain(both, "x") == [[0, 1, 0, 0, 1], [1, 0, 0, 1, 2]] * 2
+    assert plain(both, "y") == [[T, F], [F, T]] * 2
+
+    pgmlang.load("binary_relevance").fit([first] * 20).save(tmp_path / "m.pgmz")
+    model = pgmlang.load(tmp_path / "m.pgmz")
+    scores = model.evaluate(second)
+    assert (scores["accuracy"], list(scores.labels)) == (1, ["hot", "wet"])
+    model.predict(second).save(tmp_path / "out.arff")
+    assert plain(model.read(tmp_path / "out.arff"), "y") == [[T, F], [F, T]]
+    second.write_text(arff(["s real", "k {p}", "c {red}"], ["1,p,red"]))
+    assert model.predict(second)[0]["y"].tolist() == [T, F]
+
+
+@pytest.mark.parametrize(("old", "name"), [("red", "c"), ("p,", "k")])
+def test_a_nominal_value_that_has_no_column_is_refused(tmp_path, old, name):
+    (tmp_path / "a.arff").write_text(FIRST)
+    (tmp_path / "b.arff").write_text(FIRST.replace(old, "new" + old))
+    with pytest.raises(Error, match=rf"b\.arff:8: '{name}' has a value that the training data lacks: new"):
+        data_files.read([tmp_path / "a.arff", tmp_path / "b.arff"], XY, None, {})
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (1, 2), (3, 7)])
+def test_a_label_number_that_never_occurs_does_not_lower_macro_f1(tmp_path, first, second):
+    (tmp_path / "a.svm").write_text(f"{first} 1:1\n{second} 2:1\n" * 20)
+    scores = pgmlang.load("binary_relevance").fit(tmp_path / "a.svm").evaluate(tmp_path / "a.svm")
+    assert (scores["macro_f1"], list(scores.labels)) == (1, [f"y[{first}]", f"y[{second}]"])
 
 
 def test_extreme_classification(tmp_path):
