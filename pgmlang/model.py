@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pgmlang import evidence, tracing
+from pgmlang import convergence, evidence, tracing
 from pgmlang.arguments import Named, PathLike, check_backend, check_seed, names, path_of
 from pgmlang.drawable import Drawable
 from pgmlang.errors import Error, did_you_mean, listing
 from pgmlang.formats import files, models, uai_evidence
 from pgmlang.inference import registry
-from pgmlang.inference.query import Query
+from pgmlang.inference.options import RELAXED
+from pgmlang.inference.query import Answer, Query
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph
@@ -42,6 +43,11 @@ class _Request:
     method: str
     options: object
     budget: Budget
+
+    def warn_unless_converged(self, answer: Answer) -> None:
+        """Logs a warning, unless `tol=0` asked a relaxation for a fixed number of steps."""
+        if not answer.converged and not (answer.method in RELAXED and getattr(self.options, "tol", None) == 0):
+            convergence.warn_unconverged(answer.method)
 
 
 class Model(Drawable):
@@ -133,6 +139,7 @@ class Model(Drawable):
         joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
         answer, seconds = tracing.run("infer", request.method, query, request.options, trace, self.name)
+        request.warn_unless_converged(answer)
         beliefs = Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
         return self._staged(beliefs, inputs, query.evidence)
 
@@ -160,6 +167,7 @@ class Model(Drawable):
         chosen = tuple(np.unique(np.array(numbers, int)).tolist())
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed, over=chosen)
         answer, seconds = tracing.run(job, request.method, query, request.options, trace, self.name)
+        request.warn_unless_converged(answer)
         if over is None:
             best = Best(graph.variables, answer, seconds, query.score(answer.states[0]))
             return self._staged(best, inputs, query.evidence)
@@ -184,6 +192,7 @@ class Model(Drawable):
         graph = self._ground(inputs, request.budget)
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(k), seed=seed)
         answer, seconds = registry.run("top", request.method, query, request.options)
+        request.warn_unless_converged(answer)
         each = (replace(answer, states=states[None]) for states in answer.states)
         ranked = (Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each)
         return [self._staged(best, inputs, query.evidence) for best in ranked]
@@ -208,6 +217,7 @@ class Model(Drawable):
         graph, problem, observed = self._ground_to_draw(inputs, request.budget)
         query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(n), seed=seed)
         answer, seconds = registry.run("sample", request.method, query, request.options)
+        request.warn_unless_converged(answer)
         others = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
         others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
         return self._staged(Samples(graph.variables, answer, seconds, others), inputs, query.evidence)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang import convergence
 from pgmlang.arguments import PathLike, path_of
-from pgmlang.errors import Error
+from pgmlang.errors import Error, plural
 from pgmlang.formats import data as data_files
 from pgmlang.formats import files
 from pgmlang.ir.arrays import Array, ranges
@@ -37,6 +38,8 @@ class _Status:
         self.method, self.exact = " and ".join(sorted(decoded.methods)) or "exact", not decoded.methods
         self.unconverged, self.converged = decoded.unconverged, not decoded.unconverged
         self._fixed_steps = decoded.fixed_steps
+        if self.unconverged and self._fixed_steps is None:
+            convergence.warn_unconverged(self.method, f" on {plural(len(self.unconverged), 'example')}")
 
 
 class Predictions(_Status, ShownPredictions, list[dict[str, Any]]):

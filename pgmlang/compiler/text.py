@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang.compiler import patterns
 from pgmlang.compiler.typed import Dtype
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.schema import MARKERS
@@ -24,9 +24,9 @@ class Words:
     def __init__(self) -> None:
         self.strings: list[str] = []
         self._codes: dict[str, int] = defaultdict(count().__next__)  # looking a new string up numbers it
-        self._results: dict[
-            tuple[object, ...], Array
-        ] = {}  # each function's result for each string; -1 if not computed
+        # By function and settings: the function of one string, and its result for each string, or -1 if not computed.
+        self._prepared: dict[tuple[object, ...], Callable[[str], object]] = {}
+        self._results: dict[tuple[object, ...], Array] = {}
 
     def encode(self, values: Array) -> Array:
         """Return the codes of an array of strings. An array of numbers is returned as it is."""
@@ -47,13 +47,15 @@ class Words:
         A function that returns text leaves a boundary marker as it is. Any other reads a marker as the empty string.
         """
         function, key = FUNCTIONS[name], (name, *settings)
+        if key not in self._prepared:  # once, so that a pattern has one allowance of time
+            self._prepared[key] = function.prepared(*settings)
         known = self._results.get(key, np.empty(0, np.int64))
         known = self._results[key] = np.append(known, np.full(len(self.strings) - len(known), -1))
         new = np.flatnonzero((np.bincount(codes.ravel(), minlength=len(known)) > 0) & (known < 0))
-        results: list[Any] = list(map(function.prepared(*settings), map(self.strings.__getitem__, new.tolist())))
+        results: list[Any] = list(map(self._prepared[key], map(self.strings.__getitem__, new.tolist())))
         known[new] = self.codes(results) if function.gives == "text" else results
         for marker in (self._codes[text] for text in MARKERS if self._codes.get(text, len(known)) < len(known)):
-            known[marker] = marker if function.gives == "text" else function.prepared(*settings)("")
+            known[marker] = marker if function.gives == "text" else self._prepared[key]("")
         return known[codes].astype(bool if function.gives == "bool" else np.int64, copy=False)
 
 
@@ -101,5 +103,5 @@ FUNCTIONS = {
     "length": TextFunction(lambda: len, "int"),
     "capitalized": TextFunction(lambda: lambda word: word[:1].isupper(), "bool"),
     "digit": TextFunction(lambda: str.isdigit, "bool"),
-    "matches": TextFunction(lambda pattern: lambda word: bool(re.search(pattern, word)), "bool", {"pattern": "text"}),
+    "matches": TextFunction(patterns.matcher, "bool", {"pattern": "text"}),
 }

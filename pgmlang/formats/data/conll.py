@@ -26,7 +26,9 @@ log = logging.getLogger("pgmlang")
 
 
 def check(request: Request) -> None:
-    request.allow("conll", "columns", "unit", "missing")
+    request.allow("conll", "columns", "unit", "missing", "scheme")
+    if (scheme := request.word("scheme")) not in (None, "written", "iob2"):
+        raise Error(f"the option scheme is written or iob2, not '{scheme}'")
     if (unit := request.word("unit")) not in (None, "sentence", "document"):
         raise Error(f"the option unit is sentence or document, not '{unit}'")
     fields = {field.name: field for field in request.fields}
@@ -56,9 +58,11 @@ def read(path: Path, request: Request) -> Examples:
     columns = {}
     for field in request.fields:
         if field.name in names:
-            codes = table.column(lines, names.index(field.name))
+            codes, words = table.column(lines, names.index(field.name)), table.words
             unknown = request.missing("?") if field.variable else ()
-            columns[field.name] = coding.text_column(field, codes, table.words, shapes, unknown)
+            if field.variable and request.word("scheme") == "iob2":
+                codes, words = _as_iob2(codes, words, new_sentence, unknown)
+            columns[field.name] = coding.text_column(field, codes, words, shapes, unknown)
         elif field.variable:
             continue
         elif (field.name, field.kind) == ("sentence", "int") and per_line(field):
@@ -77,6 +81,17 @@ def read(path: Path, request: Request) -> Examples:
     }
     origin = _Tokens(str(path), lines, token_at, text, markers, table.widths[markers], header, names, gold)
     return Examples(columns, len(shapes), origin)
+
+
+def _as_iob2(codes: Array, words: list[str], starts: Array, unknown: Sequence[str]) -> tuple[Array, list[str]]:
+    """Returns the tags with `B-X` for each `I-X` that opens an entity. One after an unknown tag may not, and stays."""
+    codes, tags = coding.in_use(codes, words)
+    types, _ = coding.encode([tag[2:] if tag.startswith(("B-", "I-")) else "" for tag in tags])
+    inside = np.array([tag.startswith("I-") for tag in tags])[codes]
+    before = np.roll(codes, 1)
+    goes_on = (types[before] == types[codes]) | np.array([tag in unknown for tag in tags])[before]
+    renumbered, spellings = coding.encode([*tags, *("B-" + tag[2:] for tag in tags)])
+    return renumbered[codes + len(tags) * (inside & (starts | ~goes_on))], spellings
 
 
 def _is_header(line: Sequence[str], request: Request) -> bool:

@@ -151,3 +151,12 @@ def test_a_header_names_the_columns(tmp_path, content, columns):
 def test_a_reordered_header_that_lacks_an_input(tmp_path):
     with pytest.raises(Error, match=r"a.conll:1: the header has no column 'word'"):
         load(tmp_path, "a.conll", "pos token tag\nN a O", NER)
+
+
+def test_the_scheme_iob2_opens_every_entity_with_b(tmp_path):
+    text = "\n\n".join(
+        "\n".join(f"I-w {tag}" for tag in tags.split()) for tags in ("I-A I-A B-A I-B O I-B", "I-B ? I-A NN")
+    )
+    examples = load(tmp_path, "a.conll", text, [WORD, TAG], scheme="iob2")
+    assert plain(examples, "tag") == [["B-A", "I-A", "B-A", "B-B", "O", "B-B"], ["B-B", None, "I-A", "NN"]]
+    assert plain(examples, "word")[1] == ["I-w"] * 4
