@@ -2,13 +2,17 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+import click
 import pytest
 
 import pgmlang
+from pgmlang import resources
+from pgmlang.cli.commands import app
 from tests import stand_ins
 from tests.test_magic import shell  # noqa: F401  (a fixture)
 
@@ -16,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 TUTORIALS = sorted(ROOT.glob("tutorials/[0-9]*.md"))
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "tutorials" / "README.md"]
 
-# The only reasons to leave an example out. Each such example is reported as a skip.
+# The only reasons not to run an example. Such an example is still checked, as far as it can be without running.
 CANNOT_RUN = {
     r"^(pip|make) ": "it installs or builds the project",
     r"^(jupyter|jupytext) ": "it starts Jupyter or writes into the clone",
@@ -84,6 +88,36 @@ def run_command(cli, line, shown=None):
             assert words_in(output) == words_in(image), f"{image} is out of date"
 
 
+def check_without_running(language, text):
+    """Parses the flags, and looks up the models, targets, extras and files that a command names."""
+    if language == "python":
+        compile(text, "<docs>", "exec")
+        return
+    program, command, *words = shlex.split(text, comments=True)
+    if program == "pgmlang":
+        model = app.commands[command].make_context(command, words).params["model"]
+        assert "." in model or model in resources.bundled_models()
+    elif program == "dask":
+        pytest.importorskip(f"distributed.cli.dask_{command}").main.make_context(command, words)
+    elif program == "make":
+        assert re.search(rf"(?m)^{command}:", (ROOT / "Makefile").read_text())
+    elif program == "pip":
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        assert command == "install" and set(re.findall(r"(?:\.|pgmlang)\[(\w+)\]", text)) <= extras.keys()
+    else:
+        assert program in ("jupyter", "jupytext") and list(ROOT.glob(words[-1]))
+
+
+def anchors(page):
+    """Of the headings, as GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
 def test_every_block_is_of_a_kind_that_is_run():
     """Text is for diagrams and notebook cells, and cannot hide a command or a model."""
     for block in (block for page in PAGES for block in blocks(page)):
@@ -93,10 +127,24 @@ def test_every_block_is_of_a_kind_that_is_run():
 
 
 @pytest.mark.parametrize(("block", "text"), left_out(), ids=lambda own: str(own) if isinstance(own, Block) else "")
-def test_left_out(block, text):
-    if block.language == "python":
-        compile(text, str(block), "exec")
-    pytest.skip(f"{block}: {excuse(text)}")
+def test_what_cannot_run_here_is_well_formed(block, text):
+    check_without_running(block.language, text)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pgmlang infer ising --backend cuda --methd bp",
+        "pgmlang infer isnig --backend cuda",
+        "dask worker --nthread 1",
+        "make demos",
+        "pip install '.[clusters]'",
+        "jupyter lab tutorial",
+    ],
+)
+def test_a_slip_in_such_a_command_is_noticed(line):
+    with pytest.raises((AssertionError, click.UsageError)):
+        check_without_running("sh", line)
 
 
 @pytest.mark.parametrize("block", of("pgm"), ids=str)
@@ -104,7 +152,8 @@ def test_models(block):
     model, (inputs, labels) = pgmlang.compile(block.text), stand_ins.example(block.text)
     if re.search(r"(?m)^train ", block.text):
         model = model.fit([inputs | labels] * 10, iterations=2)
-    assert all(marginal.sum(axis=-1) == pytest.approx(1) for marginal in model.infer(inputs).values())
+    marginals = list(model.infer(inputs).values())
+    assert marginals and all(marginal.sum(axis=-1) == pytest.approx(1) for marginal in marginals)
 
 
 @pytest.mark.parametrize("block", [block for block in of("text") if block.text.startswith("%%pgm")], ids=str)
@@ -150,6 +199,7 @@ def test_the_tutorials_commands_for_real_data(cli):
 
 @pytest.mark.parametrize("page", [*PAGES, *TUTORIALS], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
-    prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"

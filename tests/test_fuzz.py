@@ -54,15 +54,26 @@ def damaged(text, pool, rng, start=0):
     return text[:start] + "".join(tokens)
 
 
-@contextlib.contextmanager
-def only_clear_errors(subject):
-    try:
-        yield
-    except pgmlang.Error:
-        pass
-    except Exception as failure:
-        failure.add_note(repr(subject))
-        raise
+@pytest.fixture
+def only_clear_errors():
+    """A context in which anything but a `pgmlang.Error` fails the test. So does a test in which all inputs fare alike,
+    as they would if a reader refused everything."""
+    outcomes = set()
+
+    @contextlib.contextmanager
+    def attempt(subject):
+        try:
+            yield
+        except pgmlang.Error:
+            outcomes.add("refused")
+        except Exception as failure:
+            failure.add_note(repr(subject))
+            raise
+        else:
+            outcomes.add("accepted")
+
+    yield attempt
+    assert outcomes == {"accepted", "refused"}
 
 
 def assert_sound(model, data):
@@ -71,7 +82,7 @@ def assert_sound(model, data):
     assert all(np.allclose(beliefs[name].sum(axis=-1), 1) for name in beliefs)
 
 
-def test_models():
+def test_models(only_clear_errors):
     rng, plain = (
         random.Random(0),
         {"roll": [1, 6, 2], "noisy": np.eye(3), "left": np.eye(3), "right": np.eye(3), "y": [0.5]},
@@ -91,7 +102,7 @@ def test_models():
 
 
 @pytest.mark.parametrize("name", ["commented.bif", "table.bif", "model.xmlbif", "old.xml", "model.uai"])
-def test_model_files(tmp_path, name):
+def test_model_files(tmp_path, name, only_clear_errors):
     rng, original = random.Random(0), test_networks.FORMS[name]
     for _ in range(ROUNDS // 3):
         text = damaged(original, TOKEN.findall(original), rng)
@@ -100,7 +111,7 @@ def test_model_files(tmp_path, name):
             assert_sound(pgmlang.load(tmp_path / name), None)
 
 
-def test_evidence_and_results():
+def test_evidence_and_results(only_clear_errors):
     rng, sizes = random.Random(0), np.array([2, 3])
     readers = [
         ("2\n1 0 1\n2 0 0 1 2\n", uai_evidence.read),
@@ -115,7 +126,7 @@ def test_evidence_and_results():
             read(Source("f", text), sizes)
 
 
-def test_input_files(tmp_path):
+def test_input_files(tmp_path, only_clear_errors):
     from PIL import Image
 
     rng, picture = random.Random(0), io.BytesIO()

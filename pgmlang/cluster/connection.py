@@ -133,14 +133,19 @@ def _leave_ctrl_c_to_the_driver() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def workers_of(client: Client) -> list[str]:
-    """Their addresses, in a fixed order."""
+def worker_states(client: Client) -> dict[str, dict[str, Any]]:
+    """Returns what the scheduler knows of each worker, by address: its `status`, `memory_limit` and `metrics`."""
     try:
         if client.status == "running":
-            return sorted(client.nthreads(callback_timeout=6 * CONNECT_SECONDS))
+            return client.sync(client.scheduler.identity, callback_timeout=6 * CONNECT_SECONDS)["workers"]
     except (OSError, RuntimeError, AttributeError):  # the client closes itself when the scheduler has gone
         pass
     raise Error("the connection to the scheduler is lost", hint="start it again; --resume goes on from a checkpoint")
+
+
+def workers_of(client: Client) -> list[str]:
+    """Returns the workers' addresses, in a fixed order."""
+    return sorted(worker_states(client))
 
 
 def some_workers(client: Client) -> list[str]:

@@ -17,8 +17,9 @@ from functools import reduce
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
-from pgmlang.cluster.connection import Client, some_workers, workers_of
-from pgmlang.errors import Error, shorten
+from pgmlang.cluster.connection import Client, some_workers, worker_states
+from pgmlang.errors import Error, OverBudget, shorten
+from pgmlang.limits import show_bytes
 
 M = TypeVar("M")
 T = TypeVar("T")
@@ -27,6 +28,7 @@ Future = Any  # a distributed.Future
 _POLL_SECONDS = 0.5  # between looks at which workers are left
 _NOTICE_SECONDS = 2.0  # in which the scheduler hears of a death that has already broken a call
 _SPARE_SECONDS = 5.0  # that a restarted worker is awaited, before another takes on a second member
+_PAUSE_SECONDS = 10.0  # that a paused worker with nothing to finish is given to free its memory
 _LOSSES = 3  # in one call, after which the work itself is taken to kill the workers
 
 log = logging.getLogger("pgmlang")
@@ -88,6 +90,8 @@ class Crew(Generic[M]):
         self._lasting: list[_Call] = []
         self._waiting: list[_Call] = []
         self._serial = 0
+        self._idle_since: dict[str, float] = {}  # for each paused worker
+        self._warned: set[str] = set()
         self.losses = 0
 
     def keep(self, chosen: Sequence[object]) -> None:
@@ -142,12 +146,16 @@ class Crew(Generic[M]):
     def _send(self, numbers: Sequence[int], value: object) -> list[Future]:
         """A copy to each of these, at the same time."""
 
+        async def send_to(worker: str) -> Future:
+            while True:
+                try:
+                    return (await self._client.scatter([value], [worker], hash=False, asynchronous=True))[0]
+                except TimeoutError:
+                    if worker not in self._idle_since:  # if it is paused, `_check` decides how long to try
+                        raise
+
         async def send() -> list[Future]:
-            places = ([self._workers[number]] for number in numbers)
-            sent = await asyncio.gather(
-                *(self._client.scatter([value], own, hash=False, asynchronous=True) for own in places)
-            )
-            return [own for (own,) in sent]
+            return await asyncio.gather(*(send_to(self._workers[number]) for number in numbers))
 
         self._passing += (copies := self._await(send()))
         return copies
@@ -172,15 +180,40 @@ class Crew(Generic[M]):
         try:
             while not futures.wait([pending], _POLL_SECONDS).done:
                 self._check()
+            self._idle_since = {}  # they have answered
             return pending.result()
         finally:
             pending.cancel()
 
     def _check(self) -> None:
-        alive = set(workers_of(self._client))
+        """Raises if a member is lost, or if its worker stays paused."""
+        alive = worker_states(self._client)
         held = {number for number, own in self._holders.items() if own.status in ("lost", "cancelled")}
         if lost := [number for number in self._numbers if self._workers[number] not in alive or number in held]:
             raise _Lost(*lost)
+        self._watch_pauses({address: alive[address] for address in (self._workers[number] for number in self._numbers)})
+
+    def _watch_pauses(self, states: dict[str, dict[str, Any]]) -> None:
+        """Near its memory limit a worker starts no task and takes no data, and Dask would wait for it for ever."""
+        paused, now = (
+            {address: state for address, state in states.items() if state["status"] == "paused"},
+            time.monotonic(),
+        )
+        self._idle_since = {
+            address: now
+            if state["metrics"].get("task_counts", {}).get("executing")
+            else self._idle_since.get(address, now)
+            for address, state in paused.items()
+        }
+        for address, state in paused.items():
+            used, limit = show_bytes(state["metrics"]["memory"]), show_bytes(state["memory_limit"] or 0)
+            cause = f"Dask has paused the worker {address} for lack of memory: it uses {used} of its {limit}"
+            if now - self._idle_since[address] > _PAUSE_SECONDS:
+                hint = "raise the workers' --memory-limit, or use more of them; --resume goes on from a checkpoint"
+                raise OverBudget(cause, hint=hint)
+            if address not in self._warned:
+                self._warned.add(address)
+                log.warning("%s; waiting for it", cause)
 
     def _gather(self, tasks: Callable[[], list[Future]]) -> list[Any]:
         try:

@@ -23,6 +23,7 @@ def job_of(activation, style, real, rows=slice(None)):
     random = np.random.default_rng(activation)
     matrix = 0.3 * random.normal(size=(11, 7)).astype(real)
     bias, mix, slopes = (random.normal(size=(21, n))[rows].astype(real) for n in (11, 11, 7))
+    slopes *= np.linspace(0.1, 2, 21, dtype=real)[rows, None]  # so that some examples converge sooner
     start = random.uniform(0.3, 0.7, (21, 7))[rows].astype(real)
     options = {"bowl": 0.2, "mirror": True, "nesterov": False, "steps": 20, "rate": 0.5, "fastest": 0.0}
     options |= {"momentum": 0.0, "entropy": 0.6, "tol": 0.0, **style}
@@ -39,7 +40,29 @@ def test_lanes_take_the_same_steps(activation, style):
     label_lanes.run(alone)
     assert lanes.position == pytest.approx(truth.position, abs=2e-5)
     assert (lanes.steps_taken == truth.steps_taken).all() and (alone.position == lanes.position[17]).all()
-    assert len(set(truth.steps_taken)) > 1 or activation or not truth.tol
+    if truth.tol:  # examples must stop at different steps, or no lane would be refilled while others go on
+        assert len(set(truth.steps_taken)) > 1
+    else:
+        assert (truth.steps_taken == -1).all()
+
+
+@pytest.mark.parametrize(("run", "real"), [(label_energy.run, float), (label_lanes.run, np.float32)])
+@pytest.mark.parametrize("style", [{"steps": 10**12}, {"steps": 10**12, "tol": 0.005}], ids=["endless", "converging"])
+def test_a_deadline_cuts_the_steps_and_changes_none(run, real, style, monkeypatch):
+    """On a clock by which a step takes one second."""
+    now = [0.0]
+
+    def timed(job):
+        run(job)
+        now[0] += job.steps
+
+    monkeypatch.setattr(label_energy, "clock", lambda: now[0])
+    monkeypatch.setattr(label_energy, "_TRIAL_WORK", 1)
+    job = job_of(0, style, real)
+    steps = label_energy.run_until(1000.0, timed, job)
+    assert now[0] <= 1000 and ((job.steps_taken >= 0).all() if job.tol else steps > 500)
+    run(expected := job_of(0, style if job.tol else {"steps": steps}, real))
+    assert job.position == pytest.approx(expected.position) and (job.steps_taken == expected.steps_taken).all()
 
 
 @pytest.mark.parametrize("style", STYLES[:2])

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -292,6 +293,47 @@ def test_work_that_keeps_losing_its_data_is_given_up(client, caplog):
         crew.establish(spill)
         with pytest.raises(pgmlang.Error, match="lost their share of the data 4 times in a row"):
             crew.ask(len)
+
+
+def limit_memory(dask_worker, limit):
+    """Dask's own monitor then pauses the worker, or lets it go on. A local cluster does not start that monitor."""
+    manager = dask_worker.memory_manager
+    manager.memory_limit = limit
+    manager._maybe_pause_or_unpause(dask_worker, dask_worker.monitor.get_process_memory())
+
+
+@pytest.fixture
+def pause(client):
+    address = connection.workers_of(client)[0]
+
+    def set_paused(paused=True):
+        client.run(limit_memory, limit=1e6 if paused else 1e15, workers=[address])
+        wait_until(lambda: (connection.worker_states(client)[address]["status"] == "paused") == paused)
+        return address
+
+    yield set_paused
+    set_paused(False)
+
+
+@pytest.mark.parametrize("call", ["ask", "establish"], ids=["a task", "data"])
+def test_a_paused_worker_is_named_as_the_cause(client, pause, monkeypatch, call):
+    monkeypatch.setattr("pgmlang.cluster.crew._PAUSE_SECONDS", 2.5 if call == "establish" else 0)  # past Dask's 2 s
+    with closing(Crew(client, [[], []], connection.workers_of(client))) as crew:
+        assert crew.ask(len) == [0, 0]
+        with pytest.raises(pgmlang.Error, match=rf"paused the worker {pause()} for lack of memory.*\n.*--memory-limit"):
+            getattr(crew, call)(len)
+
+
+def test_a_worker_that_is_paused_for_a_while_is_awaited(client, pause, train, monkeypatch):
+    def resume(_, cause):
+        warnings.append(cause)
+        pause(False)
+
+    warnings, address = [], pause()
+    monkeypatch.setattr("pgmlang.cluster.crew.log", SimpleNamespace(warning=resume))
+    model = pgmlang.compile(AUTO)
+    assert_same(model.fit(train, client=client, **FEW), model.fit(train, **FEW), 1e-5)
+    assert len(warnings) == 1 and address in warnings[0]
 
 
 @pytest.mark.parametrize("listens", [False, True])
