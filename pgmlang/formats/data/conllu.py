@@ -34,7 +34,8 @@ def check(request: Request) -> None:
 def _binding(request: Request) -> dict[str, str]:
     """The column of each field that has one: by an option, else by its name, else the obvious one."""
     fields, bound = {field.name: field for field in request.fields}, dict[str, str]()
-    for name in request.options:
+    request.allow("conllu", *request.options)  # any name may be bound, but the encoding is checked
+    for name in (option for option in request.options if option != "encoding"):
         column = (request.word(name) or "").lower()
         if name not in fields:
             cause = f"conllu binds '{name}', which is no input or variable{did_you_mean(name, fields)}"
