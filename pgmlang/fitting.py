@@ -28,6 +28,7 @@ from pgmlang.learning import faults, placement, stages
 from pgmlang.learning import options as methods
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.monitor import Params, Progress
+from pgmlang.learning.preconditioning import rescaled_draws
 from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
@@ -141,6 +142,21 @@ def off_the_saddle(params: Params, labelled: Mapping[str, bool], seed: int) -> P
     return {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}
 
 
+def first_weights(
+    program: Program, params: Params, fresh: bool, labelled: Mapping[str, bool], work: stages.Work, seed: int
+) -> Params:
+    """The weights that training starts from. Those drawn at random are put in the units of their inputs.
+
+    `fresh` says that `params` come from the model's text, and not from an earlier fit.
+    """
+    nudged, every_factor = off_the_saddle(params, labelled, seed), methods.Likelihood()
+    drawn = {name for name, param in program.params.items() if fresh and isinstance(param.start, ty.Function)}
+    drawn = drawn if nudged is params else set(params)
+    if not (drawn and work.needs(every_factor).scaled):
+        return nudged
+    return rescaled_draws(nudged, drawn, work.sketcher(every_factor, drawn, False))
+
+
 def fit(
     compiled: Compiled,
     examples: Examples,
@@ -164,6 +180,7 @@ def fit(
     units = Standardizer(program, examples, any(own.standardize for own in planned), learned)
     examples, dev = units.examples(examples), units.examples(dev) if dev else None
     compiled, task = task_of(compiled, examples, budget, seed)
+    task = replace(task, standardized=any(stage.standardize for stage in planned))
     assert compiled.weights is not None
     for stage in planned if len(planned) > 1 else ():  # a later stage's refusal would cost the work of the earlier
         faults.check_labels(task.data, examples, stage)
@@ -177,9 +194,8 @@ def fit(
         own = replace(task, decoder=decoder, trace=trace, keeper=keeper)
         return placement.train(own, stage, params, judge, bar, entry)
 
-    params = off_the_saddle(
-        units.inward(resumed.params) if resumed else compiled.weights.params, has_labels(task.data), seed
-    )
+    start = units.inward(resumed.params) if resumed else compiled.weights.params
+    params = first_weights(program, start, not resumed, has_labels(task.data), task, seed)
     params, history = in_stages(compiled.program, params, planned, train, progress, keeper)
     return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
 

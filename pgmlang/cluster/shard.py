@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ from pgmlang.ir.schema import Schema
 from pgmlang.learning import faults, full_batch, lbfgs, stages
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Params
-from pgmlang.learning.options import Optimised
+from pgmlang.learning.options import Optimised, Training
+from pgmlang.learning.sensitivity import Needs, Sensitivity
 
 
 class Term(NamedTuple):
@@ -98,6 +100,21 @@ class Shard(Reader):
         for options in planned:
             faults.check_gaps(data, self.examples, options)
         return [(*stages.reads(data, options), faults.can_teach(data)) for options in planned]
+
+    def needs(self, options: Training) -> Needs:
+        return self.task.needs(options)
+
+    def _sensitivity(self, options: Training, wanted: set[str], spreads: bool) -> Sensitivity:
+        """Each shard draws its own random numbers, so that the sketches add up to one of all the data."""
+        return replace(self.task, seed=self.task.seed + self.share.key).sketcher(options, wanted, spreads)
+
+    def norms(self, options: Training, wanted: set[str], spreads: bool, params: Params) -> Array:
+        return self._sensitivity(options, wanted, spreads).norms(usable(params))
+
+    def sketch(
+        self, options: Training, wanted: set[str], spreads: bool, params: Params, columns: Array, rows: int
+    ) -> Array:
+        return self._sensitivity(options, wanted, spreads).sketch(usable(params), columns, rows)
 
     def begin(self, options: Optimised, params: Params, wanted: set[str]) -> Start:
         vars(self).pop("objective", None)  # the last stage's, whose memory is needed

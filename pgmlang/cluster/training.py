@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NoReturn
 
+import numpy as np
+
 from pgmlang import fitting
 from pgmlang.cluster import merging, reading
 from pgmlang.cluster.connection import Client, connected, some_workers
@@ -26,6 +28,7 @@ from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Params, Progress
 from pgmlang.learning.options import Optimised, Training
+from pgmlang.learning.sensitivity import Needs
 from pgmlang.limits import Budget
 
 _METHODS = ("likelihood", "piecewise", "camel", "pseudolikelihood")
@@ -50,6 +53,20 @@ def _checked(stage: Training, noisy: bool = False) -> Optimised:
 
 
 @dataclass(frozen=True, eq=False)
+class _Sketches:
+    """A `sensitivity.Sketcher` of all the shards."""
+
+    crew: Crew[Shard]
+    subject: tuple[Training, set[str], bool]  # as for `Work.sketcher`
+
+    def norms(self, params: Params) -> Array:
+        return self.crew.total(np.hypot, Shard.norms, *self.subject, params)
+
+    def sketch(self, params: Params, columns: Array, rows: int) -> Array:
+        return self.crew.total(np.add, Shard.sketch, *self.subject, params, columns, rows)
+
+
+@dataclass(frozen=True, eq=False)
 class _Sharded:
     """A `stages.Work`, for one stage."""
 
@@ -61,6 +78,12 @@ class _Sharded:
 
     def reads(self, options: Training) -> tuple[set[str], bool]:
         return self.read
+
+    def needs(self, options: Training) -> Needs:
+        return self.crew.total(Needs.union, Shard.needs, options)
+
+    def sketcher(self, options: Training, wanted: set[str], spreads: bool) -> _Sketches:
+        return _Sketches(self.crew, (options, wanted, spreads))
 
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
         objective = Summed(self.crew, _checked(options), params, wanted)
@@ -123,7 +146,7 @@ def fit(
         keeper.check_data(sum(digests), dev_digest if dev else None)
         log.info("read %s on %s", plural(total, "example"), plural(workers, "worker"))
 
-        if not compiled.weights:
+        if fresh := not compiled.weights:
             compiled = compiled.for_data(merging.all_values(outlines))
             schema = crew.total(merging.schemas, Shard.survey, compiled)
             compiled = compiled.with_weights(compiled.first_weights(schema, seed))
@@ -138,6 +161,7 @@ def fit(
             judge = _judge(judges, bare, planned[number], params) if judges else None
             return stages.run(work, planned[number], params, judge, bar, entry)
 
-        params = fitting.off_the_saddle(compiled.weights.params, has_labels, seed)
+        work = _Sharded(crew, read[0], budget, None, keeper)
+        params = fitting.first_weights(compiled.program, compiled.weights.params, fresh, has_labels, work, seed)
         params, history = fitting.in_stages(compiled.program, params, planned, train, progress, keeper)
         return compiled.with_weights(Weights(compiled.weights.schema, params)), history

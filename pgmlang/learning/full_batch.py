@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from pgmlang.backends import beside, on_device
 from pgmlang.ir.arrays import Array
 from pgmlang.learning.elsewhere import Disturbed
 from pgmlang.learning.keeper import State, fits
@@ -27,9 +28,18 @@ _SETTLING_ROUNDS = 20  # the most in which lost multipliers are found again; the
 
 
 def _evaluate(objective: Loss, packing: Packing, l2: float, point: Array, gradient: Array) -> float:
-    loss, gradients, slope = objective(packing.params(point), packing.wanted, point[packing.length :])
+    params, multipliers = packing.params(point), point[packing.length :]
+    if on_device(*params.values()) and not on_device(point):  # a preconditioned point stays on the host
+        loss, gradients, slope = objective(params, packing.wanted, beside(multipliers.copy(), *params.values()))
+        slope = np.asarray(slope)
+    else:
+        loss, gradients, slope = objective(params, packing.wanted, multipliers)
     gradient[packing.length :] = slope
     return loss + packing.pack(gradients, point, l2, gradient)
+
+
+def negligible(change: float, objective: float, tol: float) -> bool:
+    return change <= tol * max(abs(objective), 1e-3)
 
 
 class FullBatch:
@@ -37,10 +47,12 @@ class FullBatch:
         self._objective, self._packing, self._options = objective, packing, options
         self._most = next(count for count in (options.iterations, options.epochs, ITERATIONS) if count is not None)
         self._rescale_at = self._round = 0
+        self._pause_at, self._carried = math.inf, dict[str, Array]()
+        self.ended = False  # by the limit on iterations, or by the dev data
         self._last_round = math.inf  # the objective at its end
         point = packing.first_point(objective.normaliser.multipliers)
         function = partial(_evaluate, objective, packing, options.l2)
-        self.optimiser = Resumable(function, point, options.l1, packing.length, objective.elsewhere)
+        self.optimiser = Resumable(function, point, packing.l1(options.l1), packing.length, objective.elsewhere)
         self._values = [self.optimiser.value]  # the latest since the function changed
 
     def _rescale(self) -> None:
@@ -53,23 +65,25 @@ class FullBatch:
         if (diagonal := self._objective.curvature(packing.wanted)) is None:
             return
         curvature = self.optimiser.spare[: packing.length]
-        packing.pack(diagonal, self.optimiser.point, 0.0, curvature)
+        packing.curvature(diagonal, self.optimiser.point, curvature)
         if math.isfinite(mean := curvature.sum() / max(packing.length, 1)):
             curvature += max(self._options.l2, 1e-2 * mean, 1e-6)
             np.divide(1, np.sqrt(curvature, out=curvature), out=scale[: packing.length], casting="same_kind")
-            scale[packing.length :] = 1 / self._objective.normaliser.curvature()
+            of_multipliers = self._objective.normaliser.curvature()
+            scale[packing.length :] = 1 / (of_multipliers if on_device(scale) else np.asarray(of_multipliers))
 
     def _details(self) -> dict[str, object]:
         return {"gradient": self.optimiser.largest_gradient, **self._objective.report()}
 
     def _negligible(self, change: float) -> bool:
-        return change <= self._options.tol * max(abs(self.optimiser.value), 1e-3)
+        return negligible(change, self.optimiser.value, self._options.tol)
 
     def _descend(self, monitor: Monitor, steps: float) -> bool | None:
         """Takes up to so many steps. Returns whether it found the minimum, or None if training must end."""
         optimiser, values = self.optimiser, self._values
         while len(values) <= steps:
-            if monitor.steps >= self._most:
+            if monitor.steps >= min(self._most, self._pause_at):
+                self.ended = monitor.steps >= self._most
                 return None
             if monitor.steps >= self._rescale_at:
                 self._rescale_at = max(2 * monitor.steps, _FIRST_RESCALING)
@@ -87,6 +101,7 @@ class FullBatch:
             values[:] = [*values[-_STEPS_PER_ROUND:], optimiser.value]
             monitor.step(self._packing.params(optimiser.point), optimiser.value, self._most, self._details)
             if monitor.steps % _CHECK_EVERY == 0 and monitor.should_stop():
+                self.ended = True
                 return None
             if len(values) > _WINDOW and self._negligible(values[-_WINDOW - 1] - values[-1]):
                 return True
@@ -112,9 +127,15 @@ class FullBatch:
         self._descend(monitor, math.inf)
         return False
 
-    def run(self, monitor: Monitor) -> bool:
-        """Whether it converged."""
-        whole = self._restore(monitor.keeper.resume(monitor))
+    def run(
+        self, monitor: Monitor, saved: State | None = None, pause_at: float = math.inf, carried: State | None = None
+    ) -> bool:
+        """Returns whether it converged before the step `pause_at`.
+
+        It goes on from a checkpoint's `saved` state, and adds the caller's `carried` arrays to the checkpoints.
+        """
+        self._pause_at, self._carried = pause_at, dict(carried or {})
+        whole = self._restore(saved or {})
         while True:
             try:
                 if not whole:
@@ -141,7 +162,13 @@ class FullBatch:
         values[: len(self._values)] = self._values
         numbers = {"round": self._round, "last_round": self._last_round, "rescale_at": self._rescale_at}
         own = {"values": values, "normaliser": end_to_end(self._objective.normaliser.state())}
+        own |= self._coordinates() | self._carried
         return {**self.optimiser.state(), **own, **{name: np.array(value) for name, value in numbers.items()}}
+
+    def _coordinates(self) -> dict[str, Array]:
+        """What a checkpoint needs beside the weights, if the point is not the weights."""
+        state = self._packing.state()
+        return state | {"point": self.optimiser.point} if state else {}
 
     def _restore(self, saved: State) -> bool:
         """Whether it can go on as if it had never stopped."""
@@ -154,6 +181,8 @@ class FullBatch:
         for _ in range(min(self._round, getattr(self._options, "rounds", 1))):  # it counts them
             normaliser.next_round()
         fill(normaliser.state(), saved["normaliser"])
+        for name, array in self._coordinates().items():
+            array[...] = saved[name]
         self.optimiser.restore(saved)
         self._last_round, self._rescale_at = float(saved["last_round"]), int(saved["rescale_at"])
         self._values[:] = saved["values"][~np.isnan(saved["values"])].tolist()

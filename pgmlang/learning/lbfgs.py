@@ -28,12 +28,16 @@ def bytes_needed(length: int) -> float:
 
 
 class Lbfgs:
-    """Minimises `function(x) + l1·‖x[:weights]‖₁` a step at a time. `point` is always the best so far."""
+    """Minimises `function(x) + l1·‖x[:weights]‖₁` a step at a time. `point` is always the best so far.
+
+    `l1` is one strength, or one for each weight.
+    """
 
     def __init__(
-        self, function: Function, point: Array, l1: float, weights: int, rest: Elsewhere | None = None
+        self, function: Function, point: Array, l1: float | Array, weights: int, rest: Elsewhere | None = None
     ) -> None:
         self._function, self._l1, self._weights, self._rest = function, l1, weights, rest or Elsewhere()
+        self._has_l1 = bool(np.any(l1))
         self.point, self._trial = point, np.empty_like(point)
         self._gradient, self._trial_gradient, self._direction = (np.zeros_like(point) for _ in range(3))
         memory = memory_for(len(point) + self._rest.length)
@@ -52,7 +56,7 @@ class Lbfgs:
     def _evaluate(self, point: Array, gradient: Array) -> float:
         self.evaluations += 1
         value = self._function(point, gradient)
-        return value + self._l1 * float(np.abs(point[: self._weights]).sum()) if self._l1 else value
+        return value + float((self._l1 * np.abs(point[: self._weights])).sum()) if self._has_l1 else value
 
     def refresh(self) -> None:
         """After the function has changed. The history is kept, since the curvature changes little."""
@@ -64,7 +68,7 @@ class Lbfgs:
 
     def _steepest(self) -> Array:
         """The gradient; or with L1, the shortest subgradient."""
-        if not self._l1:
+        if not self._has_l1:
             return self._gradient
         steepest, point = self._gradient.copy(), self.point[: self._weights]
         own = steepest[: self._weights]
@@ -98,7 +102,7 @@ class Lbfgs:
         for row in rows:
             second[row] = first[row] - (back[row] + second @ products[: len(second), row]) / products[row, row]
         slope = vectors.descend(self._history, second, steepest, self._direction) + self._rest.descend(second)
-        if not self._l1:
+        if not self._has_l1:
             return slope
         own = self._direction[: self._weights]
         own[(own * steepest[: self._weights] >= 0) & (self.point[: self._weights] == 0)] = 0.0
@@ -133,7 +137,7 @@ class Lbfgs:
             vectors.add_scaled(self._trial, self.point, self._direction, length)
             self._rest.move(length)
             promised = length * slope
-            if self._l1:  # no weight crosses zero
+            if self._has_l1:  # no weight crosses zero
                 own = self._trial[: self._weights]
                 own[own * self.point[: self._weights] < 0] = 0.0
                 promised = min(vectors.dot(self._trial - self.point, steepest) + length * self._rest.slope, 0.0)
@@ -144,7 +148,7 @@ class Lbfgs:
                 best = length * promised / (2 * (promised + self.value - value)) if math.isfinite(value) else 0.0
                 high, length = length, low + min(max(best - low, 0.1 * (length - low)), 0.5 * (length - low))
             elif (
-                self._l1
+                self._has_l1
                 or high < math.inf
                 or trial >= _TRIALS // 2
                 or vectors.dot(self._trial_gradient, self._direction) + self._rest.trial_slope >= _FLATTENING * slope

@@ -73,14 +73,16 @@ def train(
     point, count = packing.first_point(), sum(batch.size for batch in batches)
     epochs = next(most for most in (options.epochs, options.iterations, EPOCHS) if most is not None)
     adam = options.optimizer != "sgd"
-    rate = options.rate or (0.001 if point.any() else 0.01) * (1 if adam else 10)
-    params = packing.params(point)
-    if may_be_single(options, params) and all(batch.objective.single for batch in batches):
+    rate = options.rate or (0.001 if packing.weights(point).any() else 0.01) * (1 if adam else 10)
+    params, coordinates, l1 = packing.params(point), packing.state(), packing.l1(options.l1)
+    if not coordinates and may_be_single(options, params) and all(batch.objective.single for batch in batches):
         point = point.astype(np.float32)
         params = as_single(packing.params(point))
     kept, scratch = point.copy(), np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)
-    carried = Epochs(monitor, random, point, scratch, batches)
+    arrays = {"point": point, "moments": scratch} | (coordinates | {"average": kept} if coordinates else {})
+    carried = Epochs(monitor, random, arrays, batches)
     rate = carried.resume(rate)
+    params = packing.params(point) if coordinates else params
     step = monitor.steps * len(batches)
 
     def require(finite: bool) -> None:
@@ -101,12 +103,16 @@ def train(
                 length = rate / math.sqrt(1 + epoch) / batch.size
                 vectors.add_scaled(point, point, scratch[0], -length)
                 if options.l1:
-                    point -= np.clip(point, -length * options.l1 * share, length * options.l1 * share)
+                    point -= np.clip(point, -length * l1 * share, length * l1 * share)
+            if coordinates:  # otherwise the weights are views of the point
+                params = packing.params(point)
             require(math.isfinite(total := total + loss))
         require(float(point.min(initial=0)) >= -limits.SCORE and float(point.max(initial=0)) <= limits.SCORE)
         require(math.isfinite(batches[0].loss(params)))  # no loss has yet seen the last step
         kept = point + min(options.average, epoch / (epoch + 4)) * (kept - point)  # early epochs are soon forgotten
-        objective = total + (options.l1 and options.l1 * float(np.abs(point).sum()))
+        if coordinates:
+            arrays["average"] = kept
+        objective = total + (options.l1 and options.l1 * float(np.abs(packing.weights(point)).sum()))
         monitor.step(packing.params(kept.astype(float, copy=False)), objective, epochs, lambda: _disagreement(batches))
         if monitor.should_stop():
             return False

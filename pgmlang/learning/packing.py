@@ -27,6 +27,29 @@ class Packing:
     def first_point(self, extra: int = 0) -> Array:
         return np.concatenate([*(self._params[name] for name in self._parts), np.zeros(extra)], axis=None)
 
+    def state(self) -> dict[str, Array]:
+        """The arrays, if any, that a checkpoint needs to turn a point into weights. They are restored in place."""
+        return {}
+
+    def weights(self, point: Array) -> Array:
+        """The flat weights at a point."""
+        return point[: self.length]
+
+    def l1(self, strength: float) -> float | Array:
+        """The strength of L1 that the optimiser must apply to the point, for all its entries or for each."""
+        return strength
+
+    def flat(self, arrays: Mapping[str, Array]) -> Array:
+        """The arrays end to end on the host, with zeros where one is absent."""
+        flat = np.zeros(self.length)
+        for name in self._parts.keys() & arrays.keys():
+            flat[self._parts[name]] = np.asarray(arrays[name]).ravel()
+        return flat
+
+    def curvature(self, diagonal: Mapping[str, Array], point: Array, target: Array) -> None:
+        """Sets `target` to the curvature along each axis of the point, from the loss's along each weight."""
+        self.pack(diagonal, point, 0.0, target)
+
     def params(self, point: Array) -> dict[str, Array]:
         """All of them. Those that move are views of the point."""
         return {
@@ -53,4 +76,4 @@ class Packing:
         for name, part in self._parts.items():
             own = plain(arrays[name], float) if name in arrays else np.zeros_like(target[part])
             squares += vectors.add_scaled(target[part], own, point[part], l2)
-        return l2 / 2 * squares
+        return l2 / 2 * squares if l2 else 0.0

@@ -52,11 +52,9 @@ class Batch(Protocol):
 class Epochs:
     """What a minibatch optimiser carries from one epoch to the next."""
 
-    def __init__(
-        self, monitor: Monitor, random: np.random.Generator, point: Array, moments: Array, batches: Sequence[Batch]
-    ) -> None:
-        self._batches = batches
-        self._monitor, self._random, self._arrays = monitor, random, {"point": point, "moments": moments}
+    def __init__(self, monitor: Monitor, random: np.random.Generator, arrays: State, batches: Sequence[Batch]) -> None:
+        """The `arrays` are restored in place."""
+        self._monitor, self._random, self._arrays, self._batches = monitor, random, arrays, batches
 
     def _of_batches(self) -> list[Array]:
         return [own for batch in self._batches for own in batch.state()]

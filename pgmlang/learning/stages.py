@@ -18,7 +18,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, lbfgs, minibatch, moments, relaxed, sampled
+from pgmlang.learning import faults, lbfgs, legs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.labelwise import Logistic
@@ -27,6 +27,8 @@ from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
 from pgmlang.learning.objective import Objective
 from pgmlang.learning.options import Likelihood, Moments, Optimised, Ssvm, Training, Unrolled
 from pgmlang.learning.packing import Packing
+from pgmlang.learning.preconditioning import FEW_WEIGHTS, Preconditioned
+from pgmlang.learning.sensitivity import Needs, Sensitivity, Sketcher, needs_of
 from pgmlang.learning.solver import Decoder
 from pgmlang.limits import Budget
 
@@ -58,6 +60,8 @@ class Work(Protocol):
     def keeper(self) -> Keeper: ...
     def reads(self, options: Training) -> tuple[set[str], bool]: ...
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]: ...
+    def needs(self, options: Training) -> Needs: ...
+    def sketcher(self, options: Training, wanted: set[str], spreads: bool) -> Sketcher: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +74,18 @@ class Task:
     decoder: Decoder | None = None  # the inference inside `ssvm` and `unrolled`
     trace: Trace | None = None
     keeper: Keeper = field(default_factory=Keeper)
+    standardized: bool = False  # whether the inputs are already centred and scaled
 
     def reads(self, options: Training) -> tuple[set[str], bool]:
         faults.check_labels(in_use(self.data, options), self.examples, options)
         return reads(self.data, options)
+
+    def needs(self, options: Training) -> Needs:
+        needs = needs_of(in_use(self.data, options))
+        return Needs(spreads=needs.spreads) if self.standardized else needs
+
+    def sketcher(self, options: Training, wanted: set[str], spreads: bool) -> Sensitivity:
+        return Sensitivity(in_use(self.data, options), wanted, spreads, self.budget, self.seed)
 
     def part(self, numbers: Array) -> Task:
         examples = self.examples[numbers]
@@ -184,8 +196,19 @@ def optimiser_of(options: Optimised, noisy: bool = False) -> str:
 
 def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
     monitor.entry["optimizer"] = optimiser_of(options, noisy)
-    if monitor.entry["optimizer"] != "lbfgs":
+    in_batches, needs = monitor.entry["optimizer"] != "lbfgs", task.needs(options)
+    needs = needs._replace(spreads=needs.spreads and not in_batches)  # Adam's coordinates stay as they start
+    sketcher = task.sketcher(options, packing.wanted, needs.spreads) if any(needs) and packing.length else None
+    whitened = sketcher is not None and (needs.entangled or packing.length <= FEW_WEIGHTS)
+
+    def coordinates(params: Params, whitened: bool) -> Packing:
+        if sketcher is None:
+            return packing
+        return Preconditioned(params, packing.wanted, sketcher, whitened, options.l1, options.l2)
+
+    if in_batches:
         assert isinstance(task, Task)
+        packing = coordinates(monitor.current, whitened and not options.l1)
         _in_batches(task, options, packing, noisy, monitor)
         return
     if noisy:
@@ -194,11 +217,11 @@ def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, mon
     _begin(objective, value, options, packing, monitor)
     length = packing.length + objective.normaliser.multipliers
     task.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} numbers", remedy="use optimizer=adam")
-    training = FullBatch(objective, packing, options)
     try:
-        monitor.entry["converged"] = training.run(monitor) and objective.converged
+        converged = legs.run(objective, options, monitor, coordinates, whitened, sketcher is not None and needs.spreads)
+        monitor.entry["converged"] = converged and objective.converged
     finally:
-        monitor.entry |= {"evaluations": training.optimiser.evaluations, **objective.report()}
+        monitor.entry |= objective.report()
     if not (monitor.steps or monitor.entry["converged"]):  # if a gradient is to blame, this says so
         task.loss(options, monitor.current, packing.wanted)
 

@@ -1,0 +1,57 @@
+"""Runs L-BFGS in legs, each in the coordinates that suit the weights at its start.
+
+One leg is enough unless those coordinates move. The unit of a normal distribution's mean is its spread, which is being
+learned. And L1 needs the weights themselves as axes, so legs that can set weights to zero take turns with legs that
+whiten the others. It has converged when legs in fresh coordinates gain nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pgmlang.learning.full_batch import FullBatch, negligible
+from pgmlang.learning.loss import Loss
+from pgmlang.learning.monitor import Monitor, Params
+from pgmlang.learning.options import Optimised
+from pgmlang.learning.packing import Packing
+
+_FIRST_STEPS = 40  # the most in the first leg; each later one may take so many more
+
+
+def run(
+    objective: Loss,
+    options: Optimised,
+    monitor: Monitor,
+    coordinates: Callable[[Params, bool], Packing],
+    whitened: bool,
+    moving: bool,
+) -> bool:
+    """Returns whether it converged. `coordinates` are asked for at some weights, whitened or not."""
+    saved, turns = monitor.keeper.resume(monitor), 2 if whitened and options.l1 else 1
+    # The leg's number, the step at which it began, and the objective at the ends of the last two.
+    progress = np.array([0, monitor.steps, math.inf, math.inf])
+    if np.shape(saved.get("legs")) == progress.shape:
+        progress[:] = saved["legs"]
+    single, evaluations = turns == 1 and not moving, 0
+    while True:
+        leg, first_step = int(progress[0]), int(progress[1])
+        decides = leg % turns == 0
+        training = FullBatch(objective, coordinates(monitor.current, whitened and (turns == 1 or not decides)), options)
+        try:
+            if single:
+                return training.run(monitor, saved)
+            converged = training.run(monitor, saved, first_step + _FIRST_STEPS * (leg + 1), {"legs": progress})
+        finally:
+            evaluations += training.optimiser.evaluations
+            monitor.entry["evaluations"] = evaluations
+        value = training.optimiser.value
+        if training.ended:
+            return False
+        if decides and negligible(abs(progress[-turns] - value), value, options.tol):
+            return converged
+        if not math.isfinite(value):
+            return False
+        progress[:], saved = [leg + 1, monitor.steps, progress[-1], value], {}
