@@ -24,7 +24,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, placement, stages
+from pgmlang.learning import faults, interrupts, placement, stages
 from pgmlang.learning import options as methods
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.monitor import Params, Progress
@@ -213,6 +213,7 @@ def in_stages(
     for number, stage in enumerate(planned[len(history) :], len(history) + 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
         try:
+            interrupts.allow()
             params = train(number - 1, params, bar, entry := dict[str, Any]())
         except KeyboardInterrupt:
             if not history:

@@ -64,9 +64,12 @@ def shaping_sizes(program: Program) -> dict[str, ty.Param]:
 
 def shapes(program: Program, lowering: Lowering) -> dict[str, tuple[int, ...]]:
     found = {name: tuple(lowering.shapes(own.node)[0].tolist()) for name, own in program.params.items()}
+    total = 0
     for name, shape in found.items():
         count = math.prod(shape)
-        lowering.budget.require(8.0 * count, f"'{name}', with {count:,} entries,", program.params[name].node.span)
+        what = f"'{name}', with {count:,} entries," + (" and the parameters before it," if total else "")
+        total += count
+        lowering.budget.require(8.0 * total, what, program.params[name].node.span)
     return found
 
 

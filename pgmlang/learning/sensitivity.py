@@ -62,9 +62,9 @@ def needs_of(data: Grounded) -> Needs:
             needs = needs.union(_sparse_needs(node.matrix))
     for constant in {constant for node in nodes for constant in _multipliers(node)}:
         values = np.squeeze(constant.value)
-        if values.ndim < 2 and values.size % examples == 0 and examples > _USUAL_OFFSET:
-            if 1 < values.size // examples <= _MOST_COLUMNS:  # a loop over the features has them end to end
-                needs = needs.union(_dense_needs(values.reshape(examples, -1)))
+        each, left_over = divmod(values.size, examples)  # a loop over the features has them end to end
+        if values.ndim < 2 and not left_over and examples > _USUAL_OFFSET and 1 < each <= _MOST_COLUMNS:
+            needs = needs.union(_dense_needs(values.reshape(examples, -1)))
         needs = needs.union(_dense_needs(values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)))
     return needs
 

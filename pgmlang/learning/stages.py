@@ -18,7 +18,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, lbfgs, legs, minibatch, moments, relaxed, sampled
+from pgmlang.learning import faults, interrupts, lbfgs, legs, minibatch, moments, relaxed, sampled
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.labelwise import Logistic
@@ -170,10 +170,12 @@ def run(
             objective, entry["objective"], _ = task.loss(Likelihood(use=options.use), monitor.current, set())
             entry |= {"inference": objective.inference, "converged": True}
         monitor.should_stop()
+        interrupts.hold()
     except KeyboardInterrupt:
         entry["interrupted"] = True
         log.warning("interrupted after %d iterations; the best weights so far are kept", monitor.steps)
     except Diverged as failure:
+        interrupts.hold()
         entry["diverged"] = {"cause": failure.cause, "hint": failure.hint}
     entry |= {"iterations": monitor.steps, "curve": monitor.curve}
     if monitor.kept_step:

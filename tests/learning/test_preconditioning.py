@@ -1,4 +1,4 @@
-"""Fits reach the minimum whatever the offset and scale of the inputs. The truth is Newton's method on exact features."""
+"""Fits reach the minimum whatever the offset and scale of the inputs. The truth is Newton's method."""
 
 import itertools
 
