@@ -29,6 +29,7 @@ _USUAL_OFFSET = 16.0  # and whose mean is within so many standard deviations of 
 _NEARLY_DEPENDENT = 1e-3  # a singular value of columns of length 1
 DEPENDENT = 1e-11  # one below this is a rounding error
 _SAMPLED_ROWS, _MOST_COLUMNS = 1024, 128
+_FEW_VALUES = 8
 _NORM_PROBES = 16
 
 _LINEAR = (ex.Reshape, ex.Transpose, ex.Stacked, ex.Concat, ex.Gather, ex.SparseProduct)
@@ -80,9 +81,10 @@ def _multipliers(node: ex.Expr) -> list[ex.Const]:
     return [arg for arg in operands if isinstance(arg, ex.Const) and arg.value.dtype.kind != "b" and arg.value.size]
 
 
-def _unusual(peaks: Array) -> bool:
-    peaks = peaks[np.isfinite(peaks) & (peaks > 0)]
-    return bool(((peaks > _USUAL_SCALE) | (peaks < 1 / _USUAL_SCALE)).any())
+def _unusual(peaks: Array, counts: Array) -> bool:
+    """For features with these largest magnitudes and numbers of nonzero values. A rare one may be small by chance."""
+    least = np.where(counts < _FEW_VALUES, _USUAL_SCALE**-3, 1 / _USUAL_SCALE)
+    return bool((np.isfinite(peaks) & (peaks > 0) & ((peaks > _USUAL_SCALE) | (peaks < least))).any())
 
 
 def _dense_needs(table: Array) -> Needs:
@@ -90,14 +92,14 @@ def _dense_needs(table: Array) -> Needs:
     peaks = np.maximum(table.max(axis=0), -table.min(axis=0).astype(float))
     usable = np.isfinite(peaks) & (peaks > 0)
     sample = table[:: max(len(table) // _SAMPLED_ROWS, 1), usable] / peaks[usable]
-    deviations = sample.std(axis=0)
+    scaled, deviations = _unusual(peaks[usable], np.count_nonzero(sample, axis=0)), sample.std(axis=0)
     entangled = bool(((deviations > DEPENDENT) & (_USUAL_OFFSET * deviations < np.abs(sample.mean(axis=0)))).any())
     sample = sample[:, deviations > DEPENDENT]
     if not entangled and 1 < sample.shape[1] <= min(_MOST_COLUMNS, len(sample) // 2):
         centred = sample - sample.mean(axis=0)
         singular = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), compute_uv=False)
         entangled = bool(((singular > DEPENDENT) & (singular < _NEARLY_DEPENDENT)).any())
-    return Needs(_unusual(peaks), entangled)
+    return Needs(scaled, entangled)
 
 
 def _sparse_needs(matrix: Sparse) -> Needs:
@@ -113,7 +115,7 @@ def _sparse_needs(matrix: Sparse) -> Needs:
     means = table.sum(axis=0) / filled
     deviations = np.sqrt((np.where(table != 0, table - means, 0.0) ** 2).sum(axis=0) / filled)
     offset = (deviations > DEPENDENT) & (_USUAL_OFFSET * deviations < np.abs(means))
-    return Needs(_unusual(peaks), bool(offset.any()) or (bool(table.size) and _dense_needs(table).entangled))
+    return Needs(_unusual(peaks, counts), bool(offset.any()) or (bool(table.size) and _dense_needs(table).entangled))
 
 
 def _affine_nodes(nodes: Sequence[ex.Expr]) -> tuple[set[ex.Expr], set[ex.Expr]]:
