@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import signal
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from pgmlang.model import Model
 
 if TYPE_CHECKING:
     from pgmlang.cluster.shares import Files
+    from pgmlang.learning.metrics import Table
     from pgmlang.predictions import Evaluation, Predictions
 
 Flags = dict[str, Any]
@@ -160,12 +162,23 @@ def evaluate(flags: Flags) -> None:
 
 
 def _text(result: Evaluation) -> str:
-    title, table = ("entity", result.entities) if result.entities else ("label", result.labels)
+    """Returns what `eval` prints: for each labelled variable a table by label or entity, and its metrics."""
+    count = ["examples", f"{result.examples:,}"]
+    if len(result.variables) < 2:
+        return "\n".join(_scores(result, result.labels, result.entities, [count]))
+    lines = []
+    for name, measures in result.variables.items():
+        lines += [f"variable {name}", *_scores(measures.metrics, measures.labels, measures.entities, []), ""]
+    return "\n".join([*lines, *columns([count])])
+
+
+def _scores(metrics: Mapping[str, float], labels: Table, entities: Table, first_totals: list[list[str]]) -> list[str]:
+    title, table = ("entity", entities) if entities else ("label", labels)
     rows = [
-        [name or "(any)", *(f"{own[key]:.4f}" for key in ("precision", "recall", "f1")), f"{own['support']:,}"]
-        for name, own in sorted(table.items())[:_MOST_LABELS]
+        [name or "(any)", *(f"{row[key]:.4f}" for key in ("precision", "recall", "f1")), f"{row['support']:,}"]
+        for name, row in sorted(table.items())[:_MOST_LABELS]
     ]
     more = ["... use --json for all"] * (len(table) > _MOST_LABELS)
-    totals = [["examples", f"{result.examples:,}"], *([name, f"{value:.4f}"] for name, value in result.items())]
+    totals = [*first_totals, *([name, f"{value:.4f}"] for name, value in metrics.items())]
     by_label = [*columns([[title, "precision", "recall", "f1", "support"], *rows]), *more, ""] if rows else []
-    return "\n".join([*by_label, *columns(totals)])
+    return [*by_label, *columns(totals)]

@@ -29,6 +29,7 @@ _POLL_SECONDS = 0.5  # between looks at which workers are left
 _NOTICE_SECONDS = 2.0  # in which the scheduler hears of a death that has already broken a call
 _SPARE_SECONDS = 5.0  # that a restarted worker is awaited, before another takes on a second member
 _PAUSE_SECONDS = 10.0  # that a paused worker with nothing to finish is given to free its memory
+_PAUSE_SHARE = 0.1  # or, if that is longer, this share of the time that the job has run and would lose
 _LOSSES = 3  # in one call, after which the work itself is taken to kill the workers
 
 log = logging.getLogger("pgmlang")
@@ -92,7 +93,7 @@ class Crew(Generic[M]):
         self._serial = 0
         self._idle_since: dict[str, float] = {}  # for each paused worker
         self._warned: set[str] = set()
-        self.losses = 0
+        self._started, self.losses = time.monotonic(), 0
 
     def keep(self, chosen: Sequence[object]) -> None:
         """Lets go of the members for which this is false."""
@@ -208,7 +209,7 @@ class Crew(Generic[M]):
         for address, state in paused.items():
             used, limit = show_bytes(state["metrics"]["memory"]), show_bytes(state["memory_limit"] or 0)
             cause = f"Dask has paused the worker {address} for lack of memory: it uses {used} of its {limit}"
-            if now - self._idle_since[address] > _PAUSE_SECONDS:
+            if now - self._idle_since[address] > max(_PAUSE_SECONDS, _PAUSE_SHARE * (now - self._started)):
                 hint = "raise the workers' --memory-limit, or use more of them; --resume goes on from a checkpoint"
                 raise OverBudget(cause, hint=hint)
             if address not in self._warned:

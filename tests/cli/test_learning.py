@@ -118,3 +118,13 @@ def test_other_faults(cli, command, status, message):
     pgmlang.load("m.pgm").fit("train.conll", iterations=1).save("m.pgmz")
     found, output, errors = cli(*command.split())
     assert (found, output) == (status, "") and message in errors
+
+
+def test_eval_prints_each_variable_by_itself(cli):
+    Path("two.pgm").write_text("input x : real\nvar a, b : bool\nparam v, w\nfactor f = v * x * a + w * b\n")
+    Path("two.csv").write_text("x,a,b\n1,true,true\n-1,false,true\n2,true,true\n-2,false,false\n")
+    pgmlang.load("two.pgm").fit("two.csv", l2=0.1).save("two.pgmz")
+    status, output, _ = cli("eval", "two.pgmz", "--data", "two.csv")
+    shown = [line.split() for line in output.splitlines() if line.startswith(("variable", "accuracy"))]
+    assert status == 0
+    assert shown == [["variable", "a"], ["accuracy", "1.0000"], ["variable", "b"], ["accuracy", "0.7500"]]

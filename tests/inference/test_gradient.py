@@ -200,3 +200,10 @@ def test_commands(cli):
     unsized = json.loads(cli("check", "spen", "--json")[1])
     assert unsized["groups"][-1]["kind"] == "energy" and "bp" not in unsized["methods"]
     assert [cli(*line)[0] for line in (("sample", "m.pgm"), ("convert", "m.pgm", "m.uai"))] == [0, 1]
+
+
+def test_the_kernel_stops_at_the_deadline():
+    source = "var y[4] : bool\nenergy e = [1, 2] @ tanh(C @ y - 0.3)"
+    relaxation = relaxation_of(pgmlang.compile(HEAD + source, CONST))
+    result = descent.descend(relaxation, GradientOptions(steps=10**7, tol=0), deadline=-np.inf)
+    assert relaxation.network and not result.converged[0] and 0 < result.steps[0] < 10**7

@@ -6,6 +6,7 @@ import ctypes
 import importlib.util
 import os
 import sys
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from pgmlang.errors import Error, shorten
 
 _OLDEST_CUPY = 14  # the first that promotes types as NumPy 2 does
+_CACHE_BYTES = 2**22  # that CuPy's cache must have room for
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
 
@@ -42,6 +44,17 @@ class Device:
         return int(self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes())
 
 
+def _avoid_unusable_cache() -> None:
+    """Keeps CuPy's kernels in memory if its cache is unwritable or full, which CuPy would treat as fatal."""
+    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(bytes(_CACHE_BYTES))
+    except OSError:  # CuPy still wants a folder that exists, though it will not use it
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=sys.prefix)
+
+
 def _import_cupy() -> Any:
     """The quick checks come first: CuPy takes most of a second to import, and imports well without a driver."""
     if importlib.util.find_spec("cupy") is None:
@@ -51,6 +64,7 @@ def _import_cupy() -> Any:
     except OSError:
         remedy = "install NVIDIA's driver until nvidia-smi lists the GPU (a container needs --gpus all)"
         raise unavailable("found no NVIDIA driver", remedy) from None
+    _avoid_unusable_cache()
     try:
         return importlib.import_module("cupy")
     except Exception as failure:
