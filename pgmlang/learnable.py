@@ -6,9 +6,8 @@ They import what they need when they are called, so that plain inference does no
 from __future__ import annotations
 
 import copy
-import os
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import logging
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from pgmlang.errors import Diverged, Error, did_you_mean, listing, require_names
 from pgmlang.formats import files, pgmz
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, Origin
+from pgmlang.ir.foreign import columns_of
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.variables import Value
 from pgmlang.limits import Budget
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 History = Sequence[dict[str, Any]]
 
+log = logging.getLogger("pgmlang")
+
 
 class _DevOrigin(Origin):
     """Dev data from Python, which has no file name to tell it from the training data."""
@@ -40,7 +42,7 @@ class _DevOrigin(Origin):
 
 class Learnable:
     """Wherever these methods take data, it is what `read` returns, a path or a list of paths, a sequence of dicts, a
-    dict of arrays with a leading axis for the examples, or a DataFrame."""
+    dict of arrays with a leading axis for the examples, or a table (pandas, polars, Arrow, a dict of columns)."""
 
     name: str
 
@@ -67,40 +69,61 @@ class Learnable:
         return self._history[-1] if self._history else {}
 
     def _inputs(self, inputs: Named | None) -> Named:
-        """One example's, with its named features as the compiler takes them."""
+        """Returns one example's inputs as the compiler takes them: named features coded, named columns in order."""
         inputs = named(inputs, "inputs")
-        own = [name for name in self._compiled.program.features if name in inputs] if self._compiled else []
-        if not own:
+        if not self._compiled:
             return inputs
-        from pgmlang.formats.data import from_python
+        features = [name for name in self._compiled.program.features if name in inputs]
+        columns = {name: titles for name, titles in self._compiled.reading.columns.items() if name in inputs}
+        if not (features or columns):
+            return inputs
+        from pgmlang.formats.data import from_python, python
 
-        fields = [field for field in self._text.fields if field.name in own]
-        return {**inputs, **from_python([{name: inputs[name] for name in own}], fields).columns}
+        inputs = {
+            **inputs,
+            **{name: python.in_order(inputs[name], name, titles)[0] for name, titles in columns.items()},
+        }
+        fields = [field for field in self._text.fields if field.name in features]
+        return (
+            {**inputs, **from_python([{name: inputs[name] for name in features}], fields).columns} if fields else inputs
+        )
 
-    def read(self, path: PathLike | Iterable[PathLike], format: str | None = None, **options: Any) -> Examples:
-        """The examples in a file or a folder, or in several. `format` and `options` override the `data` line."""
+    def read(self, path: Any, format: str | None = None, **options: Any) -> Examples:
+        """Returns the examples in a file, a folder, a list of them, or a DataFrame.
+
+        `format` and `options` override the `data` line and the options that the model was trained with.
+
+        >>> examples = model.read("churn.csv", x=["age", "spend"], encoding="cp1250")  # doctest: +SKIP
+        """
         return self._read(path, format, options, labelled=False)
 
-    def _read(
-        self, path: PathLike | Iterable[PathLike], format: str | None, options: Named, labelled: bool
+    def _read(self, data: Any, format: str | None, options: Named, labelled: bool) -> Examples:
+        data = list(data) if isinstance(data, Iterator | Set) else data
+        if isinstance(data, list | tuple) and not data:
+            raise Error("no data file is given")
+        if not paths_in(data) and columns_of(data) is None:
+            raise Error(f"read takes a path or a list of paths, or a DataFrame, not {type(data).__name__}")
+        return self._examples(data, labelled, format, options)
+
+    def _examples(
+        self,
+        data: Any,
+        labelled: bool,
+        format: str | None = None,
+        options: Named | None = None,
+        like: Examples | None = None,
     ) -> Examples:
-        from pgmlang.formats.data import read
+        """Returns any data as examples, read as the training data was, and as the examples `like` were."""
+        from pgmlang.formats.data import from_python, named_as, read
 
-        paths: list[Any] = (
-            [path] if isinstance(path, str | os.PathLike) or not isinstance(path, Iterable) else list(path)
-        )
-        if not all(isinstance(own, str | os.PathLike) for own in paths):
-            raise Error(f"read takes a path or a list of paths, not {type(path).__name__}")
-        text = self._text
-        usual, labelled = (text.data_line, text.reading), labelled and not text.program.observed
-        return read(list(map(Path, paths)), text.fields, format, options, *usual, labelled=labelled)
-
-    def _examples(self, data: Any, labelled: bool) -> Examples:
-        from pgmlang.formats.data import from_python
-
+        text, options = self._text, options or {}
+        fields, reading = text.fields, text.reading
+        if like is not None:
+            fields, reading = named_as(like, fields), reading.updated(like.origin.reading)
+        labelled = labelled and not text.program.observed
         if paths := paths_in(data):
-            return self._read(paths, None, {}, labelled)
-        return from_python(data, self._text.fields)
+            return read(paths, fields, format, options, text.data_line, reading, labelled=labelled)
+        return from_python(data, fields, options, text.data_line, reading, labelled=labelled)
 
     def _for_workers(self, data: Any, backend: str) -> Files | Examples:
         from pgmlang.cluster import reading, shares
@@ -110,12 +133,16 @@ class Learnable:
             return data
         return shares.Files(paths) if (paths := paths_in(data)) else self._examples(data, True)
 
-    def _dev_examples(self, data: Any) -> Examples:
+    def _dev_examples(self, data: Any, training: Examples) -> Examples:
         try:
-            own = self._examples(data, True)
+            dev = self._examples(data, True, like=training)
         except Error as failure:
             raise type(failure)(f"{failure.cause}, in the dev data", failure.at, failure.hint) from None
-        return Examples(own.columns, len(own), _DevOrigin(), own.numbers) if type(own.origin) is Origin else own
+        if type(dev.origin) is not Origin:
+            return dev
+        origin = _DevOrigin()
+        origin.reading = dev.origin.reading
+        return Examples(dev.columns, len(dev), origin, dev.numbers)
 
     def fit(
         self,
@@ -147,7 +174,8 @@ class Learnable:
         keeper = checkpoints.keeper(checkpoint, resume, self._text, stages, int(seed or 0))
         how = stages, budget, int(seed or 0), progress, traces, keeper
         if client is None:
-            examples, held_out = self._examples(data, True), None if dev is None else self._dev_examples(dev)
+            examples = self._examples(data, True)
+            held_out = None if dev is None else self._dev_examples(dev, examples)
             compiled, history = fitting.fit(self._text.remembering(examples.origin.reading), examples, held_out, *how)
         else:
             from pgmlang.cluster import training
@@ -155,7 +183,10 @@ class Learnable:
             shared_dev = None if dev is None else self._for_workers(dev, backend)
             compiled, history = training.fit(client, self._text, self._for_workers(data, backend), shared_dev, *how)
         if page:
-            tracing.write_training(page, self.name, history, traces, list(map(fitting.summary, history)))
+            try:
+                tracing.write_training(page, self.name, history, traces, list(map(fitting.summary, history)))
+            except Error as unwritten:
+                log.warning("%s; the model is trained all the same", unwritten)
         fitted = self._with(compiled, [*self._history, *history])
         if diverged := history[-1].get("diverged"):
             failure = Diverged(diverged["cause"], f"stage {len(history)} ({history[-1]['method']})", diverged["hint"])
@@ -262,6 +293,11 @@ class Learnable:
         """The weights by name, read-only. Before a fit they are the first ones."""
         own = self._compiled.weights_like({}).params if self._compiled else {}
         return {name: np.broadcast_to(values, values.shape) for name, values in own.items()}
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The training data's names for the columns of each input and variable, in the order of their weights."""
+        return {name: list(titles) for name, titles in self._compiled.reading.columns.items()} if self._compiled else {}
 
     def with_params(self, params: Named) -> Self:
         """A new model in which these parameters have other values."""

@@ -25,8 +25,11 @@ def compile(source: str, const: Named | None = None) -> Model:
     return Model(compiled.program.name or "model", compiled, None)
 
 
-def load(path: PathLike, const: Named | None = None) -> Model:
-    """Reads a `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not, or a bundled model."""
+def load(path: PathLike, const: Named | None = None, *, encoding: str | None = None) -> Model:
+    """Reads a `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not, or a bundled model.
+
+    `const` overrides constants and sets sizes. Text is UTF-8 unless `encoding` names another, such as "cp1250".
+    """
     file = path_of(path, "load")
     if not os.path.exists(file) or os.path.isdir(file):
         bundled = resources.bundled_models()
@@ -40,7 +43,7 @@ def load(path: PathLike, const: Named | None = None) -> Model:
                 f"there is no file or bundled model {str(path)[:80]!r}{did_you_mean(file.stem, bundled)}", hint=hint
             )
         file = bundled.get(str(path), file)
-    content, title = models.read(file), file.name.partition(".")[0] or "model"
+    content, title = models.read(file, encoding), file.name.partition(".")[0] or "model"
     if isinstance(content, Source):
         compiled = _compiled(content, const)
         return Model(compiled.program.name or title, compiled, None)

@@ -38,6 +38,7 @@ _NOT_OPTIONS = (
     "methods",
     "marginals",
     "observe",
+    "target",
     "decode",
 )
 
@@ -82,14 +83,14 @@ class Subject:
     inputs: dict[str, Any]
 
     @classmethod
-    def open(cls, name: str, constants: Sequence[str], inputs: Sequence[str]) -> Subject:
+    def open(cls, name: str, constants: Sequence[str], inputs: Sequence[str], encoding: str | None = None) -> Subject:
         const, files = {key: literal(value) for key, value in pairs(constants, "--set")}, pairs(inputs, "--input")
-        model = load(name, const)
-        return cls(model, {key: _read_input(model, key, value) for key, value in files})
+        model = load(name, const, encoding=encoding)
+        return cls(model, {key: _read_input(model, key, value, encoding) for key, value in files})
 
     def cases(self, given: Sequence[str], file: Path | None) -> list[dict[str, Any]]:
         """The cases of the evidence file, each with the `--given` values added."""
-        stated = [(name, _evidence_value(value)) for name, value in pairs(given, "--given")]
+        stated = [(name, self._evidence_value(name, value)) for name, value in pairs(given, "--given")]
         cases: list[dict[str, Any]] = [*self.model.read_evidence(file, self.inputs)] if file else [{}]
         for case in cases:
             for name, value in stated:
@@ -109,12 +110,12 @@ class Subject:
             print(f"{file}: nothing is observed", file=sys.stderr)
         return cases[(case or 1) - 1]
 
+    def _evidence_value(self, name: str, text: str) -> Any:
+        """Returns the list or dict that the text spells, unless it is a value of the variable, as `[0,40]` may be."""
+        return literal(text) if text[0] in "[{" and text not in self.model.domain(name, self.inputs) else text
 
-def _evidence_value(text: str) -> Any:
-    return literal(text) if text[0] in "[{" else text
 
-
-def _read_input(model: Model, name: str, text: str) -> Any:
+def _read_input(model: Model, name: str, text: str, encoding: str | None) -> Any:
     node = model._compiled.program.inputs.get(name) if model._compiled else None
     if node is None:
         return text  # grounding will say that there is no such input
@@ -122,7 +123,11 @@ def _read_input(model: Model, name: str, text: str) -> Any:
         return literal(text)
     spec = node.type.domain
     wanted = Wanted(
-        name, tuple(axis.known for axis in node.type.axes), node.type.dtype == "text", spec.fixed if spec else None
+        name,
+        tuple(axis.known for axis in node.type.axes),
+        node.type.dtype == "text",
+        spec.fixed if spec else None,
+        model._text.reading.columns.get(name),
     )
     if not node.rank and not re.search(r"\.[a-zA-Z]{2,4}\Z|/", text):  # a single value needs no file
         return text if wanted.text else literal(text)
@@ -130,4 +135,4 @@ def _read_input(model: Model, name: str, text: str) -> Any:
         raise Error(
             f"there is no file '{text}'", hint=f"to give the values themselves, write --input '{name}=[{text}]'"
         )
-    return input_files.read(Path(text), wanted)
+    return input_files.read(Path(text), wanted, encoding)

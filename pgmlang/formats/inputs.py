@@ -11,7 +11,8 @@ from pgmlang.ir.arrays import Array
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pbm")
 
 
-def read(path: Path, wanted: Wanted) -> Array:
+def read(path: Path, wanted: Wanted, encoding: str | None = None, option: str = files.MODEL_ENCODING) -> Array:
+    """Returns an input's array. `option` is how the user names the `encoding` of a text file."""
     data, extension = files.read_bytes(path), files.extension(path)
     if extension == ".npz":
         return npy.read_member(data, wanted.name, path)
@@ -19,7 +20,7 @@ def read(path: Path, wanted: Wanted) -> Array:
         return npy.read(data, path)
     if is_picture(data, extension):
         return images.read(data, str(path), len(wanted.shape), wanted.shape[2] if len(wanted.shape) == 3 else None)
-    return delimited.read(files.decode(data, path), wanted, prose=extension not in (".csv", ".tsv"))
+    return delimited.read(files.decode(data, path, encoding, option), wanted, prose=extension not in (".csv", ".tsv"))
 
 
 def is_picture(data: bytes, extension: str) -> bool:

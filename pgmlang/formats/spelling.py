@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,9 +12,18 @@ from pgmlang.errors import Error
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import Domain
 
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|inf|infinity)", re.I | re.A)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand or about one
-STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?\n')
+SHEET_ERROR = r"#(?:[A-Z/0]+[!?]|N/A|#+(?![^\0]))"  # such as #DIV/0!, which is no comment
+_MISSING = re.compile(rf"(?i:|\?|na|n/a|nan|null|none|-)|{SHEET_ERROR}")
+_GAPS = "'’\xa0\u202f\u2009 "  # between thousands, with either decimal mark
+_WITH_MARK = {  # numbers by their decimal mark. The other mark may part thousands
+    mark: re.compile(
+        rf"[-+]?((\d+|[1-9]\d{{0,2}}(?P<gap>[{other}{_GAPS}])(\d{{3}}(?P=gap))*\d{{3}})"
+        rf"([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|[-+]?inf(inity)?",
+        re.I | re.A,
+    )
+    for mark, other in (".,", ",.")
+}
+_TO_PLAIN = {".": str.maketrans("", "", "," + _GAPS), ",": str.maketrans(",", ".", "." + _GAPS)}
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -26,14 +35,36 @@ def state_of(cell: str, domain: Domain) -> int:
     """A value of a domain may be written in another letter case, if that leaves no doubt."""
     state = domain.state(cell)
     if state < 0 and domain.array.dtype.kind != "U":
-        text = _plain(cell).replace(",", ".")
-        return domain.state(float(text) if _NUMBER.fullmatch(text) and not _GROUPED.fullmatch(cell) else text)
+        readings = _readings(cell)
+        number = readings.get(".") if "," not in cell or len(readings) == 1 else None
+        return domain.state(readings.get(",") if list(readings) == [","] else cell if number is None else number)
     matches = [at for at, text in enumerate(domain.labels) if text.lower() == cell.lower()] if state < 0 else []
     return matches[0] if len(matches) == 1 else state
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(_plain(cell)))
+    return any(pattern.fullmatch(_plain(cell)) for pattern in _WITH_MARK.values())
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(cell))
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    """Returns whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
+    return any(list(cells) == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """Returns the number that a cell is, for each decimal mark with which it is one."""
+    text = _plain(cell)
+    return {mark: float(text.translate(_TO_PLAIN[mark])) for mark in ".," if _WITH_MARK[mark].fullmatch(text)}
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """Returns the decimal mark that the cells show, if they show one and not both."""
+    marks = {next(iter(readings)) for readings in map(_readings, cells) if len(readings) == 1}
+    return marks.pop() if len(marks) == 1 else None
 
 
 def plain_numbers(cells: Sequence[str]) -> Array | None:
@@ -44,40 +75,40 @@ def plain_numbers(cells: Sequence[str]) -> Array | None:
     return None
 
 
-def parse_numbers(cells: Sequence[str], refuse: Callable[[str, str, str | None], Error]) -> list[float]:
-    """A decimal comma is read where it leaves no doubt. `refuse` makes the error from a cell, a cause and a hint."""
-    plain = {cell: _plain(cell) for cell in cells}
-    if (wrong := next((cell for cell, text in plain.items() if not _NUMBER.fullmatch(text)), None)) is not None:
-        raise refuse(wrong, f"'{wrong[:40]}' is not a number", None)
-    commas = [cell for cell in plain if "," in cell]
-    if commas and (all(map(_GROUPED.fullmatch, commas)) or any("." in cell for cell in plain)):
-        raise refuse(commas[0], f"the comma in '{commas[0]}' may mark decimals or thousands", "use decimal points only")
-    return [float(plain[cell].replace(",", ".")) for cell in cells]
+def parse_numbers(
+    cells: Sequence[str],
+    refuse: Callable[[str, str, str | None], Error],
+    decimal: str | None = None,
+    usual: str | None = ".",
+) -> list[float]:
+    """Returns the numbers in cells such as `1,200.5` or `1.200,5`. `refuse` makes an error of a cell, cause and hint.
 
-
-def find_separator(text: str, is_value: Callable[[str], bool] | None) -> str:
-    """Judged by the last lines, since titles come first. A comma yields to the others: it may be a decimal mark."""
-    lines = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in text.rstrip()[-100_000:].split("\n")[-20:]]
-    lines = [line for line in lines if line.strip()]
-    if is_value:
-        lines = [line for line in lines if any(map(is_value, re.split(r"[\s,;|]+", line)))] or lines
-    for separator in "\t;|":
-        if lines and all(separator in line.strip() for line in lines):
-            return separator
-    if is_value and lines and all(" " in line and all(map(is_value, line.split())) for line in lines):
-        return " "
-    found = next((separator for separator in ",;\t" if any(separator in line for line in lines)), None)
-    return found or (" " if is_value and any(" " in line and not is_value(line) for line in lines) else ",")
+    `1,200` and `1.200` are read by the mark `decimal`, or else by the one that the other cells show. If they show
+    none, `1,200` is refused, and so is `1.200` unless the point is the `usual` mark.
+    """
+    readings = list(map(_readings, cells))
+    shown = {decimal} if decimal else {next(iter(numbers)) for numbers in readings if len(numbers) == 1}
+    mark, parsed = next(iter(shown)) if len(shown) == 1 else None, []
+    for cell, numbers in zip(cells, readings, strict=True):
+        if not numbers or (decimal and decimal not in numbers):
+            if is_missing(cell):
+                raise refuse(cell, f"a value is missing ('{cell}')", "an input can have no gaps")
+            hint = f"the option decimal says that '{decimal}' marks decimals" if numbers else None
+            raise refuse(cell, f"'{cell[:40]}' is not a number", hint)
+        if not mark and len(set(numbers.values())) > 1 and (shown or not usual or "," in cell):
+            cause = f"the {'comma' if ',' in cell else 'point'} in '{cell}' may mark decimals or thousands"
+            raise refuse(
+                cell,
+                cause,
+                "write it without a mark for thousands; for a data set, pass -D decimal=point or -D decimal=comma",
+            )
+        parsed.append(numbers[mark] if mark in numbers else next(iter(numbers.values())))
+    return parsed
 
 
 def without_padding(text: str) -> str:
-    """The csv module refuses spaces after a closing quote."""
+    """Returns CSV text without spaces after closing quotes, which the csv module refuses."""
     return re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M)
-
-
-def only_spaces(text: str) -> str:
-    """For cells between white space: with spaces for tabs, and none at the end of a line."""
-    return re.sub(r"(?m) +$", "", text.replace("\t", " "))
 
 
 def is_pandas_header(cells: Sequence[str]) -> bool:

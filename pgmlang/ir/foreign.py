@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pgmlang.errors import Error
+
 
 def from_gpu(value: Any) -> Any:
     """A CuPy array as NumPy's, and a sparse one as SciPy's, also in a list. Grounding is done on the host."""
@@ -16,6 +18,28 @@ def from_gpu(value: Any) -> Any:
         return list(map(from_gpu, value))
     sparse = sys.modules.get("cupyx.scipy.sparse")
     return value.get() if isinstance(value, cupy.ndarray) or (sparse and sparse.issparse(value)) else value
+
+
+def columns_of(value: Any) -> dict[Any, Any] | None:
+    """Returns the columns of a pandas, polars or Arrow table: arrays for numbers, and lists for all else."""
+    if isinstance(value, np.ndarray) and value.dtype.names and value.ndim == 1:
+        return {name: value[name] for name in value.dtype.names}
+    if not (hasattr(type(value), "columns") or hasattr(type(value), "collect")):
+        return None
+    import narwhals
+
+    try:
+        frame = narwhals.from_native(value, pass_through=True)
+    except narwhals.exceptions.DuplicateError:
+        raise Error("two columns of the table have the same name", hint="rename or drop one") from None
+    frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
+    if not isinstance(frame, narwhals.DataFrame):
+        return None
+    columns = {}
+    for series in frame.iter_columns():
+        plain = series.dtype.is_float() or series.dtype.is_integer() or series.dtype == narwhals.Boolean
+        columns[series.name] = series.to_numpy() if plain and not series.null_count() else series.to_list()
+    return columns
 
 
 def is_sparse(value: Any) -> bool:

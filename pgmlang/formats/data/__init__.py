@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pgmlang.errors import Error, listing
-from pgmlang.formats.data import registry
+from pgmlang.formats.data import frames, python, registry, table
 from pgmlang.formats.data.alignment import agreeing, aligned, matched, named_as
 from pgmlang.formats.data.conform import conform
 from pgmlang.formats.data.joining import joined
-from pgmlang.formats.data.python import from_python
-from pgmlang.formats.data.reader import Request, request_for
+from pgmlang.formats.data.reader import TABLE_OPTIONS, Request, request_for
 from pgmlang.formats.data.writing import write
 from pgmlang.ir.examples import Examples, Field
 from pgmlang.ir.schema import Reading
@@ -21,7 +20,7 @@ __all__ = ["aligned", "check_options", "from_python", "named_as", "read", "write
 
 
 # These describe one file and would misread the next, so a model does not keep them. It knows ARFF labels by name.
-_OF_ONE_FILE = ("encoding", "labels")
+_OF_ONE_FILE = ("encoding", "decimal", "labels")
 
 
 def read(
@@ -54,16 +53,52 @@ def read(
             raise Error("there are no examples in it", str(path))
         if labelled and not any(name in part.columns for name in variables):
             raise Error(f"it has no labels: nothing in it is named {listing(variables)}", str(path))
-        names = part.origin.reading.columns
-        lasting = {
-            key: _as_text(value)
-            for key, value in options.items()
-            if key not in (*_OF_ONE_FILE, *names) and value is not None
-        }
-        part.origin.reading = Reading(names, {name: lasting} if lasting else {}, {by_extension: name} if format else {})
-        parts.append(matched(part, fields, renamed=[f.name for f in request.fields if f.names is None]))
+        _note_options(part, name, options, {by_extension: name} if format else {})
+        parts.append(matched(part, fields, _renamed(request)))
         fields = named_as(parts[-1], fields)
     return conform(joined(agreeing(parts, fields)), fields, from_text=True)
+
+
+def from_python(
+    data: object,
+    fields: Sequence[Field],
+    options: Mapping[str, object] | None = None,
+    declared: tuple[str, Mapping[str, object]] | None = None,
+    saved: Reading | None = None,
+    *,
+    labelled: bool = False,
+) -> Examples:
+    """Returns the examples in Python objects. A table is read as a CSV file is, with the same options: see `read`."""
+    request = request_for("csv", fields, options or {}, declared, saved or Reading(), labelled)
+    if isinstance(data, Examples):
+        python.check_fit(data, fields)
+        examples = matched(data, fields)
+    else:
+        if (columns := frames.as_columns(data, request)) is not None:
+            table.check(request)
+            examples = frames.read(columns, request)
+            _note_options(examples, "csv", options or {}, {})
+        elif options:
+            raise Error(f"the option '{next(iter(options))}' is for files and tables, and this data is neither")
+        else:
+            examples = python.read(data, fields)
+        examples = conform(matched(examples, fields, _renamed(request)), fields, from_text=False)
+    if not examples:
+        raise Error("the data has no examples")
+    return examples
+
+
+def _renamed(request: Request) -> list[str]:
+    """Returns the fields whose columns the caller has just named, so that the saved names need not be there."""
+    return [field.name for field in request.fields if field.names is None]
+
+
+def _note_options(examples: Examples, format: str, options: Mapping[str, object], formats: Mapping[str, str]) -> None:
+    """Records the options that a model must keep. Those that name a field's columns are kept as its column names."""
+    names = examples.origin.reading.columns
+    passing = {*_OF_ONE_FILE, *(set(names) - set(TABLE_OPTIONS))}
+    lasting = {key: _as_text(value) for key, value in options.items() if key not in passing and value is not None}
+    examples.origin.reading = Reading(names, {format: lasting} if lasting else {}, formats)
 
 
 def _as_text(value: object) -> str | list[str]:

@@ -8,8 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.errors import Error, listing
-from pgmlang.formats.data import headers
+from pgmlang.formats import headers
 from pgmlang.formats.data.multilabel import within, zeros
 from pgmlang.formats.data.reader import Stored
 from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
@@ -44,13 +43,9 @@ def matched(examples: Examples, fields: Sequence[Field], renamed: Collection[str
         present = examples.column_names(name)
         if name not in columns or present in (None, names) or len(present) == len(names) == 1:
             continue
-        positions = headers.positions(names, present, examples.place(0))
-        if absent := [column for column, at in zip(names, positions, strict=True) if at is None]:
-            if name in renamed:
-                continue
-            cause = f"there is no column {listing(map(repr, absent))}, which '{name}' has in the training data"
-            raise Error(cause, examples.place(0), f"here its columns are {listing(present)}")
-        columns[name] = _selected(columns[name], [at for at in positions if at is not None], len(present))
+        if name not in renamed or None not in headers.positions(names, present, examples.place(0)):
+            positions = headers.required(name, names, present, examples.place(0))
+            columns[name] = _selected(columns[name], positions, len(present))
     origin = copy.copy(examples.origin)
     origin.reading = replace(origin.reading, columns={**origin.reading.columns, **wanted})
     return Examples(columns, len(examples), origin, examples.numbers)

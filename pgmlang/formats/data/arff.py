@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from pgmlang.errors import Error, listing, plural, shorten
-from pgmlang.formats.data import arff_columns, arff_labels, arff_syntax, cells, coding, headers, multilabel
+from pgmlang.formats import headers
+from pgmlang.formats.data import arff_columns, arff_labels, arff_syntax, cells, coding, multilabel
 from pgmlang.formats.data.arff_syntax import Attribute, Header, Row
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgmlang.formats.data import headers
+from pgmlang.formats import headers
 from pgmlang.formats.data.arff_syntax import Attribute
 
 UNKNOWN = -2  # the meaning of a value that the file declares and the model has no column for

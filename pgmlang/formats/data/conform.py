@@ -21,7 +21,7 @@ _ANSWERS = {"yes": "true", "no": "false"}
 
 
 def conform(examples: Examples, fields: Sequence[Field], from_text: bool) -> Examples:
-    """With `from_text`, letter case may differ from a domain's, and words that are all numbers are numbers."""
+    """With `from_text`, words that are all whole numbers are numbers in an `auto` domain."""
     present = [field for field in fields if field.name in examples.columns]
     _check_shapes(examples, present)
     columns = {
@@ -137,7 +137,7 @@ class _Typing:
         return Column(new_code.astype(np.int64)[column.values], column.shapes, words)
 
     def _state(self, value: object, domain: Domain) -> int:
-        if not (self.from_text and isinstance(value, str)):
+        if not isinstance(value, str):
             return domain.state(value)
         return spelling.state_of(_ANSWERS.get(value.lower(), value) if domain.array.dtype == bool else value, domain)
 

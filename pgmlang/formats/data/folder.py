@@ -21,6 +21,7 @@ from pgmlang.limits import Budget
 
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 _LABELS = re.compile(r"label|mask|annot|target|truth|\bgt\b|class", re.I)  # in the name of a subfolder
+_MOST_MASK_LEVELS = 8  # a mask with more grey levels than this is taken to be blurred
 
 log = logging.getLogger("pgmlang")
 
@@ -42,7 +43,9 @@ def read(path: Path, request: Request) -> Examples:
         if archives:
             example = npy.read_archive(source[names[0]], names)
         else:
-            example = {f.name: _array(source[f.name], f) for f in request.fields if f.name in source}
+            example = {
+                f.name: _array(source[f.name], f, request.word("encoding")) for f in request.fields if f.name in source
+            }
         held += sum(array.size for array in example.values() if array is not None)
         budget.require(16.0 * held, "this data set", str(path), "use fewer or smaller examples")
         examples.append(example)
@@ -107,13 +110,17 @@ def _matched(folders: Mapping[str, Path]) -> list[dict[str, Path]]:
     return list(examples.values())
 
 
-def _array(file: Path, field: Field) -> Array:
+def _array(file: Path, field: Field, encoding: str | None) -> Array:
     if field.kind != "real" and len(field.shape) == 2:
         data = files.read_bytes(file)
         if inputs.is_picture(data, files.extension(file)):
             levels = images.levels(data, str(file), palette=field.kind != "bool")
-            return levels != 0 if field.kind == "bool" else levels.astype(np.result_type(levels, np.uint8))
-    return inputs.read(file, Wanted(field.name, field.shape, text=field.kind in ("text", "auto")))
+            if field.kind == "bool":  # JPEG and resizing blur the edges of a black and white mask
+                return levels > (127 if levels.max() == 255 and len(np.unique(levels)) > _MOST_MASK_LEVELS else 0)
+            return levels.astype(np.result_type(levels, np.uint8))
+    return inputs.read(
+        file, Wanted(field.name, field.shape, text=field.kind in ("text", "auto")), encoding, files.DATA_ENCODING
+    )
 
 
 class _Folder(Stored):

@@ -28,9 +28,10 @@ class Prediction(NamedTuple):
         columns = [] if self.probabilities is None else self.probabilities.T.tolist()
         return [[f"{name}:{p:.6g}" for p in column] for name, column in zip(names, columns, strict=True)]
 
-    def table(self, name: str, shape: Sequence[int]) -> dict[str, list[object]]:
+    def table(self, name: str, shape: Sequence[int], titles: Sequence[str] | None = None) -> dict[str, list[object]]:
         """Columns by header, where each row holds an array of this shape. The probabilities come last."""
         headers = [element_name(name, index) for index in np.ndindex(*shape)]
+        headers = list(titles) if titles and len(titles) == len(headers) else headers
         numeric = self.column.words is None and self.column.values.dtype != bool
         cells: list[object] = self.column.values.tolist() if numeric else [*coding.texts(self.column)]
         columns = {header: cells[at :: len(headers)] for at, header in enumerate(headers)}

@@ -14,38 +14,36 @@ from typing import Any
 import numpy as np
 
 from pgmlang.errors import Error, did_you_mean, listing, plural, shorten
-from pgmlang.formats.data import attributes, coding, headers
-from pgmlang.formats.data.alignment import matched
-from pgmlang.formats.data.conform import conform, declaration
+from pgmlang.formats import headers
+from pgmlang.formats.data import attributes, coding
+from pgmlang.formats.data.conform import declaration
 from pgmlang.formats.data.multilabel import from_scipy
 from pgmlang.ir.arrays import Array, offsets
 from pgmlang.ir.examples import Column, Examples, Field, Origin
-from pgmlang.ir.foreign import from_gpu, is_sparse, unwrapped
+from pgmlang.ir.foreign import columns_of, from_gpu, is_sparse, unwrapped
+from pgmlang.ir.schema import Reading
 from pgmlang.ir.variables import label
 from pgmlang.limits import Budget
 
 _NUMBERS = int | float | np.bool_ | Real | Decimal
 
 
-def from_python(data: object, fields: Sequence[Field]) -> Examples:
-    if isinstance(data, Examples):
-        _check_names(data.columns, fields, None)
-        for field in fields:
-            if (column := data.columns.get(field.name)) and column.shapes.shape[1] != len(field.shape):
-                raise Error(f"the examples were read for another model: they do not fit {declaration(field)}")
-        examples = data
-    elif isinstance(data, Mapping):
-        examples = conform(by_name(data, fields, Origin()), fields, from_text=False)
-    elif hasattr(data, "columns") and hasattr(data, "to_numpy"):
-        examples = conform(by_name(_frame(data, fields), fields, Origin()), fields, from_text=False)
-    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | os.PathLike):
-        examples = conform(by_example(list(data), fields, Origin()), fields, from_text=False)
-    else:
-        hint = "pass a list of dicts, a dict of arrays or a DataFrame; model.read(path) reads a file"
-        raise Error(f"{shorten(repr(data))} is not a data set", hint=hint)
-    if not examples:
-        raise Error("the data has no examples")
-    return matched(examples, fields)
+def read(data: object, fields: Sequence[Field]) -> Examples:
+    """Returns the examples in dicts that are keyed by the model's names, before they are given their types."""
+    if isinstance(data, Mapping):
+        return by_name(data, fields, Origin())
+    if isinstance(data, Iterable) and not isinstance(data, str | bytes | os.PathLike):
+        return by_example(list(data), fields, Origin())
+    hint = "pass a list of dicts, a dict of arrays or a DataFrame; model.read(path) reads a file"
+    raise Error(f"{shorten(repr(data))} is not a data set", hint=hint)
+
+
+def check_fit(examples: Examples, fields: Sequence[Field]) -> None:
+    """Refuses examples that were read for a model with other declarations."""
+    _check_names(examples.columns, fields, None)
+    for field in fields:
+        if (column := examples.columns.get(field.name)) and column.shapes.shape[1] != len(field.shape):
+            raise Error(f"the examples were read for another model: they do not fit {declaration(field)}")
 
 
 def _check_names(names: Collection[Any], fields: Sequence[Field], place: str | None) -> None:
@@ -64,18 +62,21 @@ def _check_names(names: Collection[Any], fields: Sequence[Field], place: str | N
         raise Error(f"the data has none of the model's names ({listing(field.name for field in fields)})", place)
 
 
-def _frame(frame: Any, fields: Sequence[Field]) -> dict[Any, Any]:
-    """A DataFrame's columns by name. An array is a column of arrays, or has a column for each element."""
-    names = list(frame.columns)
-    arrays = {name: frame[name] for name in names}
-    spread = [field for field in fields if field.shape and field.name not in arrays]
-    known = {field.name for field in fields}
-    header = ["" if name in known else str(name) for name in names]
-    for name, layout in headers.layouts(header, spread, "the DataFrame").items():
-        if layout.shape:
-            columns = [np.asarray(arrays.pop(names[at])) for at in layout.positions]
-            arrays[name] = np.stack(columns, axis=1).reshape(len(columns[0]), *layout.shape)
-    return arrays
+def in_order(value: Any, name: str, names: Sequence[str] | None) -> tuple[Any, Sequence[str] | None]:
+    """Returns the value of `name` as an array, and its column names, if it is a DataFrame, or a row of one.
+
+    `names` are the columns to take, where the training data has set them. Any other value is returned as it is.
+    """
+    columns = columns_of(value)
+    if columns is None and names and hasattr(value, "keys"):
+        columns = dict(value.items())
+    if not columns or not all(isinstance(title, str) for title in columns):
+        return value, None
+    parts = list(columns.values())
+    if names:
+        parts = [parts[at] for at in headers.required(name, names, list(columns), f"the value of '{name}'")]
+    numeric = all(isinstance(part, np.ndarray) for part in parts)
+    return np.stack(parts, axis=-1) if numeric else np.array(parts, object).T, names or list(columns)
 
 
 def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Origin) -> Examples:
@@ -107,7 +108,12 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
         if sparse := from_scipy(arrays[field.name], field):
             columns[field.name] = sparse
             continue
-        whole = _plain(arrays[field.name], field)
+        whole, names = in_order(
+            arrays[field.name], field.name, field.names if hasattr(arrays[field.name], "columns") else None
+        )
+        if names and field.shape:
+            origin.reading = origin.reading.updated(Reading({field.name: tuple(names)}))
+        whole = _plain(whole, field)
         if isinstance(whole, np.ndarray) and whole.dtype != object and whole.size and field.kind != "features":
             if whole.ndim != len(field.shape) + 1:
                 cause = f"{declaration(field)} is given an array of the shape {list(whole.shape)}"
@@ -136,7 +142,7 @@ def _plain(value: Any, field: Field) -> Any:
     return np.asarray(value) if hasattr(value, "__array__") and not isinstance(value, np.generic) else value
 
 
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     nan = isinstance(value, float | np.floating) and math.isnan(value)
     return nan or value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType")
 
@@ -146,9 +152,14 @@ def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
     rank = len(field.shape)
     parts, shapes = [values], np.zeros((len(values), rank), np.int64)
     if rank:
-        parts = []
+        parts, names = [], field.names
         for at, value in enumerate(values):
             try:
+                if not isinstance(value, list | np.ndarray) and field.kind != "features":
+                    value, titles = in_order(value, field.name, names)
+                    if titles and not names:
+                        names = tuple(titles)
+                        origin.reading = origin.reading.updated(Reading({field.name: names}))
                 entries, shapes[at] = _entries(value, field)
             except Error as failure:
                 raise type(failure)(failure.cause, origin.place(at, field.name), failure.hint) from None
@@ -172,7 +183,7 @@ def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
         kinds = set(map(type, entries))
     if not all(issubclass(kind, str | _NUMBERS) for kind in kinds):
         for at, entry in enumerate(entries):
-            if not (isinstance(entry, str | _NUMBERS) or _is_missing(entry)):
+            if not (isinstance(entry, str | _NUMBERS) or is_missing(entry)):
                 cause = f"{declaration(field)} needs a number or text in place of {shorten(repr(entry))}"
                 raise Error(cause, place(at))
     return _objects(entries, kinds, shapes)
@@ -181,7 +192,7 @@ def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
 def _entries(given: Any, field: Field) -> tuple[Any, Sequence[int]]:
     """One example's entries in C order, and their shape. Lengths that an empty list leaves open are -1."""
     rank = len(field.shape)
-    if field.variable and _is_missing(given):
+    if field.variable and is_missing(given):
         return [], [0] * rank
     value = given if isinstance(given, list) else _plain(given, field)
     if isinstance(value, np.ndarray) and value.dtype != object and value.size and field.kind != "features":
@@ -223,7 +234,7 @@ def _objects(entries: list[Any], kinds: set[type], shapes: Array) -> Column:
     """Numbers if none of the entries is text."""
     missing = None
     if not all(issubclass(kind, str | int | np.integer | np.bool_) for kind in kinds):
-        missing = np.fromiter(map(_is_missing, entries), bool, len(entries))
+        missing = np.fromiter(map(is_missing, entries), bool, len(entries))
         known = list(itertools.compress(entries, (~missing).tolist()))
         entries, kinds = known, set(map(type, known))
     words = None

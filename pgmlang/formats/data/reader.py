@@ -13,7 +13,7 @@ from pgmlang.ir.examples import Field, Origin
 from pgmlang.ir.schema import Reading
 from pgmlang.ir.variables import label
 
-TABLE_OPTIONS = ("columns", "by", "missing", "encoding")
+TABLE_OPTIONS = ("columns", "by", "missing", "decimal")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""CSV and TSV: one example a row, or a run of rows for fields whose first axis runs down the table."""
+"""Tables as data sets: one example a row, or a run of rows for fields whose first axis runs down the table."""
 
 from __future__ import annotations
 
@@ -6,198 +6,173 @@ import csv
 import io
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from pgmlang.errors import Error, did_you_mean, listing, plural
-from pgmlang.formats import outputs, spelling
-from pgmlang.formats.data import cells, coding, headers, sheet
-from pgmlang.formats.data.headers import Layout
+from pgmlang.errors import Error, did_you_mean, listing
+from pgmlang.formats import files, headers, outputs, sheet, spelling
+from pgmlang.formats.data import binding, cells, coding
+from pgmlang.formats.data.binding import Binding, Layout
 from pgmlang.formats.data.lines import Lines
 from pgmlang.formats.data.prediction import Prediction
-from pgmlang.formats.data.reader import Request, Rewritten
-from pgmlang.formats.data.sheet import Sheet
+from pgmlang.formats.data.reader import TABLE_OPTIONS, Request, Rewritten
+from pgmlang.formats.sheet import Sheet
 from pgmlang.ir.arrays import Array, ragged_arange
 from pgmlang.ir.examples import Column, Examples, Field
 from pgmlang.ir.schema import Reading
 
+_DECIMAL_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+_BY = Field("the option by", False, "text", (), ())
+
 log = logging.getLogger("pgmlang")
 
 
+class Table(binding.Headed, Protocol):
+    """A CSV file or a DataFrame."""
+
+    @property
+    def lines(self) -> Array: ...
+
+    def row_place(self, row: int) -> str: ...
+
+    def columns(self, wanted: Mapping[str, tuple[Field, Sequence[int]]], request: Request) -> dict[str, Column]:
+        """Returns the cells at each field's positions, row after row. The shapes are yet to be set."""
+
+
 def check(request: Request) -> None:
-    request.allow("csv", "columns", "by", "missing")
+    request.allow("csv", *TABLE_OPTIONS, *(field.name for field in request.fields))
     by, names = request.word("by"), request.columns()
     if by and names and by not in names:
         raise Error(f"the option by names '{by}', which is not among the columns{did_you_mean(by, names)}")
+    if (decimal := request.word("decimal")) not in _DECIMAL_MARKS:
+        raise Error(f"the option decimal is point or comma, not '{decimal}'")
+    for field in request.fields:
+        chosen = [] if field.name in TABLE_OPTIONS else request.words(field.name) or []
+        if len(set(chosen)) < len(chosen) or "" in chosen:
+            raise Error(f"the option {field.name} must name each of its columns once")
 
 
 def read(path: Path, request: Request) -> Examples:
-    names = request.columns()
-    bound = None if names is None else [field for field in request.fields if field.name in names]
-    table = sheet.read(path, request.fields, bound, request.word("encoding"))
-    if table is None:
+    given = request.columns()
+    inputs = {field.name for field in request.inputs if field.name in (given or ())}
+
+    def names_in(line: Sequence[str], is_first: bool) -> int:
+        """With the option `columns` there may be no header, so a row with one word like a name is not taken for it."""
+        present = binding.named(line, request)
+        if given and is_first and list(map(headers.key, line)) == list(map(headers.key, given)):
+            return len(line) + 1
+        return len(present) if given is None or (inputs <= present and (is_first or len(present) > 1)) else 0
+
+    only_words = any(map(is_free_text, request.fields)) and all(f.kind in ("text", "auto") for f in request.fields)
+    source = files.read_text(path, request.word("encoding"))
+    if (rows := sheet.read(source, names_in, None if only_words else spelling.is_number)) is None:
         return Examples({}, 0)
-    if names is None or _header_decides(table, names, bound or []):
-        header, layouts = _by_header(table, request)
-    else:
-        table = _with_empty_columns(table, names, request)
-        header, layouts = _by_position(table, names, request)
-    _check_complete(table, header, layouts, request)
-    fields = [field for field in request.fields if field.name in layouts]
-    split, numbers = table.parsed(_real_columns(header, fields, layouts, request))
-    row_at = _example_rows(split, header, layouts, request)
-    columns = {field.name: _column(split, numbers, field, layouts[field.name], row_at, request) for field in fields}
-    origin = _Rows(table.file, table.rows, row_at, table, layouts)
-    if table.header:
-        arrays = {name: layout.positions for name, layout in layouts.items() if layout.shape}
-        origin.reading = Reading({name: tuple(table.header[at] for at in own) for name, own in arrays.items()})
+    table = _File(**{field.name: getattr(rows, field.name) for field in fields(rows)})
+    bound = binding.bind(table, request)
+    columns, row_at = grouped(table, bound, request)
+    origin = _Rows(table.file, table.lines, row_at, table, bound.layouts)
+    origin.reading = Reading(bound.names)
     return Examples(columns, origin.count, origin)
 
 
-def _header_decides(table: Sheet, names: Sequence[str], bound: Sequence[Field]) -> bool:
-    """The option `columns` may rename a header's columns, but not move those that already have a field's name."""
-    header = table.header or []
-    named = headers.named(header, bound)
-    in_place = {name for name, cell in zip(names, header, strict=False) if headers.key(name) == headers.key(cell)}
-    complete = all(field.name in named for field in bound if not field.variable)
-    return bool(named - in_place or (named and complete and table.width != len(names)))
+def is_free_text(field: Field) -> bool:
+    return not field.variable and field.kind == "text" and field.domain is None
 
 
-def _by_header(table: Sheet, request: Request) -> tuple[Sequence[str], dict[str, Layout]]:
-    header = table.header or ["_"] * table.width
-    layouts = headers.layouts(header, request.fields, table.place)
-    arrays = [field for field in request.inputs if field.kind == "real" and field.shape and field.name not in layouts]
-    used = {at for layout in layouts.values() for at in layout.positions}
-    ignored = ("", "unnamed:0", headers.key(request.word("by") or ""))  # pandas' names for its index
-    rest = [
-        at for at, cell in enumerate(header) if at not in used and (cell == "_" or headers.key(cell) not in ignored)
-    ]
-    if len(arrays) == 1 and rest:
-        which = f" ({listing(header[at] for at in rest)})" if table.header else ""
-        log.info("%s: '%s' takes the remaining %s%s", table.file, arrays[0].name, plural(len(rest), "column"), which)
-        layouts[arrays[0].name] = _remaining(arrays[0], rest, layouts, request, table)
-    return header, layouts
+class _File(Sheet):
+    """A `Table` of text."""
+
+    def row_place(self, row: int) -> str:
+        return f"{self.file}:{self.lines[row] + 1}"
+
+    def columns(self, wanted: Mapping[str, tuple[Field, Sequence[int]]], request: Request) -> dict[str, Column]:
+        marks, no_shapes, columns = ["", *request.missing("?", "NA")], np.empty((0, 0), np.int64), {}
+        numeric = {name: positions for name, (field, positions) in wanted.items() if self._is_numeric(field, positions)}
+        if numeric:  # all at once, so that each column can show the decimal mark of the others
+            order = {
+                at: k for k, at in enumerate(dict.fromkeys(at for positions in numeric.values() for at in positions))
+            }
+            numbers = self.numbers(list(order), marks, _DECIMAL_MARKS[request.word("decimal")])
+            for name, positions in numeric.items():
+                values = (numbers if len(numeric) == 1 else numbers[:, [order[at] for at in positions]]).ravel()
+                if (gaps := np.isnan(values)).any() and not wanted[name][0].variable:
+                    row, at = divmod(int(gaps.argmax()), len(positions))
+                    raise self.error(row, positions[at], f"a value of '{name}' is missing", "an input can have no gaps")
+                columns[name] = Column(values, no_shapes, missing=gaps)
+        if textual := {name: positions for name, (_, positions) in wanted.items() if name not in numeric}:
+            order = {
+                at: k for k, at in enumerate(dict.fromkeys(at for positions in textual.values() for at in positions))
+            }
+            codes, written = coding.encode(self.cells(list(order)))
+            new_code, words = coding.encode(outputs.from_text(word.strip()) for word in written)
+            codes = new_code[codes].reshape(len(self.records), -1)
+            for name, positions in textual.items():
+                field, picked = wanted[name][0], codes[:, [order[at] for at in positions]]
+                columns[name] = coding.text_column(
+                    field, picked, words, no_shapes, [""] if is_free_text(field) else marks
+                )
+        return columns
+
+    def _is_numeric(self, field: Field, positions: Sequence[int]) -> bool:
+        """Whole numbers are read as text, which keeps all their digits, unless they have marks as in 1.000."""
+        if field.kind == "int" and field.domain is None:
+            return any(re.search("[.,]", cell) for at in positions for cell in self.sample[at])
+        return field.kind == "real"
 
 
-def _with_empty_columns(table: Sheet, names: Sequence[str], request: Request) -> Sheet:
-    """Empty columns at the end are only trailing separators, unless the option `columns` needs them."""
-    absent, variables = names[table.width :], {field.name for field in request.variables}
-    if len(absent) > table.empty or set(absent) <= variables:
-        return table
-    return replace(table, width=len(names), empty=table.empty - len(absent))
-
-
-def _by_position(table: Sheet, names: Sequence[str], request: Request) -> tuple[Sequence[str], dict[str, Layout]]:
-    """The variables' columns at the end may be absent."""
-    fields = {field.name: field for field in request.fields}
-    last = fields.get(names[-1])
-    spreads = last is not None and not last.variable and bool(last.shape)
-    absent = names[table.width :]
-    if (table.width > len(names) and not spreads) or not set(absent) <= {field.name for field in request.variables}:
-        cause = f"the file has {plural(table.width, 'column')}, and the option columns names {len(names)}"
-        raise Error(f"{cause} ({listing(names)})", table.place, "'_' skips a column")
-    single = names[:-1] if spreads else names[: table.width]
-    layouts = {n: headers.layout(fields[n], [at], (), table.place) for at, n in enumerate(single) if n in fields}
-    if last is not None and spreads:
-        layouts[last.name] = _remaining(last, range(len(single), table.width), layouts, request, table)
-    return names[: table.width], layouts
-
-
-def _remaining(
-    field: Field, rest: Sequence[int], others: Mapping[str, Layout], request: Request, table: Sheet
-) -> Layout:
-    """A single column for `x[T]` is a sequence, unless the other fields make every row an example."""
-    if table.empty:
-        log.warning(
-            "%s: column %d is empty throughout, so it is no part of '%s'", table.file, table.width + 1, field.name
-        )
-    in_runs = request.word("by") or not others or any(layout.along_rows for layout in others.values())
-    shape = () if in_runs and len(rest) == len(field.shape) == 1 else (len(rest),)
-    return headers.layout(field, rest, shape, table.place)
-
-
-def _check_complete(table: Sheet, header: Sequence[str], layouts: Mapping[str, Layout], request: Request) -> None:
-    used = {at for layout in layouts.values() for at in layout.positions}
-    spare = [cell for at, cell in enumerate(header) if at not in used]
-    absent = [field for field in request.fields if field.name not in layouts]
-    unlabelled = not any(field.name in layouts for field in request.variables)
-    for field in sorted(absent, key=lambda field: field.variable):
-        close = did_you_mean(field.name, spare)
-        if not field.variable or not layouts or (request.labelled and unlabelled):
-            has = f"the header has {listing(table.header)}" if table.header else "no header was found"
-            hint = f"{has}; name the columns with -D columns=a,b,c, or another format with -D format="
-            raise Error(f"there is no column for '{field.name}'{close}", table.place, hint)
-        if close:
-            log.warning("%s: there is no column for '%s'%s", table.place, field.name, close)
-    if absent:
-        log.info("%s: with no column, these are missing throughout: %s", table.file, listing(f.name for f in absent))
-
-
-def _real_columns(
-    header: Sequence[str], fields: Sequence[Field], layouts: Mapping[str, Layout], request: Request
-) -> set[int]:
-    """There are none if an option needs one of them as it is written."""
-    reals = {at for field in fields if field.kind == "real" for at in layouts[field.name].positions}
-    by = request.word("by")
-    grouping = by is not None and any(headers.key(header[at]) == headers.key(by) for at in reals if at < len(header))
-    return set() if grouping or any(map(spelling.is_number, request.missing())) else reals
-
-
-def _example_rows(table: Sheet, header: Sequence[str], layouts: Mapping[str, Layout], request: Request) -> Array:
-    """Where each example starts among the rows, then where the last one ends."""
-    along = {
-        field.axes[0]: field.name
-        for field in request.fields
-        if field.name in layouts and layouts[field.name].along_rows
-    }
+def grouped(table: Table, bound: Binding, request: Request) -> tuple[dict[str, Column], Array]:
+    """Returns each field's column, and where each example starts among the rows, then where the last one ends."""
+    present = [field for field in request.fields if field.name in bound.layouts]
+    wanted = {field.name: (field, bound.layouts[field.name].positions) for field in present}
+    along = {field.axes[0]: field.name for field in present if bound.layouts[field.name].along_rows}
     if len(along) > 1:
         cause = f"{listing(along.values())} all run down the table, but along different axes ({listing(along)})"
         raise Error(cause, table.place, "use a folder of .npz files")
-    by = request.word("by")
-    if by is None:
-        if along and (np.diff(table.rows) > 1).any():
+    if by := request.word("by"):
+        if (at := headers.positions([by], bound.header, table.place)[0]) is None:
+            raise Error(f"there is no column '{by}' to group the rows by{did_you_mean(by, bound.header)}", table.place)
+        wanted[_BY.name] = _BY, [at]
+    columns, rows = table.columns(wanted, request), len(table.lines)
+    if by:
+        row_at = _runs(columns[_BY.name], by, table)
+    else:
+        row_at = np.array([0, rows]) if along else np.arange(rows + 1)
+        if along and (np.diff(table.lines) > 1).any():
             log.warning("%s: blank rows do not end an example; name the column that does with -D by=", table.file)
-        return np.array([0, len(table.rows)]) if along else np.arange(len(table.rows) + 1)
-    at = headers.position(by, header, (), table.place)
-    if at is None:
-        raise Error(f"there is no column '{by}' to group the rows by{did_you_mean(by, header)}", table.place)
-    keys = table.cells.column(table.rows, at)
-    if (keys == cells.EMPTY).any():
-        place = f"{table.file}:{table.rows[np.argmax(keys == cells.EMPTY)] + 1}"
+    return {f.name: _shaped(columns[f.name], f, bound.layouts[f.name], row_at, table) for f in present}, row_at
+
+
+def _runs(keys: Column, by: str, table: Table) -> Array:
+    if keys.missing is not None and keys.missing.any():
+        place = table.row_place(int(keys.missing.argmax()))
         raise Error(f"'{by}' is empty, so this row belongs to no example", place, "fill it in on every row")
-    row_at = cells.runs(np.diff(keys, prepend=-1) != 0)
-    if len(np.unique(keys)) < len(row_at) - 1:
+    row_at = cells.runs(np.append(True, keys.values[1:] != keys.values[:-1]))
+    if len(np.unique(keys.values)) < len(row_at) - 1:
         log.warning("%s: rows with the same '%s' lie apart, and only neighbours form an example", table.file, by)
     return row_at
 
 
-def _column(
-    table: Sheet, numbers: Array | None, field: Field, layout: Layout, row_at: Array, request: Request
-) -> Column:
-    numbers, lengths = numbers if field.kind == "real" else None, np.diff(row_at)
-    codes = table.cells.columns(table.rows, layout.positions) if numbers is None else numbers.take(layout.positions, 1)
+def _shaped(column: Column, field: Field, layout: Layout, row_at: Array, table: Table) -> Column:
+    """Returns the column cut into examples. A field that does not run down the table repeats on an example's rows."""
+    lengths = np.diff(row_at)
     shapes = np.tile(np.array(layout.shape, np.int64), (len(lengths), 1))
     if layout.along_rows:
-        shapes = np.column_stack([lengths, shapes])
-    elif len(lengths) < len(codes):
-        if (differs := (codes != np.repeat(codes[row_at[:-1]], lengths, axis=0)).any(axis=1)).any():
-            cause = f"'{field.name}' has one value for an example, but it changes on this row"
-            hint = "the option by names the column that tells the examples apart"
-            raise Error(cause, f"{table.file}:{table.rows[differs.argmax()] + 1}", hint)
-        codes = codes[row_at[:-1]]
-    if numbers is not None:
-        return Column(codes.ravel(), shapes)
-    free_text = not field.variable and field.kind == "text" and field.domain is None
-    column = coding.text_column(
-        field, codes, table.cells.words, shapes, ["", *(() if free_text else request.missing("?", "NA"))]
-    )
-    if field.kind not in ("text", "auto"):
-        return column
-    new_code, words = coding.encode(map(outputs.from_text, column.words or ()))
-    return replace(column, values=new_code[column.values], words=words)
+        return replace(column, shapes=np.column_stack([lengths, shapes]))
+    if len(lengths) == row_at[-1]:
+        return replace(column, shapes=shapes)
+    values = column.values.reshape(row_at[-1], -1)
+    missing = np.zeros(values.shape, bool) if column.missing is None else column.missing.reshape(values.shape)
+    firsts = np.repeat(row_at[:-1], lengths)
+    if (differs := ((missing != missing[firsts]) | ((values != values[firsts]) & ~missing)).any(axis=1)).any():
+        cause = f"'{field.name}' has one value for an example, but it changes on this row"
+        hint = "the option by names the column that tells the examples apart"
+        raise Error(cause, table.row_place(int(differs.argmax())), hint)
+    return Column(values[row_at[:-1]].ravel(), shapes, column.words, missing[row_at[:-1]].ravel())
 
 
 def _as_written(cell: object) -> object:
@@ -215,9 +190,10 @@ class _Rows(Lines):
         return super().place(example, name, entry // len(layout.positions) if layout else 0)
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        table = self.table.whole()
-        words = np.array(list(map(_as_written, table.cells.words)), object)
-        columns = words[table.cells.columns(table.rows, range(table.width))].T.tolist()
+        table = self.table
+        codes, words = coding.encode(table.cells(range(table.width)))
+        written_words = np.array([_as_written(word.strip()) for word in words], object)
+        columns = written_words[codes.reshape(-1, table.width)].T.tolist()
         header = list(table.header or [""] * table.width)
         for name, whole in predictions.items():
             if (added := self._columns(name, whole)) is None:
@@ -243,7 +219,7 @@ class _Rows(Lines):
         shape = shapes[0, int(along) :].tolist()
         if (shapes[:, int(along) :] != shape).any() or (layout and len(layout.positions) != math.prod(shape)):
             return None
-        columns = prediction.table(name, shape)
+        columns = prediction.table(name, shape, self.reading.columns.get(name))
         if along or len(lengths) == len(self.lines):
             return columns
         example_of_row = ragged_arange(lengths)[0].tolist()

@@ -59,7 +59,7 @@ def _converted(examples: Examples, predictions: Mapping[str, Prediction], path: 
     if extension == ".json":
         return "[\n" + ",\n".join(_json_objects(predictions, len(examples))) + "\n]\n"
     if extension == ".csv":
-        return _csv(predictions, len(examples), path)
+        return _csv(predictions, examples, path)
     if extension == ".npz":
         return _npz(examples, predictions, path)
     if extension != ".jsonl":
@@ -90,7 +90,7 @@ def _regular(column: Column) -> bool:
     return bool((column.shapes == column.shapes[:1]).all())
 
 
-def _csv(predictions: Mapping[str, Prediction], count: int, path: Path) -> str:
+def _csv(predictions: Mapping[str, Prediction], examples: Examples, path: Path) -> str:
     """A row for each example, or if they differ in length, for each position, with the example's number."""
     shapes = [prediction.column.shapes for prediction in predictions.values()]
     columns: dict[str, list[object]] = {}
@@ -100,8 +100,8 @@ def _csv(predictions: Mapping[str, Prediction], count: int, path: Path) -> str:
             raise Error("the examples differ in shape, so they do not fit in one table", str(path), "write .jsonl")
         columns["example_" if "example" in predictions else "example"] = ragged_arange(shapes[0][:, 0])[0].tolist()
         skipped = 1
-    for name, prediction in predictions.items() if count else ():
-        columns |= prediction.table(name, prediction.column.shapes[0, skipped:].tolist())
+    for name, prediction in predictions.items() if examples else ():
+        columns |= prediction.table(name, prediction.column.shapes[0, skipped:].tolist(), examples.column_names(name))
     return outputs.csv_text(list(columns), zip(*columns.values(), strict=True))
 
 

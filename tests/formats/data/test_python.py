@@ -2,6 +2,7 @@ import json
 
 import networkx
 import numpy as np
+import pandas
 import pytest
 import scipy.sparse
 
@@ -10,18 +11,6 @@ from pgmlang.formats.data import from_python, write
 from tests.formats.data.fields import TAG, WORD, given, labels, load, plain, var
 
 X, Y = given("x", "real", "T", "D"), var("y", "auto", "T")
-
-
-class Frame:
-    """As much of a pandas DataFrame as is used."""
-
-    to_numpy = None
-
-    def __init__(self, **columns):
-        self.columns = columns
-
-    def __getitem__(self, name):
-        return np.array(self.columns[name], object)
 
 
 class NAType:
@@ -55,7 +44,7 @@ def test_an_automatic_domain_keeps_the_callers_type(values, expected):
 
 
 def test_a_data_frame():
-    frame = Frame(id=[7, 8], x0=[1, 2], x1=[3, 4], rain=["True", float("nan")])
+    frame = pandas.DataFrame({"id": [7, 8], "x0": [1, 2], "x1": [3, 4], "rain": ["True", float("nan")]})
     examples = from_python(frame, [given("x", "real", "D"), var("rain", "bool"), var("wet", "bool")])
     assert (plain(examples, "x"), plain(examples, "rain")) == ([[1, 3], [2, 4]], [True, None])
     assert "wet" not in examples.columns

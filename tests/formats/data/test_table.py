@@ -84,9 +84,9 @@ def test_tokens_are_not_taken_for_headers_or_quotes(tmp_path):
     [
         ("x0,rain\n1,true\n2\n", "a.csv:3: this row has 1 value, and the header 2"),
         ("x0,rain\n1,5,true\n", "a.csv:2: this row has 3 values"),
-        ("x0,rain\n1,true\n,true\n", "a.csv:3: a value of 'x' is missing"),
+        ("x0,rain\n1,true\n,true\n", r"a.csv:3: in column 1 \(x0\), a value of 'x' is missing"),
         ("x0,rain\n1,true\ninf,true\n", "a.csv:3: 'x' needs finite numbers"),
-        ("x0,rain\n1_0,true\n", "a.csv:2: in 'x', '1_0' is not a number"),
+        ("x0,rain\n1_0,true\n", r"a.csv:2: in column 1 \(x0\), '1_0' is not a number"),
         ("x0;rain\n1,234;true\n", "decimals or thousands"),
         ("x0,x2,rain\n1,2,true\n", "skip a number"),
         ("x0,rain,rain\n1,true,true\n", "both named 'rain'"),

@@ -1,0 +1,121 @@
+"""Tables in memory: pandas, polars and Arrow tables, and dicts of columns. They are bound as a CSV file is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgmlang.errors import Error
+from pgmlang.formats import headers, sheet, spelling
+from pgmlang.formats.data import binding, python, table
+from pgmlang.formats.data.reader import Request
+from pgmlang.ir.examples import Column, Examples, Field, Origin
+from pgmlang.ir.foreign import columns_of
+from pgmlang.ir.schema import Reading
+
+
+def as_columns(data: object, request: Request) -> Mapping[Any, Any] | None:
+    """Returns the columns of a DataFrame, or of dicts that are keyed as a table is and not by the model's names."""
+    if (columns := columns_of(data)) is not None:
+        return columns
+    is_rows = isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data[:1])
+    keyed: Any = data[0] if is_rows else data  # type: ignore[index]
+    if not isinstance(keyed, Mapping) or not (absent := [f for f in request.fields if f.name not in keyed]):
+        return None
+    present = binding.named(list(map(str, keyed)), request)
+    if not any(field.name in present or (field.shape and not field.variable) for field in absent):
+        return None
+    if is_rows:
+        rows: Any = data
+        flat = all(isinstance(row, Mapping) for row in rows) and not _holds_arrays(list(keyed.values()))
+        return {name: [row.get(name) for row in rows] for name in keyed} if flat else None
+    columns = {name: values if isinstance(values, list) else np.asarray(values) for name, values in keyed.items()}
+    lengths = {len(values) if isinstance(values, list) or values.ndim else None for values in columns.values()}
+    return columns if len(lengths) == 1 and None not in lengths else None
+
+
+def _holds_arrays(values: Any) -> bool:
+    return any(np.iterable(value) and not isinstance(value, str | bytes) for value in values[: sheet.SAMPLE])
+
+
+class _Frame:
+    """A `table.Table`. Columns that are numbered from 0, as pandas does by default, have no header."""
+
+    file = place = "the table"
+    empty = 0
+
+    def __init__(self, columns: Mapping[Any, Any]) -> None:
+        self.values, self.width = list(columns.values()), len(columns)
+        self.header = None if list(columns) == list(range(len(columns))) else [str(name).strip() for name in columns]
+        self.lines = np.arange(len(self.values[0]) if columns else 0)
+
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        return [["" if python.is_missing(v) else str(v) for v in values[: sheet.SAMPLE]] for values in self.values]
+
+    def row_place(self, row: int) -> str:
+        return f"row {row}"
+
+    def columns(self, wanted: Mapping[str, tuple[Field, Sequence[int]]], request: Request) -> dict[str, Column]:
+        return {name: self._column(field, positions, request) for name, (field, positions) in wanted.items()}
+
+    def _column(self, field: Field, positions: Sequence[int], request: Request) -> Column:
+        parts = [self.values[at] for at in positions]
+        numeric = all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in parts)
+        entries = (
+            np.stack(parts, axis=1).ravel() if numeric else [cell for row in zip(*parts, strict=True) for cell in row]
+        )
+        scalar, origin = replace(field, axes=(), shape=()), _Cells(len(parts))
+        column = python.by_name({field.name: entries}, [scalar], origin).columns[field.name]
+        marks = [] if table.is_free_text(field) else ["", *request.missing("?")]
+        if column.words is None:
+            unknown = np.isin(column.values, [float(m) for m in marks if spelling.plain_numbers([m]) is not None])
+        else:
+            declared = field.domain.labels if field.domain else ()
+            unknown = np.array([word in marks and word not in declared for word in column.words])[column.values]
+        gaps = [mask for mask in (column.missing, unknown) if mask is not None and mask.any()]
+        if gaps and not field.variable:
+            row, at = divmod(int(np.logical_or.reduce(gaps).argmax()), len(parts))
+            title = self.header[positions[at]] if self.header else positions[at]
+            raise Error(
+                f"in the column '{title}', a value is missing or NaN", f"row {row}", "an input can have no gaps"
+            )
+        return replace(column, missing=np.logical_or.reduce(gaps) if gaps else None)
+
+
+class _Cells(Origin):
+    """The cells of `width` columns, row after row."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
+        return f"row {example // self.width}"
+
+
+def read(columns: Mapping[Any, Any], request: Request) -> Examples:
+    """Returns the examples in a table. A column of arrays, named as a field, has one example's value in each row."""
+    frame, origin = _Frame(columns), Origin()
+    if not len(frame.lines):
+        return Examples({}, 0)
+    positions = headers.positions([field.name for field in request.fields], frame.header or (), frame.place)
+    nested = {
+        field.name: at
+        for field, at in zip(request.fields, positions, strict=True)
+        if at is not None and (field.shape or field.kind == "features") and _holds_arrays(frame.values[at])
+    }
+    whole = [field for field in request.fields if field.name in nested]
+    arrays = python.by_name({name: frame.values[at] for name, at in nested.items()}, whole, origin).columns
+    if nested:  # so each row is an example
+        options = {option: value for option, value in request.options.items() if option not in ("by", "columns")}
+        request = Request([field for field in request.fields if field.name not in nested], options)
+    bound = binding.bind(frame, request, list(nested.values()))
+    for name in (name for name, layout in bound.layouts.items() if nested and layout.along_rows):
+        raise Error(f"'{name}' needs an array in each row, as '{whole[0].name}' has", frame.place)
+    flat, row_at = table.grouped(frame, bound, request)
+    origin.reading = Reading(bound.names)
+    return Examples(arrays | flat, len(row_at) - 1, origin)

@@ -1,0 +1,294 @@
+"""The one reader of delimited text, for data sets and inputs: finds the separator, the header and the rows."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import logging
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+
+import numpy as np
+
+from pgmlang.errors import Error, Source, plural
+from pgmlang.formats import outputs, spelling
+from pgmlang.ir.arrays import Array
+
+IsValue = Callable[[str], bool]
+SAMPLE = 100  # rows from which the nature of a column is judged
+_TOP = 30  # lines in which a header is looked for
+_JOINT = (
+    "\0"  # between the cells of a record, as no text holds it. A string a row takes far less memory than one a cell
+)
+_BLANK = _JOINT + " \t\xa0"
+_STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?[,;\t]*')
+_COMMENT = re.compile(rf"[ \t\0]*(?!{spelling.SHEET_ERROR})#")
+_SUMMARY = re.compile(
+    r"(?i)[ \0]*(?:((?:grand |sub-?)?total[es]?|totaal|sum(?:me|a)?|gesamt|razem)|average|avg|mean)(?: ?\(.*?\))?:? *\0"
+)
+
+log = logging.getLogger("pgmlang")
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The rows of a table, without titles, blank rows and totals. Each has at least `width` cells."""
+
+    file: str
+    separator: str
+    header: list[str] | None
+    heading: str  # the header's text
+    place: str  # of the header, or else of the first row
+    records: list[str]
+    lines: Array  # of each row, from 0
+    width: int
+    empty: int  # the columns after those, which have no header and no value
+
+    @cached_property
+    def sample(self) -> list[Sequence[str]]:
+        """The first cells of each column."""
+        return list(zip(*map(_cells, self.records[:SAMPLE]), strict=False))
+
+    def cells(self, positions: Sequence[int]) -> Iterator[str]:
+        """Yields the cells of these columns, row after row, with any spaces around them."""
+        most = max(positions) + 1
+        picked = map(itemgetter(*positions), (record.split(_JOINT, most) for record in self.records))
+        return itertools.chain.from_iterable(picked) if len(positions) > 1 else picked
+
+    def error(self, row: int, position: int, cause: str, hint: str | None = None) -> Error:
+        """Returns an error that names the line and the column of a cell."""
+        title = f" ({self.header[position]})" if self.header and self.header[position] else ""
+        column = f"in column {position + 1}{title}, " if self.width > 1 else ""
+        return Error(column + cause, f"{self.file}:{self.lines[row] + 1}", hint)
+
+    def numbers(self, positions: Sequence[int], missing: Collection[str] = (), decimal: str | None = None) -> Array:
+        """Returns these columns as [rows, positions], with NaN for the marks in `missing`.
+
+        The decimal mark is `decimal`, or else the one that the cells show. Between semicolons, 1.200 does not show it.
+        """
+        shown = decimal or (
+            self.separator == ";" and spelling.decimal_mark(c for at in positions for c in self.sample[at])
+        )
+        if shown in (False, ".") and not any(map(spelling.is_number, missing)):
+            with suppress(ValueError):
+                numbers = np.loadtxt(self.records, comments=None, delimiter=_JOINT, usecols=positions, ndmin=2)
+                if len(numbers) == len(self.records) and not np.isnan(numbers).any():
+                    return numbers
+        cells = list(map(str.strip, self.cells(positions)))
+
+        def refuse(cell: str, cause: str, hint: str | None) -> Error:
+            row, at = divmod(cells.index(cell), len(positions))
+            return self.error(row, positions[at], cause, hint)
+
+        words = [cell for cell in dict.fromkeys(cells) if cell not in missing]
+        parsed = spelling.parse_numbers(words, refuse, decimal, usual=None if self.separator == ";" else ".")
+        number_of = dict.fromkeys(missing, math.nan) | dict(zip(words, parsed, strict=True))
+        return np.fromiter(map(number_of.__getitem__, cells), np.float64, len(cells)).reshape(-1, len(positions))
+
+
+def read(
+    source: Source,
+    names_in: Callable[[Sequence[str], bool], int],
+    is_value: IsValue | None,
+    separator: str | None = None,
+    *,
+    comments: bool = False,
+    wrapped: bool = False,
+) -> Sheet | None:
+    """Returns the table in a text, or None if it has no rows.
+
+    `names_in(cells, is_first_line)` counts the expected names in a line: the line with the most is the header. If none
+    has any, words above a column of values are the header. `is_value` tells those, and is None if any text is a value.
+    With `comments`, every line that starts with `#` is one. With `wrapped`, all the cells form one column.
+    """
+    file, lines = source.name, source.text.split("\n")
+    if stated := _STATED_SEPARATOR.fullmatch(lines[0]):
+        separator, lines[0] = stated[1], ""
+    separator, header_line = _named_header(lines, separator, names_in, is_value)
+    rows = dict(_records(lines, separator, file))
+    header = None if header_line is None else _names(rows[header_line])
+    is_named = header is not None
+    if "#" in source.text and (comments or (header and len(header) > 1)):
+        for line in [line for line, record in rows.items() if line != header_line and _COMMENT.match(record)]:
+            if comments or _JOINT not in rows[line]:
+                del rows[line]
+    if header is None and is_value and (header_line := _unnamed_header(rows, is_value)) is not None:
+        header = _names(rows[header_line])
+        log.info("%s:%d: this line is taken as a header", file, header_line + 1)
+    if header is not None and header_line is not None:
+        if next(iter(rows)) < header_line:
+            log.info("%s: the header is on line %d; what is above is taken as a title", file, header_line + 1)
+        repeated = rows[header_line] if len(header) > 1 else None  # in files that were pasted together
+        rows = {line: record for line, record in rows.items() if line > header_line and record != repeated}
+    for line in _summary_rows(rows, file):
+        log.warning("%s:%d: this row sums up the others, so it is left out", file, line + 1)
+        del rows[line]
+    if not rows:
+        return None
+    place = f"{file}:{(next(iter(rows)) if header_line is None else header_line) + 1}"
+    records, row_lines = list(rows.values()), np.array(list(rows))
+    if wrapped:
+        row_lines = row_lines.repeat([record.count(_JOINT) + 1 for record in records])
+        records = _JOINT.join(records).split(_JOINT)
+    heading = " ".join(header or ())
+    if header and (wrapped or (not is_named and _is_title(header, records[0]))):
+        header = None  # it is only a title
+    return _rectangular(Sheet(file, separator, header, heading, place, records, row_lines, 0, 0))
+
+
+def _is_title(words: Sequence[str], first_row: str) -> bool:
+    """Returns whether a line of words does not fit the row below. A header may lack a name for the row numbers."""
+    return len(words) != _reach(first_row) and not (len(words) == _reach(first_row) - 1 > 1)
+
+
+def _rectangular(sheet: Sheet) -> Sheet:
+    """Returns the sheet with its width. A row with more or fewer cells is refused."""
+    widths = np.array([record.count(_JOINT) + 1 for record in sheet.records])
+    reach, header = np.array(list(map(_reach, sheet.records))), sheet.header
+    if header and (reach == len(header) + 1).all() and len(reach) > 2 and spelling.counts_up(sheet.sample[0]):
+        header = ["", *header]  # R's write.table has no heading for its row names
+    width = len(header) if header else min(int(widths[np.bincount(widths)[widths].argmax()]), int(reach.max()))
+    if (wrong := (widths < width) | (reach > width)).any():
+        row = int(wrong.argmax())
+        has = plural(int(max(reach[row], min(widths[row], width))), "value")
+        hint = f"put quotes around a cell that holds '{sheet.separator}'" if reach[row] > width else None
+        cause = f"this row has {has}, and {'the header' if header else 'most have'} {width}"
+        raise Error(cause, f"{sheet.file}:{sheet.lines[row] + 1}", hint)
+    return replace(sheet, header=header, width=width, empty=0 if header else int(widths.min()) - width)
+
+
+def _records(lines: Sequence[str], separator: str, file: str) -> Iterator[tuple[int, str]]:
+    """Yields the line and the joined cells of each row that is not blank."""
+    quoting = not (separator == "\t" and any('\t"\t' in f"\t{line}\t" for line in lines))  # a lone quote is a token
+    numbered = enumerate(lines)
+    for number, line in numbered:
+        if separator == " ":
+            line = line.replace("\t", " ").strip(" ")
+        if quoting and '"' in line:
+            rest = itertools.chain([line], map(itemgetter(1), numbered))  # a quoted cell may run over several lines
+            unpadded = (spelling.without_padding(text) + "\n" for text in rest)
+            try:
+                record = _JOINT.join(
+                    next(csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True))
+                )
+            except csv.Error as failure:
+                raise Error(f"cannot read this row: {failure}", f"{file}:{number + 1}", "check its quotes") from None
+        else:
+            record = re.sub(" +", _JOINT, line) if separator == " " else line.replace(separator, _JOINT)
+        if record.lstrip(_BLANK) or line == '""':  # a spreadsheet writes a gap in a single column as ""
+            yield number, record
+
+
+def _cells(record: str) -> list[str]:
+    return list(map(str.strip, record.split(_JOINT)))
+
+
+def _reach(record: str) -> int:
+    """Returns the number of cells, without the empty ones at the end."""
+    return record.rstrip(_BLANK).count(_JOINT) + 1
+
+
+def _names(record: str) -> list[str]:
+    """Returns the cells of a header. `np.savetxt` starts it with `#`."""
+    return list(map(outputs.from_text, _cells(record.removeprefix("# "))[: _reach(record)]))
+
+
+def _named_header(
+    lines: Sequence[str], stated: str | None, names_in: Callable[[Sequence[str], bool], int], is_value: IsValue | None
+) -> tuple[str, int | None]:
+    """Returns the separator and the line that give the most names. A title may give some, but is narrower."""
+    candidates = []
+    for separator in stated or ",;\t| ":
+        top: list[tuple[int, str]] = []
+        with suppress(Error):
+            top.extend(_records(lines[:_TOP], separator, ""))
+        for line, record in top:
+            if count := names_in(names := _names(record), line == top[0][0]):
+                as_wide = record.count(_JOINT) == top[-1][1].count(_JOINT)
+                candidates.append(((count, as_wide, separator != " ", len(names)), separator, line))
+    if candidates:
+        return max(candidates, key=itemgetter(0))[1:]
+    return stated or _likeliest_separator(lines, is_value), None
+
+
+def _likeliest_separator(lines: Sequence[str], is_value: IsValue | None) -> str:
+    """Judges by the last lines, since titles come first. A comma yields to the others: it may be a decimal mark."""
+    last = itertools.islice((line for line in reversed(lines) if line.strip() and not _COMMENT.match(line)), 20)
+    lines = [re.sub(r'"[^"]*"', "0", line[:5000]).strip(" ") for line in last]
+    if is_value:
+        lines = [line for line in lines if any(map(is_value, re.split(r"[\s,;|]+", line)))] or lines
+    for separator in "\t;|":
+        if lines and all(separator in line.strip() for line in lines):
+            return separator
+    if is_value and lines and all(" " in line and all(map(is_value, line.split())) for line in lines):
+        return " "
+    present = next((separator for separator in ",;\t" if any(separator in line for line in lines)), None)
+    return present or (" " if any(" " in line for line in lines) and is_value else ",")
+
+
+def _unnamed_header(rows: dict[int, str], is_value: IsValue) -> int | None:
+    """Returns the last line at the top with words where the rows have values, or with the `,0,1,2` of pandas."""
+    top = {line: _cells(record) for line, record in itertools.islice(rows.items(), _TOP)}
+    below = list(top.values())[len(top) * 2 // 3 :]
+    columns = itertools.zip_longest(*below, fillvalue="")
+    valued = {at for at, column in enumerate(columns) if 2 * sum(map(is_value, column)) >= len(column)}
+    header = None
+    for line, cells in top.items():
+        filled = [cell for at, cell in enumerate(cells) if at in valued and cell]
+        values = sum(is_value(cell) or spelling.is_missing(cell) for cell in filled)
+        if 2 * values < len(filled) or cells[0].endswith(":") or (len(top) > 1 and spelling.is_pandas_header(cells)):
+            header = line
+        elif filled or not any(cells):
+            break
+    return header
+
+
+def _summary_rows(rows: dict[int, str], file: str) -> list[int]:
+    """Returns the lines of subtotals, and of totals and means at the end. `total` may also be a value."""
+    lines = list(rows)
+    last = list(itertools.takewhile(lambda line: _SUMMARY.match(rows[line]), reversed(lines[1:])))
+    subtotals = [line for line in lines[1 : len(lines) - len(last)] if "ubtotal" in rows[line][:20]]
+    candidates = [line for line in (*subtotals, *reversed(last)) if _SUMMARY.match(rows[line])]
+    if not candidates:
+        return []
+    others, summaries = list(map(rows.__getitem__, sorted(set(lines) - set(candidates)))), []
+    sample = list(zip(*map(_cells, others[:SAMPLE]), strict=False))
+    for line in candidates:
+        cells = _cells(rows[line])
+        at, word = next((at, cell) for at, cell in enumerate(cells) if cell)
+        among_numbers = at < len(sample) and all(not cell or spelling.is_number(cell) for cell in sample[at])
+        has_gaps = any(
+            all(column) and not cell for cell, column in zip(cells + [""] * len(sample), sample, strict=False)
+        )
+        if (
+            among_numbers
+            or (has_gaps and word[0].isupper())
+            or word.startswith("Subtotal")
+            or _adds_up(rows[line], others)
+        ):
+            summaries.append(line)
+        elif any(map(spelling.is_number, cells)):
+            log.warning(
+                "%s:%d: '%s' does not sum up the rows above, so it is read as one of them", file, line + 1, word
+            )
+    return summaries
+
+
+def _adds_up(summary: str, records: Sequence[str]) -> bool:
+    """Returns whether one of the row's first numbers is the sum or the mean of its column, as rounded for show."""
+    is_sum = (match := _SUMMARY.match(summary)) and match[1]
+    for at, cell in [(at, cell) for at, cell in enumerate(_cells(summary)) if spelling.is_number(cell)][:5]:
+        with suppress(Error, IndexError):
+            column = [record.split(_JOINT, at + 1)[at].strip() for record in records]
+            *numbers, stated = spelling.parse_numbers([*filter(None, column), cell], lambda *_: Error(""))
+            rounding = 0.5 * 0.1 ** len(re.split("[.,]", cell)[-1]) if re.search("[.,]", cell) else 0.5 * bool(is_sum)
+            if np.count_nonzero(numbers) > 1:
+                expected = sum(numbers) / (1 if is_sum else len(numbers))
+                if math.isclose(stated, expected, rel_tol=1e-3, abs_tol=rounding):
+                    return True
+    return False
