@@ -24,7 +24,7 @@ _COMMAS = [
 ]
 _BAR = re.compile(rf"{QUOTED}|(\|)")
 _WORD = re.compile(r'"[^"\n]*"|[^\s,|"]+')
-_SPECIAL = re.compile(r'["/(\[{]')
+_SPECIAL = re.compile(r'["/(\[{\xa0]')
 
 
 def split(text: str, count: int) -> list[str]:
@@ -87,4 +87,4 @@ def _without_comments(text: str) -> str:
 
 def _unquoted(text: str) -> str:
     text = text.strip()
-    return text[1:-1] if re.fullmatch(r'"[^"]*"', text) else text
+    return text[1:-1] if re.fullmatch(r'"[^"]*"', text) else text.replace("\xa0", " ")

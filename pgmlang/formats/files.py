@@ -18,6 +18,7 @@ from pgmlang.errors import Error, Source, TooLarge
 DATA_ENCODING = '-D encoding={0} (in Python, encoding="{0}")'
 MODEL_ENCODING = '--encoding {0} (in Python, encoding="{0}")'
 
+_ZERO = "a zero byte"
 _CHUNK = 2**22
 _UNCHECKED = 8 * _CHUNK  # bytes that are kept before the size of the whole file is checked
 _DEFLATE_RATIO = 1032  # the most that gzip can compress
@@ -126,7 +127,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None, option: str = D
         before = data[:start].decode(codec, "replace")
         raise _not_text(data, path, before, f"the byte 0x{data[start]:02X}", encoding, option) from None
     if "\0" in text:
-        raise _not_text(data, path, text.partition("\0")[0], "a zero byte", encoding, option)
+        raise _not_text(data, path, text.partition("\0")[0], _ZERO, encoding, option)
     return Source(str(path), unicodedata.normalize("NFC", _with_lf(text).lstrip("\ufeff").removesuffix("\x1a")))
 
 
@@ -157,8 +158,10 @@ def _not_text(data: bytes, path: Path, before: str, fault: str, encoding: str | 
     if kind := binary_kind(data):
         return Error(f"this file is {kind}, not text", str(path), "save it as plain text in UTF-8")
     line = _with_lf(before).count("\n") + 1
-    example = option.format("utf-16" if b"\0" in data[:100] else "cp1252")
-    hint = f"save the file as UTF-8, or name its encoding, as in {example}"
+    wide = b"\0" in data[:4] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    hint = f"save the file as UTF-8, or name its encoding, as in {option.format('utf-16' if wide else 'cp1252')}"
+    if fault == _ZERO and not wide:
+        return Error(f"this is not text: the line has {fault}", f"{path}:{line}", "remove it, or save the file again")
     return Error(f"this is not {encoding or 'UTF-8'} text: the line has {fault}", f"{path}:{line}", hint)
 
 

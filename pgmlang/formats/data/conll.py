@@ -20,6 +20,10 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples
 
 _MARKER = "-DOCSTART-"
+# The `#` lines at the start of a sentence, and the line after them.
+_HASH_LINES = re.compile(r"(?m)(?:\A|^[ \t]*\n)((?:#[ \t].*(?:\n|\Z))++)(?=(.*))")
+_KEY_AND_VALUE = re.compile(r"# +\w[-\w. ]*(?: = |: )")
+_QUOTED_OR_NUMBER = re.compile(r'".*"|[-+.\d]*|\0')
 _CHUNK_TAG = re.compile(r"O|[BIESLU]-.+")
 
 log = logging.getLogger("pgmlang")
@@ -42,6 +46,7 @@ def check(request: Request) -> None:
 
 def read(path: Path, request: Request) -> Examples:
     text = cells.read_text(path, request.word("encoding"))
+    text = _without_comments(text)
     table, lines, markers = _tokens(text, str(path))
     header = int(lines[0]) if len(lines) and _is_header(table.line(lines[0]), request) else None
     if header is not None:
@@ -50,7 +55,9 @@ def read(path: Path, request: Request) -> Examples:
     if not len(lines):
         return Examples({}, 0)
     names = _named_by(table.line(header), request, f"{path}:{header + 1}") if header is not None else None
-    names = names or _binding(request, table, lines, f"{path}:{lines[0] + 1}")
+    if names is None:
+        names = _binding(request, table, lines, f"{path}:{lines[0] + 1}")
+        _refuse_misplaced_tags(request, names, table, lines, f"{path}:{lines[0] + 1}")
     new_sentence = np.diff(lines, prepend=-2) > 1
     new_document = np.diff(np.searchsorted(markers, lines), prepend=-1) > 0
     token_at = cells.runs(new_document if request.word("unit") == "document" else new_sentence)
@@ -128,21 +135,45 @@ def _text_inputs(request: Request) -> list[str]:
     return [field.name for field in request.inputs if field.kind in ("text", "auto") and per_line(field)]
 
 
+def _without_comments(text: str) -> str:
+    """Blanks the comments before each sentence: `# id = 3`, or a `#` line that is not as wide as the first token."""
+
+    def blanked(match: re.Match[str]) -> str:
+        lines, token = match[1].split("\n"), match[2].strip(" \t")
+        cell = re.compile(r"[^\t ][^\t]*" if "\t" in token else r"[^\t ]+")
+        for at, line in enumerate(filter(None, lines)):
+            if not (_KEY_AND_VALUE.match(line) or (token and len(cell.findall(line)) != len(cell.findall(token)))):
+                break
+            lines[at] = ""
+        return match[0].removesuffix(match[1]) + "\n".join(lines)
+
+    return _HASH_LINES.sub(blanked, text) if text.startswith("#") or "\n#" in text else text
+
+
+def _unquoted(table: Cells) -> Cells:
+    """Takes the quotes off if all the text has them, as when R or a spreadsheet saves it. Otherwise `"` is a token."""
+    if not all(map(_QUOTED_OR_NUMBER.fullmatch, table.words)):
+        return table
+    bare = (re.sub(r'["\\]"', '"', word[1:-1]) if word.startswith('"') else word for word in table.words)
+    new_code, words = coding.encode(bare)
+    return Cells(new_code[table.codes], table.line_at, words)
+
+
 def _tokens(text: str, file: str) -> tuple[Cells, Array, Array]:
     """The cells, the lines that are tokens, and those that are markers."""
-    table = cells.split(text.replace("\t", " "), " ").filled()
+    table = _unquoted(cells.split(text.replace("\t", " "), " ").filled())
     lines, markers = _kinds(table)
     widths = table.widths[lines]
     if (widths == widths[:1]).all():
         return table, lines, markers
     if "\t" in text:  # between tabs, a token may hold a space
-        tabbed = cells.split(text, "\t").stripped().filled()
+        tabbed = _unquoted(cells.split(text, "\t").stripped().filled())
         if len(np.unique(tabbed.widths[lines])) == 1:
             return tabbed, lines, markers
     usual = int(np.bincount(widths).argmax())
     odd, other = lines[np.argmax(widths != usual)], lines[np.argmax(widths == usual)]
     cause = f"this line has {plural(int(table.widths[odd]), 'column')}, and line {other + 1} has {usual}"
-    raise Error(cause, f"{file}:{odd + 1}", "every token needs all the columns; a CoNLL file has no titles or comments")
+    raise Error(cause, f"{file}:{odd + 1}", "every token needs all the columns; a CoNLL file has no titles")
 
 
 def _kinds(table: Cells) -> tuple[Array, Array]:
@@ -161,11 +192,32 @@ def _binding(request: Request, table: Cells, lines: Array, place: str) -> Sequen
     hint = "name the file's columns with the option columns, such as -D columns=word,_,tag ('_' skips one)"
     if width > len(names) or request.labelled or not set(names[width:]) <= set(variables):
         cause = f"the file has {plural(width, 'column')}, and the model binds {len(names)} ({listing(names)})"
+        if width == 1 and re.search(r".[,;].", table.line(lines[0])[0]):
+            hint = "CoNLL has spaces or tabs between its columns; for commas or semicolons, use -D format=csv"
         raise Error(cause, place, hint)
-    _, last = coding.in_use(table.column(lines, width - 1), table.words)
-    if len(last) > 1 and names[width - 1] not in ("_", *variables) and all(map(_CHUNK_TAG.fullmatch, last)):
+    if names[width - 1] not in ("_", *variables) and _has_chunk_tags(table, lines, width - 1):
         log.warning("%s: the last column looks like labels, but is read as '%s'; %s", place, names[width - 1], hint)
     return names[:width]
+
+
+def _has_chunk_tags(table: Cells, lines: Array, position: int) -> bool:
+    if not _CHUNK_TAG.fullmatch(table.line(lines[0])[position]):
+        return False
+    _, words = coding.in_use(table.column(lines, position), table.words)
+    return len(words) > 1 and all(map(_CHUNK_TAG.fullmatch, words))
+
+
+def _refuse_misplaced_tags(request: Request, names: Sequence[str], table: Cells, lines: Array, place: str) -> None:
+    """Refuses a file whose chunk tags would be taken as its words, or skipped unasked, in favour of another column."""
+    variables = {field.name for field in request.variables}
+    labels = [at for at, name in enumerate(names) if name in variables]
+    if not labels or any(_has_chunk_tags(table, lines, at) for at in labels):
+        return
+    suspects = [*_text_inputs(request)[:1], *["_"] * (request.columns() is None)]
+    for at, name in enumerate(names):
+        if name in suspects and _has_chunk_tags(table, lines, at):
+            cause = f"column {at + 1} looks like the labels, but '{names[labels[-1]]}' would be column {labels[-1] + 1}"
+            raise Error(cause, place, "name the columns in a first line, or as in -D columns=tag,word ('_' skips one)")
 
 
 @dataclass(eq=False)

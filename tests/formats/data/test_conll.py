@@ -160,3 +160,29 @@ def test_the_scheme_iob2_opens_every_entity_with_b(tmp_path):
     examples = load(tmp_path, "a.conll", text, [WORD, TAG], scheme="iob2")
     assert plain(examples, "tag") == [["B-A", "I-A", "B-A", "B-B", "O", "B-B"], ["B-B", None, "I-A", "NN"]]
     assert plain(examples, "word")[1] == ["I-w"] * 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# id = 1\n# made by hand in May\n# N O\nb N B-X\n\n# Source: web\nc V O\n",
+        "# id 7\n#\tN\tO\nb\tN\tB-X\n\n\n# id 8\tdomain=en\nc\tV\tO\n",
+        '"word" "pos" "tag"\n"#" "N" "O"\n"b" "N" "B-X"\n\n"c" "V" "O"\n',
+    ],
+)
+def test_comments_and_quotes_are_no_tokens(tmp_path, content):
+    examples = load(tmp_path, "a.conll", content, NER)
+    assert (plain(examples, "word"), plain(examples, "tag")) == ([["#", "b"], ["c"]], [["O", "B-X"], ["O"]])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("B-X N a\nO V b\n", "column 1 looks like the labels"),
+        ("a N B-X checked\nb V O checked\n", "column 3 looks like the labels"),
+        ("a;N;B-X\n", "format=csv"),
+    ],
+)
+def test_columns_in_other_places_are_refused(tmp_path, content, message):
+    with pytest.raises(Error, match=message):
+        load(tmp_path, "a.conll", content, NER, labelled=True)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 import pgmlang
+from tests.formats.data.fields import TAG, WORD, load, plain
 
 TEXT = """# sent_id = 1
 # text = I don't\tknow
@@ -116,3 +117,8 @@ def test_tagging(file, tmp_path):
     first = TEXT.partition("\n\n")[0] + "\n\n"
     fitted.predict(file(first.replace("AUX", "_").replace("VERB", "X"))).save(tmp_path / "out.conllu")
     assert (tmp_path / "out.conllu").read_text() == first
+
+
+def test_a_named_encoding(tmp_path):
+    content = "1\tŁódź\t_\tPROPN\t_\t_\t0\troot\t_\t_\n".encode("cp1250")
+    assert plain(load(tmp_path, "a.conllu", content, [WORD, TAG], encoding="cp1250"), "word") == [["Łódź"]]
