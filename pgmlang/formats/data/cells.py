@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
-import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pgmlang.errors import Error
-from pgmlang.formats import files, spelling
+from pgmlang.formats import files
 from pgmlang.formats.data.coding import Coder, encode
 from pgmlang.ir.arrays import Array
 
@@ -93,29 +88,6 @@ def split(text: str, separator: str) -> Cells:
     end = f"{separator}\0{separator}"
     codes = [coder((chunk.replace("\n", end) + end[:2]).split(separator)) for chunk in _chunks(text)]
     return Cells.of(np.concatenate(codes), coder.words)
-
-
-def split_quoted(text: str, separator: str, file: str) -> Cells:
-    """As CSV. A row that spans several lines is followed by as many blank ones, so that lines keep their numbers."""
-    if '"' not in text:
-        return split(text, separator)
-    if separator == "\t" and re.search(r'(?m)(^|\t)"(\t|$)', text):  # a lone quote between tabs is a token
-        return split(text, separator)
-    lines = io.StringIO(spelling.without_padding(text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-
-    def rows() -> Iterator[list[str]]:
-        done = 0
-        try:
-            for row in reader:
-                yield row + ["\0"] * (reader.line_num - done)
-                done = reader.line_num
-        except csv.Error as failure:
-            raise Error(f"cannot read this row: {failure}", f"{file}:{done + 1}", "check its quotes") from None
-
-    coder = new_coder()
-    codes = coder(itertools.chain.from_iterable(rows()))
-    return Cells.of(codes, coder.words)
 
 
 def _chunks(text: str) -> Iterator[str]:
