@@ -18,15 +18,15 @@ from pgmlang.formats import files, pgmz
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, Origin
 from pgmlang.ir.foreign import columns_of
-from pgmlang.ir.layout import Layout
 from pgmlang.ir.variables import Value
 from pgmlang.limits import Budget
 
 if TYPE_CHECKING:
     from pgmlang.cluster.shares import Files
     from pgmlang.compiler.compiled import Compiled
-    from pgmlang.learning.solver import Decoded, Decoder
+    from pgmlang.learning.solver import Decoder
     from pgmlang.predictions import Evaluation, Predictions
+    from pgmlang.questions import Question
 
 History = Sequence[dict[str, Any]]
 
@@ -125,13 +125,13 @@ class Learnable:
             return read(paths, fields, format, options, text.data_line, reading, labelled=labelled)
         return from_python(data, fields, options, text.data_line, reading, labelled=labelled)
 
-    def _for_workers(self, data: Any, backend: str) -> Files | Examples:
+    def _for_workers(self, data: Any, backend: str, labelled: bool = True) -> Files | Examples:
         from pgmlang.cluster import reading, shares
 
         reading.check_backend(backend)
         if isinstance(data, shares.Files):
             return data
-        return shares.Files(paths) if (paths := paths_in(data)) else self._examples(data, True)
+        return shares.Files(paths) if (paths := paths_in(data)) else self._examples(data, labelled)
 
     def _dev_examples(self, data: Any, training: Examples) -> Examples:
         try:
@@ -203,58 +203,78 @@ class Learnable:
         decoder = labelling.decoder(self._text.program, self._trained, decode, method, options)
         return decoder, Budget.parse(options.get("memory"), backend)
 
-    def _decode(
-        self, examples: Examples, observe: list[str], decode: str | None, method: str | None, options: Named
-    ) -> tuple[Layout, Decoded]:
-        from pgmlang import labelling
+    def _question(self, observe: Iterable[str], target: Iterable[str] | None) -> Question:
+        from pgmlang.questions import Question
 
-        return labelling.predict(self._text, examples, observe, *self._decoder(decode, method, options))
+        return Question.of(
+            self._text.program, names(observe, "observe"), None if target is None else names(target, "target")
+        )
 
     def predict(
         self,
         data: Any,
         *,
         marginals: bool = False,
+        target: Iterable[str] | None = None,
         observe: Iterable[str] = (),
         decode: str | None = None,
         method: str | None = None,
         client: Any = None,
         **options: Any,
     ) -> Predictions:
-        """For each example, a dict of each variable's values; or with `marginals`, of their probabilities.
+        """Returns, for each example, a dict of each variable's values; or with `marginals`, of their probabilities.
 
-        The data's labels are evidence only for the variables named in `observe`. `decode` is "map" or "marginal".
+        `target` names the variables to predict. Their values in the data are never read, and every other value that is
+        present is evidence. Without it, only the variables in `observe` are evidence; or in a model that has no inputs,
+        all the values present. `decode` is "map" or "marginal".
+
+        >>> load("sprinkler").predict([{"wet": True}], target=["rain"], marginals=True)[0]["rain"]  # doctest: +SKIP
+        array([0.29, 0.71])
         """
-        from pgmlang.predictions import Predictions
-
-        decode = "marginal" if marginals and decode in (None, "map") else decode
+        question = self._question(observe, target)
+        decode = "marginal" if marginals and decode in (None, "map") else decode or question.usual_decoding(method)
         if client is not None:
             from pgmlang.cluster import prediction
 
-            shared = self._for_workers(data, options.get("backend", "auto"))
-            how = self._decoder(decode, method, options)
-            return prediction.predict(client, self._text, shared, names(observe, "observe"), *how, marginals)
+            shared = self._for_workers(data, options.get("backend", "auto"), labelled=False)
+            return prediction.predict(
+                client, self._text, shared, question, *self._decoder(decode, method, options), marginals
+            )
         examples = self._examples(data, False)
-        decoded = self._decode(examples, names(observe, "observe"), decode, method, options)
-        return Predictions(examples, *decoded, marginals)
+        return question.predict(self._text, examples, *self._decoder(decode, method, options), marginals)
 
     def evaluate(
         self,
         data: Any,
         *,
+        target: Iterable[str] | None = None,
         observe: Iterable[str] = (),
         decode: str | None = None,
         method: str | None = None,
         **options: Any,
     ) -> Evaluation:
-        """Metrics of what `predict` gives, against the data's labels of the variables that are not observed."""
-        from pgmlang.predictions import Evaluation
+        """Returns metrics of what `predict` gives, against the data's labels of the variables that it predicts.
 
-        examples, observed = self._examples(data, True), names(observe, "observe")
-        scored = [name for name in self._text.program.variables if name not in observed]
-        if observed and not scored and len(observed) == len(self._text.program.variables):
-            raise Error("every variable is observed, so there is nothing to evaluate", hint="observe fewer")
-        return Evaluation(examples, *self._decode(examples, observed, decode, method, options), scored)
+        A model that has no inputs, given neither `target` nor `observe`, predicts nothing. Its metrics are
+        `log_likelihood`, summed over the rows, and `mean_log_likelihood`.
+        """
+        from pgmlang.questions import RowLikelihood
+
+        examples, question = self._examples(data, True), self._question(observe, target)
+        if question.fills_in:
+            backend, seed = options.pop("backend", "auto"), options.pop("seed", None)
+            if decode is not None or options.keys() - {"memory"}:
+                cause = (
+                    f"the log-likelihood of the rows takes no option '{'decode' if decode else next(iter(options))}'"
+                )
+                raise Error(cause, hint="to evaluate predictions, name what to predict with --target (target=)")
+            inference = "exact" if method in (None, "auto") else method
+            loss, _ = self.loss(
+                examples, (), method="likelihood", inference=inference, backend=backend, seed=seed, **options
+            )
+            return RowLikelihood(-loss, len(examples), inference)
+        decode = decode or question.usual_decoding(method)
+        return question.evaluate(self._text, examples, *self._decoder(decode, method, options))
 
     def loss(
         self,

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
-from pgmlang import labelling
 from pgmlang.cluster import merging, reading
 from pgmlang.cluster.connection import Client, connected, some_workers
 from pgmlang.cluster.crew import Crew
@@ -25,16 +24,18 @@ from pgmlang.ir.examples import Examples
 from pgmlang.learning.solver import Decoder
 from pgmlang.limits import Budget
 from pgmlang.predictions import Predictions
+from pgmlang.questions import Question
 
 
 def _label(
-    reader: reading.Reader, widest: Examples, observe: Collection[str], decoder: Decoder, marginals: bool
+    reader: reading.Reader, widest: Examples, question: Question, decoder: Decoder, marginals: bool
 ) -> tuple[Predictions, list[str]]:
     """Also the format of each of its files."""
     examples = aligned(reader.examples, widest, reader.compiled.fields)
-    decoded = labelling.predict(reader.compiled, examples, observe, decoder, reader.budget)
+    predictions = question.predict(reader.compiled, examples, decoder, reader.budget, marginals)
+    predictions._examples = Examples({}, len(examples))  # the data stays on the worker
     formats = [getattr(own, "format", "") for own in getattr(examples.origin, "parts", [examples.origin])]
-    return Predictions(Examples({}, len(examples)), *decoded, marginals), formats
+    return predictions, formats
 
 
 def _written(files: Files, compiled: Compiled, how: str, predictions: Mapping[str, Prediction]) -> Any:
@@ -78,7 +79,7 @@ def predict(
     cluster: Client | str,
     compiled: Compiled,
     data: reading.Data,
-    observe: Collection[str],
+    question: Question,
     decoder: Decoder,
     budget: Budget,
     marginals: bool,
@@ -89,7 +90,7 @@ def predict(
         shares = reading.cut(client, compiled, data)
         with reading.readers(client, lambda own: reading.Reader(compiled, own, budget), shares, False) as found:
             crew, outlines = found
-            answers = crew.ask(_label, merging.widest(outlines), observe, decoder, marginals)
+            answers = crew.ask(_label, merging.widest(outlines), question, decoder, marginals)
     parts = [part for part, _ in answers]
     if isinstance(data, Examples):
         return _Gathered(data, parts)

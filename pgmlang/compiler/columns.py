@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,9 +34,15 @@ def fields(program: Program, schema: Schema) -> list[Field]:
             tuple(sizes.get(axis.size.name) if isinstance(axis.size, ty.Size) else axis.known for axis in axes),
             domain.fixed if domain and domain.dtype != "real" else None,
             schema.reading.columns.get(name),
+            tuple(map(_words_of, axes)),
         )
         found.append(field)
     return found
+
+
+def _words_of(axis: ty.Axis) -> Sequence[str] | None:
+    domain = axis.domain
+    return domain.fixed.labels if domain and domain.fixed and domain.dtype == "text" else None
 
 
 def auto_domains(program: Program, examples: Examples) -> dict[str, Domain]:

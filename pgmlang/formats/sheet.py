@@ -28,6 +28,7 @@ _JOINT = (
 _BLANK = _JOINT + " \t\xa0"
 _STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?[,;\t]*')
 _COMMENT = re.compile(rf"[ \t\0]*(?!{spelling.SHEET_ERROR})#")
+_UNITS = re.compile(r"[ \0]*+([(\[][^\d\0][^\0]*[)\]][ \0]*+)+")  # a row of nothing but (kg) or [m/s]
 _SUMMARY = re.compile(
     r"(?i)[ \0]*(?:((?:grand |sub-?)?total[es]?|totaal|sum(?:me|a)?|gesamt|razem)|average|avg|mean)(?: ?\(.*?\))?:? *\0"
 )
@@ -109,6 +110,8 @@ def read(
     file, lines = source.name, source.text.split("\n")
     if stated := _STATED_SEPARATOR.fullmatch(lines[0]):
         separator, lines[0] = stated[1], ""
+    if lines[0].startswith("```"):  # pasted from Markdown
+        lines = ["" if line.startswith("```") else line for line in lines]
     separator, header_line = _named_header(lines, separator, names_in, is_value)
     rows = dict(_records(lines, separator, file))
     header = None if header_line is None else _names(rows[header_line])
@@ -125,6 +128,9 @@ def read(
             log.info("%s: the header is on line %d; what is above is taken as a title", file, header_line + 1)
         repeated = rows[header_line] if len(header) > 1 else None  # in files that were pasted together
         rows = {line: record for line, record in rows.items() if line > header_line and record != repeated}
+        if is_value and len(rows) > 1 and _UNITS.fullmatch(rows[line := next(iter(rows))]):
+            log.info("%s:%d: this line is taken as the units of the columns", file, line + 1)
+            del rows[line]
     for line in _summary_rows(rows, file):
         log.warning("%s:%d: this row sums up the others, so it is left out", file, line + 1)
         del rows[line]

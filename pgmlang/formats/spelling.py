@@ -52,7 +52,8 @@ def is_missing(cell: str) -> bool:
 
 def counts_up(cells: Sequence[str]) -> bool:
     """Returns whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
-    return any(list(cells) == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
+    whole = [cell.removesuffix(".0") for cell in cells]
+    return any(whole == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
 
 
 def _readings(cell: str) -> dict[str, float]:

@@ -30,6 +30,7 @@ class Field:
     shape: tuple[int | None, ...]  # None for a length that the data sets
     domain: Domain | None = None
     names: tuple[str, ...] | None = None  # of its columns in the training data, as in `Reading.columns`
+    axis_labels: tuple[Sequence[str] | None, ...] = ()  # for each axis that is a domain of words, those words
 
 
 @dataclass(frozen=True, eq=False)

@@ -148,7 +148,7 @@ def _by_position(table: Headed, given: list[str], request: Request) -> tuple[lis
 
 
 def _by_name(header: Sequence[str], table: Headed, request: Request) -> dict[str, list[int]]:
-    """Returns the columns that have the expected names, or else a field's own name, plain or with an index."""
+    """Returns the columns that have the expected names, or a field's name, plain or indexed, or its axis's values."""
     columns: dict[str, list[int]] = {}
     plain = headers.positions([field.name for field in request.fields], header, table.place)
     for field, at in zip(request.fields, plain, strict=True):
@@ -167,6 +167,9 @@ def _by_name(header: Sequence[str], table: Headed, request: Request) -> dict[str
     for field in sorted(request.fields, key=lambda field: -len(field.name)):  # x1_0 belongs to x1 before x
         if field.shape and field.name not in columns:
             indexed = [at for at, cell in enumerate(header) if at not in used and _index(cell, field)]
+            if not indexed and field.axis_labels and (labels := field.axis_labels[-1]):
+                labelled = headers.positions(labels, header, table.place)
+                indexed = [] if None in labelled else [at for at in labelled if at is not None]
             columns |= {field.name: indexed} if indexed else {}
             used.update(indexed)
     return columns
@@ -213,7 +216,7 @@ def _why_no_feature(title: str, cells: Sequence[str], has_header: bool) -> str |
         numeric = sum(spelling.is_number(cell) or bool(_QUANTITY.fullmatch(cell)) for cell in filled)
         if 2 * numeric < len(filled) or _IDENTIFIER.fullmatch(title):
             return "is text"
-    distinct = all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
+    distinct = all(cell.removesuffix(".0").isdigit() for cell in cells) and len(set(cells)) == len(cells)
     counts = has_header and len(cells) >= _COUNTER_ROWS and spelling.counts_up(cells)
     return "only numbers the rows" if counts or (distinct and _IDENTIFIER.fullmatch(title)) else None
 
@@ -273,10 +276,12 @@ def _layout(
 
 
 def _grid(indices: dict[int, tuple[str, ...]], field: Field, place: str) -> tuple[list[int], tuple[int, ...]]:
-    """Returns indexed columns in C order, and their shape. Numbers ascend, and words keep the file's order."""
+    """Returns indexed columns in C order, and their shape. Numbers ascend, and words follow their domain."""
     axes = [list(dict.fromkeys(axis)) for axis in zip(*indices.values(), strict=False)]
-    for axis in axes:
-        if all(re.fullmatch(r"-?[0-9]{1,9}", index) for index in axis):
+    for axis, labels in itertools.zip_longest(axes[::-1], field.axis_labels[::-1][: len(axes)]):
+        if labels and set(map(headers.key, labels)) & set(map(headers.key, axis)):
+            axis[:] = [axis[at] for at in headers.required(field.name, labels, axis, place)]
+        elif all(re.fullmatch(r"-?[0-9]{1,9}", index) for index in axis):
             axis.sort(key=int)
             if None in field.shape and int(axis[-1]) - int(axis[0]) + 1 != len(axis):
                 raise Error(f"the columns of '{field.name}' skip a number: they have {listing(axis)}", place)

@@ -15,7 +15,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
 from pgmlang.ir.variables import BOOL, Domain, label
 
-_CANONICAL = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_CANONICAL = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 _WHOLE = re.compile(r"[-+]?[0-9]{1,18}(\.0*)?")
 _ANSWERS = {"yes": "true", "no": "false"}
 
@@ -92,7 +92,7 @@ class _Typing:
         if kind == "auto":
             return self._automatic(column)
         if kind == "int" and column.words is not None and all(map(_WHOLE.fullmatch, column.words)):
-            return _decoded(column, np.array([int(word.partition(".")[0]) for word in column.words], np.int64))
+            return _as_whole(column, column.words)
         numbers = column.values if column.words is None else self._parsed(column.values, column.words)
         wrong = ~np.isfinite(numbers) if kind == "real" else ~_whole(numbers)
         if wrong.any():
@@ -110,7 +110,7 @@ class _Typing:
     def _automatic(self, column: Column) -> Column:
         if column.words is not None:
             numeric = self.from_text and column.words and all(map(_CANONICAL.fullmatch, column.words))
-            return _decoded(column, np.array(list(map(int, column.words)), np.int64)) if numeric else column
+            return _as_whole(column, column.words) if numeric else column
         if column.values.dtype == bool:
             return column
         whole = _whole(column.values).all()
@@ -132,18 +132,23 @@ class _Typing:
             return _decoded(column, domain.array[states])
         labels = [label(value) if at < 0 else domain.labels[at] for value, at in zip(written, states, strict=True)]
         if domain.array.dtype.kind == "i" and all(map(_WHOLE.fullmatch, labels)):
-            return _decoded(column, np.array([int(text.partition(".")[0]) for text in labels], np.int64))
+            return _as_whole(column, labels)
         new_code, words = coding.encode(labels)
         return Column(new_code.astype(np.int64)[column.values], column.shapes, words)
 
     def _state(self, value: object, domain: Domain) -> int:
         if not isinstance(value, str):
-            return domain.state(value)
+            state = domain.state(value)  # a DataFrame has True where its CSV file has the word
+            return spelling.state_of(label(value), domain) if state < 0 and isinstance(value, bool) else state
         return spelling.state_of(_ANSWERS.get(value.lower(), value) if domain.array.dtype == bool else value, domain)
 
 
 def _decoded(column: Column, value_of_code: Array) -> Column:
     return Column(value_of_code[column.values], column.shapes)
+
+
+def _as_whole(column: Column, words: Sequence[str]) -> Column:
+    return _decoded(column, np.array([int(word.partition(".")[0]) for word in words], np.int64))
 
 
 def _whole(numbers: Array) -> Array:

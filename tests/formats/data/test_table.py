@@ -170,3 +170,60 @@ def test_files_that_are_used_together_are_matched_by_name(tmp_path, header, move
     paths[1].write_text("years,height,y\n3,4,1\n")
     with pytest.raises(Error, match=r"b\.csv:\d: there is no column .*age"):
         read(paths, fields, None, {})
+
+
+CITIES = [given("city", "text"), given("x", "real", "D"), var("y", "bool")]
+
+
+@pytest.mark.parametrize(
+    "totals", ["Total,4,6,", "TOTAL,4,6,1", "Grand total:,4,6,1\nAverage,2,3,0.5", "Summe,,6,", "Total (2),4,6,1"]
+)
+def test_totals_are_left_out_beside_a_text_input(tmp_path, caplog, totals):
+    examples = load(tmp_path, "a.csv", f"city,a,b,y\nOslo,1,2,0\nRome,3,4,1\n{totals}\n", CITIES)
+    assert plain(examples, "city") == ["Oslo", "Rome"] and "a.csv:4: this row sums up" in caplog.text
+
+
+def test_a_row_named_total_that_adds_nothing_up_is_an_example(tmp_path, caplog):
+    examples = load(tmp_path, "a.csv", "city,a,b,y\nShell,1,2,0\nBP,3,4,1\nTotal,9,1,0\n", CITIES)
+    assert plain(examples, "city") == ["Shell", "BP", "Total"] and "does not sum up" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('a,b,y\n"1,200.5","3,000",1\n', {}),
+        ("a;b;y\n1.200,5;3.000;1\n", {}),
+        ("a;b;y\n1200.5;3,000;1\n", {}),
+        ("a;b;y\n1 200,5;3\u00a0000;1\n", {}),
+        ("a\tb\ty\n1'200.5\t3000\t1\n", {}),
+        ("a;b;y\n1200,500;3.000;1\n", {"decimal": "comma"}),
+        ('"a" "b" "y"\n1200.5 3000 1\n', {}),
+        ("```csv\na,b,y\n(kg),(m),\n1200.5,3000,1\n```\n", {}),
+    ],
+)
+def test_thousands_and_decimal_marks(tmp_path, content, options):
+    assert plain(load(tmp_path, "a.csv", content, CITIES[1:], **options), "x") == [[1200.5, 3000]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a;b;y\n1.200;3;1\n", r"a.csv:2: in column 1 \(a\), the point in '1.200' may mark decimals or thousands"),
+        ('a,b,y\n"1,200",3,1\n', "the comma in '1,200' may mark"),
+        ("a,b,y\n1,$12,1\n", r"in column 2 \(b\), '\$12' is not a number"),
+        ("a,b,y\n1,2,1\n1,3,1\n1,abc,0\n", "a.csv:4: .*'abc' is not a number"),
+    ],
+)
+def test_doubtful_numbers_are_refused(tmp_path, content, message):
+    with pytest.raises(Error, match=message):
+        load(tmp_path, "a.csv", content, CITIES[1:])
+
+
+@pytest.mark.parametrize(
+    ("title", "values", "kept"),
+    [("t", range(1, 13), False), ("customerID", range(90, 78, -1), False), ("year", range(2001, 2013), True)],
+)
+def test_only_a_row_counter_is_left_out(tmp_path, title, values, kept):
+    content = f"{title},a,y\n" + "".join(f"{value},0.5,1\n" for value in values)
+    assert plain(load(tmp_path, "a.csv", content, CITIES[1:]), "x")[0] == [values[0], 0.5][not kept :]
+    assert plain(load(tmp_path, "a.csv", content, [given("x", "real", 2), CITIES[2]]), "x")[0] == [values[0], 0.5]
