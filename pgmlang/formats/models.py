@@ -43,12 +43,12 @@ def read(path: Path, encoding: str | None = None) -> Problem | Source | pgmz.Sav
         source = files.decode(data, path, encoding or files.xml_encoding(data), files.MODEL_ENCODING)
     if not source.text.strip():
         raise Error("the file is empty", str(path))
-    format = _format(extension, source.text[:_OPENING]) or ("pgm" if _STATEMENT.search(source.text) else None)
-    if format is None:
+    format = _format(extension, source.text[:_OPENING])
+    if format is None and not _STATEMENT.search(source.text):
         raise unread.unknown(path)
     if format in ("uai", "lg"):
         return uai.read(source, logs=format == "lg")
-    return source if format == "pgm" else bif.read(source) if format == "bif" else xmlbif.read(source)
+    return source if format in (None, "pgm") else bif.read(source) if format == "bif" else xmlbif.read(source)
 
 
 def _opening(data: bytes) -> str:

@@ -80,7 +80,7 @@ class _Table:
                 raise Error(f"the label '{attribute.name}' is not true or false", f"{file}:{attribute.line + 1}", hint)
         if unused := [attribute.name for attribute in attributes if not (attribute.numeric or attribute.values)]:
             log.info("%s: string and date attributes are ignored: %s", file, listing(unused))
-        codings = arff_columns.features([attributes[at] for at in np.flatnonzero(~self.is_label)], known)
+        codings = arff_columns.features([attributes[at] for at in np.flatnonzero(~self.is_label).tolist()], known)
         self.names = tuple(name for columns, _ in codings for name in columns)
         if not self.names:
             raise Error(f"it has none of the features {listing(known)}" if known else "it has no features", file)
@@ -135,7 +135,7 @@ class _Table:
 
     def _refuse_unknown(self, values: Array, lines: Array) -> None:
         """Refuses a row with a value that the file declares, but the data that set the columns did not."""
-        for at in np.flatnonzero(self.lacking):
+        for at in np.flatnonzero(self.lacking).tolist():
             if (unknown := values[:, at] == arff_columns.UNKNOWN).any():
                 new = [value for value, meaning in self.meanings[self.kind[at]].items() if meaning < 0]
                 cause = f"'{self.attributes[at].name}' has a value that the training data lacks: {listing(new)}"

@@ -182,7 +182,7 @@ def _kinds(table: Cells) -> tuple[Array, Array]:
     return lines[~marker], lines[marker]
 
 
-def _binding(request: Request, table: Cells, lines: Array, place: str) -> Sequence[str]:
+def _binding(request: Request, table: Cells, lines: Array, place: str) -> list[str]:
     """The name of each column. The variables' columns at the end may be absent."""
     width = int(table.widths[lines[0]])
     variables = [field.name for field in request.variables if per_line(field)]
