@@ -35,9 +35,9 @@ def read(path: Path, encoding: str | None = None) -> Problem | Source | pgmz.Sav
         kind = f"a {data[:2].decode()} image" if netpbm else "an image"
         raise Error(f"this is {kind}, not a model{netpbm}", str(path), f"give it to a model: --input NAME={path.name}")
     extension = files.extension(path)
-    if kind := files.binary_kind(data):
+    if binary := files.binary_kind(data):
         unread.refuse_by_extension(extension, path)
-        raise unread.refusal(kind, path)
+        raise unread.refusal(binary, path)
     unread.refuse_by_content(_opening(data), path)
     with located(str(path)):
         source = files.decode(data, path, encoding or files.xml_encoding(data), files.MODEL_ENCODING)
