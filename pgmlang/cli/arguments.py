@@ -81,17 +81,20 @@ class Subject:
 
     model: Model
     inputs: dict[str, Any]
+    encoding: str | None = None  # of the text files
 
     @classmethod
     def open(cls, name: str, constants: Sequence[str], inputs: Sequence[str], encoding: str | None = None) -> Subject:
         const, files = {key: literal(value) for key, value in pairs(constants, "--set")}, pairs(inputs, "--input")
         model = load(name, const, encoding=encoding)
-        return cls(model, {key: _read_input(model, key, value, encoding) for key, value in files})
+        return cls(model, {key: _read_input(model, key, value, encoding) for key, value in files}, encoding)
 
     def cases(self, given: Sequence[str], file: Path | None) -> list[dict[str, Any]]:
         """The cases of the evidence file, each with the `--given` values added."""
         stated = [(name, self._evidence_value(name, value)) for name, value in pairs(given, "--given")]
-        cases: list[dict[str, Any]] = [*self.model.read_evidence(file, self.inputs)] if file else [{}]
+        cases: list[dict[str, Any]] = (
+            [*self.model.read_evidence(file, self.inputs, encoding=self.encoding)] if file else [{}]
+        )
         for case in cases:
             for name, value in stated:
                 while name in case:  # the same variable again: keep both, so that a contradiction is reported

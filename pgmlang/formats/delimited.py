@@ -71,7 +71,7 @@ def _is_mistyped(table: Sheet, wanted: Wanted) -> bool:
 
 
 def _positions(table: Sheet, wanted: Wanted) -> Sequence[int]:
-    """Returns the input's columns: those with its names, or else all but blank margins and row labels."""
+    """Returns the input's columns: those with its names, or else all but blank margins, row labels and notes."""
     header = table.header or []
     if len(wanted.shape) < 2 and (at := headers.positions([wanted.name], header, table.place)[0]) is not None:
         return [at]
@@ -81,7 +81,17 @@ def _positions(table: Sheet, wanted: Wanted) -> Sequence[int]:
         log.info("%s: the empty cells after column %d are left out", table.file, table.width)
     first = next((at for at in range(table.width) if any(map(str.strip, table.cells([at])))), 0)
     has_row_labels = len(header) > first + 1 and not header[first] and all(header[first + 1 :])
-    return range(first + has_row_labels, table.width)
+    positions = range(first + has_row_labels, table.width)
+    if wanted.text or not header:
+        return positions
+    kept = [at for at in positions if any(map(_may_be_a_number, table.sample[at])) or not any(table.sample[at])]
+    for at in sorted(set(positions) - set(kept)) if kept else ():
+        log.warning("%s: '%s' is text, so it is no part of '%s'", table.file, header[at], wanted.name)
+    return kept or positions
+
+
+def _may_be_a_number(cell: str) -> bool:
+    return spelling.is_number(cell) or any(map(str.isdigit, cell))
 
 
 def _values(table: Sheet, positions: Sequence[int], wanted: Wanted) -> Array:

@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import repeat
 from operator import itemgetter
 
 import numpy as np
@@ -21,6 +22,7 @@ from pgmlang.ir.arrays import Array
 
 IsValue = Callable[[str], bool]
 SAMPLE = 100  # rows from which the nature of a column is judged
+_CHUNK = 512  # rows that are split at a time
 _TOP = 30  # lines in which a header is looked for
 _JOINT = (
     "\0"  # between the cells of a record, as no text holds it. A string a row takes far less memory than one a cell
@@ -49,6 +51,7 @@ class Sheet:
     lines: Array  # of each row, from 0
     width: int
     empty: int  # the columns after those, which have no header and no value
+    even: bool = False  # all the rows have as many cells
 
     @cached_property
     def sample(self) -> list[Sequence[str]]:
@@ -57,8 +60,16 @@ class Sheet:
 
     def cells(self, positions: Sequence[int]) -> Iterator[str]:
         """Yields the cells of these columns, row after row, with any spaces around them."""
-        most = max(positions) + 1
-        picked = map(itemgetter(*positions), (record.split(_JOINT, most) for record in self.records))
+        if list(positions) == list(range(self.records[0].count(_JOINT) + 1)) and self.even:  # the quickest case
+            chunks = (_JOINT.join(self.records[at : at + _CHUNK]) for at in range(0, len(self.records), _CHUNK))
+            return itertools.chain.from_iterable(chunk.split(_JOINT) for chunk in chunks)
+        if min(positions) > self.width // 2 and self.even:  # split no more of a row than is needed
+            count = self.records[0].count(_JOINT) + 1
+            rows = map(str.rsplit, self.records, repeat(_JOINT), repeat(count - min(positions)))
+            positions = [at - count for at in positions]
+        else:
+            rows = map(str.split, self.records, repeat(_JOINT), repeat(max(positions) + 1))
+        picked = map(itemgetter(*positions), rows)
         return itertools.chain.from_iterable(picked) if len(positions) > 1 else picked
 
     def error(self, row: int, position: int, cause: str, hint: str | None = None) -> Error:
@@ -66,6 +77,14 @@ class Sheet:
         title = f" ({self.header[position]})" if self.header and self.header[position] else ""
         column = f"in column {position + 1}{title}, " if self.width > 1 else ""
         return Error(column + cause, f"{self.file}:{self.lines[row] + 1}", hint)
+
+    def _loaded(self, positions: Sequence[int]) -> Array:
+        """Returns columns of plain numbers, or raises ValueError. Counts and pixels are parsed faster as integers."""
+        load = partial(np.loadtxt, self.records, comments=None, delimiter=_JOINT, usecols=positions, ndmin=2)
+        if all("".join(self.sample[at]).isdigit() for at in positions):
+            with suppress(ValueError):
+                return load(dtype=np.int32).astype(np.float64)
+        return load(dtype=np.float64)
 
     def numbers(self, positions: Sequence[int], missing: Collection[str] = (), decimal: str | None = None) -> Array:
         """Returns these columns as [rows, positions], with NaN for the marks in `missing`.
@@ -77,7 +96,7 @@ class Sheet:
         )
         if shown in (False, ".") and not any(map(spelling.is_number, missing)):
             with suppress(ValueError):
-                numbers = np.loadtxt(self.records, comments=None, delimiter=_JOINT, usecols=positions, ndmin=2)
+                numbers = self._loaded(positions)
                 if len(numbers) == len(self.records) and not np.isnan(numbers).any():
                     return numbers
         cells = list(map(str.strip, self.cells(positions)))
@@ -113,7 +132,11 @@ def read(
     if lines[0].startswith("```"):  # pasted from Markdown
         lines = ["" if line.startswith("```") else line for line in lines]
     separator, header_line = _named_header(lines, separator, names_in, is_value)
-    rows = dict(_records(lines, separator, file))
+    if separator == " " or '"' in source.text:
+        rows = dict(_records(lines, separator, file))
+    else:
+        joined = "\n".join(lines).replace(separator, _JOINT).split("\n")
+        rows = dict(itertools.compress(enumerate(joined), map(str.lstrip, joined, repeat(_BLANK))))
     header = None if header_line is None else _names(rows[header_line])
     is_named = header is not None
     if "#" in source.text and (comments or (header and len(header) > 1)):
@@ -137,7 +160,7 @@ def read(
     if not rows:
         return None
     place = f"{file}:{(next(iter(rows)) if header_line is None else header_line) + 1}"
-    records, row_lines = list(rows.values()), np.array(list(rows))
+    records, row_lines = list(rows.values()), np.fromiter(rows, np.int64)
     if wrapped:
         row_lines = row_lines.repeat([record.count(_JOINT) + 1 for record in records])
         records = _JOINT.join(records).split(_JOINT)
@@ -149,13 +172,16 @@ def read(
 
 def _is_title(words: Sequence[str], first_row: str) -> bool:
     """Returns whether a line of words does not fit the row below. A header may lack a name for the row numbers."""
-    return len(words) != _reach(first_row) and not (len(words) == _reach(first_row) - 1 > 1)
+    fits = _reach(first_row) <= len(words) <= first_row.count(_JOINT) + 1
+    return not (fits or len(words) == _reach(first_row) - 1 > 1)
 
 
 def _rectangular(sheet: Sheet) -> Sheet:
     """Returns the sheet with its width. A row with more or fewer cells is refused."""
-    widths = np.array([record.count(_JOINT) + 1 for record in sheet.records])
-    reach, header = np.array(list(map(_reach, sheet.records))), sheet.header
+    widths = np.fromiter(map(str.count, sheet.records, repeat(_JOINT)), np.int64) + 1
+    reach, header = widths.copy(), sheet.header
+    for row in np.flatnonzero(np.fromiter(map(str.endswith, sheet.records, repeat(tuple(_BLANK))), bool)).tolist():
+        reach[row] = _reach(sheet.records[row])
     if header and (reach == len(header) + 1).all() and len(reach) > 2 and spelling.counts_up(sheet.sample[0]):
         header = ["", *header]  # R's write.table has no heading for its row names
     width = len(header) if header else min(int(widths[np.bincount(widths)[widths].argmax()]), int(reach.max()))
@@ -165,7 +191,8 @@ def _rectangular(sheet: Sheet) -> Sheet:
         hint = f"put quotes around a cell that holds '{sheet.separator}'" if reach[row] > width else None
         cause = f"this row has {has}, and {'the header' if header else 'most have'} {width}"
         raise Error(cause, f"{sheet.file}:{sheet.lines[row] + 1}", hint)
-    return replace(sheet, header=header, width=width, empty=0 if header else int(widths.min()) - width)
+    empty = 0 if header else int(widths.min()) - width
+    return replace(sheet, header=header, width=width, empty=empty, even=bool(widths.min() == widths.max()))
 
 
 def _records(lines: Sequence[str], separator: str, file: str) -> Iterator[tuple[int, str]]:

@@ -35,6 +35,7 @@ def read(tmp_path):
         ",0,1,2\n0,1,2.5,3\n1,-4,5,6\n",
         ",a,b,c\nfirst,1,2.5,3\nsecond,-4,5,6\n",
         "1|2.5|3\n-4|5|6\n",
+        "a,b,c,note\n1,2.5,3,checked\n-4,5,6,\nTotal,7.5,9,\n",
     ],
 )
 def test_a_matrix_as_people_save_it(read, text):
@@ -64,6 +65,7 @@ def test_values_of_a_domain_and_text(read):
         ("1,x\n3,4\n", MATRIX, "in.csv:1: in column 2"),
         ("x1,2,3\n4,5,6\n", MATRIX, "in.csv:1: in column 1"),
         ("1,,2\n3,4,5\n", MATRIX, "in.csv:1: in column 2, a value is missing"),
+        ("a,b,c\n1,2,\n3,4,\n", MATRIX, "in.csv:2: in column 3 (c), a value is missing"),
         ("NA\n3\n", VECTOR, "missing"),
         ("#DIV/0!,2\n3,4\n", MATRIX, "in.csv:1: in column 1, a value is missing"),
         ("#REF!\n3\n", VECTOR, "missing"),

@@ -13,11 +13,12 @@ import pgmlang
 # Every release must open this file and give these answers. A new version of the format gets a fixture of its own.
 SAVED = Path(__file__).parents[1] / "fixtures" / "version1.pgmz"
 CASES = json.loads(SAVED.with_suffix(".json").read_text())
+VERSION_2 = SAVED.with_name("version2.pgmz")
 INPUTS = [case["inputs"] for case in CASES]
 
 
-def edited(path, edit):
-    with zipfile.ZipFile(SAVED) as old, zipfile.ZipFile(path, "w") as new:
+def edited(path, edit, saved=SAVED):
+    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(path, "w") as new:
         manifest = json.loads(old.read("manifest.json"))
         edit(manifest)
         for name in old.namelist():
@@ -27,11 +28,44 @@ def edited(path, edit):
 
 def test_version_1_opens():
     model = pgmlang.load(SAVED)
+    assert model.columns == {}
     assert model.predict(INPUTS).to_dict()["predictions"] == [case["best"] for case in CASES]
     for case in CASES:
         assert model.score(case["best"], case["inputs"]) == pytest.approx(case["score"], abs=1e-9)
         assert model.infer(case["inputs"]).log_z == pytest.approx(case["log_z"], abs=1e-9)
     assert model.axis("Tag") == [":", "B-PER", "O"] and model.history[0]["method"] == "likelihood"
+
+
+def test_version_1_is_saved_again_as_version_2(tmp_path):
+    pgmlang.load(SAVED).save(tmp_path / "new.pgmz")
+    assert json.loads(zipfile.Path(tmp_path / "new.pgmz", "manifest.json").read_bytes())["version"] == 2
+    assert pgmlang.load(tmp_path / "new.pgmz").predict(INPUTS).to_dict()["predictions"] == [c["best"] for c in CASES]
+
+
+def test_version_1_reads_a_table_by_position_as_it_was_trained(tmp_path):
+    model = pgmlang.load(SAVED.with_name("version1-table.pgmz"))  # on id,age,spend,churn: its id is a feature
+    (tmp_path / "a.csv").write_text("id,age,spend\n1,0.5,2\n2,-1,3\n")
+    scores = np.array([[1, 0.5, 2], [2, -1, 3]]) @ model.params["w"] + model.params["b"]
+    chances = [row["churn"][1] for row in model.predict(tmp_path / "a.csv", marginals=True)]
+    assert chances == pytest.approx(1 / (1 + np.exp(-scores)), abs=1e-6)
+
+
+def test_version_2_opens_and_reads_data_as_it_was_trained(tmp_path):
+    model, case = pgmlang.load(VERSION_2), json.loads(VERSION_2.with_suffix(".json").read_text())
+    (tmp_path / "rows.arff").write_text(case["table"])  # training had -D format=csv for such a name
+    assert model.columns == {"x": ["age", "spend"], "churn": ["Has left"]}
+    assert [example["churn"] for example in model.read(tmp_path / "rows.arff")] == case["labels"]
+    chances = [row["churn"][1] for row in model.predict(tmp_path / "rows.arff", marginals=True)]
+    assert chances == pytest.approx(case["chances"], abs=1e-6)
+
+
+@pytest.mark.parametrize("wrong", [None, 7, [], "x", {"x": 7}, {"x": [7]}, {"csv": {"by": 7}}], ids=str)
+@pytest.mark.parametrize("key", ["columns", "options", "formats"])
+def test_a_damaged_reading_is_refused(tmp_path, key, wrong):
+    with pytest.raises(pgmlang.Error, match=r"bad\.pgmz: .*damaged"):
+        pgmlang.load(
+            edited(tmp_path / "bad.pgmz", lambda manifest: manifest["reading"].update({key: wrong}), VERSION_2)
+        )
 
 
 @pytest.mark.parametrize("name", ["again.pgmz", "again.pgmz.gz"])

@@ -105,9 +105,7 @@ class _File(Sheet):
                     raise self.error(row, positions[at], f"a value of '{name}' is missing", "an input can have no gaps")
                 columns[name] = Column(values, no_shapes, missing=gaps)
         if textual := {name: positions for name, (_, positions) in wanted.items() if name not in numeric}:
-            order = {
-                at: k for k, at in enumerate(dict.fromkeys(at for positions in textual.values() for at in positions))
-            }
+            order = {at: k for k, at in enumerate(sorted({at for positions in textual.values() for at in positions}))}
             codes, written = coding.encode(self.cells(list(order)))
             new_code, words = coding.encode(outputs.from_text(word.strip()) for word in written)
             codes = new_code[codes].reshape(len(self.records), -1)

@@ -93,3 +93,10 @@ def test_horses(data):
     examples = read([data / "segmentation/weizmann-horses"], PICTURES, None, {})
     assert len(examples) == 327
     assert 0.15 < examples.columns["mask"].values.mean() < 0.35
+
+
+def test_a_mask_that_jpeg_has_blurred(tmp_path):
+    mask = np.add.outer(np.arange(16), np.arange(16)) > 13
+    (tmp_path / "masks").mkdir()
+    Image.fromarray(mask.astype(np.uint8) * 255).save(tmp_path / "masks" / "a.jpg")
+    assert plain(read([tmp_path], [var("mask", "bool", "H", "W")], None, {}), "mask") == [mask.tolist()]
