@@ -12,7 +12,7 @@ import numpy as np
 
 from pgmlang.backends.cpu.buckets import Tree
 from pgmlang.backends.cpu.jit import helper, kernel
-from pgmlang.backends.cpu.tables import SAFE_SPREAD, Plain, finite_range
+from pgmlang.backends.cpu.tables import SAFE_SPREAD, Plain, finite_range, weighted_peak
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
@@ -24,6 +24,7 @@ _MAP_ROOM = 2**18
 _CONSTANT, _ADJACENT, _MAPPED = range(3)  # how an input's entries lie across a block
 _SOURCE, _AT, _OWN_STRIDE, _LAYOUT, _STRIDES = range(5)  # the columns of `_Scratch.inputs`
 _MOST_VARIABLES = 40
+_HUGE = 1e4  # beside a log-score this large, the log of a total would lose digits that matter
 _ENTRIES_PER_CALL = 2**27  # between calls, Python sees Ctrl-C
 
 
@@ -43,9 +44,11 @@ class Pass(NamedTuple):
 class _Scratch(NamedTuple):
     inputs: Array  # [inputs, columns]
     maps: Array  # uint32 [inputs * block]: where each entry of a block is in each input
+    peaks: Array  # [inputs]: what is taken out of each, in sums of logs
     unary: Array
     block: Array
     totals: Array
+    sums: Array
     states: Array
     place: Array  # [variables]: in the separator at hand
 
@@ -105,13 +108,15 @@ def expectations(state: Pass, cost: float) -> tuple[Array, Array]:
 
 def _run(state: Pass, downward: bool, cost: float) -> bool:
     tree, flat = state.tree, state.flat
-    block, totals = np.empty((2, _LARGEST_BLOCK))
+    block, totals, sums = np.empty((3, _LARGEST_BLOCK))
     scratch = _Scratch(
         np.empty((tree.most_inputs, _STRIDES + _MOST_VARIABLES), np.int64),
         np.empty(max(_MAP_ROOM, tree.most_inputs), np.uint32),
+        np.zeros(tree.most_inputs),
         np.empty(flat.sizes.max(initial=0)),
         block,
         totals,
+        sums,
         np.zeros(_MOST_VARIABLES, np.int64),
         np.empty(len(flat.sizes), np.int64),
     )
@@ -148,11 +153,14 @@ def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float,
         for at in range(tree.scope_at[source, 1] - 1, tree.scope_at[source, 0] - 1, -1):
             row[w.place[tree.scope[at]]] = stride
             stride *= flat.sizes[tree.scope[at]]
-        row[_SOURCE], row[_AT] = source, 0
+        row[_SOURCE], row[_AT], w.peaks[count] = source, 0, 0.0
         if source >= factors:
             spread += s.spread[source - factors]
         elif s.mode == PRODUCTS:
             peak, spread = peak + s.plain.peak[source], spread + s.plain.spread[source]
+        elif s.mode == LOG_SUMS:
+            w.peaks[count] = weighted_peak(flat.tables, flat.table_at[source], 1, stride, flat.weight[source])
+            peak += w.peaks[count]
         count, source = count + 1, tree.next_input[source]
     outer, size = len(separator), 1
     while outer > 0 and size < _BLOCK:
@@ -190,7 +198,7 @@ def _multiply(s: Pass, w: _Scratch, count: int, size: int, state: int) -> bool:
     for number in range(count):
         if w.inputs[number, _LAYOUT] == _CONSTANT:
             values, weight = _values(s, w.inputs[number], state)
-            common = common * values[0] if products else common + weight * values[0]
+            common = common * values[0] if products else common + (weight * values[0] - w.peaks[number])
     if common == (0.0 if products else -np.inf):
         return False
     for entry in range(size):
@@ -207,8 +215,9 @@ def _multiply(s: Pass, w: _Scratch, count: int, size: int, state: int) -> bool:
             for entry in range(size):
                 block[entry] *= values[places[entry]]
         else:
+            peak = w.peaks[number]
             for entry in range(size):
-                block[entry] += weight * values[places[entry]]
+                block[entry] += weight * values[places[entry]] - peak
     return True
 
 
@@ -236,7 +245,8 @@ def _add_up(mode: int, block: Array, message: Array, totals: Array, size: int) -
 def _hand_down(s: Pass, w: _Scratch, count: int, size: int, state: int, message: Array) -> float:
     """Turns the block into probabilities, adds them to the marginals of the inputs, and returns their sum.
 
-    `w.totals` is the separator's marginal; for products it is already divided by the message.
+    `w.totals` is the separator's marginal; for products it is already divided by the message. In sums of logs, the
+    block's entries are taken relative to `message`.
     """
     block, total = w.block, 0.0
     if s.mode == PRODUCTS:
@@ -295,6 +305,63 @@ def _rescale(mode: int, message: Array) -> tuple[float, float]:
     return np.log(high), np.log(high / low) if high > 0.0 else 0.0
 
 
+@helper
+def _sum_states(s: Pass, w: _Scratch, count: int, states: int, message: Array, totals: Array) -> None:
+    """Sums or maximises a block over the bucket's variable, as `_add_up` keeps it."""
+    size = len(message)
+    for entry in range(size):
+        message[entry] = 0.0 if s.mode == PRODUCTS else -np.inf
+    for state in range(states):
+        if _multiply(s, w, count, size, state):
+            _add_up(s.mode, w.block, message, totals, size)
+
+
+@helper
+def _send_up(
+    s: Pass, w: _Scratch, variable: int, separator: Array, layout: tuple[int, int, int, int], shift: float
+) -> None:
+    """Writes the bucket's message. In sums of logs, `shift` is taken from each peak before its total is added."""
+    count, outer, size, entries = layout
+    start = s.tree.message_at[variable]
+    for at in range(start, start + entries, size):
+        message = s.up[at : at + size]
+        _sum_states(s, w, count, s.flat.sizes[variable], message, w.totals)
+        for entry in range(size if s.mode == LOG_SUMS else 0):
+            if message[entry] > -np.inf:
+                message[entry] = (message[entry] - shift) + np.log(w.totals[entry])
+        _next_block(s, w, separator, outer, count)
+
+
+@helper
+def _send_down(
+    s: Pass, w: _Scratch, variable: int, separator: Array, layout: tuple[int, int, int, int], peak: float
+) -> None:
+    """Adds to the marginals of the bucket's variable and inputs. The parent has had the message, so it may change."""
+    count, outer, size, entries = layout
+    start, states = s.tree.message_at[variable], s.flat.sizes[variable]
+    divisor = np.exp(s.scale[variable] - peak) if s.mode == PRODUCTS else s.scale[variable] - peak  # of the message
+    if len(separator) == 0:
+        s.down[start] = 1.0
+    for at in range(start, start + entries, size):
+        message = s.up[at : at + size]
+        if s.mode == PRODUCTS:
+            for entry in range(size):
+                w.totals[entry] = s.down[at + entry] / (message[entry] * divisor) if message[entry] > 0.0 else 0.0
+        else:
+            largest = abs(peak) + abs(divisor)
+            for entry in range(size):
+                w.totals[entry], message[entry] = s.down[at + entry], message[entry] + divisor
+                largest = max(largest, abs(message[entry]) if w.totals[entry] > 0.0 else 0.0)
+            if largest > _HUGE:  # rounding has spoilt the message as a normaliser, so it is summed again
+                _sum_states(s, w, count, states, message, w.sums)
+                for entry in range(size):
+                    w.totals[entry] = w.totals[entry] / w.sums[entry] if message[entry] > -np.inf else 0.0
+        for state in range(states):
+            if _multiply(s, w, count, size, state):
+                s.marginals[s.flat.state_at[variable] + state] += _hand_down(s, w, count, size, state, message)
+        _next_block(s, w, separator, outer, count)
+
+
 @kernel
 def _buckets(s: Pass, w: _Scratch, order: Array, downward: bool) -> int:
     """Does the first buckets of `order` and returns how many; or -1 if products are not safe."""
@@ -312,34 +379,16 @@ def _buckets(s: Pass, w: _Scratch, order: Array, downward: bool) -> int:
         for at in range(outer):
             entries *= flat.sizes[separator[at]]
         work += entries * states
-        divisor = 0.0  # of the message
+        layout = (count, outer, size, entries)
         if downward:
-            divisor = np.exp(s.scale[variable] - peak) if s.mode == PRODUCTS else s.scale[variable] - peak
-            if len(separator) == 0:
-                s.down[start] = 1.0
-        for at in range(start, start + entries, size):
-            message = s.up[at : at + size]
-            if not downward:
-                for entry in range(size):
-                    message[entry] = 0.0 if s.mode == PRODUCTS else -np.inf
-            elif s.mode == PRODUCTS:
-                for entry in range(size):
-                    w.totals[entry] = s.down[at + entry] / (message[entry] * divisor) if message[entry] > 0.0 else 0.0
-            else:
-                for entry in range(size):  # the parent has had this message, so it may be changed
-                    w.totals[entry], message[entry] = s.down[at + entry], message[entry] + divisor
-            for state in range(states):
-                if not _multiply(s, w, count, size, state):
-                    continue
-                if downward:
-                    s.marginals[flat.state_at[variable] + state] += _hand_down(s, w, count, size, state, message)
-                else:
-                    _add_up(s.mode, w.block, message, w.totals, size)
-            if s.mode == LOG_SUMS and not downward:
-                for entry in range(size):
-                    message[entry] += np.log(w.totals[entry]) if message[entry] > -np.inf else 0.0
-            _next_block(s, w, separator, outer, count)
-        if not downward:
+            _send_down(s, w, variable, separator, layout, peak)
+            continue
+        shift = 0.0
+        for _ in range(2):
+            _send_up(s, w, variable, separator, layout, shift)
             scale, s.spread[variable] = _rescale(s.mode, s.up[start : start + entries])
-            s.scale[variable] = scale + peak
+            s.scale[variable] = (scale + shift) + peak
+            if s.mode != LOG_SUMS or not _HUGE < abs(scale) < np.inf:
+                break
+            shift = scale  # once more, so that the best entries keep the logs of their totals
     return len(order)

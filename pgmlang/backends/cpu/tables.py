@@ -56,6 +56,15 @@ def finite_range(values: Array, start: int, stop: int) -> tuple[float, float]:
     return (high, high - low) if high > -np.inf else (0.0, 0.0)
 
 
+@helper
+def weighted_peak(values: Array, start: int, stride: int, count: int, weight: float) -> float:
+    """The highest of some weighted entries, or 0 if all are −∞."""
+    high = -np.inf
+    for at in range(count):
+        high = max(high, weight * values[start + at * stride])
+    return high if high > -np.inf else 0.0
+
+
 def plain_tables(flat: Flat) -> Plain:
     factors = len(flat.table_at)
     plain = Plain(np.zeros_like(flat.tables), np.empty(factors), np.empty(factors))

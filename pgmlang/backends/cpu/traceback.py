@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pgmlang.backends.cpu.calibrate import MAXIMA, PRODUCTS, Pass
+from pgmlang.backends.cpu.calibrate import LOG_SUMS, MAXIMA, PRODUCTS, Pass
 from pgmlang.backends.cpu.jit import helper, kernel
+from pgmlang.backends.cpu.tables import weighted_peak
 from pgmlang.ir.arrays import Array
 
 
@@ -21,10 +22,15 @@ def assign(state: Pass, uniforms: Array | None) -> Array:
 
 @helper
 def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
-    """The variable's log-scores, given all that are eliminated after it."""
-    flat, tree, factors = s.flat, s.tree, len(s.flat.table_at)
-    for state in range(flat.sizes[variable]):
-        scores[state] = flat.unary[flat.state_at[variable] + state]
+    """The variable's log-scores, given all that are eliminated after it.
+
+    In sums of logs each term is taken relative to its peak, so that a huge one does not round the others away.
+    """
+    flat, tree, factors, relative = s.flat, s.tree, len(s.flat.table_at), s.mode == LOG_SUMS
+    start, size = flat.state_at[variable], flat.sizes[variable]
+    peak = weighted_peak(flat.unary, start, 1, size, 1.0) if relative else 0.0
+    for state in range(size):
+        scores[state] = flat.unary[start + state] - peak
     source = tree.first_input[variable]
     while source >= 0:
         at, stride, own_stride = 0, 1, 0
@@ -35,12 +41,14 @@ def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
             else:
                 at += stride * chosen[other]
             stride *= flat.sizes[other]
-        for state in range(flat.sizes[variable]):
-            if source < factors:
-                scores[state] += flat.weight[source] * flat.tables[flat.table_at[source] + at + state * own_stride]
-            else:
-                value = s.up[tree.message_at[source - factors] + at + state * own_stride]
-                scores[state] += np.log(value) if s.mode == PRODUCTS else value
+        if source < factors:
+            values, at, weight = flat.tables, at + flat.table_at[source], flat.weight[source]
+        else:
+            values, at, weight = s.up, at + tree.message_at[source - factors], 1.0
+        peak = weighted_peak(values, at, own_stride, size, weight) if relative else 0.0
+        for state in range(size):
+            value = values[at + state * own_stride]
+            scores[state] += np.log(value) if s.mode == PRODUCTS and source >= factors else weight * value - peak
         source = tree.next_input[source]
 
 
