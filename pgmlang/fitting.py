@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pgmlang import labelling
 from pgmlang.arguments import Named
-from pgmlang.compiler import trees
+from pgmlang.compiler import spreads, trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
 from pgmlang.compiler.standardizing import Standardizer
+from pgmlang.convergence import warn_unconverged
 from pgmlang.errors import Error, located, plural, require_names
 from pgmlang.formats.data import aligned
 from pgmlang.formats.data.digest import digest
@@ -24,9 +25,10 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, interrupts, placement, stages
+from pgmlang.learning import faults, idle, interrupts, placement, stages
 from pgmlang.learning import options as methods
 from pgmlang.learning.keeper import Keeper
+from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Params, Progress
 from pgmlang.learning.preconditioning import rescaled_draws
 from pgmlang.learning.trees import check_method
@@ -36,6 +38,24 @@ from pgmlang.progress import Bar
 _NUDGE = 0.1
 
 log = logging.getLogger("pgmlang")
+
+
+class Plan(list[methods.Training]):
+    """The stages of a training, and which of their options must have an effect."""
+
+    asked: frozenset[str] = frozenset()  # by the caller: each must count in some stage
+    written: Sequence[frozenset[str]] = ()  # in each stage's line, unless the caller changed how the stages run
+
+    def refuse_idle(self, settings: Sequence[idle.Setting]) -> None:
+        """Raises an error for an option that would be ignored if the stages ran in these settings."""
+        claims = [(name, range(len(self))) for name in sorted(self.asked)]
+        claims += [(name, range(at, at + 1)) for at, names in enumerate(self.written) for name in sorted(names)]
+        for name, numbers in claims:
+            takers = [at for at in numbers if name in methods.option_names(self[at].method)]
+            reasons = [idle.why_idle(self[at], name, settings[at]) for at in takers]
+            if reasons and all(reasons) and (reason := reasons[0]):
+                cause = f"'{self[takers[0]].method}' would ignore the option '{name}': {reason[0]}"
+                raise Error(cause, hint=f"leave it out, or {reason[1]}")
 
 
 def usual_method(program: Program) -> str:
@@ -52,8 +72,6 @@ def parse_stage(program: Program, method: str, options: Named) -> methods.Traini
     inner = labelling.inner_decoder(program, stage)[0]
     if trees.heads_in(program):
         check_method(stage.method, inner.method if inner else None)
-    if inner and inner.job == "map" and getattr(stage, "loss", None) not in (None, "hamming"):
-        log.warning("'ssvm' uses the Hamming loss here: another loss needs inference=gradient or inference=meanfield")
     if inner is None:
         for energy in (term for term in program.energies if stage.uses(term.name)):
             hint = "use the method ssvm or unrolled, or leave it out of this stage: use=[...]"
@@ -77,7 +95,32 @@ def _require_weights(program: Program, stage: methods.Training) -> None:
         raise Error(cause, hint="see its 'use' and 'learn'" if chosen else "use the parameters in a factor")
 
 
-def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[list[methods.Training], Budget]:
+def _setting(program: Program, stage: methods.Training) -> idle.Setting:
+    """As far as the model's text settles it."""
+    if not isinstance(stage, methods.Optimised):
+        return idle.Setting(None)
+    nodes = (node for term in program.terms if _in_use(term, stage) for node in reads(term))
+    noisy, inner = any(isinstance(node, ty.Dropout) for node in nodes), labelling.inner_decoder(program, stage)[0]
+    return idle.Setting(stages.optimiser_of(stage, noisy), inner.method if inner else None)
+
+
+def refuse_idle_options(
+    program: Program, planned: Plan, dev_given: bool, loss_of: Callable[[methods.Training], Loss]
+) -> None:
+    """Refuses the options that this data leaves without effect. A stage's loss is built only if that decides."""
+    dev, settings = "given" if dev_given else "holdout" if any(stage.holdout for stage in planned) else "none", []
+    named = planned.asked.union(*planned.written)
+    for stage in planned:
+        setting = _setting(program, stage)._replace(dev=dev)
+        chooses = isinstance(stage, methods.Likelihood) and stage.inference == "auto" and named & idle.OF_BP
+        if chooses or getattr(stage, "precision", None) == "single":
+            objective = loss_of(stage)
+            setting = setting._replace(inference=setting.inference or objective.inference, single=objective.single)
+        settings.append(setting)
+    planned.refuse_idle(settings)
+
+
+def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, Budget]:
     """The file's stages with the caller's options; or with a `method`, one stage, which keeps what suits it from a
     file that has only one."""
     program = compiled.program
@@ -88,7 +131,7 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[list[m
         takes = methods.option_names(method)
         inherited = written[0][1] if len(written) == 1 else {}
         written = [(method, {name: value for name, value in inherited.items() if name in takes})]
-    stages = []
+    stages = Plan()
     for name, own in written:
         counted = options.keys() & {"iterations", "epochs"}  # the two are one option
         own = {key: value for key, value in own.items() if not (counted and key in ("iterations", "epochs"))}
@@ -96,6 +139,10 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[list[m
         others = {key for other, _ in written for key in methods.option_names(other)} - takes
         stages.append(parse_stage(program, name, {**own, **{k: v for k, v in options.items() if k not in others}}))
         _require_weights(program, stages[-1])
+    stages.asked = frozenset(options)
+    if method is None and not idle.CHOOSERS & stages.asked:  # whether there is dev data is up to the caller
+        stages.written = [frozenset(line) - idle.OF_DEV - stages.asked for _, line in written]
+    stages.refuse_idle([_setting(program, stage) for stage in stages])
     return stages, Budget.parse(options.get("memory", written[0][1].get("memory")))
 
 
@@ -117,14 +164,22 @@ def held_out(total: int, share: float, seed: int) -> Array:
 
 
 def task_of(
-    compiled: Compiled, examples: Examples, budget: Budget, seed: int, wrt: Collection[str] = ()
+    compiled: Compiled,
+    examples: Examples,
+    budget: Budget,
+    seed: int,
+    wrt: Collection[str] = (),
+    floors: Params | None = None,
 ) -> tuple[Compiled, stages.Task]:
-    """The model, with first weights if it had none."""
+    """The model, with first weights if it had none. `floors` are those of learned spreads."""
     _check_generative(compiled.program)
     labelled = compiled.program.variables
-    data = blaming(examples, partial(compiled.ground_all, budget=budget, labelled=labelled, differentiated=wrt))
+
+    def ground(some: Examples) -> Grounded:
+        return spreads.with_floors(compiled, floors or {}).ground_all(some, budget, labelled, differentiated=wrt)
+
+    data = blaming(examples, ground)
     compiled = compiled if compiled.weights else compiled.with_weights(compiled.first_weights(data.schema, seed))
-    ground = partial(compiled.ground_all, budget=budget, labelled=labelled, differentiated=wrt)
     return compiled, stages.Task(examples, data, ground, budget, seed)
 
 
@@ -161,7 +216,7 @@ def fit(
     compiled: Compiled,
     examples: Examples,
     dev: Examples | None,
-    planned: Sequence[methods.Training],
+    planned: Plan,
     budget: Budget,
     seed: int,
     progress: bool,
@@ -169,6 +224,7 @@ def fit(
     keeper: Keeper,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
+    dev_given = dev is not None
     if keeper.active:
         keeper.check_data(digest(examples), digest(dev) if dev else None)
     if dev is None and (share := max(stage.holdout for stage in planned)):
@@ -179,7 +235,8 @@ def fit(
     learned = {name for own in planned for name in (program.params if own.learn is None else own.learn)}
     units = Standardizer(program, examples, any(own.standardize for own in planned), learned)
     examples, dev = units.examples(examples), units.examples(dev) if dev else None
-    compiled, task = task_of(compiled, examples, budget, seed)
+    floors = spreads.floors_of(program, examples)
+    compiled, task = task_of(compiled, examples, budget, seed, floors=floors)
     task = replace(task, standardized=any(stage.standardize for stage in planned))
     assert compiled.weights is not None
     for stage in planned if len(planned) > 1 else ():  # a later stage's refusal would cost the work of the earlier
@@ -192,12 +249,30 @@ def fit(
         decoder, steps = labelling.inner_decoder(compiled.program, stage)
         entry |= {"inference_options": steps} if steps else {}
         own = replace(task, decoder=decoder, trace=trace, keeper=keeper)
-        return placement.train(own, stage, params, judge, bar, entry)
+        params = placement.train(own, stage, params, judge, bar, entry)
+        if floors and isinstance(stage, methods.Likelihood) and entry["converged"] and entry["inference"] == "exact":
+            _note_floor(own, task_of(compiled, examples, budget, seed)[1], stage, params, entry)
+        return params
 
     start = units.inward(resumed.params) if resumed else compiled.weights.params
     params = first_weights(program, start, not resumed, has_labels(task.data), task, seed)
+
+    def loss_of(stage: methods.Training) -> Loss:
+        return replace(task, decoder=labelling.inner_decoder(program, stage)[0]).loss(stage, params, set())[0]
+
+    refuse_idle_options(program, planned, dev_given, loss_of)
     params, history = in_stages(compiled.program, params, planned, train, progress, keeper)
     return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
+
+
+def _note_floor(
+    floored: stages.Task, plain: stages.Task, stage: methods.Training, params: Params, entry: dict[str, Any]
+) -> None:
+    """If a spread has come to rest on its floor, says so, and takes the floor's penalty out of the objective."""
+    penalised, loss = (task.loss(stage, params, set())[1] for task in (floored, plain))
+    if not math.isclose(penalised, loss, rel_tol=1e-9, abs_tol=1e-3):
+        entry |= {"objective": entry["objective"] - (penalised - loss), "floored": True}
+        log.info("a learned spread is held at its floor: the values that it covers are equal, or nearly so")
 
 
 def in_stages(
@@ -227,8 +302,20 @@ def in_stages(
             bar.finish(summary(entry))
         if entry.get("interrupted") or entry.get("diverged"):
             break
+    _warn_if_unconverged(planned, history)
     _warn_of_factors_left_out(program, planned[len(history) - 1], params)
     return params, history
+
+
+def _warn_if_unconverged(planned: Sequence[methods.Training], history: Sequence[Named]) -> None:
+    """A stage is fine if the dev data chose earlier weights than its last, or `tol=0` asked for no test."""
+    for number, (stage, entry) in enumerate(zip(planned, history, strict=False), 1):
+        chosen_by_dev = "dev" in entry and entry["dev"]["kept"] < entry["iterations"]
+        cut_short = entry.get("interrupted") or entry.get("diverged")
+        if not (entry["converged"] or chosen_by_dev or cut_short or getattr(stage, "tol", None) == 0):
+            where = f" in {plural(entry['iterations'], 'iteration')}" + f" of stage {number}" * (len(planned) > 1)
+            count = "iterations" if entry.get("optimizer") == "lbfgs" else "epochs"
+            warn_unconverged(stage.method, where, f"the weights may be short of the best, so try more {count}")
 
 
 def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:

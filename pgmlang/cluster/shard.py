@@ -13,6 +13,7 @@ from pgmlang import fitting
 from pgmlang.backends.cpu import vectors
 from pgmlang.cluster.multipliers import Part
 from pgmlang.cluster.reading import Reader
+from pgmlang.compiler import spreads
 from pgmlang.compiler.compiled import Compiled
 from pgmlang.formats.data import aligned
 from pgmlang.formats.data.digest import digest
@@ -90,8 +91,11 @@ class Shard(Reader):
     def survey(self, compiled: Compiled) -> Schema:
         return blaming(self.examples, partial(compiled.survey, budget=self.budget))
 
-    def ground(self, compiled: Compiled, seed: int) -> dict[str, bool]:
-        _, self.task = fitting.task_of(compiled, self.examples, self.budget, seed)
+    def floors(self, compiled: Compiled) -> dict[str, Array]:
+        return spreads.floors_of(compiled.program, self.examples)
+
+    def ground(self, compiled: Compiled, seed: int, floors: Params) -> dict[str, bool]:
+        _, self.task = fitting.task_of(compiled, self.examples, self.budget, seed, floors=floors)
         return fitting.has_labels(self.task.data)
 
     def reads(self, planned: Sequence[Optimised]) -> list[tuple[set[str], bool, bool]]:

@@ -19,6 +19,7 @@ from pgmlang.cluster.dev import Dev
 from pgmlang.cluster.objective import Summed
 from pgmlang.cluster.shard import Holdout, Shard
 from pgmlang.cluster.shares import Files, Share
+from pgmlang.compiler import spreads
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.errors import Unsuited, plural
 from pgmlang.ir.arrays import Array
@@ -112,7 +113,7 @@ def fit(
     compiled: Compiled,
     data: reading.Data,
     dev: reading.Data | None,
-    planned: Sequence[Training],
+    planned: fitting.Plan,
     budget: Budget,
     seed: int,
     progress: bool,
@@ -151,7 +152,9 @@ def fit(
             schema = crew.total(merging.schemas, Shard.survey, compiled)
             compiled = compiled.with_weights(compiled.first_weights(schema, seed))
         assert compiled.weights is not None
-        labels = crew.establish(Shard.ground, bare := reading.bare(compiled), seed)
+        bare = reading.bare(compiled)
+        floors = spreads.merged(crew.ask(Shard.floors, bare)) if compiled.program.observed else {}
+        labels = crew.establish(Shard.ground, bare, seed, floors)
         has_labels = {name: any(other.get(name) for other in labels) for own in labels for name in own}
         read = _reads(crew, planned, list(compiled.program.variables))
 
@@ -163,5 +166,8 @@ def fit(
 
         work = _Sharded(crew, read[0], budget, None, keeper)
         params = fitting.first_weights(compiled.program, compiled.weights.params, fresh, has_labels, work, seed)
+        fitting.refuse_idle_options(
+            compiled.program, planned, bool(dev), lambda stage: work.loss(stage, params, set())[0]
+        )
         params, history = fitting.in_stages(compiled.program, params, planned, train, progress, keeper)
         return compiled.with_weights(Weights(compiled.weights.schema, params)), history

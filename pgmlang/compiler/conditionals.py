@@ -17,6 +17,9 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import NormalDraw, Potential
 from pgmlang.ir.tallies import Tallies
 from pgmlang.ir.variables import Variables, element_name
+from pgmlang.tensor import build
+
+_STEEPNESS = 10.0  # of the penalty on a spread below its floor
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,16 @@ class _Families:
     children: Array  # [turns]
     parents: Array  # [turns, parents]; -1 for what cannot be a child
     site: ex.Site
+
+
+def _above_floor(score: ex.Expr, sd: ex.Expr, floors: Array, builder: build.Builder) -> ex.Expr:
+    """A log-density less κ·max(0, u)², where u = log(floor / sd) + 1 / 2κ. See `compiler.spreads`.
+
+    The log-density gains at most 1 for each unit that log sd falls, and at the floor the penalty's slope is 1.
+    """
+    start = build.per_row(np.log(floors) + 1 / (2 * _STEEPNESS))
+    below = builder.apply("relu", builder.apply("+", start, builder.apply("negative", builder.apply("log", sd))))
+    return builder.apply("+", score, builder.apply("*", below, below, build.const(-_STEEPNESS)))
 
 
 class Network:
@@ -48,7 +61,7 @@ class Network:
         numbers = scopes.side_by_side(family, frame.rows, lowering.budget, site)
         name = declared(term.child).name
         if isinstance(table, ty.Function) and table.name == "normal":
-            mean, sd = (lowering.lower(arg, frame) for arg in table.args)
+            mean, sd = (lowering.lower(arg, frame) for arg in table.args[:2])
             self._check_reads([mean, sd], term, numbers[:, 1:], site)
             if name in self._drawn:
                 entries = numbers[:, 0] - self._first_node[name]
@@ -58,6 +71,10 @@ class Network:
             else:
                 child = lowering.lower(term.child, frame)
                 score = lowering.builder(term.span).apply("normal_log_density", child, mean, sd)
+                if isinstance(floors := table.args[-1], ty.Literal) and len(table.args) > 2:
+                    columns = (numbers[:, 0] - self._first_node[name]) % len(floors.value)
+                    least = floors.value[columns] if len(floors.value) > 1 else floors.value
+                    score = _above_floor(score, sd, least, lowering.builder(term.span))
         else:
             logs = self._log_table(table, frame)
             self._check_reads([logs], term, numbers[:, 1:], site)

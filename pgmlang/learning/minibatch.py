@@ -39,6 +39,12 @@ class Batch:
         self.objective.release()
         return loss
 
+    def gradients(self, params: Params, wanted: set[str]) -> dict[str, Array]:
+        """Without dropout, and without moving the multipliers."""
+        gradients = self.objective(params, wanted, self._multipliers)[1]
+        self.objective.release()
+        return gradients
+
     def __call__(self, params: Params, wanted: set[str], seed: int) -> tuple[float, dict[str, Array]]:
         normaliser, self._multipliers = self.objective.normaliser, beside(self._multipliers, *params.values())
         for _ in range(_MULTIPLIER_STEPS if normaliser.multipliers else 0):
@@ -64,6 +70,24 @@ def may_be_single(options: Optimised, params: Params) -> bool:
 def _disagreement(batches: Sequence[Batch]) -> dict[str, Any]:
     reports: list[Any] = [batch.objective.report() for batch in batches]
     return {"disagreement": max((own["disagreement"] for own in reports if "disagreement" in own), default=None)}
+
+
+def _can_descend(batches: Sequence[Batch], packing: Packing, point: Array, options: Optimised) -> bool:
+    """Whether a step of some length down the whole gradient gains noticeably. Steps that are too short also stall."""
+    point, gradient = point.astype(float), np.zeros(len(point), like=point)
+    part = np.zeros_like(gradient)
+    for batch in batches:
+        packing.pack(batch.gradients(packing.params(point), packing.wanted), point, options.l2 / len(batches), part)
+        gradient += part
+
+    def objective(at: Array) -> float:
+        weights, params = packing.weights(at), packing.params(at)
+        penalty = options.l2 and options.l2 / 2 * float((weights * weights).sum())
+        return sum(batch.loss(params) for batch in batches) + penalty + options.l1 * float(np.abs(weights).sum())
+
+    value, longest = objective(point), float(np.abs(gradient).max(initial=0.0))
+    enough = value - math.sqrt(options.tol) * max(abs(value), 1.0)  # batches leave the weights near the minimum only
+    return longest > 0 and any(objective(point - length / longest * gradient) < enough for length in (1, 0.03, 1e-3))
 
 
 def train(
@@ -117,6 +141,6 @@ def train(
         if monitor.should_stop():
             return False
         if epoch >= _WINDOW and np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total):
-            return True
+            return not _can_descend(batches, packing, point, options)
         carried.offer(rate)
     return False
