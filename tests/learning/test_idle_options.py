@@ -83,7 +83,7 @@ def test_warnings_reach_a_user_who_has_not_set_up_logging():
 import pgmlang
 data = [{{"x": [1, -1, 2], "y": [True, False, False]}}]
 fitted = pgmlang.compile({SOURCE!r}).fit(data, iterations=1)
-fitted.predict(data, method="bp", iterations=1)
+fitted.predict(data, marginals=True, method="bp", iterations=1, tol=1e-30)
 fitted.infer({{"x": [1, -1, 2]}}, method="bp", iterations=1)
 """
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
