@@ -39,7 +39,9 @@ def _repeated(flag: str, name: str, form: str, help: str) -> Callable[[Command],
 
 
 _SOURCE = _flags(
-    click.argument("model"), _repeated("--set", "constants", "NAME=VALUE", "Override a constant, or set a size.")
+    click.argument("model"),
+    _repeated("--set", "constants", "NAME=VALUE", "Override a constant, or set a size."),
+    click.option("--encoding", metavar="NAME", help="The text encoding of the model and its inputs, if not UTF-8."),
 )
 _MODEL = _flags(_SOURCE, _repeated("--input", "inputs", "NAME=FILE", "An input from .npy, .csv, text or an image."))
 _DATA = _flags(
@@ -73,6 +75,7 @@ _QUERY = _flags(
 _DECODE = _flags(
     _DATA,
     _repeated("--observe", "observe", "VAR", "Take this variable's labels as evidence."),
+    _repeated("--target", "target", "VAR", "Predict this variable, from all the other values in the data."),
     click.option("--decode", type=click.Choice(["map", "marginal"]), help="The best labelling, or each best label."),
     click.option("--method", metavar="NAME", help="The method of inference, for examples with loops."),
     _RUN,
@@ -103,7 +106,7 @@ def app() -> None:
 
 def _ask(job: str, flags: dict[str, Any], **own: Any) -> Any:
     options = arguments.options(flags["options"])
-    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"])
     given = subject.given(flags["given"], flags["evidence"], flags["case"])
     shared = {name: flags[name] for name in ("method", "backend", "seed")}
     return getattr(subject.model, job)(inputs=subject.inputs, given=given, **shared, **own, **options)
@@ -129,7 +132,7 @@ def _answer(job: str, kind: type[Beliefs | Best | Samples | Ranking], flags: dic
 @_flags(_MODEL, _RUN)
 def check(**flags: Any) -> None:
     """Compile a model, and report its factors and the methods that fit."""
-    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"])
     summary = checking.summarise(subject, flags["backend"], arguments.options(flags["options"]))
     print(json.dumps(summary) if flags["as_json"] else checking.text(summary))
 
@@ -164,7 +167,7 @@ def best(over: tuple[str, ...], top: int | None, **flags: Any) -> None:
 def compare(**flags: Any) -> None:
     """Run every method, and give each one's time and error. -O seconds=N is the limit for each."""
     options = arguments.options(flags["options"])
-    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"])
     given = subject.given(flags["given"], flags["evidence"], flags["case"])
     methods = [name for names in arguments.joint_names(flags["methods"]) for name in names] or None
     shared = {name: flags[name] for name in ("backend", "seed")}
@@ -254,6 +257,6 @@ def convert(out: Path, given: tuple[str, ...], evidence: Path | None, **flags: A
 
     Evidence goes into OUT.evid, beside a UAI file.
     """
-    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    subject = Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"])
     subject.model.export(out, subject.inputs, subject.cases(given, evidence) if given or evidence else None)
     print(f"wrote {out}", file=sys.stderr)

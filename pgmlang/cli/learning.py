@@ -92,9 +92,14 @@ def _fit(flags: Flags) -> tuple[Model, list[Flags], int | None]:
     """Returns the trained model, the history of this run, and the number of examples if that is known."""
     from pgmlang import fitting
 
-    shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
+    shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], (), flags["encoding"]).model
     fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
-    data, dev = (_data(model, flags[name], flags, True) if flags[name] else None for name in ("data", "dev"))
+    data = _data(model, flags["data"], flags, True)
+    dev: Examples | Files | None = None
+    if flags["dev"] and isinstance(data, Examples):  # with the column names of the training data
+        dev = model._examples(flags["dev"], True, *_how_to_read(flags), like=data)
+    elif flags["dev"]:
+        dev = _data(model, flags["dev"], flags, True)
     how = {"client": flags["cluster"], **{name: flags[name] for name in ("trace", "checkpoint", "resume")}}
     fitted = model.fit(data, dev, progress=True, **how, **shared)
     stages = fitted.history[len(model.history) :]
@@ -112,15 +117,17 @@ def _report_training(fitted: Model, stages: list[Flags], examples: int | None, a
 
 
 def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples | Files, Flags]:
-    shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], ()).model
+    shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], (), flags["encoding"]).model
     if model._text.program.params and not model._text.weights:
         model._text.require_fit()
         print("warning: the model is not trained, and has its first weights", file=sys.stderr)
-    observe = [name for names in arguments.joint_names(flags["observe"]) for name in names]
+    observe, target = (
+        [name for names in arguments.joint_names(flags[key]) for name in names] for key in ("observe", "target")
+    )
     return (
         model,
         _data(model, flags["data"], flags, labelled),
-        {**shared, "observe": observe, "decode": flags["decode"]},
+        {**shared, "observe": observe, "target": target or None, "decode": flags["decode"]},
     )
 
 

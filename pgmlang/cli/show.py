@@ -27,7 +27,10 @@ def show(flags: dict[str, Any]) -> None:
 
 
 def _picture(flags: dict[str, Any]) -> Picture:
-    shared, subject = learning._shared(flags), Subject.open(flags["model"], flags["constants"], flags["inputs"])
+    shared, subject = (
+        learning._shared(flags),
+        Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"]),
+    )
     model, chosen = subject.model, [name for own in arguments.joint_names(flags["var"]) for name in own]
     for name in shared.keys() & {"view", "var", "param"}:
         raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")

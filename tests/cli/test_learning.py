@@ -128,3 +128,27 @@ def test_eval_prints_each_variable_by_itself(cli):
     shown = [line.split() for line in output.splitlines() if line.startswith(("variable", "accuracy"))]
     assert status == 0
     assert shown == [["variable", "a"], ["accuracy", "1.0000"], ["variable", "b"], ["accuracy", "0.7500"]]
+
+
+def test_a_model_in_another_encoding(cli):
+    Path("city.pgm").write_bytes('var city : {"Łódź", "Kraków"}\nprob city = [0.75, 0.25]\n'.encode("cp1250"))
+    status, _, errors = cli("map", "city.pgm")
+    assert status == 1 and "--encoding" in errors
+    assert as_json(cli, "map city.pgm --encoding cp1250")["assignment"] == {"city": "Łódź"}
+
+
+def test_a_target_is_predicted_from_the_other_columns(cli):
+    Path("wet.csv").write_text("wet,rain\ntrue,false\nfalse,true\n")
+    predictions = as_json(cli, "predict sprinkler --data wet.csv --target rain")["predictions"]
+    assert [row["rain"] for row in predictions] == [True, False]
+
+
+def test_dev_data_is_matched_to_the_training_data_by_its_headers(cli):
+    Path("churn.pgm").write_text("input x[D] : real\nvar y : bool\nparam w[D]\nfactor f = y * (x @ w)\n")
+    Path("train.csv").write_text("age,spend,y\n1,-1,true\n-1,1,false\n")
+    Path("dev.csv").write_text("spend,age,y\n-1,1,true\n1,-1,false\n")
+    same, swapped = (
+        as_json(cli, f"train churn.pgm --data train.csv --dev {dev} -O l2=1 -o m.pgmz")["stages"][0]["dev"]
+        for dev in ("train.csv", "dev.csv")
+    )
+    assert same == swapped

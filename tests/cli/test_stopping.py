@@ -16,6 +16,7 @@ import pgmlang
 from pgmlang.cli import learning
 from pgmlang.formats import files
 from pgmlang.learning.monitor import Monitor
+from pgmlang.progress import Bar
 from tests.learning.tagging import CHAIN, conll, sentences
 
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
@@ -87,6 +88,19 @@ def test_during_the_save(cli, monkeypatch, number):
     signal_before(monkeypatch, os, "fsync", number)
     assert cli(*TRAIN)[0] == 128 + number and os.listdir("out") == [OUTPUT.name]
     assert_whole_training(OUTPUT)
+
+
+@SIGNALS
+def test_between_stages(cli, monkeypatch, number):
+    signal_before(monkeypatch, Bar, "finish", number)
+    assert cli(*TRAIN)[0] == 128 + number and OUTPUT.read_bytes() == OLD
+    assert [stage["iterations"] for stage in pgmlang.load(BESIDE).history] == [5]
+
+
+def test_after_the_last_stage(cli, monkeypatch):
+    signal_before(monkeypatch, Bar, "finish", signal.SIGTERM, call=2)
+    assert cli(*TRAIN)[0] == 143 and OUTPUT.read_bytes() == OLD
+    assert_whole_training(BESIDE)
 
 
 @pytest.mark.parametrize(
