@@ -33,10 +33,11 @@ def test_every_form_of_data_gives_the_same_loss(fitted):
     assert fitted.loss(arrays)[0] == pytest.approx(fitted.loss(alike)[0]) == fitted.loss(tuple(alike))[0]
 
 
-def test_the_library_prints_nothing_even_with_cause_to_warn():
+def test_a_warning_reaches_a_user_who_has_not_set_up_logging():
     source = "var y[T] : bool\nparam w\nfactor f = w * y[s] * y[t] for s, t in chain(T)"
     code = f"import pgmlang; pgmlang.compile({source!r}).fit([{{'y': [True]}}])"
-    assert subprocess.check_output([sys.executable, "-c", code], stderr=subprocess.STDOUT) == b""
+    process = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert process.stdout == b"" and b"'likelihood'" in process.stderr
 
 
 @pytest.mark.parametrize(
