@@ -58,8 +58,10 @@ class Question:
     ) -> Predictions:
         predictions = Predictions(examples, *self.decode(compiled, examples, decoder, budget), marginals)
         for name in compiled.program.variables.keys() - self.target if self.target else ():
-            for by_name in (predictions._columns, predictions._probabilities, *predictions):
-                by_name.pop(name, None)
+            del predictions._columns[name]
+            predictions._probabilities.pop(name, None)
+            for example in predictions:
+                del example[name]
         return predictions
 
     def evaluate(self, compiled: Compiled, examples: Examples, decoder: Decoder, budget: Budget) -> Evaluation:

@@ -31,9 +31,8 @@ _BLANK = _JOINT + " \t\xa0"
 _STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?[,;\t]*')
 _COMMENT = re.compile(rf"[ \t\0]*(?!{spelling.SHEET_ERROR})#")
 _UNITS = re.compile(r"[ \0]*+([(\[][^\d\0][^\0]*[)\]][ \0]*+)+")  # a row of nothing but (kg) or [m/s]
-_SUMMARY = re.compile(
-    r"(?i)[ \0]*(?:((?:grand |sub-?)?total[es]?|totaal|sum(?:me|a)?|gesamt|razem)|average|avg|mean)(?: ?\(.*?\))?:? *\0"
-)
+_SUMS = r"(grand |sub-?)?total[es]?|totaal|sum(me|a)?|gesamt|razem"
+_SUMMARY = re.compile(rf"(?i)(?<![^\0]) *(?P<label>(?P<sum>{_SUMS})|average|avg|mean)( ?\(.*?\))?:? *(?![^\0])")
 
 log = logging.getLogger("pgmlang")
 
@@ -137,14 +136,14 @@ def read(
     else:
         joined = "\n".join(lines).replace(separator, _JOINT).split("\n")
         rows = dict(itertools.compress(enumerate(joined), map(str.lstrip, joined, repeat(_BLANK))))
-    header = None if header_line is None else _names(rows[header_line])
+    header = None if header_line is None else _names(rows[header_line], separator)
     is_named = header is not None
     if "#" in source.text and (comments or (header and len(header) > 1)):
         for line in [line for line, record in rows.items() if line != header_line and _COMMENT.match(record)]:
             if comments or _JOINT not in rows[line]:
                 del rows[line]
     if header is None and is_value and (header_line := _unnamed_header(rows, is_value)) is not None:
-        header = _names(rows[header_line])
+        header = _names(rows[header_line], separator)
         log.info("%s:%d: this line is taken as a header", file, header_line + 1)
     if header is not None and header_line is not None:
         if next(iter(rows)) < header_line:
@@ -153,6 +152,9 @@ def read(
         rows = {line: record for line, record in rows.items() if line > header_line and record != repeated}
         if is_value and len(rows) > 1 and _UNITS.fullmatch(rows[line := next(iter(rows))]):
             log.info("%s:%d: this line is taken as the units of the columns", file, line + 1)
+            del rows[line]
+        while len(header) > 1 and len(rows) > 1 and _is_footnote(rows, line := next(reversed(rows))):
+            log.info("%s:%d: this line is taken as a note below the table", file, line + 1)
             del rows[line]
     for line in _summary_rows(rows, file):
         log.warning("%s:%d: this row sums up the others, so it is left out", file, line + 1)
@@ -226,9 +228,10 @@ def _reach(record: str) -> int:
     return record.rstrip(_BLANK).count(_JOINT) + 1
 
 
-def _names(record: str) -> list[str]:
+def _names(record: str, separator: str) -> list[str]:
     """Returns the cells of a header. `np.savetxt` starts it with `#`."""
-    return list(map(outputs.from_text, _cells(record.removeprefix("# "))[: _reach(record)]))
+    record = record.removeprefix("#" + _JOINT if separator == " " else "# ")
+    return list(map(outputs.from_text, _cells(record)[: _reach(record)]))
 
 
 def _named_header(
@@ -241,7 +244,7 @@ def _named_header(
         with suppress(Error):
             top.extend(_records(lines[:_TOP], separator, ""))
         for line, record in top:
-            if count := names_in(names := _names(record), line == top[0][0]):
+            if count := names_in(names := _names(record, separator), line == top[0][0]):
                 as_wide = record.count(_JOINT) == top[-1][1].count(_JOINT)
                 candidates.append(((count, as_wide, separator != " ", len(names)), separator, line))
     if candidates:
@@ -281,47 +284,50 @@ def _unnamed_header(rows: dict[int, str], is_value: IsValue) -> int | None:
     return header
 
 
+def _is_footnote(rows: dict[int, str], line: int) -> bool:
+    """Returns whether a line is one phrase, such as `Source: the census`, below a blank row or other phrases."""
+    phrase = line in rows and _reach(rows[line]) == 1 and " " in _cells(rows[line])[0]
+    return phrase and (line - 1 not in rows or _reach(rows[line - 1]) == 1)
+
+
 def _summary_rows(rows: dict[int, str], file: str) -> list[int]:
     """Returns the lines of subtotals, and of totals and means at the end. `total` may also be a value."""
-    lines = list(rows)
-    last = list(itertools.takewhile(lambda line: _SUMMARY.match(rows[line]), reversed(lines[1:])))
-    subtotals = [line for line in lines[1 : len(lines) - len(last)] if "ubtotal" in rows[line][:20]]
-    candidates = [line for line in (*subtotals, *reversed(last)) if _SUMMARY.match(rows[line])]
-    if not candidates:
+    lines = list(rows)[1:]
+    if not lines or _JOINT not in rows[lines[0]]:
         return []
-    others, summaries = list(map(rows.__getitem__, sorted(set(lines) - set(candidates)))), []
+    last = list(itertools.takewhile(lambda line: _SUMMARY.search(rows[line]), reversed(lines))) or lines[-1:]
+    subtotals = [line for line in lines if "Subtotal" in rows[line] and _SUMMARY.search(rows[line])]
+    candidates, summaries = {*subtotals, *last}, []
+    others = [record for line, record in rows.items() if line not in candidates]
     sample = list(zip(*map(_cells, others[:SAMPLE]), strict=False))
-    for line in candidates:
-        cells = _cells(rows[line])
-        at, word = next((at, cell) for at, cell in enumerate(cells) if cell)
+    for line in sorted(candidates):
+        cells, match = _cells(rows[line]), _SUMMARY.search(rows[line])
+        has_gaps = any(all(column) and not cell for cell, column in zip(cells, sample, strict=False))
+        if match is None:  # a row of sums with no label
+            sums = list(_sums_up(cells, others, True)) if has_gaps and len(others) > 2 else []
+            summaries += [line] * (len(sums) > 1 and all(sums))
+            continue
+        at, word = rows[line].count(_JOINT, 0, match.start()), match["label"]
         among_numbers = at < len(sample) and all(not cell or spelling.is_number(cell) for cell in sample[at])
-        has_gaps = any(
-            all(column) and not cell for cell, column in zip(cells + [""] * len(sample), sample, strict=False)
-        )
-        if (
-            among_numbers
-            or (has_gaps and word[0].isupper())
-            or word.startswith("Subtotal")
-            or _adds_up(rows[line], others)
-        ):
+        leads = not any(cells[:at]) and (among_numbers or line in subtotals or (has_gaps and word[0].isupper()))
+        if leads or any(_sums_up(cells, others, bool(match["sum"]))):
             summaries.append(line)
         elif any(map(spelling.is_number, cells)):
-            log.warning(
-                "%s:%d: '%s' does not sum up the rows above, so it is read as one of them", file, line + 1, word
-            )
+            log.warning("%s:%d: '%s' does not sum up the rows above, so it is one of them", file, line + 1, word)
     return summaries
 
 
-def _adds_up(summary: str, records: Sequence[str]) -> bool:
-    """Returns whether one of the row's first numbers is the sum or the mean of its column, as rounded for show."""
-    is_sum = (match := _SUMMARY.match(summary)) and match[1]
-    for at, cell in [(at, cell) for at, cell in enumerate(_cells(summary)) if spelling.is_number(cell)][:5]:
+def _sums_up(cells: Sequence[str], records: Sequence[str], is_sum: bool) -> Iterator[bool]:
+    """Yields whether each of a row's first numbers is the sum, or else the mean, of its column, as rounded for show."""
+    for at, cell in [(at, cell) for at, cell in enumerate(cells) if spelling.is_number(cell)][:5]:
         with suppress(Error, IndexError):
             column = [record.split(_JOINT, at + 1)[at].strip() for record in records]
-            *numbers, stated = spelling.parse_numbers([*filter(None, column), cell], lambda *_: Error(""))
-            rounding = 0.5 * 0.1 ** len(re.split("[.,]", cell)[-1]) if re.search("[.,]", cell) else 0.5 * bool(is_sum)
+            written = [*filter(None, column), cell]
+            plain = spelling.plain_numbers(written)
+            *numbers, stated = (
+                spelling.parse_numbers(written, lambda *_: Error("")) if plain is None else plain.tolist()
+            )
+            rounding = 0.5 * 0.1 ** len(re.split("[.,]", cell)[-1]) if re.search("[.,]", cell) else 0.5 * is_sum
             if np.count_nonzero(numbers) > 1:
                 expected = sum(numbers) / (1 if is_sum else len(numbers))
-                if math.isclose(stated, expected, rel_tol=1e-3, abs_tol=rounding):
-                    return True
-    return False
+                yield math.isclose(stated, expected, rel_tol=1e-3, abs_tol=rounding)

@@ -17,8 +17,8 @@ from pgmlang.ir.examples import Field
 
 _INDEX = re.compile(r"\s*\[(.+)\]|[_. ]?([0-9]{1,9}(?:[_.][0-9]{1,9})*)")
 _IDENTIFIER = re.compile(r"(?i:(.*[\W_])?id|index|idx|row([\W_]?(n|no|num|number|id))?|n[or]\.?|#)|.*[a-z]I[dD]")
-_PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__")
-_QUANTITY = re.compile(r"[-+(<>~]*([$€£¥]|[A-Z]{3} )? ?[-+]?[\d.,' ]*\d ?([%$€£¥)]|[^\W\d]{1,3})?")  # $1,200 or 5 kg
+_NO_DATA = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__|P\(.+=.*\)")  # pandas' index, and our probabilities
+_UNIT = re.compile(r"^[-+(<>~]*([$€£¥]|[A-Z]{3} )? ?| ?([%$€£¥)]|[^\W\d]{1,3})$")  # around a number: $1,200 or 5 kg
 _COUNTER_ROWS = 10  # fewer rows may count up by chance
 
 log = logging.getLogger("pgmlang")
@@ -75,7 +75,7 @@ def bind(table: Headed, request: Request, taken: Sequence[int] = ()) -> Binding:
     columns = placed or _by_name(["" if at in taken else cell for at, cell in enumerate(header or ())], table, request)
     used = {*taken, *itertools.chain.from_iterable(columns.values())}
     by = headers.positions([request.word("by") or ""], shown, table.place)[0] if request.word("by") else None
-    spare = [at for at, cell in enumerate(shown) if at not in used and at != by and not _PANDAS_INDEX.fullmatch(cell)]
+    spare = [at for at, cell in enumerate(shown) if at not in used and at != by and not _NO_DATA.fullmatch(cell)]
     arrays = [field for field in request.inputs if field.kind == "real" and field.shape and field.name not in columns]
     if len(arrays) == 1 and (rest := _remaining(arrays[0], [at for at in spare if shown[at] != "_"], shown, table)):
         columns[arrays[0].name] = rest
@@ -87,6 +87,7 @@ def bind(table: Headed, request: Request, taken: Sequence[int] = ()) -> Binding:
         if field.names and len(field.names) == len(titles) and (not placed or not table.header):
             names[field.name] = field.names
         elif (table.header or (header and not placed)) and list(map(headers.key, titles)) != [headers.key(field.name)]:
+            headers.positions(titles, titles, table.place)  # which refuses twins, as no later file could match them
             names[field.name] = titles
             log.info(
                 "%s: '%s' takes %s: %s", table.file, field.name, plural(len(titles), "column"), listing(titles, 30)
@@ -161,6 +162,8 @@ def _by_name(header: Sequence[str], table: Headed, request: Request) -> dict[str
             columns[field.name] = headers.required(field.name, names, header, table.place)
     used = set(itertools.chain.from_iterable(columns.values()))
     for field, at in zip(request.fields, plain, strict=True):
+        if field.variable and field.name not in columns and at in used and request.labelled:
+            raise Error(f"the column of the variable '{field.name}' is also named for something else", table.place)
         if field.name not in columns and at is not None and at not in used:
             columns[field.name] = [at]
             used.add(at)
@@ -213,7 +216,7 @@ def _why_no_feature(title: str, cells: Sequence[str], has_header: bool) -> str |
     if not any(cells):
         return "is empty"
     if spelling.plain_numbers(filled) is None:
-        numeric = sum(spelling.is_number(cell) or bool(_QUANTITY.fullmatch(cell)) for cell in filled)
+        numeric = sum(spelling.is_number(cell) or spelling.is_number(_UNIT.sub("", cell)) for cell in filled)
         if 2 * numeric < len(filled) or _IDENTIFIER.fullmatch(title):
             return "is text"
     distinct = all(cell.removesuffix(".0").isdigit() for cell in cells) and len(set(cells)) == len(cells)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.errors import Error
+from pgmlang.errors import Error, plural
 from pgmlang.formats import headers, sheet, spelling
 from pgmlang.formats.data import binding, python, table
 from pgmlang.formats.data.reader import Request
@@ -22,20 +23,30 @@ def as_columns(data: object, request: Request) -> Mapping[Any, Any] | None:
     """Returns the columns of a DataFrame, or of dicts that are keyed as a table is and not by the model's names."""
     if (columns := columns_of(data)) is not None:
         return columns
-    is_rows = isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data[:1])
-    keyed: Any = data[0] if is_rows else data  # type: ignore[index]
+    rows: Any = data if isinstance(data, list | tuple) and data else None
+    keyed = rows[0] if rows else data
     if not isinstance(keyed, Mapping) or not (absent := [f for f in request.fields if f.name not in keyed]):
         return None
     present = binding.named(list(map(str, keyed)), request)
     if not any(field.name in present or (field.shape and not field.variable) for field in absent):
         return None
-    if is_rows:
-        rows: Any = data
-        flat = all(isinstance(row, Mapping) for row in rows) and not _holds_arrays(list(keyed.values()))
-        return {name: [row.get(name) for row in rows] for name in keyed} if flat else None
-    columns = {name: values if isinstance(values, list) else np.asarray(values) for name, values in keyed.items()}
-    lengths = {len(values) if isinstance(values, list) or values.ndim else None for values in columns.values()}
-    return columns if len(lengths) == 1 and None not in lengths else None
+    if rows:
+        if _holds_arrays(list(keyed.values())) or not all(isinstance(row, Mapping) for row in rows):
+            return None
+        return {name: [row.get(name) for row in rows] for name in dict.fromkeys(itertools.chain.from_iterable(rows))}
+    if not all(isinstance(v, list | tuple | range) or (np.ndim(v) and columns_of(v) is None) for v in keyed.values()):
+        return None
+    columns = {name: list(v) if isinstance(v, list | tuple | range) else np.asarray(v) for name, v in keyed.items()}
+    if any(isinstance(values, np.ndarray) and not values.ndim for values in columns.values()):  # a sparse matrix
+        return None
+    if len(counts := {len(values): name for name, values in columns.items()}) > 1:
+        raise Error(" and ".join(f"the column '{name}' has {plural(count, 'value')}" for count, name in counts.items()))
+    return columns
+
+
+def _title(name: object) -> str:
+    """Returns a column's name as text. A MultiIndex of pandas has tuples."""
+    return " ".join(map(str, name if isinstance(name, tuple) else [name])).strip()
 
 
 def _holds_arrays(values: Any) -> bool:
@@ -50,7 +61,7 @@ class _Frame:
 
     def __init__(self, columns: Mapping[Any, Any]) -> None:
         self.values, self.width = list(columns.values()), len(columns)
-        self.header = None if list(columns) == list(range(len(columns))) else [str(name).strip() for name in columns]
+        self.header = None if list(columns) == list(range(len(columns))) else list(map(_title, columns))
         self.lines = np.arange(len(self.values[0]) if columns else 0)
 
     @cached_property

@@ -168,7 +168,7 @@ def _shaped(column: Column, field: Field, layout: Layout, row_at: Array, table: 
     firsts = np.repeat(row_at[:-1], lengths)
     if (differs := ((missing != missing[firsts]) | ((values != values[firsts]) & ~missing)).any(axis=1)).any():
         cause = f"'{field.name}' has one value for an example, but it changes on this row"
-        hint = "the option by names the column that tells the examples apart"
+        hint = "-D by= names the column that tells the examples apart; -D NAME=a,b,c names those of a vector"
         raise Error(cause, table.row_place(int(differs.argmax())), hint)
     return Column(values[row_at[:-1]].ravel(), shapes, column.words, missing[row_at[:-1]].ravel())
 

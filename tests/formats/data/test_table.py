@@ -183,6 +183,12 @@ def test_totals_are_left_out_beside_a_text_input(tmp_path, caplog, totals):
     assert plain(examples, "city") == ["Oslo", "Rome"] and "a.csv:4: this row sums up" in caplog.text
 
 
+@pytest.mark.parametrize("end", ["9,12,,Total", "9,12,,", "\nSource: the census,,,\nAll rights reserved"])
+def test_other_endings_are_left_out(tmp_path, end):
+    examples = load(tmp_path, "a.csv", f"a,b,y,city\n1,2,0,Oslo\n3,4,1,Rome\n5,6,1,Bern\n{end}\n", CITIES)
+    assert plain(examples, "city") == ["Oslo", "Rome", "Bern"]
+
+
 def test_a_row_named_total_that_adds_nothing_up_is_an_example(tmp_path, caplog):
     examples = load(tmp_path, "a.csv", "city,a,b,y\nShell,1,2,0\nBP,3,4,1\nTotal,9,1,0\n", CITIES)
     assert plain(examples, "city") == ["Shell", "BP", "Total"] and "does not sum up" in caplog.text
@@ -197,6 +203,8 @@ def test_a_row_named_total_that_adds_nothing_up_is_an_example(tmp_path, caplog):
         ("a;b;y\n1 200,5;3\u00a0000;1\n", {}),
         ("a\tb\ty\n1'200.5\t3000\t1\n", {}),
         ("a;b;y\n1200,500;3.000;1\n", {"decimal": "comma"}),
+        ("# a b y\n1200.5 3000 1\n", {}),
+        ("day;a;b;y;P(y=true)\n02.01.2024;1200,5;3000;1;0,5\n", {}),
         ('"a" "b" "y"\n1200.5 3000 1\n', {}),
         ("```csv\na,b,y\n(kg),(m),\n1200.5,3000,1\n```\n", {}),
     ],
@@ -210,6 +218,7 @@ def test_thousands_and_decimal_marks(tmp_path, content, options):
     [
         ("a;b;y\n1.200;3;1\n", r"a.csv:2: in column 1 \(a\), the point in '1.200' may mark decimals or thousands"),
         ('a,b,y\n"1,200",3,1\n', "the comma in '1,200' may mark"),
+        ("a,a,y\n1,2,1\n", "both named 'a'"),
         ("a,b,y\n1,$12,1\n", r"in column 2 \(b\), '\$12' is not a number"),
         ("a,b,y\n1,2,1\n1,3,1\n1,abc,0\n", "a.csv:4: .*'abc' is not a number"),
     ],
