@@ -139,10 +139,10 @@ def test_a_comment_does_not(toy):
 
 def test_every_kernel_has_the_same_fingerprint_in_every_process():
     code = """
-import importlib, pkgutil, pgmlang.backends.cpu as cpu
+import importlib, pathlib
 from pgmlang.backends.cpu import fingerprint, jit
-for found in pkgutil.walk_packages(cpu.__path__, cpu.__name__ + "."):
-    for value in list(vars(importlib.import_module(found.name)).values()):
+for path in sorted(path for path in pathlib.Path("pgmlang").rglob("*.py") if b"@kernel" in path.read_bytes()):
+    for value in list(vars(importlib.import_module(".".join(path.with_suffix("").parts))).values()):
         if isinstance(value, jit.Kernel):
             print(fingerprint.fingerprint(value._function, {}))"""
     first, second = (python(code, PYTHONHASHSEED=seed).stdout.split() for seed in "12")
