@@ -25,17 +25,14 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, idle, interrupts, placement, stages
+from pgmlang.learning import faults, idle, interrupts, placement, stages, starting
 from pgmlang.learning import options as methods
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Params, Progress
-from pgmlang.learning.preconditioning import rescaled_draws
 from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
-
-_NUDGE = 0.1
 
 log = logging.getLogger("pgmlang")
 
@@ -189,27 +186,9 @@ def has_labels(data: Grounded) -> dict[str, bool]:
     return {name: bool((data.labels[own] >= 0).any()) for name, own in numbers.items() if len(own)}
 
 
-def off_the_saddle(params: Params, labelled: Mapping[str, bool], seed: int) -> Params:
-    """The states of a variable that never has a label are alike under zero weights, and would stay so."""
-    if all(labelled.values()) or any(values.any() for values in params.values()):
-        return params
-    random = np.random.default_rng(seed)
-    return {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}
-
-
-def first_weights(
-    program: Program, params: Params, fresh: bool, labelled: Mapping[str, bool], work: stages.Work, seed: int
-) -> Params:
-    """The weights that training starts from. Those drawn at random are put in the units of their inputs.
-
-    `fresh` says that `params` come from the model's text, and not from an earlier fit.
-    """
-    nudged, every_factor = off_the_saddle(params, labelled, seed), methods.Likelihood()
-    drawn = {name for name, param in program.params.items() if fresh and isinstance(param.start, ty.Function)}
-    drawn = drawn if nudged is params else set(params)
-    if not (drawn and work.needs(every_factor).scaled):
-        return nudged
-    return rescaled_draws(nudged, drawn, work.sketcher(every_factor, drawn, False))
+def random_parameters(program: Program) -> set[str]:
+    """The names of those that start from `randn` or `glorot`."""
+    return {name for name, param in program.params.items() if isinstance(param.start, ty.Function)}
 
 
 def fit(
@@ -255,7 +234,8 @@ def fit(
         return params
 
     start = units.inward(resumed.params) if resumed else compiled.weights.params
-    params = first_weights(program, start, not resumed, has_labels(task.data), task, seed)
+    drawn = set() if resumed else random_parameters(program)
+    params = starting.first_weights(task, planned[0], start, drawn, has_labels(task.data), seed)
 
     def loss_of(stage: methods.Training) -> Loss:
         return replace(task, decoder=labelling.inner_decoder(program, stage)[0]).loss(stage, params, set())[0]

@@ -24,7 +24,7 @@ from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.errors import Unsuited, plural
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, stages
+from pgmlang.learning import faults, stages, starting
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Judge, Params, Progress
@@ -131,6 +131,7 @@ def fit(
             reading.readers(client, lambda own: Shard(bare, own, budget), shares, True)
         )
         widest = merging.widest(outlines)
+        compiled = compiled.remembering(widest.origin.reading)
         *firsts, total = accumulate([0, *(own.count for own in outlines)])
         holdout = Holdout(total, 0.0 if dev else max(stage.holdout for stage in planned), seed)
         first_of = {own.key: first for own, first in zip(outlines, firsts, strict=True)}
@@ -165,7 +166,8 @@ def fit(
             return stages.run(work, planned[number], params, judge, bar, entry)
 
         work = _Sharded(crew, read[0], budget, None, keeper)
-        params = fitting.first_weights(compiled.program, compiled.weights.params, fresh, has_labels, work, seed)
+        drawn = fitting.random_parameters(compiled.program) if fresh else set()
+        params = starting.first_weights(work, planned[0], compiled.weights.params, drawn, has_labels, seed)
         fitting.refuse_idle_options(
             compiled.program, planned, bool(dev), lambda stage: work.loss(stage, params, set())[0]
         )

@@ -8,7 +8,7 @@ whitens them, which takes out offsets and other near dependence, as a sketch doe
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -39,13 +39,9 @@ def _scales(norms: Array, l2: float) -> Array:
     return np.ldexp(1.0, powers.astype(int))
 
 
-def rescaled_draws(params: Params, drawn: Collection[str], sketcher: Sketcher) -> dict[str, Array]:
-    """The weights, with those `drawn` at random put in their inputs' units, so that no score starts out saturated.
-
-    The `sketcher` is for the weights `drawn`.
-    """
-    packing = Packing(params, set(drawn))
-    return packing.params(packing.first_point() * _scales(sketcher.norms(params), 0.0))
+def units_of(params: Params, names: set[str], sketcher: Sketcher) -> dict[str, Array]:
+    """For each weight of these parameters, the change that does what 1 would do on inputs of the order of 1."""
+    return Packing(params, names).params(_scales(sketcher.norms(params), 0.0))
 
 
 class Preconditioned(Packing):

@@ -27,6 +27,7 @@ from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
 from pgmlang.learning.objective import Objective
 from pgmlang.learning.options import Likelihood, Moments, Optimised, Ssvm, Training, Unrolled
 from pgmlang.learning.packing import Packing
+from pgmlang.learning.pooled import Pooled, Pooling
 from pgmlang.learning.preconditioning import FEW_WEIGHTS, Preconditioned
 from pgmlang.learning.sensitivity import Needs, Sensitivity, Sketcher, needs_of
 from pgmlang.learning.solver import Decoder
@@ -93,6 +94,8 @@ class Task:
         return replace(self, examples=examples, data=self.ground(examples), seed=seed)
 
     def _objective(self, data: Grounded, options: Training) -> Loss:
+        if isinstance(options, Pooling):
+            return Pooled(data, self.budget)
         if isinstance(options, Ssvm | Unrolled) and self.decoder and self.decoder.method in RELAXED:
             return relaxed.RelaxedLoss(data, options, self.decoder, self.budget)
         if len(data.variables.real):
@@ -185,6 +188,13 @@ def run(
     if monitor.threshold is not None:
         entry["threshold"] = monitor.threshold
     entry["seconds"] = jit.clock() - start
+    return monitor.best()
+
+
+def minimum(task: Work, options: Optimised, params: Params, wanted: set[str]) -> dict[str, Array]:
+    """The weights that minimise a loss, for a job that has no history, dev data or checkpoint."""
+    monitor = Monitor(params, None, 1, None)
+    _optimise(task, options, Packing(params, wanted), False, monitor)
     return monitor.best()
 
 

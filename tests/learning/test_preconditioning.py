@@ -7,6 +7,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import pgmlang
+from pgmlang.cluster import connection
 from tests.learning.stopping import stopped_at
 
 COUNT = 200
@@ -182,3 +183,15 @@ def test_a_preconditioned_fit_resumes(options, tmp_path):
         model.fit(data, checkpoint=path, **options)
     resumed, whole = model.fit(data, checkpoint=path, resume=True, **options), model.fit(data, **options)
     assert resumed.history[0]["curve"] == whole.history[0]["curve"]
+
+
+def test_on_a_cluster():
+    pytest.importorskip("distributed")
+    x, y = sample("two timestamps", 3)
+    series = np.where(np.arange(400) % 5, 3.0, x[:, 2].repeat(2)).reshape(8, 50) + 1e8
+    with connection.connected("local:2") as client:
+        classes = pgmlang.compile(CLASSES).fit({"x": x, "y": y}, l2=0.01, client=client)
+        hmm = pgmlang.load("hmm").fit({"x": series}, client=client)
+    assert_at(classes, {"x": x, "y": y}, minimum(class_features(x), y, 0.01), l2=0.01)
+    least = np.exp(hmm.params["log_unit"] + hmm.params["log_width"]).min()
+    assert hmm.history[-1]["converged"] and least == pytest.approx(1e-3 * series.std(), rel=0.2)

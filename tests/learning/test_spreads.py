@@ -26,7 +26,7 @@ def spreads(params):
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(1e8, 1), (0, 1e8), (0, 1e-8)])
-@pytest.mark.parametrize("model", [pgmlang.load("hmm")], ids=["hmm"])
+@pytest.mark.parametrize("model", [pgmlang.load("hmm"), pgmlang.compile(MIXTURE)], ids=["hmm", "mixture"])
 def test_the_fit_does_not_depend_on_the_units(model, offset, unit):
     plain, other = (model.fit([{"x": x}]) for x in (SERIES, SERIES * unit + offset))
     assert all(entry["converged"] for entry in other.history)

@@ -1,0 +1,49 @@
+"""Chooses the weights that training starts from, in the units of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pgmlang.learning import stages
+from pgmlang.learning.monitor import Params
+from pgmlang.learning.options import Likelihood, Training
+from pgmlang.learning.pooled import Pooling
+from pgmlang.learning.preconditioning import units_of
+
+_NUDGE = 0.1
+_MOST_POOLED = 1000  # weights. With more, the normal distributions are those of a network
+
+
+def first_weights(
+    work: stages.Work, first: Training, params: Params, drawn: set[str], labelled: Mapping[str, bool], seed: int
+) -> Params:
+    """Returns `params`, with the random ones in their inputs' units and hidden states placed on the data.
+
+    `drawn` names the parameters that were just drawn at random, and `labelled` says which variables have labels.
+    """
+    hidden = not all(labelled.values())
+    if hidden and not any(values.any() for values in params.values()):  # states that are alike would stay so
+        random = np.random.default_rng(seed)
+        params, drawn = {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}, set(params)
+    if not drawn:
+        return params
+    needs = work.needs(Likelihood())
+    if needs.scaled:
+        units = units_of(params, drawn, work.sketcher(Likelihood(), drawn, False))
+        params = {**params, **{name: params[name] * units[name] for name in drawn}}
+    return _on_the_data(work, first, params, drawn) if hidden and needs.spreads else params
+
+
+def _on_the_data(work: stages.Work, first: Training, params: Params, drawn: set[str]) -> Params:
+    """Fits every state to all the data, and sets them apart again by their draws. Written values are kept."""
+    learned = params if first.learn is None else first.learn
+    free = {name for name in learned if name in drawn or not params[name].any()}
+    if not (free & drawn and sum(params[name].size for name in free) <= _MOST_POOLED):
+        return params
+    pooling = Pooling(learn=tuple(sorted(free)), optimizer="lbfgs", tol=1e-6)
+    pooled = stages.minimum(work, pooling, params, free)
+    units = units_of(pooled, free, work.sketcher(pooling, free, True))
+    apart = {name: np.where(pooled[name] == params[name], 0.0, params[name] * units[name]) for name in free}
+    return {**pooled, **{name: pooled[name] + apart[name] for name in free}}
