@@ -108,17 +108,17 @@ class Shard(Reader):
     def needs(self, options: Training) -> Needs:
         return self.task.needs(options)
 
-    def _sensitivity(self, options: Training, wanted: set[str], spreads: bool) -> Sensitivity:
+    def _sensitivity(self, options: Training, wanted: set[str], moving: bool) -> Sensitivity:
         """Each shard draws its own random numbers, so that the sketches add up to one of all the data."""
-        return replace(self.task, seed=self.task.seed + self.share.key).sketcher(options, wanted, spreads)
+        return replace(self.task, seed=self.task.seed + self.share.key).sketcher(options, wanted, moving)
 
-    def norms(self, options: Training, wanted: set[str], spreads: bool, params: Params) -> Array:
-        return self._sensitivity(options, wanted, spreads).norms(usable(params))
+    def norms(self, options: Training, wanted: set[str], moving: bool, params: Params) -> Array:
+        return self._sensitivity(options, wanted, moving).norms(usable(params))
 
     def sketch(
-        self, options: Training, wanted: set[str], spreads: bool, params: Params, columns: Array, rows: int
+        self, options: Training, wanted: set[str], moving: bool, params: Params, columns: Array, rows: int
     ) -> Array:
-        return self._sensitivity(options, wanted, spreads).sketch(usable(params), columns, rows)
+        return self._sensitivity(options, wanted, moving).sketch(usable(params), columns, rows)
 
     def begin(self, options: Optimised, params: Params, wanted: set[str]) -> Start:
         vars(self).pop("objective", None)  # the last stage's, whose memory is needed

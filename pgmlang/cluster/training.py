@@ -83,8 +83,8 @@ class _Sharded:
     def needs(self, options: Training) -> Needs:
         return self.crew.total(Needs.union, Shard.needs, options)
 
-    def sketcher(self, options: Training, wanted: set[str], spreads: bool) -> _Sketches:
-        return _Sketches(self.crew, (options, wanted, spreads))
+    def sketcher(self, options: Training, wanted: set[str], moving: bool) -> _Sketches:
+        return _Sketches(self.crew, (options, wanted, moving))
 
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
         objective = Summed(self.crew, _checked(options), params, wanted)

@@ -90,6 +90,8 @@ class FullBatch:
                 self._rescale()
             if not optimiser.step():
                 gain = optimiser.expected_gain
+                if self._packing.state():  # whitened weights cancel, and their rounding errors can hide a small gain
+                    gain = min(gain, optimiser.modelled_gain)
                 flat = self._negligible(gain) or gain <= _ROUNDING * abs(optimiser.value)
                 if not (flat or self._objective.recover()):
                     return None

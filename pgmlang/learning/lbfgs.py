@@ -51,6 +51,7 @@ class Lbfgs:
         self.scale = self._history.scale  # the caller may change it between steps
         self.spare = self._direction  # and use this for its own ends
         self.evaluations = 0
+        self.modelled_gain = math.inf  # the fall that the last step's first direction promised, if it had a history
         self.value = self._evaluate(self.point, self._gradient)
 
     def _evaluate(self, point: Array, gradient: Array) -> float:
@@ -110,9 +111,11 @@ class Lbfgs:
 
     def step(self) -> bool:
         """Moves downhill. False if no lower point was found, even along the gradient."""
-        steepest = self._steepest()
+        steepest, self.modelled_gain = self._steepest(), math.inf
         while True:
             slope = self._aim(steepest)
+            if slope < 0 and len(self._rows) > 1:
+                self.modelled_gain = -slope / 2
             if slope < 0 and self._search(slope, steepest):
                 return True
             if not self._rows:

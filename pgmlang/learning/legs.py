@@ -1,7 +1,7 @@
 """Runs L-BFGS in legs, each in the coordinates that suit the weights at its start.
 
 One leg is enough unless those coordinates move. The unit of a normal distribution's mean is its spread, which is being
-learned. And L1 needs the weights themselves as axes, so legs that can set weights to zero take turns with legs that
+learned, and the Jacobian of scores that are not affine changes with the weights. And L1 needs the weights themselves as axes, so legs that can set weights to zero take turns with legs that
 whiten the others. It has converged when legs in fresh coordinates gain nothing.
 """
 
@@ -33,7 +33,7 @@ def run(
     saved, turns = monitor.keeper.resume(monitor), 2 if whitened and options.l1 else 1
     # The leg's number, the step at which it began, and the objective at the ends of the last two.
     progress = np.array([0, monitor.steps, math.inf, math.inf])
-    if np.shape(saved.get("legs")) == progress.shape:
+    if "legs" in saved and saved["legs"].shape == progress.shape:
         progress[:] = saved["legs"]
     single, evaluations = turns == 1 and not moving, 0
     while True:

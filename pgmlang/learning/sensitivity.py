@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -41,6 +42,7 @@ class Needs(NamedTuple):
     scaled: bool = False  # a weight multiplies numbers far from the order of 1
     entangled: bool = False  # or numbers that are nearly constant, or nearly a combination of others
     spreads: bool = False  # a normal distribution is learned, and the unit of its mean moves with its spread
+    curved: bool = False  # beside one of the first two, some score is not affine in the weights
 
     def union(self, other: Needs) -> Needs:
         return Needs(*(first or second for first, second in zip(self, other, strict=True)))
@@ -61,13 +63,22 @@ def needs_of(data: Grounded) -> Needs:
     for node in nodes:
         if isinstance(node, ex.SparseProduct) and node.learned and len(node.matrix.values):
             needs = needs.union(_sparse_needs(node.matrix))
-    for constant in {constant for node in nodes for constant in _multipliers(node)}:
+    weighted, affine = _affine_nodes(nodes)
+    factors = [own.score for own in data.potentials if not own.emission and isinstance(own.score, ex.Expr)]
+    curved = [score for score in factors if score in weighted and score not in affine]
+    added = (arg for node in ex.walk(*curved) if node in weighted for arg in _terms(node))  # as in (x - centre) * w
+    vectors: dict[int, list[Array]] = {}
+    for constant in dict.fromkeys([*(constant for node in nodes for constant in _multipliers(node)), *added]):
         values = np.squeeze(constant.value)
         each, left_over = divmod(values.size, examples)  # a loop over the features has them end to end
         if values.ndim < 2 and not left_over and examples > _USUAL_OFFSET and 1 < each <= _MOST_COLUMNS:
             needs = needs.union(_dense_needs(values.reshape(examples, -1)))
         needs = needs.union(_dense_needs(values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)))
-    return needs
+        if values.ndim == 1:
+            vectors.setdefault(len(values), []).append(values)
+    for columns in (columns for columns in vectors.values() if 1 < len(columns) <= _MOST_COLUMNS):
+        needs = needs.union(_dense_needs(np.column_stack(columns)))  # scalar inputs may depend on each other too
+    return needs._replace(curved=bool(curved) and (needs.scaled or needs.entangled))
 
 
 def _is_learned_normal(node: ex.Expr) -> bool:
@@ -79,6 +90,16 @@ def _multipliers(node: ex.Expr) -> list[ex.Const]:
     multiplies = isinstance(node, ex.MatMul | ex.Concat) or (isinstance(node, ex.Apply) and node.op in ("*", "/"))
     operands = node.args if multiplies and node.learned else ()
     return [arg for arg in operands if isinstance(arg, ex.Const) and arg.value.dtype.kind != "b" and arg.value.size]
+
+
+def _terms(node: ex.Expr) -> list[ex.Const]:
+    """The real constants that the node adds."""
+    operands = node.args if isinstance(node, ex.Apply) and node.op == "+" else ()
+    return [
+        arg
+        for arg in operands
+        if isinstance(arg, ex.Const) and arg.varies and arg.value.dtype.kind == "f" and arg.value.size
+    ]
 
 
 def _unusual(peaks: Array, counts: Array) -> bool:
@@ -133,7 +154,7 @@ def _affine_nodes(nodes: Sequence[ex.Expr]) -> tuple[set[ex.Expr], set[ex.Expr]]
             or (len(through) == 1 and (op == "*" or isinstance(node, ex.MatMul)))
             or (op == "/" and node.args[1] not in weighted)
         )
-        if linear and not node.random and affine.issuperset(through):
+        if linear and affine.issuperset(through):
             affine.add(node)
     return weighted, affine
 
@@ -158,21 +179,25 @@ class Sensitivity:
     """Of the scores of some data to the `wanted` weights, which are numbered as `Packing` has them.
 
     A table that is not affine in the weights, such as a neural network's, is represented by its first layers, whose
-    Jacobian does not depend on the weights. With `spreads`, normal distributions add their Fisher information.
+    Jacobian does not depend on the weights. If `moving`, such tables count too, and normal distributions add their
+    Fisher information. The sketch then holds only near the weights at which it was taken.
     """
 
-    def __init__(self, data: Grounded, wanted: set[str], spreads: bool, budget: Budget, seed: int) -> None:
+    def __init__(self, data: Grounded, wanted: set[str], moving: bool, budget: Budget, seed: int) -> None:
         self._sizes, self._wanted, self._seed = data.variables.sizes, wanted, seed
         learned = [own for own in data.potentials if isinstance(own.score, ex.Expr) and own.score.learned]
         groups = [group_of(potential, budget) for potential in learned]
         nodes = ex.walk(*(group.tables for group in groups), *(energy.value for energy in data.energies))
         weighted, affine = _affine_nodes(nodes)
-        self._groups = [group for group in groups if group.tables in affine and group.shape]
-        self._normals = [node for node in nodes if spreads and _is_learned_normal(node)]
+        counted = (
+            group.tables in affine or (moving and not own.emission) for group, own in zip(groups, learned, strict=True)
+        )
+        self._groups = [group for group in compress(groups, counted) if group.shape]
+        self._normals = [node for node in nodes if moving and _is_learned_normal(node)]
         covered = set(ex.walk(*self._normals))
         nonlinear = weighted - affine - covered
-        inputs = (arg for node in nodes if node in nonlinear for arg in node.args)
-        layers = [arg for arg in dict.fromkeys(inputs) if arg in affine and _reads_numbers(arg)]
+        inputs = (arg for node in nodes if node in nonlinear or node.random for arg in node.args)
+        layers = [arg for arg in dict.fromkeys(inputs) if arg in affine and not arg.random and _reads_numbers(arg)]
         self._roots = [*(group.tables for group in self._groups), *layers]
         self._tape = Tape([*self._roots, *(arg for node in self._normals for arg in node.args)])
 

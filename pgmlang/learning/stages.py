@@ -62,7 +62,7 @@ class Work(Protocol):
     def reads(self, options: Training) -> tuple[set[str], bool]: ...
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]: ...
     def needs(self, options: Training) -> Needs: ...
-    def sketcher(self, options: Training, wanted: set[str], spreads: bool) -> Sketcher: ...
+    def sketcher(self, options: Training, wanted: set[str], moving: bool) -> Sketcher: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,8 @@ class Task:
         needs = needs_of(in_use(self.data, options))
         return Needs(spreads=needs.spreads) if self.standardized else needs
 
-    def sketcher(self, options: Training, wanted: set[str], spreads: bool) -> Sensitivity:
-        return Sensitivity(in_use(self.data, options), wanted, spreads, self.budget, self.seed)
+    def sketcher(self, options: Training, wanted: set[str], moving: bool) -> Sensitivity:
+        return Sensitivity(in_use(self.data, options), wanted, moving, self.budget, self.seed)
 
     def part(self, numbers: Array) -> Task:
         examples = self.examples[numbers]
@@ -209,9 +209,11 @@ def optimiser_of(options: Optimised, noisy: bool = False) -> str:
 def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
     monitor.entry["optimizer"] = optimiser_of(options, noisy)
     in_batches, needs = monitor.entry["optimizer"] != "lbfgs", task.needs(options)
-    needs = needs._replace(spreads=needs.spreads and not in_batches)  # Adam's coordinates stay as they start
-    sketcher = task.sketcher(options, packing.wanted, needs.spreads) if any(needs) and packing.length else None
-    whitened = sketcher is not None and (needs.entangled or packing.length <= FEW_WEIGHTS)
+    moving = needs.spreads or (needs.curved and packing.length <= FEW_WEIGHTS)
+    moving = moving and not in_batches  # Adam's coordinates stay as they start
+    needed = (moving or needs.scaled or needs.entangled) and packing.length > 0
+    sketcher = task.sketcher(options, packing.wanted, moving) if needed else None
+    whitened = needed and (needs.entangled or packing.length <= FEW_WEIGHTS)
 
     def coordinates(params: Params, whitened: bool) -> Packing:
         if sketcher is None:
@@ -230,7 +232,7 @@ def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, mon
     length = packing.length + objective.normaliser.multipliers
     task.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} numbers", remedy="use optimizer=adam")
     try:
-        converged = legs.run(objective, options, monitor, coordinates, whitened, sketcher is not None and needs.spreads)
+        converged = legs.run(objective, options, monitor, coordinates, whitened, needed and moving)
         monitor.entry["converged"] = converged and objective.converged
     finally:
         monitor.entry |= objective.report()

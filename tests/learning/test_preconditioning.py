@@ -123,6 +123,19 @@ def test_a_chain_whose_transitions_are_the_bias(units, method):
     assert entry["converged"] and entry["objective"] == pytest.approx(minimum(features, y @ [4, 2, 1], 1e-3), rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("score", "first", "second"),
+    [("u * p + v * q + b", (0, 1e-6, 1), (0, 0, 1)), ("u * (p - b) + v * (q - b)", (1e6, 1e3, 0), (0, 0, 1))],
+    ids=["inputs that are nearly equal", "not affine"],
+)
+def test_other_narrow_valleys(score, first, second):
+    x, y = sample("tiny")
+    columns = np.c_[np.ones(COUNT), x[:, 1:]]
+    data = {"p": columns @ first, "q": columns @ second, "y": y > 0}
+    model = pgmlang.compile(f"input p, q : real\nvar y : bool\nparam u, v, b\nfactor f = y * ({score})")
+    assert_at(model.fit(data), data, minimum(binary_features(columns), y, 0))
+
+
 def test_more_weights_than_are_whitened():
     random = np.random.default_rng(0)
     plain = random.normal(size=(60, 700))
