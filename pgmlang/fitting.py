@@ -327,6 +327,9 @@ def loss(
     program = compiled.program
     if not isinstance(stage, methods.Optimised):
         raise Error(f"'{stage.method}' is a closed form, and has no loss")
+    alone = Plan([stage])
+    alone.asked = frozenset(name for name in ("loss", "steps") if getattr(stage, name, None) is not None)
+    alone.refuse_idle([_setting(program, stage)])
     real = [name for name, node in program.inputs.items() if node.type.dtype == "real"]
     require_names(wrt, [*program.params, *real], "parameter or real input")
     inputs = [name for name in wrt if name in real]

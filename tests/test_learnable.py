@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -91,9 +92,9 @@ def test_data_may_be_several_files(fitted, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "warned"),
+    ("options", "refused"),
     [({"loss": "squared"}, True), ({"loss": "hamming"}, False), ({"loss": "squared", "inference": "gradient"}, False)],
 )
-def test_a_loss_that_ssvm_cannot_use_is_not_dropped_in_silence(fitted, caplog, options, warned):
-    fitted.loss(DATA, method="ssvm", **options)
-    assert ("uses the Hamming loss" in caplog.text) == warned
+def test_a_loss_that_ssvm_cannot_use_is_not_dropped_in_silence(fitted, options, refused):
+    with pytest.raises(pgmlang.Error, match="would ignore the option 'loss'") if refused else nullcontext():
+        assert fitted.loss(DATA, method="ssvm", **options)[0] >= 0

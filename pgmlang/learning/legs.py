@@ -1,8 +1,9 @@
 """Runs L-BFGS in legs, each in the coordinates that suit the weights at its start.
 
 One leg is enough unless those coordinates move. The unit of a normal distribution's mean is its spread, which is being
-learned, and the Jacobian of scores that are not affine changes with the weights. And L1 needs the weights themselves as axes, so legs that can set weights to zero take turns with legs that
-whiten the others. It has converged when legs in fresh coordinates gain nothing.
+learned, and the Jacobian of scores that are not affine changes with the weights. And L1 needs the weights themselves as
+axes, so legs that can set weights to zero take turns with legs that whiten the others. It has converged when legs in
+fresh coordinates gain nothing.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ def run(
     progress = np.array([0, monitor.steps, math.inf, math.inf])
     if "legs" in saved and saved["legs"].shape == progress.shape:
         progress[:] = saved["legs"]
-    single, evaluations = turns == 1 and not moving, 0
+    single, evaluations, settled = turns == 1 and not moving, 0, False
     while True:
         leg, first_step = int(progress[0]), int(progress[1])
         decides = leg % turns == 0
@@ -51,7 +52,8 @@ def run(
         if training.ended:
             return False
         if decides and negligible(abs(progress[-turns] - value), value, options.tol):
-            return converged
+            return converged or settled  # from a minimum, rounding errors may allow no step at all
+        settled = converged if decides else settled
         if not math.isfinite(value):
             return False
         progress[:], saved = [leg + 1, monitor.steps, progress[-1], value], {}

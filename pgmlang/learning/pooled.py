@@ -32,6 +32,7 @@ class Pooled(Loss):
     def __init__(self, data: Grounded, budget: Budget) -> None:
         groups = [group_of(potential, budget) for potential in data.potentials if potential.emission]
         self._tape, self._shares = Tape([group.tables for group in groups]), []
+        self._called = False
         for group in groups:
             uses = np.bincount(group.which, minlength=group.tables.shape[0]) / math.prod(group.shape)
             self._shares.append(np.repeat(uses, math.prod(group.shape)).reshape(1, *group.tables.shape))
@@ -44,7 +45,10 @@ class Pooled(Loss):
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
     ) -> tuple[float, dict[str, Array], Array]:
         tables = self._tape.forward(params)
-        shares = [np.where(table == -np.inf, 0.0, share) for table, share in zip(tables, self._shares, strict=True)]
+        if not self._called:  # what a table rules out from the start is left out; a later −∞ is an overflow
+            for table, share in zip(tables, self._shares, strict=True):
+                share[table == -np.inf] = 0.0
+        shares, self._called = self._shares, True
         with np.errstate(all="ignore"):
             loss = -sum(float((share * table)[share > 0].sum()) for share, table in zip(shares, tables, strict=True))
         if not math.isfinite(loss):

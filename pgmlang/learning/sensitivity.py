@@ -160,7 +160,7 @@ def _affine_nodes(nodes: Sequence[ex.Expr]) -> tuple[set[ex.Expr], set[ex.Expr]]
 
 
 def _reads_numbers(root: ex.Expr) -> bool:
-    return any(_multipliers(node) or isinstance(node, ex.SparseProduct) for node in ex.walk(root))
+    return any(_multipliers(node) or _terms(node) or isinstance(node, ex.SparseProduct) for node in ex.walk(root))
 
 
 def _with_signs(roots: Sequence[ex.Expr]) -> list[ex.Expr]:
@@ -190,7 +190,8 @@ class Sensitivity:
         nodes = ex.walk(*(group.tables for group in groups), *(energy.value for energy in data.energies))
         weighted, affine = _affine_nodes(nodes)
         counted = (
-            group.tables in affine or (moving and not own.emission) for group, own in zip(groups, learned, strict=True)
+            group.tables in affine or (moving and not own.emission and _reads_numbers(group.tables))
+            for group, own in zip(groups, learned, strict=True)
         )
         self._groups = [group for group in compress(groups, counted) if group.shape]
         self._normals = [node for node in nodes if moving and _is_learned_normal(node)]

@@ -39,6 +39,8 @@ log = logging.getLogger("pgmlang")
 def in_use(data: Grounded, options: Training) -> Grounded:
     """`use` chooses among factors and energies. A `prob` or a `require` has no name, and always holds."""
     potentials = tuple(own for own in data.potentials if options.uses(own.name) or not own.optional)
+    if isinstance(options, Pooling):
+        return replace(data, potentials=tuple(potential for potential in potentials if potential.emission), energies=())
     return replace(data, potentials=potentials, energies=tuple(own for own in data.energies if options.uses(own.name)))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pgmlang.ir.arrays import Array
 from pgmlang.learning import stages
 from pgmlang.learning.monitor import Params
 from pgmlang.learning.options import Likelihood, Training
@@ -13,6 +14,7 @@ from pgmlang.learning.pooled import Pooling
 from pgmlang.learning.preconditioning import units_of
 
 _NUDGE = 0.1
+_APART = 0.5  # standard deviations. States that start closer together lie on a plateau of the likelihood
 _MOST_POOLED = 1000  # weights. With more, the normal distributions are those of a network
 
 
@@ -36,6 +38,12 @@ def first_weights(
     return _on_the_data(work, first, params, drawn) if hidden and needs.spreads else params
 
 
+def _spread(draws: Array) -> Array:
+    """The draws with mean 0 and the standard deviation `_APART`, or zeros if they are all equal."""
+    deviation = draws.std() if draws.size else 0.0
+    return (draws - draws.mean()) * (_APART / deviation) if deviation else np.zeros_like(draws)
+
+
 def _on_the_data(work: stages.Work, first: Training, params: Params, drawn: set[str]) -> Params:
     """Fits every state to all the data, and sets them apart again by their draws. Written values are kept."""
     learned = params if first.learn is None else first.learn
@@ -45,5 +53,5 @@ def _on_the_data(work: stages.Work, first: Training, params: Params, drawn: set[
     pooling = Pooling(learn=tuple(sorted(free)), optimizer="lbfgs", tol=1e-6)
     pooled = stages.minimum(work, pooling, params, free)
     units = units_of(pooled, free, work.sketcher(pooling, free, True))
-    apart = {name: np.where(pooled[name] == params[name], 0.0, params[name] * units[name]) for name in free}
+    apart = {name: np.where(pooled[name] == params[name], 0.0, _spread(params[name]) * units[name]) for name in free}
     return {**pooled, **{name: pooled[name] + apart[name] for name in free}}
