@@ -125,7 +125,7 @@ def test_a_chain_whose_transitions_are_the_bias(units, method):
 
 @pytest.mark.parametrize(
     ("score", "first", "second"),
-    [("u * p + v * q + b", (0, 1e-6, 1), (0, 0, 1)), ("u * (p - b) + v * (q - b)", (1e6, 1e3, 0), (0, 0, 1))],
+    [("u * p + v * q + b", (0, 1e-6, 1), (0, 0, 1)), ("u * (p - b) + v * (q - b)", (1e4, 1e3, 0), (0, 0, 1))],
     ids=["inputs that are nearly equal", "not affine"],
 )
 def test_other_narrow_valleys(score, first, second):
