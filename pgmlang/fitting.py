@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, idle, interrupts, placement, stages, starting
+from pgmlang.learning import faults, ignored_options, interrupts, placement, stages, starting
 from pgmlang.learning import options as methods
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.loss import Loss
@@ -43,13 +43,13 @@ class Plan(list[methods.Training]):
     asked: frozenset[str] = frozenset()  # by the caller: each must count in some stage
     written: Sequence[frozenset[str]] = ()  # in each stage's line, unless the caller changed how the stages run
 
-    def refuse_idle(self, settings: Sequence[idle.Setting]) -> None:
+    def refuse_idle(self, settings: Sequence[ignored_options.Setting]) -> None:
         """Raises an error for an option that would be ignored if the stages ran in these settings."""
         claims = [(name, range(len(self))) for name in sorted(self.asked)]
         claims += [(name, range(at, at + 1)) for at, names in enumerate(self.written) for name in sorted(names)]
         for name, numbers in claims:
             takers = [at for at in numbers if name in methods.option_names(self[at].method)]
-            reasons = [idle.why_idle(self[at], name, settings[at]) for at in takers]
+            reasons = [ignored_options.why_idle(self[at], name, settings[at]) for at in takers]
             if reasons and all(reasons) and (reason := reasons[0]):
                 cause = f"'{self[takers[0]].method}' would ignore the option '{name}': {reason[0]}"
                 raise Error(cause, hint=f"leave it out, or {reason[1]}")
@@ -92,13 +92,13 @@ def _require_weights(program: Program, stage: methods.Training) -> None:
         raise Error(cause, hint="see its 'use' and 'learn'" if chosen else "use the parameters in a factor")
 
 
-def _setting(program: Program, stage: methods.Training) -> idle.Setting:
+def _setting(program: Program, stage: methods.Training) -> ignored_options.Setting:
     """As far as the model's text settles it."""
     if not isinstance(stage, methods.Optimised):
-        return idle.Setting(None)
+        return ignored_options.Setting(None)
     nodes = (node for term in program.terms if _in_use(term, stage) for node in reads(term))
     noisy, inner = any(isinstance(node, ty.Dropout) for node in nodes), labelling.inner_decoder(program, stage)[0]
-    return idle.Setting(stages.optimiser_of(stage, noisy), inner.method if inner else None)
+    return ignored_options.Setting(stages.optimiser_of(stage, noisy), inner.method if inner else None)
 
 
 def refuse_idle_options(
@@ -109,7 +109,7 @@ def refuse_idle_options(
     named = planned.asked.union(*planned.written)
     for stage in planned:
         setting = _setting(program, stage)._replace(dev=dev)
-        chooses = isinstance(stage, methods.Likelihood) and stage.inference == "auto" and named & idle.OF_BP
+        chooses = isinstance(stage, methods.Likelihood) and stage.inference == "auto" and named & ignored_options.OF_BP
         if chooses or getattr(stage, "precision", None) == "single":
             objective = loss_of(stage)
             setting = setting._replace(inference=setting.inference or objective.inference, single=objective.single)
@@ -137,8 +137,8 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, 
         stages.append(parse_stage(program, name, {**own, **{k: v for k, v in options.items() if k not in others}}))
         _require_weights(program, stages[-1])
     stages.asked = frozenset(options)
-    if method is None and not idle.CHOOSERS & stages.asked:  # whether there is dev data is up to the caller
-        stages.written = [frozenset(line) - idle.OF_DEV - stages.asked for _, line in written]
+    if method is None and not ignored_options.CHOOSERS & stages.asked:  # whether there is dev data is up to the caller
+        stages.written = [frozenset(line) - ignored_options.OF_DEV - stages.asked for _, line in written]
     stages.refuse_idle([_setting(program, stage) for stage in stages])
     return stages, Budget.parse(options.get("memory", written[0][1].get("memory")))
 

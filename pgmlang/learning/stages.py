@@ -18,7 +18,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, interrupts, lbfgs, legs, minibatch, moments, relaxed, sampled
+from pgmlang.learning import faults, interrupts, lbfgs, minibatch, moments, relaxed, sampled, warm_restarts
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.labelwise import Logistic
@@ -234,7 +234,7 @@ def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, mon
     length = packing.length + objective.normaliser.multipliers
     task.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} numbers", remedy="use optimizer=adam")
     try:
-        converged = legs.run(objective, options, monitor, coordinates, whitened, needed and moving)
+        converged = warm_restarts.run(objective, options, monitor, coordinates, whitened, needed and moving)
         monitor.entry["converged"] = converged and objective.converged
     finally:
         monitor.entry |= objective.report()

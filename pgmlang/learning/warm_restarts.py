@@ -1,4 +1,4 @@
-"""Runs L-BFGS in legs, each in the coordinates that suit the weights at its start.
+"""Restarts L-BFGS from its last weights. Each run, or leg, has the coordinates that suit the weights at its start.
 
 One leg is enough unless those coordinates move. The unit of a normal distribution's mean is its spread, which is being
 learned, and the Jacobian of scores that are not affine changes with the weights. And L1 needs the weights themselves as
