@@ -201,3 +201,19 @@ def test_results_do_not_depend_on_the_number_of_threads(monkeypatch, size, optio
         beliefs = model.infer(inputs, method="bp", tol=1e-3, **options)
         results.append((beliefs["x"].tobytes(), beliefs.log_z, beliefs.iterations))
     assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("maximise", [False, True])
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_kernel_continues_from_the_messages_of_another(size, maximise):
+    model, inputs, _ = problem("table", size, tree=maximise)
+    inputs["unary"] = np.nan_to_num(inputs["unary"], neginf=-5)
+    query = Query(model.ground(inputs))
+    job = query.flat, query.links, joining(query.graph), maximise, "parallel"
+    for first, second in (("single", "double"), ("double", "single")):
+        earlier, later = (messages.uniform_messages(*job, precision, Budget()) for precision in (first, second))
+        earlier.sweep(0, 101, 0.0, 0.0)
+        saved = earlier.edge_messages().reshape(-1, size)
+        later.start_from((saved + 300 * np.arange(len(saved))[:, None]).ravel())
+        later.sweep(0, 1, 0.0, 0.0)
+        np.testing.assert_allclose(np.diff(later.edge_messages().reshape(-1, size)), np.diff(saved), atol=1e-4)

@@ -117,6 +117,15 @@ class BinaryMessages:
         sent: Array = np.split(self._state.messages, 2)[self._sweeps_done % 2]
         return sent[self._sent_at.reshape(-1, 2)[:, ::-1]].ravel()
 
+    def edge_messages(self) -> Array:
+        return self.log_messages()[0]
+
+    def start_from(self, messages: Array) -> None:
+        strongest = np.repeat(np.abs(self._gain), 2)  # the most that a factor can send, and the kernel can take
+        odds = np.clip(messages[1::2] - messages[::2] - self._bias, -strongest, strongest)
+        self._sweeps_done = 0
+        self._state.messages[self._sent_at.reshape(-1, 2)[:, ::-1].ravel()] = odds if self._maximise else np.exp(odds)
+
     def log_messages(self) -> tuple[Array, Array]:
         messages = np.zeros((len(self._bias), 2))
         messages[:, 1] = self._bias + (self._received() if self._maximise else np.log(self._received(), dtype=float))

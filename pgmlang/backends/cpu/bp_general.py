@@ -113,6 +113,13 @@ class GeneralMessages:
         run = team.new_run(first, count, self._tasks, damping, tol)
         return team.together(_sweeps, self._state, run, self._scratch, count * self._steps)
 
+    def edge_messages(self) -> Array:
+        return self._state.messages.copy()
+
+    def start_from(self, messages: Array) -> None:
+        self._state.messages[:] = messages
+        self._state.pending.keys[:] = -np.inf
+
     def log_messages(self) -> tuple[Array, Array]:
         return self._state.messages, self._state.message_at
 

@@ -27,7 +27,7 @@ from pgmlang.backends.cpu.intrinsics import (
 )
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.backends.cpu.pair_rules import WIDEST_BAND, Rules, Vector, apply_rule, largest_of, sum_of, width_of
-from pgmlang.backends.cpu.pair_setup import rules_for, table_floats
+from pgmlang.backends.cpu.pair_setup import rules_for, spreads, table_floats
 from pgmlang.backends.cpu.tables import finite_range
 from pgmlang.backends.cpu.team import Run, finish_task, next_task
 from pgmlang.backends.cpu.vector_math import vector_exp, vector_log
@@ -65,7 +65,7 @@ class PairwiseMessages:
     def __init__(
         self, flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool, logs: bool, sequential: bool
     ) -> None:
-        self._flat, self._logs = flat, logs
+        self._flat, self._groups, self._logs = flat, groups, logs
         width = _width(groups[0].shape[0])
         rules, self._removed = rules_for(groups, width, maximise)
         used = np.bincount(rules.rule, minlength=5) > 0
@@ -116,6 +116,21 @@ class PairwiseMessages:
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
         return team.together(
             self._kernel, self._state, team.new_run(first, count, self._tasks, damping, tol), self._scratch
+        )
+
+    def edge_messages(self) -> Array:
+        rules = self._state.rules
+        messages = self._state.messages.reshape(-1, rules.width)[self._renumbered, : rules.size].astype(float).ravel()
+        return messages if self._logs else np.log(messages)
+
+    def start_from(self, messages: Array) -> None:
+        rules = self._state.rules
+        spread = np.concatenate([np.broadcast_to(spreads(group), group.count) for group in self._groups])
+        logs = messages.reshape(-1, rules.size)
+        # No factor sends more than the spread of its table, and the kernel relies on that.
+        logs = np.maximum(logs - logs.max(axis=1, keepdims=True), -np.repeat(spread, 2)[:, None])
+        self._state.messages.reshape(-1, rules.width)[self._renumbered, : rules.size] = (
+            logs if self._logs else np.exp(logs)
         )
 
     def log_messages(self) -> tuple[Array, Array]:

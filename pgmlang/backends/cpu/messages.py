@@ -42,6 +42,16 @@ class Messages(Protocol):
         """Laid out as `Flat.unary`, with the Bethe estimate of log Z. That is −∞ if a variable has no state left."""
 
 
+class CpuMessages(Messages, Protocol):
+    """Messages that can be saved and restored, so that a run can start where a similar one ended."""
+
+    def edge_messages(self) -> Array:
+        """Returns a copy of the float64 log-messages to the variables, edge after edge in the order of `Flat.scope`."""
+
+    def start_from(self, messages: Array) -> None:
+        """Replaces the messages by these, laid out as `edge_messages`, each up to a constant. Sweep 0 comes next."""
+
+
 def wants_single(groups: list[FactorGroup], precision: str, shares: Array | None) -> bool:
     """Whether to use float32 where it is safe, on any back end."""
     small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
@@ -57,7 +67,7 @@ def uniform_messages(
     precision: str,
     budget: Budget,
     shares: Array | None = None,
-) -> Messages:
+) -> CpuMessages:
     """`groups` are the factors of `flat`. Every variable must have a state whose unary score is finite."""
     if (
         wants_single(groups, precision, shares)
@@ -71,7 +81,7 @@ def uniform_messages(
 
 def _single(
     flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool, schedule: str, budget: Budget
-) -> Messages | None:
+) -> CpuMessages | None:
     size = int(flat.sizes.max(initial=0))
     if size < 2 or {group.shape for group in groups} != {(size, size)} or flat.sizes.min() != size:
         return None
