@@ -94,7 +94,7 @@ def test_messages_and_residuals_are_those_of_textbook_bp(page, precision):
             assert curves["residual"][sweep + 1] == pytest.approx(np.abs(np.log(messages / old)).max())
     exact = model.infer(method="enumerate")["s"].ravel()
     assert np.array(run["scene"]["exact"]) / run["scene"]["certain"] == pytest.approx(exact, abs=1e-5)
-    assert np.array(run["scene"]["own"]) / run["scene"]["certain"] == pytest.approx(
+    assert np.array(run["scene"]["unary"]) / run["scene"]["certain"] == pytest.approx(
         (own / own.sum(axis=1, keepdims=True)).ravel(), abs=1e-5
     )
 

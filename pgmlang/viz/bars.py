@@ -34,11 +34,11 @@ def picture(title: str, remark: str, variables: Variables, probabilities: Array)
 
 
 def _bar(canvas: Canvas, y: float, labels: list[str], shares: Array) -> None:
-    """A part has its value and its share written on it, as far as they fit."""
+    """Draw one stacked bar, and write each value and its probability where they fit."""
     lefts = _WIDTH * (np.cumsum(shares) - shares)
     for state in np.flatnonzero(shares > 1e-3):
         colour, width = palette.SERIES[state % len(palette.SERIES)], _WIDTH * shares[state]
         canvas.box(lefts[state], y - _HEIGHT / 2, width, _HEIGHT, Pen(colour, palette.PAPER, min(width / 4, 1)))
         label = printable(labels[state], 30)
-        if fitting := [own for own in (f"{label}: {percent(shares[state])}", label) if width_of(own) + 6 < width]:
+        if fitting := [text for text in (f"{label}: {percent(shares[state])}", label) if width_of(text) + 6 < width]:
             canvas.text(lefts[state] + width / 2, y, fitting[0], colour=ink_on(colour))

@@ -25,7 +25,7 @@ from pgmlang.viz import palette
 from pgmlang.viz.picture import printable
 
 TITLE, NAME, SMALL = 17.0, 14.0, 12.5  # sizes of text
-PLATES, EDGES, NODES = range(3)  # what is drawn over what
+PLATES, EDGES, NODES = range(3)  # layers, from back to front
 Mark = Literal["square", "diamond", "hexagon", "line", "bar", "pill"]
 
 _MARGIN, _NARROWEST = 14.0, 380.0
@@ -34,10 +34,12 @@ _CORNERS = {"square": (4, 1.3, np.pi / 4), "diamond": (4, 1.7, 0.0), "hexagon": 
 
 @dataclass(frozen=True)
 class Pen:
+    """The fill and the outline of a shape."""
+
     fill: str = "none"
     edge: str = "none"
     width: float = 1.4
-    dashes: tuple[float, ...] = ()  # drawn and left out in turn, in widths
+    dashes: tuple[float, ...] = ()  # lengths of dash and gap in turn, in line widths
 
 
 DASHED = (3.7, 1.6)
@@ -57,13 +59,14 @@ class Key(NamedTuple):
 
 @lru_cache(4096)
 def width_of(words: str, size: float = SMALL, bold: bool = False) -> float:
-    """A letter that the font lacks, as it does Chinese ones, takes a full square in the reader's own font."""
+    """Measure a text's width in points. A wide letter that the font may lack, as in Chinese, counts as a W."""
     words = "".join("W" if unicodedata.east_asian_width(letter) in "WF" else letter for letter in words)
     font = FontProperties(family=["sans-serif"], size=size, weight="bold" if bold else "normal")
     return float(text_to_path.get_text_width_height_descent(words, font, False)[0]) if words else 0.0
 
 
 def wrapped(words: str, width: float, size: float = SMALL) -> list[str]:
+    """Break a text into lines of at most `width` points."""
     lines: list[str] = []
     for word in words.split():
         if lines and width_of(f"{lines[-1]} {word}", size) <= width:
@@ -74,18 +77,18 @@ def wrapped(words: str, width: float, size: float = SMALL) -> list[str]:
 
 
 def tint(colour: str, strength: float = 0.35) -> str:
-    """Pale enough for black text."""
+    """Mix a colour with white, so that black text can be read on it."""
     red, green, blue = (1 - strength * (1 - part) for part in to_rgb(colour))
     return to_hex((red, green, blue))
 
 
 def ink_on(colour: ColorType) -> str:
-    """For text on that colour."""
+    """Choose black or white for text on a background colour, by its luminance."""
     return palette.PAPER if np.dot(to_rgb(colour), (0.3, 0.59, 0.11)) < 0.5 else palette.INK
 
 
 def percent(probability: float) -> str:
-    """Only what is impossible is 0%, and only what is certain is 100%."""
+    """Format a probability as a percentage. Only an impossible event is 0%, and only a certain one is 100%."""
     if 0 < probability < 0.005 or 0.995 <= probability < 1 - 1e-12:
         return "<1%" if probability < 0.5 else ">99%"
     return f"{probability:.0%}"
@@ -98,14 +101,16 @@ class Canvas:
         self._corners: list[Array] = []
 
     def path(self, points: ArrayLike, pen: Pen, degrees: Sequence[int] = (), layer: int = EDGES) -> None:
-        """`degrees` has 1, 2 or 3 for each piece: a line or a Bézier curve, which takes that many points."""
+        """Draw a path. `degrees` gives each segment's Bézier degree (1, 2 or 3), which is its number of points."""
         points = np.array(points, float)
         kinds = [1 + degree for degree in degrees or [1] * (len(points) - 1) for _ in range(degree)]
         self._corners.append(points)
         if pen.fill == "none" and layer == EDGES:
-            self._shapes.append((layer, Path(points, [1, *kinds]), pen))
+            self._shapes.append((layer, Path(points, [Path.MOVETO, *kinds]), pen))
         else:
-            self._shapes.append((layer, Path(np.vstack([points, points[:1]]), [1, *kinds, 79]), pen))
+            self._shapes.append(
+                (layer, Path(np.vstack([points, points[:1]]), [Path.MOVETO, *kinds, Path.CLOSEPOLY]), pen)
+            )
 
     def arrow(self, points: ArrayLike, pen: Pen = LINE, degrees: Sequence[int] = ()) -> None:
         points = np.array(points, float)
@@ -118,7 +123,7 @@ class Canvas:
     def box(
         self, x: float, y: float, width: float, height: float, pen: Pen, radius: float = 0, layer: int = NODES
     ) -> None:
-        """`x` and `y` are those of the top left corner."""
+        """Draw a rectangle whose top left corner is (`x`, `y`)."""
         right, bottom, r = x + width, y + height, min(radius, width / 2, height / 2)
         if not r:
             self.path([(x, y), (right, y), (right, bottom), (x, bottom)], pen, layer=layer)
@@ -131,7 +136,7 @@ class Canvas:
         self.path(points, pen, (3, 1, 3, 1, 3, 1, 3), layer)
 
     def bar(self, x: float, y: float, width: float, height: float, parts: Sequence[tuple[float, str]]) -> None:
-        """Shares of a whole, each with its colour."""
+        """Draw a stacked bar from (fraction, colour) pairs."""
         self.box(x, y, width, height, Pen(palette.TRACK))
         for share, colour in parts:
             if share > 1e-3:
@@ -161,7 +166,7 @@ class Canvas:
         colour: str = palette.INK,
         bold: bool = False,
     ) -> None:
-        """`y` is the middle of the line."""
+        """Write one line of text, centred vertically on `y`."""
         width = width_of(words, size, bold)
         left = x - width * {"left": 0, "center": 0.5, "right": 1}[align]
         self._corners.append(np.array([(left, y - 0.6 * size), (left + width, y + 0.6 * size)]))
@@ -173,7 +178,7 @@ class Canvas:
         return corners.min(axis=0), corners.max(axis=0)
 
     def finish(self, title: str, remark: str = "", legend: Sequence[Key] = ()) -> Figure:
-        """With the title and the remark above, and the legend below."""
+        """Return the drawing as a figure, with the title and the remark above it and the legend below."""
         (left, top), (right, bottom) = self._bounds()
         width = max(right - left, _NARROWEST)
         left -= (width - (right - left)) / 2

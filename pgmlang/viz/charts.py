@@ -1,4 +1,4 @@
-"""Pictures with axes: curves, and a surface of energy."""
+"""Charts with axes: learning curves, convergence curves and energy surfaces."""
 
 from __future__ import annotations
 
@@ -21,25 +21,27 @@ _MOST_STAGES = 4
 
 
 def headed(width: float, height: float, title: str, remark: str, *, arranged: bool = True) -> Figure:
-    """A figure with so many points for its axes, beneath a title and a remark. Axes that are not `arranged` by
-    matplotlib stay where they are put."""
+    """Create a figure with a title, a remark, and `width` × `height` points for axes beneath them.
+
+    If `arranged`, matplotlib lays out the axes. Otherwise they stay where they are put.
+    """
     title = printable(title, 70)
     width = max(width, width_of(title, TITLE, True) + 30, 400)
     lines = wrapped(remark, width - 28)
-    whole = height + 38 + 18 * len(lines)
-    figure = Figure(figsize=(width / 72, whole / 72))
+    total_height = height + 38 + 18 * len(lines)
+    figure = Figure(figsize=(width / 72, total_height / 72))
     if arranged:
-        figure.set_layout_engine("compressed", rect=(0, 0, 1, height / whole), w_pad=0.12, h_pad=0.08)
-    figure.text(14 / width, 1 - 27 / whole, title, size=TITLE, weight="bold")
+        figure.set_layout_engine("compressed", rect=(0, 0, 1, height / total_height), w_pad=0.12, h_pad=0.08)
+    figure.text(14 / width, 1 - 27 / total_height, title, size=TITLE, weight="bold")
     for row, line in enumerate(lines):
-        figure.text(14 / width, 1 - (47 + 18 * row) / whole, line, size=SMALL, color=palette.MUTED)
+        figure.text(14 / width, 1 - (47 + 18 * row) / total_height, line, size=SMALL, color=palette.MUTED)
     return figure
 
 
-def _curve(axes: Axes, points: Sequence[Sequence[float]], across: str, up: str, colour: str) -> None:
+def _curve(axes: Axes, points: Sequence[Sequence[float]], x_label: str, y_label: str, colour: str) -> None:
     steps, values = np.array(points, float).reshape(-1, 2).T
     axes.plot(steps, values, color=colour, linewidth=2.4, marker="o" if len(steps) <= 30 else "")
-    axes.set(xlabel=across, ylabel=up)
+    axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid()
     axes.spines[["top", "right"]].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
@@ -51,8 +53,8 @@ def _curve(axes: Axes, points: Sequence[Sequence[float]], across: str, up: str, 
 
 
 def learning(title: str, history: Sequence[Mapping[str, Any]]) -> Picture:
-    """A column for each stage: its objective, and beneath that its measure on the dev data."""
-    stages = [(number, own) for number, own in enumerate(history, 1) if own.get("curve")][-_MOST_STAGES:]
+    """Plot each stage's objective in a column, with its score on the dev data beneath."""
+    stages = [(number, stage) for number, stage in enumerate(history, 1) if stage.get("curve")][-_MOST_STAGES:]
     rows = 1 + any("dev" in stage for _, stage in stages)
 
     def draw() -> Figure:
@@ -77,7 +79,7 @@ def learning(title: str, history: Sequence[Mapping[str, Any]]) -> Picture:
 
 
 def convergence(title: str, remark: str, trace: Trace) -> Picture:
-    """A curve for each number that the engine recorded."""
+    """Plot a curve for each number that the engine recorded."""
     names = list(dict.fromkeys(name for frame in trace.frames for name in frame.numbers))
 
     def draw() -> Figure:
@@ -91,27 +93,29 @@ def convergence(title: str, remark: str, trace: Trace) -> Picture:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    names: tuple[str, str]  # of what runs across, and up
+    names: tuple[str, str]  # of the x and y axes
     ends: Array  # [2, 2]: the range of each
     measure: str
-    energies: Array  # [up, across], at even steps
+    energies: Array  # [y, x], on a regular grid
     path: Array  # [steps, 2]
 
 
-def surface(title: str, remark: str, found: Surface) -> Picture:
+def surface(title: str, remark: str, landscape: Surface) -> Picture:
+    """Plot the contours of an energy over two variables, with the path that descent took."""
+
     def draw() -> Figure:
         figure = headed(560, 480, title, remark)
-        axes, energies = figure.subplots(), np.ma.masked_invalid(found.energies)
-        across, up = (np.linspace(low, high, len(energies)) for low, high in found.ends)
-        bands = axes.contourf(across, up, energies, 18, cmap=palette.SEQUENTIAL)
-        figure.colorbar(bands, label=found.measure)
+        axes, energies = figure.subplots(), np.ma.masked_invalid(landscape.energies)
+        xs, ys = (np.linspace(low, high, len(energies)) for low, high in landscape.ends)
+        bands = axes.contourf(xs, ys, energies, 18, cmap=palette.SEQUENTIAL)
+        figure.colorbar(bands, label=landscape.measure)
         ringed: dict[str, Any] = {"mec": palette.INK, "clip_on": False, "zorder": 4}
-        axes.plot(*found.path.T, color=palette.INK, linewidth=4)
-        axes.plot(*found.path.T, "o-", color=palette.PAPER, linewidth=2, ms=6, label="steps", **ringed)
-        axes.plot(*found.path[0], "s", ms=11, mfc=palette.PAPER, label="start", **ringed)
-        axes.plot(*found.path[-1], "*", ms=20, mfc=palette.ORANGE, label="end", **ringed)
-        axes.set(xlabel=printable(found.names[0], 44), ylabel=printable(found.names[1], 44), box_aspect=1)
-        axes.set(xlim=found.ends[0], ylim=found.ends[1])
+        axes.plot(*landscape.path.T, color=palette.INK, linewidth=4)
+        axes.plot(*landscape.path.T, "o-", color=palette.PAPER, linewidth=2, ms=6, label="steps", **ringed)
+        axes.plot(*landscape.path[0], "s", ms=11, mfc=palette.PAPER, label="start", **ringed)
+        axes.plot(*landscape.path[-1], "*", ms=20, mfc=palette.ORANGE, label="end", **ringed)
+        axes.set(xlabel=printable(landscape.names[0], 44), ylabel=printable(landscape.names[1], 44), box_aspect=1)
+        axes.set(xlim=landscape.ends[0], ylim=landscape.ends[1])
         axes.tick_params(pad=9)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1.01), ncols=3, frameon=False)
         return figure

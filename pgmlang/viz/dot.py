@@ -16,7 +16,7 @@ from pgmlang.viz.scopes import Scopes, factor_names
 
 _MOST_VALUES = 8
 _EVIDENCE = f', style=filled, fillcolor="{palette.EVIDENCE_FILL}", penwidth=3'
-_LOOKS = {
+_STYLES = {
     "evidence": _EVIDENCE,
     "input": f', style=filled, fillcolor="{palette.INPUT_FILL}"',
     "parameter": ', shape=box, style="rounded,dashed"',
@@ -26,7 +26,7 @@ _LOOKS = {
 
 
 def quoted(*lines: str) -> str:
-    """Graphviz reads backslash escapes and HTML entities inside a label."""
+    """Quote lines as a DOT label, escaping the backslashes and HTML entities that Graphviz would interpret."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(printable(line, 200).translate(escapes) for line in lines) + '"'
 
@@ -36,17 +36,18 @@ def _digraph(title: str, statements: Iterable[str]) -> str:
     return "digraph {\n" + "".join(f"  {line};\n" for line in (*heading, *statements)) + "}\n"
 
 
-def _belief(scene: Scene, number: int) -> list[str]:
+def _belief_lines(scene: Scene, number: int) -> list[str]:
     variables, domain = scene.variables, scene.variables.block_of(number).domain
     if scene.probabilities is None:
         return [] if scene.states is None else [str(domain.labels_at(scene.states[number]))]
-    own = scene.probabilities[variables.state_at[number] : variables.state_at[number + 1]]
+    marginal = scene.probabilities[variables.state_at[number] : variables.state_at[number + 1]]
     if isinstance(domain, Interval):
-        return [f"{domain.at(own[1] * REAL_STEPS):.3g}"]
-    return [f"{domain.labels[state]} {own[state]:.3f}" for state in sorted((-own).argsort()[:_MOST_VALUES])]
+        return [f"{domain.at(marginal[1] * REAL_STEPS):.3g}"]
+    return [f"{domain.labels[state]} {marginal[state]:.3f}" for state in sorted((-marginal).argsort()[:_MOST_VALUES])]
 
 
 def of_graph(scene: Scene, graph: FactorGraph) -> str:
+    """Return a factor graph in DOT, with its evidence and beliefs."""
     given = dict(zip(scene.evidence.variables.tolist(), scene.evidence.states.tolist(), strict=True))
     lines, scopes, soft = [], Scopes.of(graph), {number for number, _ in scene.evidence.soft}
     for number, name in enumerate(graph.variables.names()):
@@ -55,7 +56,7 @@ def of_graph(scene: Scene, graph: FactorGraph) -> str:
             lines.append(f"v{number} [label={quoted(name, '= ' + value)}{_EVIDENCE}]")
         else:
             lines.append(
-                f"v{number} [label={quoted(name, *_belief(scene, number))}{', style=dashed' * (number in soft)}]"
+                f"v{number} [label={quoted(name, *_belief_lines(scene, number))}{', style=dashed' * (number in soft)}]"
             )
     for factor, name in enumerate(factor_names(graph)):
         shape = "box" if factor < scopes.tables else "diamond" if factor < graph.factor_count else "hexagon"
@@ -69,11 +70,16 @@ def of_graph(scene: Scene, graph: FactorGraph) -> str:
 
 
 def of_plates(title: str, items: list[Item]) -> str:
-    ids, lines = {item: f"n{at}" for at, item in enumerate(items)}, []
-    for at, group in enumerate(by_plate(items)):
-        own = [f"{ids[item]} [label={quoted(*item.lines)}{_LOOKS.get(item.kind, '')}]" for item in group]
+    """Return a plate diagram in DOT."""
+    ids, lines = {item: f"n{index}" for index, item in enumerate(items)}, []
+    for index, group in enumerate(by_plate(items)):
+        nodes = [f"{ids[item]} [label={quoted(*item.lines)}{_STYLES.get(item.kind, '')}]" for item in group]
         plate = group[0].plate
-        lines += [f"subgraph cluster_{at} {{ label={quoted(plate)}; labelloc=b; {'; '.join(own)} }}"] if plate else own
+        lines += (
+            [f"subgraph cluster_{index} {{ label={quoted(plate)}; labelloc=b; {'; '.join(nodes)} }}"]
+            if plate
+            else nodes
+        )
     for term in items:
         lines += [f"{ids[read]} -> {ids[term]}{' [dir=none]' * (term.kind != 'prob')}" for read in term.reads]
         lines += [f"{ids[term]} -> {ids[term.child]}"] if term.child else []

@@ -1,4 +1,4 @@
-"""Arrays as colours: a parameter, and the marginals or the values of an array of variables."""
+"""Heat maps of a parameter, and of the marginals or the values of an array of variables."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from pgmlang.viz.charts import headed
 from pgmlang.viz.picture import Picture, printable
 from pgmlang.viz.scene import Scene
 
-_MOST_NAMED, _KEPT = 45, 30  # positions along an axis that are all named; and that are chosen from a longer one
-_MOST_CELLS = 800  # along an axis, which has no more pixels
+_MOST_NAMED, _KEPT = 45, 30  # an axis with more than 45 labels shows its 30 strongest
+_MOST_CELLS = 800  # along one axis: about one for each pixel
 _MOST_NUMBERED, _MOST_RINGED = 14, 2000
-_SCALE = 150.0  # the least height of a scale of colours
+_COLOUR_BAR_HEIGHT = 150.0  # the least height of a colour bar
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Axis:
         return cls(name, size, None if values is None else lambda at: label(values[at]))
 
     def labels(self) -> list[str]:
-        """Of every position, if there are few enough."""
+        """Return the label of every position, or none if there are too many to write."""
         if self.size > (_MOST_NAMED if self.label else _MOST_NUMBERED):
             return []
         return [printable((self.label or str)(at), 56) for at in range(self.size)]
@@ -53,8 +53,8 @@ class Panel:
     meaning: str
     limits: tuple[float, float]
     colours: str = palette.SEQUENTIAL
-    categories: Sequence[str] = ()  # if the values are states
-    ringed: Array | None = None  # [cells, 2]
+    categories: Sequence[str] = ()  # the states' labels, if the values are states
+    ringed: Array | None = None  # [cells, 2]: the row and column of each observed cell
     square: bool = False  # whether it is a picture, which must keep its proportions
 
     @property
@@ -63,7 +63,7 @@ class Panel:
         return not covered and max(self.rows.size, self.columns.size) <= (10 if self.square else _MOST_NUMBERED)
 
     def size(self) -> tuple[float, float]:
-        """Of the coloured part."""
+        """Return the width and height of the coloured area, in points."""
         rows, columns = self.rows.size, self.columns.size
         if self.square:
             scale = 380 / max(rows, columns)
@@ -76,30 +76,35 @@ class Panel:
 
     def upright(self) -> bool:
         """Whether the columns' names fit side by side."""
-        return all(_widest(own) + 3 < self.size()[0] / self.columns.size for own in self.columns.labels())
+        return all(_max_width(text) + 3 < self.size()[0] / self.columns.size for text in self.columns.labels())
 
 
-def _widest(*labels: str) -> float:
+def _max_width(*labels: str) -> float:
     return 1.06 * max(map(width_of, labels))
 
 
 def _picture(title: str, remark: str, panels: list[Panel]) -> Picture:
-    """Side by side, each with its scale. They are placed by hand, so that a cell is as large as its labels need."""
+    """Draw panels side by side, each with its colour bar, placed by hand so that cells fit their labels."""
 
     def draw() -> Figure:
-        height = max(max(own.size()[1], _SCALE, _widest(own.meaning, own.rows.name)) for own in panels)
-        below = 44 + max(14 if own.upright() else _widest(*own.columns.labels()) for own in panels)
+        height = max(
+            max(panel.size()[1], _COLOUR_BAR_HEIGHT, _max_width(panel.meaning, panel.rows.name)) for panel in panels
+        )
+        below = 44 + max(14 if panel.upright() else _max_width(*panel.columns.labels()) for panel in panels)
         frames, x = [], 0.0
-        for own in panels:
-            (width, tall), middle = own.size(), below + height / 2
-            x += max(46 + _widest(*own.rows.labels() or [str(own.rows.size)]), (_widest(own.columns.name) - width) / 2)
-            scale = max(tall, _SCALE)
+        for panel in panels:
+            (width, tall), middle = panel.size(), below + height / 2
+            x += max(
+                46 + _max_width(*panel.rows.labels() or [str(panel.rows.size)]),
+                (_max_width(panel.columns.name) - width) / 2,
+            )
+            scale = max(tall, _COLOUR_BAR_HEIGHT)
             frames.append([(x, middle - tall / 2, width, tall), (x + width + 16, middle - scale / 2, 14, scale)])
-            x += width + 72 + _widest(*own.categories or ["-0.0000"])
+            x += width + 72 + _max_width(*panel.categories or ["-0.0000"])
         figure = headed(x, below + height + 22, title, remark, arranged=False)
         page = np.tile(figure.get_size_inches() * 72, 2)
-        for own, (cells, bar) in zip(panels, frames, strict=True):
-            _paint(figure, figure.add_axes(cells / page), figure.add_axes(bar / page), own)
+        for panel, (cells, bar) in zip(panels, frames, strict=True):
+            _paint(figure, figure.add_axes(cells / page), figure.add_axes(bar / page), panel)
         return figure
 
     return Picture(title, draw)
@@ -142,7 +147,7 @@ def _paint(figure: Figure, axes: Axes, scale: Axes, panel: Panel) -> None:
 
 
 def _folded(axes: Sequence[Axis]) -> Axis:
-    """Several axes as one, in C order."""
+    """Combine several axes into one, in C order."""
     if len(axes) < 2:
         return axes[0] if axes else Axis("", 1, lambda _: "")
     sizes = [axis.size for axis in axes]
@@ -155,9 +160,9 @@ def _folded(axes: Sequence[Axis]) -> Axis:
 
 
 def _shortened(values: Array, axis: Axis) -> tuple[Array, Axis, str]:
-    """With fewer rows, if need be, and the words for what was done."""
+    """Reduce a table that has too many rows. Return it, its new axis and a note of what was left out."""
     if (name := axis.label) and axis.size > _MOST_NAMED:
-        # Each column brings its strongest rows, or one with large weights would bring them all.
+        # Rows are ranked within each column, so that a column with large weights does not choose them all.
         strength = values - values.mean(axis=1, keepdims=True) if values.shape[1] > 2 else np.abs(values)
         favoured, order = strength.argmax(axis=1), np.argsort(-strength.max(axis=1), kind="stable")
         by_column = order[np.argsort(favoured[order], kind="stable")]
@@ -174,7 +179,7 @@ def _shortened(values: Array, axis: Axis) -> tuple[Array, Axis, str]:
 
 
 def parameter(title: str, remark: str, values: Array, axes: Sequence[Axis]) -> Picture:
-    """Three or more axes are folded into the two that are most alike in length."""
+    """Draw a parameter. Three or more axes are folded into the two that are most alike in length."""
     lengths = [max(math.prod(values.shape[:cut]), math.prod(values.shape[cut:])) for cut in range(1, values.ndim)]
     cut = 1 + int(np.argmin(lengths)) if lengths else int(bool(axes and axes[0].label))
     rows, columns = _folded(axes[:cut]), _folded(axes[cut:])
@@ -188,21 +193,24 @@ def parameter(title: str, remark: str, values: Array, axes: Sequence[Axis]) -> P
 
 
 def _values(domain: Domain, states: Array, frame: Panel) -> Panel:
-    """Few values get a colour each. Many get a scale: of the numbers that they are, or else of their places."""
+    """Make a panel of states: a colour for each of a few, or else a colour scale of their values or indices."""
     if isinstance(domain, Interval) or (domain.array.dtype.kind == "i" and len(domain) > 4):
         return replace(frame, values=domain.at(states), limits=(domain.array.min(), domain.array.max()))
     if len(domain) > len(palette.STATES):
         return replace(frame, values=states, limits=(0, len(domain) - 1), meaning="place in the domain")
-    categories = [printable(own, 20) for own in domain.labels]
+    categories = [printable(text, 20) for text in domain.labels]
     return replace(frame, values=states, limits=(-0.5, len(domain) - 0.5), categories=categories)
 
 
 def image(scene: Scene, block: Block) -> Picture:
-    """A grid as a picture, and a row with its values one above another. Of more axes, it shows the first plane."""
+    """Draw a 2-D array of variables as an image, and a 1-D one as states by positions.
+
+    Of an array with more axes, only the first plane is drawn.
+    """
     domain, plane = block.domain, block.shape[-2:]
-    own = [
-        Axis.of("", size, d.values if d else None)
-        for size, d in zip(plane, (block.axes or [None] * 2)[-len(plane) :], strict=True)
+    axes = [
+        Axis.of("", size, axis.values if axis else None)
+        for size, axis in zip(plane, (block.axes or [None] * 2)[-len(plane) :], strict=True)
     ]
     steps = [-(-size // (2 * _MOST_CELLS)) for size in plane]
     numbers = np.atleast_2d(block.numbers.reshape(-1, *plane)[0][tuple(slice(None, None, step) for step in steps)])
@@ -211,7 +219,7 @@ def image(scene: Scene, block: Block) -> Picture:
     name = printable(block.name + (f"[{'0,' * (len(block.shape) - 2)}:,:]" if block.shape[2:] else ""))
     notes = [scene.remark, "dots mark evidence" * (0 < len(ringed) <= _MOST_RINGED)]
     notes.append(f"one position in {' × '.join(map(str, steps))} is drawn" * (max(steps) > 1))
-    rows, columns = (own[0], own[1]) if plane[1:] else (_folded([]), replace(own[0], name=f"position in {name}"))
+    rows, columns = (axes[0], axes[1]) if plane[1:] else (_folded([]), replace(axes[0], name=f"position in {name}"))
     frame = Panel(numbers, rows, columns, name, (0, 1), ringed=ringed, square=len(plane) == 2)
     if scene.probabilities is None:
         assert scene.states is not None

@@ -1,4 +1,4 @@
-"""A directed graph in layers, with few crossings (Sugiyama, Tagawa and Toda 1981)."""
+"""Layered layout of a directed graph, with few crossings (Sugiyama, Tagawa and Toda 1981)."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _EFFORT = 4000  # nodes and bends, summed over the tries at an order
 
 
 def in_layers(count: int, edges: list[tuple[int, int]]) -> tuple[Array, Routes] | None:
-    """Points [count, 2] with every edge leading down, or None if there is a cycle."""
+    """Return points [count, 2] at which every edge leads down, and the long edges' routes; None for a cycle."""
     if (depths := _depths(count, edges)) is None:
         return None
     paths = {}
@@ -28,13 +28,13 @@ def in_layers(count: int, edges: list[tuple[int, int]]) -> tuple[Array, Routes] 
     above, below = _neighbours(len(depths), [step for path in paths.values() for step in pairwise(path)])
     random = np.random.default_rng(0)
     shuffles = [random.permutation(len(depths)) for _ in range(min(11, _EFFORT // (4 * len(depths))))]
-    tries = [_untangled(depths, above, below, order) for order in (np.arange(len(depths)), *shuffles)]
-    rows = min(tries, key=lambda own: own[0])[1]
+    tries = [_order_layers(depths, above, below, order) for order in (np.arange(len(depths)), *shuffles)]
+    rows = min(tries, key=lambda attempt: attempt[0])[1]
     near = [ups + downs or [node] for node, (ups, downs) in enumerate(zip(above, below, strict=True))]
-    for path in paths.values():  # the bends of an edge all have one aim, so that it runs straight
+    for path in paths.values():  # an edge's bends share one target, so that it runs straight
         for bend in path[1:-1]:
             near[bend] = path[:: max(len(path) // 4, 1)]
-    points = np.stack([_across(rows, count, near), np.array(depths, float)], axis=1)
+    points = np.stack([_x_positions(rows, count, near), np.array(depths, float)], axis=1)
     return points[:count], {edge: points[path[1:-1]] for edge, path in paths.items() if len(path) > 2}
 
 
@@ -48,7 +48,10 @@ def _neighbours(count: int, edges: list[tuple[int, int]]) -> tuple[Neighbours, N
 
 
 def _depths(count: int, edges: list[tuple[int, int]]) -> list[int] | None:
-    """By the longest path from a root. Then a node sinks towards its children, if that makes no more bends."""
+    """Assign each node a layer by the longest path from a root, or return None if there is a cycle.
+
+    A node then moves down towards its children, if that adds no bends.
+    """
     parents, children = _neighbours(count, edges)
     try:
         order = list(graphlib.TopologicalSorter(dict(enumerate(parents))).static_order())
@@ -63,8 +66,8 @@ def _depths(count: int, edges: list[tuple[int, int]]) -> list[int] | None:
     return depths
 
 
-def _untangled(depths: list[int], above: Neighbours, below: Neighbours, order: Array) -> tuple[int, list[list[int]]]:
-    """The crossings, and the order in each layer: sorted by the neighbours' mean place, then improved by swaps."""
+def _order_layers(depths: list[int], above: Neighbours, below: Neighbours, order: Array) -> tuple[int, list[list[int]]]:
+    """Order each layer by the barycentre heuristic and adjacent swaps. Return the crossings and the orders."""
     rows: list[list[int]] = [[] for _ in range(max(depths) + 1)]
     place = [0] * len(depths)
     for node in order.tolist():
@@ -90,8 +93,8 @@ def _untangled(depths: list[int], above: Neighbours, below: Neighbours, order: A
     return sum(crossings(left, right) for row in rows for at, left in enumerate(row) for right in row[at + 1 :]), rows
 
 
-def _across(rows: list[list[int]], count: int, near: Neighbours) -> Array:
-    """Each node as near the mean of its neighbours as the order of its layer allows."""
+def _x_positions(rows: list[list[int]], count: int, near: Neighbours) -> Array:
+    """Return each node's x: as near the mean of its neighbours as the order of its layer allows."""
     x = np.zeros(len(near))
     packed = []
     for row in rows:
@@ -102,12 +105,12 @@ def _across(rows: list[list[int]], count: int, near: Neighbours) -> Array:
     for sweep in range(24):
         for row, least in reversed(layers) if sweep % 2 else layers:
             wanted = np.array([sum(x[other] for other in near[node]) / len(near[node]) for node in row])
-            x[row] = least + _ascending(wanted - least, [len(near[node]) for node in row])
+            x[row] = least + _isotonic(wanted - least, [len(near[node]) for node in row])
     return x - x.min()
 
 
-def _ascending(values: Array, weights: list[int]) -> Array:
-    """The nearest sequence that never falls, by pooling adjacent violators."""
+def _isotonic(values: Array, weights: list[int]) -> Array:
+    """Return the weighted isotonic regression of the values, by pooling adjacent violators."""
     pools: list[tuple[float, int, int]] = []
     for mean, weight in zip(values.tolist(), weights, strict=True):
         size = 1

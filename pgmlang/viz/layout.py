@@ -1,4 +1,4 @@
-"""Where the variables and factors of a graph go on a page, by the structure that it has."""
+"""Layout of a factor graph's variables and factors, chosen by its structure: rows, grid, layers or free."""
 
 from __future__ import annotations
 
@@ -17,15 +17,18 @@ from pgmlang.viz.stress import by_distance
 
 Shape = Literal["rows", "grid", "layers", "free"]
 
-MOST_ARRANGED = 400  # variables, where the arrangement takes a search; more are set out in a plain square
+MOST_ARRANGED = 400  # variables in a layout that needs a search; more are placed in a plain square
 _MOST_NUDGED = 1500  # factors, each of which is checked against all that were placed before it
-_CLEAR = 0.2  # between the centres of two factors
+_CLEARANCE = 0.2  # between the centres of two factors
 _AROUND = np.array([(0, 1), (0, -1), (-1, 0), (1, 0), (0.8, 0.8), (-0.8, 0.8), (0.8, -0.8), (-0.8, -0.8)])
 
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """x grows to the right and y downwards. Any two variables differ by 1 or more in one of them."""
+    """The positions of a graph's nodes.
+
+    x grows to the right and y downwards. Any two variables differ by 1 or more in one of them.
+    """
 
     shape: Shape
     variables: Array  # [variables, 2]
@@ -34,13 +37,14 @@ class Placement:
 
 
 def place(graph: FactorGraph) -> Placement:
-    """A pair's factor lies on its edge; or where that would run through other variables, at the top of an arc."""
+    """Lay out a graph. A pairwise factor lies on its edge, or on an arc if the edge would cross other variables."""
     scopes = Scopes.of(graph)
     shape, points, routes = _arrange(graph, scopes)
-    return Placement(shape, points, _spots(shape, points, scopes), routes)
+    return Placement(shape, points, _factor_positions(shape, points, scopes), routes)
 
 
 def _arrange(graph: FactorGraph, scopes: Scopes) -> tuple[Shape, Array, Routes]:
+    """Choose the kind of layout, and place the variables."""
     count, blocks = len(graph.variables), [block for block in graph.variables.blocks.values() if block.count]
     if not count:
         return "rows", np.zeros((0, 2)), {}
@@ -49,7 +53,7 @@ def _arrange(graph: FactorGraph, scopes: Scopes) -> tuple[Shape, Array, Routes]:
     directed = len(joining) > 0 and joining.mean() > 0.5
     if (points := _grid(blocks, links)) is not None:
         return "grid", points, {}
-    if rows := _chains(blocks, links, directed) or (not directed and _two_sides(count, links)):
+    if rows := _chains(blocks, links, directed) or (not directed and _bipartite_sides(count, links)):
         longest, points = max(map(len, rows)), np.zeros((count, 2))
         for level, row in enumerate(rows):
             points[row, 0] = (np.arange(len(row)) + 0.5) * longest / len(row) - 0.5
@@ -57,13 +61,16 @@ def _arrange(graph: FactorGraph, scopes: Scopes) -> tuple[Shape, Array, Routes]:
         return "rows", points, {}
     if count > MOST_ARRANGED:
         return "free", np.stack(np.divmod(np.arange(count), math.isqrt(count))[::-1], axis=1).astype(float), {}
-    if directed and len(links) <= 4 * MOST_ARRANGED and (found := in_layers(count, list(map(tuple, links.tolist())))):
-        return "layers", *found
+    if directed and len(links) <= 4 * MOST_ARRANGED and (layout := in_layers(count, list(map(tuple, links.tolist())))):
+        return "layers", *layout
     return "free", _free(count, scopes), {}
 
 
 def _grid(blocks: list[Block], links: Array) -> Array | None:
-    """Arrays with the same two axes, each set off diagonally from the last. A flat array counts if it is wired so."""
+    """Place 2-D arrays of one shape on a grid, each offset diagonally; None if the variables are not such.
+
+    A flat array counts if its links are those of a grid.
+    """
     shape = blocks[0].shape
     if len(blocks) == 1 and len(shape) == 1 and len(links):
         first, steps = links.min(axis=1), np.abs(links[:, 0] - links[:, 1])
@@ -79,7 +86,7 @@ def _grid(blocks: list[Block], links: Array) -> Array | None:
 
 
 def _chains(blocks: list[Block], links: Array, directed: bool) -> list[Array]:
-    """A row for each array, if each is a chain with few skips or has no links within."""
+    """Return a row for each array, if each is a chain with few skips or has no links within; else no rows."""
     rows = [block for block in blocks if len(block.shape) == 1]
     if len(blocks) > 4 or not rows or any(len(block.shape) > 1 for block in blocks):
         return []
@@ -102,8 +109,8 @@ def _between_successive(blocks: list[Block], links: Array) -> bool:
     return bool((np.abs(levels[:, 0] - levels[:, 1]) <= 1).all())
 
 
-def _two_sides(count: int, links: Array) -> list[Array]:
-    """Those that the first variable is not joined to, and those that it is, if every link crosses between them."""
+def _bipartite_sides(count: int, links: Array) -> list[Array]:
+    """Return the first variable's non-neighbours and neighbours, if they are the sides of a bipartite graph."""
     far = np.zeros(count, bool)
     far[links[(links == 0).any(axis=1)].max(axis=1, initial=0)] = True
     crossing = len(links) > count and (far[links[:, 0]] != far[links[:, 1]]).all()
@@ -111,7 +118,7 @@ def _two_sides(count: int, links: Array) -> list[Array]:
 
 
 def _free(count: int, scopes: Scopes) -> Array:
-    """A factor of three or more variables is a node too, so that they gather round it."""
+    """Place variables by stress majorization. A factor of three or more is a node too, so they gather round it."""
     pairs = scopes.members[np.repeat(scopes.arities == 2, scopes.arities)].reshape(-1, 2)
     hubs = np.flatnonzero(scopes.arities > 2)
     if len(hubs) > MOST_ARRANGED:
@@ -121,8 +128,8 @@ def _free(count: int, scopes: Scopes) -> Array:
     return by_distance(count + len(hubs), np.concatenate([pairs, ends]))[:count]
 
 
-def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
-    """For every factor and energy."""
+def _factor_positions(shape: Shape, points: Array, scopes: Scopes) -> Array:
+    """Return the position of every factor and energy."""
     arities, owners, ends = scopes.arities, scopes.owners, points[scopes.members]
     spots = np.zeros((len(scopes), 2))
     if not len(ends):
@@ -165,13 +172,13 @@ def _spots(shape: Shape, points: Array, scopes: Scopes) -> Array:
             spots,
             points,
             (last - first) * (arities == 2)[:, None],
-            np.where(whole & (shape != "grid"), 3 * _CLEAR, _CLEAR),
+            np.where(whole & (shape != "grid"), 3 * _CLEARANCE, _CLEARANCE),
         )
     return spots
 
 
 def _past_the_border(starts: Array, steps: Array, corner: Array) -> Array:
-    """Where rows, columns and diagonals leave a grid that reaches from the origin to `corner`."""
+    """Return where rows, columns and diagonals leave a grid that reaches from the origin to `corner`."""
     room = np.where(steps > 0, corner - starts, starts) + np.where(steps.all(axis=1, keepdims=True), 0.62, 0.9)
     return starts + steps * (room / np.maximum(np.abs(steps), 1e-9)).min(axis=1, keepdims=True)
 
@@ -181,7 +188,7 @@ def _lengths(vectors: Array) -> Array:
 
 
 def _nudge(spots: Array, points: Array, edges: Array, clear: Array) -> None:
-    """Moves each factor that sits on a variable or on an earlier factor: along its edge if it can, or else aside."""
+    """Move each factor off variables and earlier factors: along its edge if possible, or else aside."""
     slides = np.array([0, 0.1, -0.1, 0.18, -0.18, 0.05, -0.05, 0.25, -0.25])[:, None]
     aside = np.concatenate([radius * _AROUND for radius in (0.25, 0.45, 0.7)])
     for factor, spot in enumerate(spots):

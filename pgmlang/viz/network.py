@@ -39,7 +39,7 @@ def picture(scene: Scene) -> Picture:
 
 
 def cards(scene: Scene) -> Picture:
-    """The first variables, without their graph."""
+    """Draw the first variables as cards, without their graph."""
     count = min(len(scene.variables), _MOST_CARDS)
     part = f"; the first {count} of {len(scene.variables):,} variables" * (count < len(scene.variables))
 
@@ -54,10 +54,12 @@ def cards(scene: Scene) -> Picture:
 
 
 def _keys(graph: FactorGraph) -> list[Key]:
-    """Of each factor. One that is drawn as arrows has no name, and takes no colour."""
-    tables = ["" if own.conditional else printable(own.name, 48) for own in graph.groups for _ in range(own.count)]
-    special = [printable(f"{own.name} ({own.kind})", 56) for own in graph.special for _ in range(own.count)]
-    energies = [printable(f"energy {own.name}", 56) for own in graph.energies]
+    """Return each factor's legend entry. A factor that is drawn as arrows has no name and uses up no colour."""
+    tables = [
+        "" if group.conditional else printable(group.name, 48) for group in graph.groups for _ in range(group.count)
+    ]
+    special = [printable(f"{group.name} ({group.kind})", 56) for group in graph.special for _ in range(group.count)]
+    energies = [printable(f"energy {energy.name}", 56) for energy in graph.energies]
     return [
         *_coloured(tables, "square", "factor"),
         *_coloured(special, "diamond", "factor without a table"),
@@ -66,10 +68,12 @@ def _keys(graph: FactorGraph) -> list[Key]:
 
 
 def _coloured(names: list[str], mark: Mark, kind: str) -> list[Key]:
-    """Lines of the model have a colour each, if there are enough. Otherwise only their kind is named."""
+    """Give each name a colour if there are enough colours. Otherwise the legend names only their kind."""
     distinct = list(dict.fromkeys(filter(None, names)))
     colours = dict(zip(distinct, palette.MARKS, strict=False)) if len(distinct) <= len(palette.MARKS) else {}
-    return [Key(own if colours else kind, mark, Pen(colours.get(own, palette.FACTOR), palette.INK, 1)) for own in names]
+    return [
+        Key(name if colours else kind, mark, Pen(colours.get(name, palette.FACTOR), palette.INK, 1)) for name in names
+    ]
 
 
 class _Drawing:
@@ -103,7 +107,7 @@ class _Drawing:
         return np.stack([units[:, 0] * self.pitch[0], np.interp(units[:, 1], self.levels, middles)], axis=1)
 
     def _rim(self, variable: int, towards: Array, beyond: float = 0.0) -> Array:
-        """Where the ray from a node's centre to a point leaves the node."""
+        """Return where the ray from a node's centre to a point leaves the node."""
         ray, radius = towards - self.centres[variable], self.nodes[variable].radius
         ray = ray / length if (length := np.hypot(*ray)) > 1e-9 else _DOWN
         steps = np.arange(0, np.hypot(*self.sizes[variable]) / 2 + 1, 0.5)
@@ -111,7 +115,7 @@ class _Drawing:
         return np.asarray(self.centres[variable] + ray * (steps[np.argmax(np.hypot(*outside.T) >= radius)] + beyond))
 
     def _port(self, variable: int, side: Array, towards: Array) -> Array:
-        """On that side of a node, and a little towards a point, so that several edges fan out."""
+        """Return a point on one side of a node, shifted a little towards another point so that edges fan out."""
         room = self.sizes[variable] * (0.2 if self.nodes[variable].round else 0.32)
         shift = np.clip(0.12 * (towards - self.centres[variable]), -room, room) * (side == 0)
         return self._rim(variable, self.centres[variable] + side * self.sizes[variable] / 2 + shift)
@@ -137,7 +141,7 @@ class _Drawing:
         return self.canvas.finish(self.scene.title, self.scene.remark, self.legend)
 
     def _arc(self, factor: int) -> Array | None:
-        """The side on which a factor lies, if its variables are in line and it is not between them."""
+        """Return the side on which a factor lies, if its variables are in line and it is not between them."""
         centres = self.centres[self.scopes[factor]]
         for axis, side in ((1, _DOWN), (0, _RIGHT)):
             off = self.spots[factor, axis] - centres[0, axis]
@@ -145,8 +149,8 @@ class _Drawing:
                 return np.asarray(side * np.sign(off))
         return None
 
-    def _leg(self, factor: int, variable: int) -> list[Array]:
-        """From a variable to its factor: the ends of a line, or the three points of a curve."""
+    def _edge_points(self, factor: int, variable: int) -> list[Array]:
+        """Return the edge from a variable to its factor: the ends of a line, or the three points of a curve."""
         spot, side = self.spots[factor], self._arc(factor)
         if side is None:
             return [self._rim(variable, spot), spot]
@@ -156,18 +160,18 @@ class _Drawing:
     def _factor(self, factor: int) -> None:
         key, members = self.keys[factor], self.scopes[factor].tolist()
         pen = LINE if factor < self.scopes.tables else Pen(edge=palette.GREY, width=1.2)
-        for leg in (self._leg(factor, variable) for variable in members):
+        for leg in (self._edge_points(factor, variable) for variable in members):
             self.canvas.path(leg, pen, [len(leg) - 1])
         self.canvas.mark(self.spots[factor, 0], self.spots[factor, 1], key.mark, key.pen)
         self.legend.append(key)
 
     def _line(self, factor: int) -> None:
-        """Where marks would crowd each other out, an edge alone stands for a factor."""
+        """Draw a pairwise factor as a plain edge, for graphs in which marks would overlap."""
         (first, second), key = self.scopes[factor].tolist(), self.keys[factor]
         pen = _STROKES[self.strokes.setdefault(key.words, len(self.strokes))]
         down = np.sign(self.centres[second, 1] - self.centres[first, 1]) * _DOWN
         if self._arc(factor) is not None:
-            self.canvas.path(self._leg(factor, first) + self._leg(factor, second)[-2::-1], pen, [2, 2])
+            self.canvas.path(self._edge_points(factor, first) + self._edge_points(factor, second)[-2::-1], pen, [2, 2])
         elif self.shape == "rows" and down.any():
             ends = self._port(first, down, self.centres[second]), self._port(second, -down, self.centres[first])
             self.canvas.path(ends, pen)
@@ -178,7 +182,7 @@ class _Drawing:
     def _arrows(self, factor: int) -> None:
         *parents, child = self.scopes[factor].tolist()
         if self.shape == "layers":
-            self._descents(parents, child)
+            self._layered_arrows(parents, child)
             return
         for parent in parents:
             start, end = self.centres[parent], self.centres[child]
@@ -190,8 +194,8 @@ class _Drawing:
             else:
                 self.canvas.arrow([self._rim(parent, end), self._rim(child, start, 1)])
 
-    def _descents(self, parents: list[int], child: int) -> None:
-        """An edge runs straight down within a layer, and bends between layers, where there is nothing to hit."""
+    def _layered_arrows(self, parents: list[int], child: int) -> None:
+        """Draw the arrows to a child. They run straight within a layer and bend in the free space between."""
         units, routes = self.placement.variables, self.placement.routes
         ways = {
             parent: np.vstack([units[parent], *routes.get((parent, child), ()), units[child]]) for parent in parents
@@ -212,7 +216,7 @@ class _Drawing:
             self.canvas.arrow([*points, last], LINE, [*degrees, 1])
 
     def _inputs(self) -> Iterator[int]:
-        """Draws them, and yields the factors that are thereby drawn as arrows."""
+        """Draw the inputs, and yield the factors that are thereby drawn as arrows."""
         if self.inputs is None:
             return
         cells, lowest = self.inputs.cells, self.centres[:, 1].max()

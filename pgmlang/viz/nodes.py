@@ -1,4 +1,4 @@
-"""One variable: its name, and its value or the bars of its belief."""
+"""The node of one variable: its name, and its value or the bars of its belief."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Node:
         return float(self.size[1] / 2) if self.round else 8.0
 
     def draw(self, canvas: Canvas, centre: Array, size: Array) -> None:
-        """`size` is its own or more."""
+        """Draw the node in a box of `size`, which is at least `self.size`."""
         (left, top), (right, bottom), x = centre - size / 2, centre + size / 2, centre[0]
         canvas.box(left, top, size[0], size[1], self.pen, self.radius)
         head = centre[1] - 8 * bool(self.value) if self.round else top + 14
@@ -64,7 +64,10 @@ class Node:
 
 
 def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list[Key]]:
-    """For the first `count` variables. With no rows, a belief is one divided bar and its likeliest value."""
+    """Return the nodes of the first `count` variables, and their legend.
+
+    If `most_rows` is 0, a belief is shown as one stacked bar and its likeliest value.
+    """
     variables, evidence = scene.variables, scene.evidence
     given = dict(zip(evidence.variables.tolist(), evidence.states.tolist(), strict=True))
     soft = {number for number, _ in evidence.soft}
@@ -75,22 +78,24 @@ def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list
         domain, name = variables.block_of(number).domain, printable(variables.name_of(number), 24)
         pen = _SOFT if number in soft else VARIABLE
         if number in given:
-            node = Node(name, EVIDENCE, "= " + _written(domain, given[number]))
+            node = Node(name, EVIDENCE, "= " + _value_text(domain, given[number]))
         elif scene.states is not None:
             state = int(scene.states[number])
             pen = replace(pen, fill=tint(colours[state])) if colours and state else pen
-            node = Node(name, pen, _written(domain, state))
+            node = Node(name, pen, _value_text(domain, state))
         elif scene.probabilities is None:
             node = Node(name, pen)
         else:
-            own = scene.probabilities[variables.state_at[number] : variables.state_at[number + 1]]
+            marginal = scene.probabilities[variables.state_at[number] : variables.state_at[number + 1]]
             if isinstance(domain, Interval):
-                node = Node(name, pen, _written(domain, own[1] * REAL_STEPS), shares=[(own[1], palette.BELIEF)])
+                node = Node(
+                    name, pen, _value_text(domain, marginal[1] * REAL_STEPS), shares=[(marginal[1], palette.BELIEF)]
+                )
             elif most_rows:
-                node = Node(name, pen, rows=_rows(domain.labels, own, most_rows))
+                node = Node(name, pen, rows=_rows(domain.labels, marginal, most_rows))
             else:
-                shares = list(zip(own.tolist(), colours, strict=False)) or [(own.max(), palette.BELIEF)]
-                value = f"{printable(domain.labels[own.argmax()], 14)}: {percent(own.max())}"
+                shares = list(zip(marginal.tolist(), colours, strict=False)) or [(marginal.max(), palette.BELIEF)]
+                value = f"{printable(domain.labels[marginal.argmax()], 14)}: {percent(marginal.max())}"
                 node = Node(name, pen, value, shares=shares)
         nodes.append(node)
     legend = [Key("evidence", "pill", EVIDENCE)] * bool(given) + [Key("soft evidence", "pill", _SOFT)] * bool(soft)
@@ -100,19 +105,19 @@ def nodes_of(scene: Scene, count: int, most_rows: int) -> tuple[list[Node], list
 
 
 def shared_labels(variables: Variables) -> tuple[str, ...]:
-    """Of the values that all the variables have, if there is a colour for each. Otherwise none."""
+    """Return the labels that all the variables share, if there is a colour for each; otherwise none."""
     most = len(palette.STATES)
     domains = {tuple(block.domain.labels[: most + 1]) for block in variables.blocks.values()}
     labels = domains.pop() if len(domains) == 1 and not len(variables.real) else ()
     return labels if len(labels) <= most else ()
 
 
-def _written(domain: Domain, state: int) -> str:
+def _value_text(domain: Domain, state: int) -> str:
     return f"{domain.at(np.array(state)):.3g}" if isinstance(domain, Interval) else printable(domain.labels[state], 20)
 
 
 def _rows(labels: list[str], probabilities: Array, most: int) -> list[tuple[str, float]]:
-    """In the domain's order. If they are too many: the likeliest, and the rest as one."""
+    """Return (label, probability) pairs in the domain's order. Past `most`, the unlikeliest are summed as one."""
     count = len(probabilities)
     kept = np.arange(count) if count <= most else np.sort(np.argsort(-probabilities, kind="stable")[: most - 1])
     rest = [(f"{count - len(kept):,} others", float(np.delete(probabilities, kept).sum()))] * (count > most)

@@ -1,4 +1,4 @@
-"""Colours on white. Where colour alone tells things apart, they stay apart without red, green or blue cones."""
+"""Colours for a white page, which colour-blind readers can tell apart wherever colour alone carries meaning."""
 
 BLUE, ORANGE, PLUM, OLIVE = "#0072B2", "#E69F00", "#771155", "#445500"
 SKY, SILVER, MAUVE, VERMILION = "#55AAFF", "#B4BCC8", "#996666", "#D55E00"

@@ -66,8 +66,8 @@ def _size(item: Item) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Unit:
-    """What moves as one: a plate with all that is on it, or an item that is on none."""
+class _Group:
+    """A group that the layout moves as one: a plate with its items, or an item that is on no plate."""
 
     label: str
     rows: dict[Item, int]
@@ -75,7 +75,7 @@ class _Unit:
     width: float
 
     @classmethod
-    def of(cls, items: list[Item]) -> _Unit:
+    def of(cls, items: list[Item]) -> _Group:
         rows = {item: 1 if item.kind in TERMS else 2 if item.kind == "input" else 0 for item in items}
         lines = [[item for item in items if rows[item] == row] for row in sorted(set(rows.values()))]
         widths = [sum(_size(item)[0] + _GAP for item in line) - _GAP for line in lines]
@@ -95,24 +95,27 @@ class _Unit:
         return range(min(self.rows.values()), max(self.rows.values()) + 1)
 
 
-def _packed(units: list[_Unit], edges: list[tuple[Item, Item]]) -> tuple[float, dict[_Unit, float]]:
-    """Left edges for the units in this order, each as near its neighbours as the others allow; and the cost."""
-    owner = {item: unit for unit in units for item in unit.rows}
-    meeting = [(a, b) for a, b in combinations(units, 2) if a.span.start < b.span.stop and b.span.start < a.span.stop]
-    before = {unit: [a for a, b in meeting if b is unit] for unit in units}
-    after = {unit: [b for a, b in meeting if a is unit] for unit in units}
+def _pack(groups: list[_Group], edges: list[tuple[Item, Item]]) -> tuple[float, dict[_Group, float]]:
+    """Place the groups in this order, each as near its neighbours as possible. Return the cost and left edges."""
+    owner = {item: group for group in groups for item in group.rows}
+    meeting = [(a, b) for a, b in combinations(groups, 2) if a.span.start < b.span.stop and b.span.start < a.span.stop]
+    before = {group: [a for a, b in meeting if b is group] for group in groups}
+    after = {group: [b for a, b in meeting if a is group] for group in groups}
     ties = [(a, b) for edge in edges for a, b in (edge, edge[::-1]) if owner[a] is not owner[b]]
     pulls = {
-        unit: [(owner[b], owner[b].offsets[b] - unit.offsets[a]) for a, b in ties if a in unit.rows] for unit in units
+        group: [(owner[b], owner[b].offsets[b] - group.offsets[a]) for a, b in ties if a in group.rows]
+        for group in groups
     }
-    x: dict[_Unit, float] = {}
-    for unit in units:
-        x[unit] = max((x[other] + other.width + 4 * _GAP for other in before[unit]), default=0.0)
-    for unit in (units + units[::-1]) * 4:
-        wanted = sum(x[other] + shift for other, shift in pulls[unit]) / len(pulls[unit]) if pulls[unit] else 0.0
-        least = max((x[other] + other.width + _GAP for other in before[unit]), default=-np.inf)
-        x[unit] = min(max(wanted, least), min((x[other] - unit.width - _GAP for other in after[unit]), default=np.inf))
-    at = {item: x[unit] + unit.offsets[item] for item, unit in owner.items()}
+    x: dict[_Group, float] = {}
+    for group in groups:
+        x[group] = max((x[other] + other.width + 4 * _GAP for other in before[group]), default=0.0)
+    for group in (groups + groups[::-1]) * 4:
+        wanted = sum(x[other] + shift for other, shift in pulls[group]) / len(pulls[group]) if pulls[group] else 0.0
+        least = max((x[other] + other.width + _GAP for other in before[group]), default=-np.inf)
+        x[group] = min(
+            max(wanted, least), min((x[other] - group.width - _GAP for other in after[group]), default=np.inf)
+        )
+    at = {item: x[group] + group.offsets[item] for item, group in owner.items()}
     crossings = sum(
         owner[b].rows[b] == owner[d].rows[d] and (at[a] - at[c]) * (at[b] - at[d]) < 0
         for (a, b), (c, d) in combinations(edges, 2)
@@ -120,34 +123,34 @@ def _packed(units: list[_Unit], edges: list[tuple[Item, Item]]) -> tuple[float, 
     return sum(abs(at[a] - at[b]) for a, b in edges) + _CROSSING * crossings, x
 
 
-def _arranged(items: list[Item], edges: list[tuple[Item, Item]]) -> dict[_Unit, float]:
-    """Moves one unit at a time to another place in the order, and parameters to the top or the bottom row."""
-    units, chance = list(map(_Unit.of, by_plate(items))), random.Random(0)
-    least, best = _packed(units, edges)
-    for _ in range(_TRIES if units else 0):
-        other = units.copy()
-        unit = other.pop(chance.randrange(len(other)))
-        if (first := next(iter(unit.rows))).kind == "parameter":
-            unit = replace(unit, rows={first: chance.choice((0, 2))})
-        other.insert(chance.randrange(len(units)), unit)
-        cost, x = _packed(other, edges)
+def _arrange(items: list[Item], edges: list[tuple[Item, Item]]) -> dict[_Group, float]:
+    """Return the groups' left edges, by a local search over their order and the parameters' rows."""
+    groups, rng = list(map(_Group.of, by_plate(items))), random.Random(0)
+    least, best = _pack(groups, edges)
+    for _ in range(_TRIES if groups else 0):
+        other = groups.copy()
+        group = other.pop(rng.randrange(len(other)))
+        if (first := next(iter(group.rows))).kind == "parameter":
+            group = replace(group, rows={first: rng.choice((0, 2))})
+        other.insert(rng.randrange(len(groups)), group)
+        cost, x = _pack(other, edges)
         if cost <= least:
-            units, least, best = other, cost, x
+            groups, least, best = other, cost, x
     return best
 
 
 def _draw(title: str, remark: str, items: list[Item]) -> Figure:
     ties = {term: Counter([*term.reads, *filter(None, [term.child])]) for term in items}
-    lefts = _arranged(items, [(term, other) for term in items for other in ties[term]])
-    rows = {item: row for unit in lefts for item, row in unit.rows.items()}
+    lefts = _arrange(items, [(term, other) for term in items for other in ties[term]])
+    rows = {item: row for group in lefts for item, row in group.rows.items()}
     halves = np.array([max((_size(item)[1] / 2 for item in items if rows[item] == row), default=0) for row in range(3)])
     middles, canvas = np.cumsum(2 * halves + _BETWEEN_ROWS) - halves, Canvas()
-    x = {item: left + offset for unit, left in lefts.items() for item, offset in unit.offsets.items()}
-    for unit, left in lefts.items():
-        if unit.label:
-            top, bottom = (middles - halves)[unit.span[0]] - _PAD, (middles + halves)[unit.span[-1]] + 26
-            canvas.box(left, top, unit.width, bottom - top, _PLATE, 8, PLATES)
-            canvas.text(left + unit.width - 8, bottom - 12, unit.label, align="right", colour=palette.MUTED)
+    x = {item: left + offset for group, left in lefts.items() for item, offset in group.offsets.items()}
+    for group, left in lefts.items():
+        if group.label:
+            top, bottom = (middles - halves)[group.span[0]] - _PAD, (middles + halves)[group.span[-1]] + 26
+            canvas.box(left, top, group.width, bottom - top, _PLATE, 8, PLATES)
+            canvas.text(left + group.width - 8, bottom - 12, group.label, align="right", colour=palette.MUTED)
     for item in items:
         (width, height), y = _size(item), middles[rows[item]]
         radius = 3 if item.kind in TERMS else 9 if item.kind == "parameter" else height
@@ -157,7 +160,9 @@ def _draw(title: str, remark: str, items: list[Item]) -> Figure:
             canvas.text(x[item], y + _LINE * (row - (len(item.lines) - 1) / 2), line, size, colour=colour, bold=bold)
     _edges(canvas, ties, rows, x, middles, halves)
     legend = [key for kind, key in _KEYS.items() if any(item.kind == kind for item in items)]
-    return canvas.finish(title, remark, legend + [Key("repeated", "square", _PLATE)] * any(own.plate for own in items))
+    return canvas.finish(
+        title, remark, legend + [Key("repeated", "square", _PLATE)] * any(item.plate for item in items)
+    )
 
 
 def _edges(
@@ -168,14 +173,16 @@ def _edges(
     middles: Array,
     halves: Array,
 ) -> None:
-    """A strand for each entry that a term reads, up to three. They bend between the rows, where there is no text."""
-    strands = [(term, other, at) for term, own in ties.items() for other, n in own.items() for at in range(min(n, 3))]
+    """Draw an edge for each entry that a term reads, up to three. They bend between rows, where there is no text."""
+    strands = [
+        (term, other, at) for term, counts in ties.items() for other, n in counts.items() for at in range(min(n, 3))
+    ]
 
     def port(item: Item, strand: tuple[Item, Item, int], side: int) -> tuple[float, float]:
-        """The strands on one side of an item lie next to each other, in the order of their other ends."""
-        own = [other for other in strands if item in other[:2] and rows[other[1]] == rows[strand[1]]]
-        own.sort(key=lambda other: (x[other[1] if other[0] is item else other[0]], other[2]))
-        shift = (own.index(strand) - (len(own) - 1) / 2) * min(13, 2 * _FAN / max(len(own) - 1, 1))
+        """Return where an edge meets an item. The edges on one side are in the order of their other ends."""
+        siblings = [other for other in strands if item in other[:2] and rows[other[1]] == rows[strand[1]]]
+        siblings.sort(key=lambda other: (x[other[1] if other[0] is item else other[0]], other[2]))
+        shift = (siblings.index(strand) - (len(siblings) - 1) / 2) * min(13, 2 * _FAN / max(len(siblings) - 1, 1))
         (width, height), round = _size(item), item.kind in _ROUND
         beyond = max(abs(shift) - (width - height) / 2, 0) * round
         return x[item] + shift, middles[rows[item]] + side * math.sqrt(max(height**2 / 4 - beyond**2, 0))

@@ -1,4 +1,4 @@
-"""What there is to show of one example."""
+"""The data that a picture of one example shows."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph
 from pgmlang.ir.variables import Variables
 
-# What is drawn node by node unless plates or an image are asked for, and what is drawn so on request.
+# The largest graphs that are drawn node by node: by default, and on request.
 READABLE, READABLE_IN_A_ROW, READABLE_EDGES = 100, 40, 800
 MOST_NODES, MOST_EDGES = 400, 6000
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The inputs, as they stand beneath a row of variables."""
+    """The text of the inputs, to be drawn beneath a row of variables."""
 
     cells: list[list[str]]  # lines of text for each position of the row; or for one cell that spans it
     names: str
@@ -37,7 +37,10 @@ class Scene:
 
 
 def readable(variables: Variables) -> bool:
-    """A UAI file's variables are one array, which says nothing of their arrangement."""
+    """Whether there are few enough variables to draw one by one.
+
+    The limit on a row does not apply to a UAI file, whose single array says nothing about their arrangement.
+    """
     rows = [block.count for block in variables.blocks.values() if len(block.shape) == 1 and block.sizes is None]
     return len(variables) <= READABLE and max(rows, default=0) <= READABLE_IN_A_ROW
 

@@ -1,4 +1,4 @@
-"""Who is joined to whom in a factor graph, which is all that a layout needs to know."""
+"""The scopes of a graph's factors, which are all that a layout needs."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class Scopes:
     @classmethod
     def of(cls, graph: FactorGraph) -> Scopes:
         reads = [[n.which for n in walk(energy.value) if isinstance(n, Read)] for energy in graph.energies]
-        energies = [np.setdiff1d(joined(own), [-1]) for own in reads]
+        energies = [np.setdiff1d(joined(indices), [-1]) for indices in reads]
         arities = [np.full(group.count, group.arity) for group in graph.groups]
-        arities += [np.diff(group.scope_at) for group in graph.special] + [np.array([len(own)]) for own in energies]
+        arities += [np.diff(group.scope_at) for group in graph.special] + [np.array([len(scope)]) for scope in energies]
         members = [group.scopes for group in graph.groups] + [group.scope for group in graph.special] + energies
         directed = [np.full(group.count, group.conditional) for group in graph.groups]
         directed += [np.full(group.count, getattr(group, "conditional", False)) for group in graph.special]
@@ -48,7 +48,7 @@ class Scopes:
         return np.repeat(np.arange(len(self)), self.arities)
 
     def links(self) -> Array:
-        """[links, 2], each once: from every parent to its child, and between successive members of other tables."""
+        """Return distinct edges [links, 2]: from parents to children, and along the scopes of other tables."""
         owners = self.owners
         last = self.at[owners + 1] - 1
         inner = np.flatnonzero((np.arange(len(owners)) < last) & ((owners < self.tables) | self.directed[owners]))
@@ -58,11 +58,12 @@ class Scopes:
 
 
 def factor_names(graph: FactorGraph) -> list[str]:
-    """In the order of `Scopes`."""
+    """Return each factor's name, in the order of `Scopes`."""
     tables = [group.name for group in graph.groups for _ in range(group.count)]
     special = [group.name for group in graph.special for _ in range(group.count)]
     return tables + special + [energy.name for energy in graph.energies]
 
 
 def joined(parts: list[Array]) -> Array:
+    """Flatten and concatenate integer arrays, of which there may be none."""
     return np.concatenate([np.empty(0, np.int64), *parts], axis=None).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Any graph, with distances on the page near those along its edges (Gansner, Koren and North 2004)."""
+"""Layout of any graph by stress majorization (Gansner, Koren and North 2004)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from pgmlang.ir.arrays import Array
 
 
 def by_distance(count: int, links: Array) -> Array:
-    """Points [count, 2], of which any two differ by 1 or more in x or in y. It takes count³ steps."""
+    """Return points [count, 2] whose distances approximate those in the graph, in O(count³) time.
+
+    Any two points differ by 1 or more in x or in y.
+    """
     if count < 2:
         return np.zeros((count, 2))
     wanted = _distances(count, links)
@@ -21,22 +24,22 @@ def by_distance(count: int, links: Array) -> Array:
     for _ in range(150):
         pulls = weights * wanted / np.maximum(np.hypot(*(points.T[:, :, None] - points.T[:, None])), 1e-9)
         points = inverse @ (pulls.sum(axis=1, keepdims=True) * points - pulls @ points)
-    return _parted(points @ np.linalg.eigh(points.T @ points)[1][:, ::-1])
+    return _separate(points @ np.linalg.eigh(points.T @ points)[1][:, ::-1])
 
 
 def _distances(count: int, links: Array) -> Array:
-    """Floyd and Warshall's. Parts that are not joined lie a little further apart than anything that is."""
-    far = np.full((count, count), np.inf)
-    far[links[:, 0], links[:, 1]] = far[links[:, 1], links[:, 0]] = 1
-    np.fill_diagonal(far, 0)
+    """Return shortest-path lengths (Floyd–Warshall), with a finite distance between separate components."""
+    distances = np.full((count, count), np.inf)
+    distances[links[:, 0], links[:, 1]] = distances[links[:, 1], links[:, 0]] = 1
+    np.fill_diagonal(distances, 0)
     for middle in range(count):
-        np.minimum(far, far[:, middle, None] + far[middle], out=far)
-    joined = np.isfinite(far)
-    return np.where(joined, far, 1 + far[joined].max() / 2)
+        np.minimum(distances, distances[:, middle, None] + distances[middle], out=distances)
+    connected = np.isfinite(distances)
+    return np.where(connected, distances, 1 + distances[connected].max() / 2)
 
 
-def _parted(points: Array) -> Array:
-    """Pushes near neighbours apart, and then enlarges the whole by what is still missing."""
+def _separate(points: Array) -> Array:
+    """Push overlapping points apart, and then scale the layout until none overlap."""
     for push in range(40):
         apart = points[:, None] - points
         gaps = np.maximum(np.abs(apart).max(axis=2), 1e-9) + np.eye(len(points)) * 1e9

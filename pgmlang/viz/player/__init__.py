@@ -19,7 +19,10 @@ def _read(name: str) -> str:
 
 
 def page(title: str, about: str, outcome: str, timeline: dict[str, Any], scene: dict[str, Any] | None) -> str:
-    """`timeline` comes from `timeline.py`, and `scene` from `scene.py`. Training has no scene."""
+    """Return the player's HTML.
+
+    `timeline` comes from `timeline.py`, and `scene` from `scene.py`. Training has no scene.
+    """
     run = {"about": about, "outcome": outcome, "colours": palette.SERIES, **timeline, "scene": scene}
     colours = " ".join(f"--{name.lower().replace('_', '-')}: {getattr(palette, name)};" for name in _COLOURS)
     return Template(_read("page.html")).substitute(

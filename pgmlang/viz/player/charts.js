@@ -14,7 +14,7 @@ function ticks(low, high, count, least = 0) {
 function verticalAxis(chart, height) {
   const drawable = (value) => typeof value === "number" && (!chart.log || value > 0);
   const lift = chart.log ? Math.log10 : (value) => value;
-  const values = chart.series.flatMap((own) => own.points.map(([, value]) => value)).filter(drawable).map(lift);
+  const values = chart.series.flatMap((series) => series.points.map(([, value]) => value)).filter(drawable).map(lift);
   let [low, high] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 0];
   const margin = Math.max(0.06 * (high - low), 1e-4 * Math.abs(high)) || 0.5;
   [low, high] = chart.log ? [Math.floor(low - 0.01), Math.ceil(high)] : [low - margin, high + margin];
@@ -26,15 +26,15 @@ function verticalAxis(chart, height) {
 function chartView(parent, chart, seek) {
   const figure = html(parent, "figure", { class: "chart" });
   const legend = html(figure, "div", { class: "legend" });
-  const styles = chart.series.map((own, at) => ({
-    stroke: own.constant ? "var(--ink)" : run.colours[at],
-    "stroke-dasharray": DASHES[own.constant ? 2 : at % 2],
+  const styles = chart.series.map((series, at) => ({
+    stroke: series.constant ? "var(--ink)" : run.colours[at],
+    "stroke-dasharray": DASHES[series.constant ? 2 : at % 2],
     class: "curve",
   }));
-  const readouts = chart.series.map((own, at) => {
-    const entry = html(legend, "span", { "data-series": own.name });
+  const readouts = chart.series.map((series, at) => {
+    const entry = html(legend, "span", { "data-series": series.name });
     if (chart.series.length > 1) svg(svg(entry, "svg", { class: "sample" }), "line", { x2: "100%", y1: "50%", y2: "50%", ...styles[at] });
-    html(entry, "b", {}, `${own.name} `);
+    html(entry, "b", {}, `${series.name} `);
     return html(entry, "span", { class: "number" });
   });
   const plot = svg(figure, "svg", { role: "img", "aria-label": chart.series[0].name });
@@ -45,7 +45,7 @@ function chartView(parent, chart, seek) {
   }
 
   return (step) => {
-    const reached = chart.series.map((own) => own.points.filter(([at]) => at <= step || own.constant));
+    const reached = chart.series.map((series) => series.points.filter(([at]) => at <= step || series.constant));
     reached.forEach((points, at) => (readouts[at].textContent = points.length ? digits(points.at(-1)[1], chart.log ? 3 : 6) : "–"));
     plot.replaceChildren();
     const { width, height } = plot.getBoundingClientRect();
@@ -66,13 +66,13 @@ function chartView(parent, chart, seek) {
     svg(plot, "line", { x1: x(step), x2: x(step), y1: top, y2: bottom, class: "cursor" });
 
     const spots = (points) => points.filter(([, value]) => axis.drawable(value)).map(([at, value]) => [at, x(at), y(axis.share(value))]);
-    const joined = (own, at) => at && !run.breaks.some((end) => own[at - 1][0] <= end && end < own[at][0]);
-    const path = (own) => own.map(([, ...spot], at) => (joined(own, at) ? "L" : "M") + spot).join("");
-    chart.series.forEach((own, at) => {
+    const joined = (points, at) => at && !run.breaks.some((end) => points[at - 1][0] <= end && end < points[at][0]);
+    const path = (points) => points.map(([, ...spot], at) => (joined(points, at) ? "L" : "M") + spot).join("");
+    chart.series.forEach((series, at) => {
       const past = spots(reached[at]);
-      svg(plot, "path", { d: path(spots(own.points)), ...styles[at], class: "curve ahead" });
+      svg(plot, "path", { d: path(spots(series.points)), ...styles[at], class: "curve ahead" });
       svg(plot, "path", { d: path(past), ...styles[at] });
-      const dots = own.constant ? [] : past.filter(([when], place) => place === past.length - 1 || chart.dots.includes(when));
+      const dots = series.constant ? [] : past.filter(([when], place) => place === past.length - 1 || chart.dots.includes(when));
       for (const [, cx, cy] of dots) svg(plot, "circle", { cx, cy, r: 0.27 * rem(), fill: styles[at].stroke });
     });
   };

@@ -54,7 +54,7 @@ function start() {
     show();
   }
 
-  const seek = (step) => go(run.steps.findLastIndex((own, at) => !at || (own + run.steps[at - 1]) / 2 <= step));
+  const seek = (step) => go(run.steps.findLastIndex((later, at) => !at || (later + run.steps[at - 1]) / 2 <= step));
   const charts = run.charts.map((chart) => chartView(byId("charts"), chart, seek));
   const actions = {
     first: () => go(0),

@@ -22,8 +22,8 @@ function graphView(stage, select) {
   const [edges, above] = [svg(page, "g"), svg(page, "g")];
   const [updates, pies] = [[], []];
   const isFree = (spot) =>
-    pies.every((own) => Math.hypot(own[0] - spot[0], own[1] - spot[1]) >= 3.6 * unit) &&
-    points.map(place).every((own) => own.some((middle, axis) => Math.abs(middle - spot[axis]) >= half[axis] + 1.5 * unit));
+    pies.every((pie) => Math.hypot(pie[0] - spot[0], pie[1] - spot[1]) >= 3.6 * unit) &&
+    points.map(place).every((node) => node.some((middle, axis) => Math.abs(middle - spot[axis]) >= half[axis] + 1.5 * unit));
 
   function drawEdge(factor, variable, edge, bends) {
     const path = [factor.at, ...bends, points[variable]].map(place);

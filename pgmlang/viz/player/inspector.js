@@ -32,7 +32,7 @@ function inspect(parent, frame, variable) {
 
   const rows = layers().map((layer) => [layer.name, layer.of(frame, variable)]);
   const edges = frame.messages ? range(scene.members.length).filter((edge) => scene.members[edge] === variable) : [];
-  if (frame.messages) rows.push(["its own factors", beliefIn(scene.own, variable)]);
+  if (frame.messages) rows.push(["its own factors", beliefIn(scene.unary, variable)]);
   rows.push(...edges.slice(0, MOST_MESSAGES).map((edge) => [senderOf(edge), messageIn(frame, edge)]));
   const table = html(parent, "table");
   for (const [name, shares] of rows) {

@@ -30,14 +30,14 @@ function digits(value, count = 6) {
 
 const domainOf = (variable) => scene.domains[scene.domainOf[variable]];
 const sizeOf = (variable) => domainOf(variable).labels.length;
-const distribution = (all, first, size) => all.slice(first, first + size).map((own) => own / scene.certain);
+const distribution = (all, first, size) => all.slice(first, first + size).map((quantized) => quantized / scene.certain);
 const beliefIn = (all, variable) => distribution(all, scene.stateAt[variable], sizeOf(variable));
 const messageIn = (frame, edge) => distribution(frame.messages, scene.messageAt[edge], sizeOf(scene.members[edge]));
 
 // A state as a distribution. That of a real variable is a share of the way from one end to the other.
 function certainOf(states, variable) {
   const state = states[variable];
-  return domainOf(variable).real ? [1 - state, state] : range(sizeOf(variable)).map((own) => Number(own === state));
+  return domainOf(variable).real ? [1 - state, state] : range(sizeOf(variable)).map((other) => Number(other === state));
 }
 
 // The distributions that there are for each variable: each a name, and a function of the frame and the variable.

@@ -1,4 +1,4 @@
-"""The part of the page's data that shows variables: who they are, where they go, and their state in each frame."""
+"""The player's data on variables: their names, their positions and their state in each frame."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ MOST_VALUES = 256  # of one variable, each of which needs a colour
 MOST_ENTRIES = 100_000  # of the beliefs and messages of one frame, so that a page holds ten frames or more
 
 _CERTAIN = 100_000  # probabilities are written as whole numbers out of this
-_MOST_DRAWN = 100  # variables, and below the entries of their messages, that can be told apart in a drawing
-_MOST_DRAWN_ENTRIES = 2000
+_MOST_DRAWN = 100  # variables that can be told apart in a drawing
+_MOST_DRAWN_ENTRIES = 2000  # of their beliefs and messages
 _FEW = 8  # unconnected variables that are still drawn as a graph
 _MOST_PANELS = 3
 _LIFT = 0.06  # of a factor above its child, to make room for their message
@@ -42,7 +42,7 @@ def check_size(graph: FactorGraph) -> None:
             raise TooLarge(f"a trace can show up to {most:,} {what}, and this model has {count:,}", hint=hint)
 
 
-def _whole(probabilities: Array | None) -> list[int] | None:
+def _quantized(probabilities: Array | None) -> list[int] | None:
     return None if probabilities is None else np.rint(probabilities * _CERTAIN).astype(np.int64).tolist()
 
 
@@ -59,31 +59,36 @@ def _colours(count: int) -> Sequence[str]:
         return palette.SERIES[:count]
     from matplotlib import colormaps, colors
 
-    return [colors.to_hex(own) for own in colormaps[palette.SEQUENTIAL](np.linspace(0, 1, count))]
+    return [colors.to_hex(colour) for colour in colormaps[palette.SEQUENTIAL](np.linspace(0, 1, count))]
 
 
 def _domains(variables: Variables) -> dict[str, Any]:
     blocks = variables.blocks.values()
     real = [isinstance(block.domain, Interval) for block in blocks for _ in range(block.count)]
     numbers: dict[tuple[tuple[str, ...], bool], int] = {}
-    which = [numbers.setdefault(own, len(numbers)) for own in zip(map(tuple, variables.labels()), real, strict=True)]
+    which = [
+        numbers.setdefault(domain, len(numbers)) for domain in zip(map(tuple, variables.labels()), real, strict=True)
+    ]
     domains = [{"labels": labels, "real": real, "colours": _colours(len(labels))} for labels, real in numbers]
     return {"domains": domains, "domainOf": which}
 
 
 def _blocks(variables: Variables) -> list[dict[str, Any]]:
-    """The panels of a model that has no drawing. `columns` makes one an image."""
+    """Describe the panels of a model that is too large for a drawing. A panel with `columns` is an image."""
     blocks = [block for block in variables.blocks.values() if block.count]
     if len(blocks) > _MOST_PANELS:
         return [{"name": "", "start": 0, "count": len(variables), "columns": None}]
     return [
-        {"name": own.name, "start": own.start, "count": own.count, "columns": own.shape[-1] if own.shape[1:] else None}
-        for own in blocks
+        {"name": b.name, "start": b.start, "count": b.count, "columns": b.shape[-1] if b.shape[1:] else None}
+        for b in blocks
     ]
 
 
 def _drawing(graph: FactorGraph) -> dict[str, Any] | None:
-    """Factors on one variable are left out: they send the same message in every step."""
+    """Describe the graph's layout, or return None if it is too large.
+
+    Unary factors are left out, because they send the same message in every step.
+    """
     count, scopes = len(graph.variables), Scopes.of(graph)
     entries = graph.variables.sizes[scopes.members].sum() + graph.variables.sizes.sum()
     if count > (_MOST_DRAWN if joining(graph) else _FEW) or entries > _MOST_DRAWN_ENTRIES:
@@ -109,7 +114,7 @@ def _drawing(graph: FactorGraph) -> dict[str, Any] | None:
 
 
 def _edges(graph: FactorGraph) -> dict[str, Any]:
-    """In the order of `Flat.scope`, which is that of the messages."""
+    """Describe the edges in the order of `Flat.scope`, which is that of the messages."""
     groups = joining(graph)
     members = joined([group.scopes for group in groups])
     arities = joined([np.full(group.count, group.arity) for group in groups])
@@ -122,7 +127,7 @@ def _edges(graph: FactorGraph) -> dict[str, Any]:
 
 
 def scene(graph: FactorGraph, given: Array, frames: Sequence[Frame], exact: Frame | None) -> dict[str, Any]:
-    """`exact` has the true marginals, or a best assignment."""
+    """Return the player's data on variables. `exact` has the true marginals, or a best assignment."""
     variables, first, truth = graph.variables, frames[0].arrays, exact.arrays if exact else {}
     free = np.delete(np.arange(len(variables)), given)
     return {
@@ -136,13 +141,13 @@ def scene(graph: FactorGraph, given: Array, frames: Sequence[Frame], exact: Fram
         "drawing": _drawing(graph),
         **(_edges(graph) if "messages" in first else {}),
         "belief": "max-marginal" if "messages" in first and "states" in first else "belief",
-        "own": _whole(first.get("probabilities")),  # BP's beliefs before any message
-        "exact": _whole(truth.get("probabilities")),
+        "unary": _quantized(first.get("probabilities")),  # BP's beliefs before any message
+        "exact": _quantized(truth.get("probabilities")),
         "best": _states(truth.get("states"), variables),
         "frames": [
             {
-                "probabilities": _whole(frame.arrays.get("probabilities")),
-                "messages": _whole(frame.arrays.get("messages")),
+                "probabilities": _quantized(frame.arrays.get("probabilities")),
+                "messages": _quantized(frame.arrays.get("messages")),
                 "states": _states(frame.arrays.get("states"), variables),
             }
             for frame in frames

@@ -1,4 +1,4 @@
-"""The part of the page's data that runs along the steps: a caption for each frame, and the curves."""
+"""The player's data on steps: a caption for each frame, and the curves."""
 
 from __future__ import annotations
 
@@ -12,16 +12,9 @@ from pgmlang.ir.trace import Frame
 
 Points = Iterable[tuple[int, float]]
 
-_TOGETHER = (("energy", "free_energy"), ("score", "bound"))  # numbers that share a chart
-_VANISHING = (
-    "residual",
-    "largest_error",
-    "disagreement",
-    "moment_gap",
-    "largest_gradient",
-    "temperature",
-)  # on a log scale
-_MATCHING = ("likelihood", "camel", "piecewise", "pseudolikelihood")  # whose gradient is a difference of moments
+_SHARED_CHARTS = (("energy", "free_energy"), ("score", "bound"))  # numbers that share a chart
+_LOG_SCALE = ("residual", "largest_error", "disagreement", "moment_gap", "largest_gradient", "temperature")
+_MOMENT_MATCHING = ("likelihood", "camel", "piecewise", "pseudolikelihood")  # whose gradient is a difference of moments
 
 
 def _series(name: str, points: Points, constant: bool = False) -> dict[str, Any]:
@@ -33,12 +26,15 @@ def _series(name: str, points: Points, constant: bool = False) -> dict[str, Any]
 def _charts(
     curves: Mapping[str, Points], extra: Mapping[str, dict[str, Any]], dots: Sequence[int] = ()
 ) -> list[dict[str, Any]]:
-    """`extra` has a further series for the chart of a number. `dots` are steps to mark on the log scales."""
-    groups = dict.fromkeys(next((own for own in _TOGETHER if name in own), (name,)) for name in curves)
+    """Group the curves into charts.
+
+    `extra` has a further series for the chart of a number. `dots` are steps to mark on the log scales.
+    """
+    groups = dict.fromkeys(next((pair for pair in _SHARED_CHARTS if name in pair), (name,)) for name in curves)
     return [
         {
-            "log": group[0] in _VANISHING,
-            "dots": dots if group[0] in _VANISHING else (),
+            "log": group[0] in _LOG_SCALE,
+            "dots": dots if group[0] in _LOG_SCALE else (),
             "series": [_series(name, curves[name]) for name in group if name in curves]
             + [extra[name] for name in group if name in curves and name in extra],
         }
@@ -47,7 +43,10 @@ def _charts(
 
 
 def of_inference(frames: Sequence[Frame], unit: str, exact: Frame | None) -> dict[str, Any]:
-    """`unit` is the method's word for a step. `exact` has the numbers and arrays of the true answer."""
+    """Return the timeline of an inference run.
+
+    `unit` is the method's word for a step. `exact` has the numbers and arrays of the true answer.
+    """
     curves: dict[str, list[tuple[int, float]]] = {}
     truth = exact.arrays.get("probabilities") if exact else None
     for step, numbers, _ in frames:
@@ -66,14 +65,17 @@ def of_inference(frames: Sequence[Frame], unit: str, exact: Frame | None) -> dic
 
 
 def of_training(stages: Sequence[tuple[Mapping[str, Any], Sequence[Frame]]]) -> dict[str, Any]:
-    """From each stage's entry in the history and its frames. The stages follow one another along one axis."""
+    """Return the timeline of training, from each stage's history entry and frames.
+
+    The stages follow one another along one axis.
+    """
     curves: dict[str, list[tuple[int, float]]] = {}
     steps, captions = [], []
     ends: list[int] = []
-    rounds: list[int] = []  # the step that ends each
+    rounds: list[int] = []  # the last step of each
     for number, (entry, frames) in enumerate(stages, 1):
         start, unit = ends[-1] + 1 if ends else 0, "iteration" if entry.get("optimizer") == "lbfgs" else "epoch"
-        gradient = "moment_gap" if entry["method"] in _MATCHING else "largest_gradient"
+        gradient = "moment_gap" if entry["method"] in _MOMENT_MATCHING else "largest_gradient"
         names = {"objective": "objective", "disagreement": "disagreement", "gradient": gradient}
         last_of_round = {frame.numbers["rounds"]: start + frame.step for frame in frames if "rounds" in frame.numbers}
         rounds += last_of_round.values() if len(last_of_round) > 1 else ()
