@@ -1,4 +1,7 @@
-"""BIF. A `table` has the child slowest; a labelled row is one distribution; `default` fills the rows not listed."""
+"""Reads and writes Bayesian networks in BIF.
+
+In a `table` the child changes slowest. A labelled row is one distribution, and `default` fills the rows not listed.
+"""
 
 from __future__ import annotations
 
@@ -54,11 +57,11 @@ class _Scanner:
 
     @property
     def span(self) -> Span:
-        """Of the last token."""
+        """The position of the last token."""
         return Span(self.source, self.start, self.end)
 
     def next(self) -> str:
-        """The next token, with its quotes; "" at the end."""
+        """Read the next token, with its quotes. At the end of the text it is ""."""
         match = _TOKEN.match(self.source.text, self.end)
         assert match is not None
         self.start, self.end = match.span("token")
@@ -86,7 +89,7 @@ class _Scanner:
             raise self.unexpected(f"'{word}'")
 
     def enclosed(self, pattern: re.Pattern[str]) -> str:
-        """Returns the text up to the closing parenthesis, which `pattern` finds if it is on this line."""
+        """Return the text up to the closing parenthesis, which `pattern` finds if it is on this line."""
         text = self.take(pattern) or self.take(_UP_TO_PARENTHESIS) or ""
         self.expect(")")
         return text
@@ -105,7 +108,7 @@ class _Scanner:
         return numbers
 
     def statement(self) -> str | None:
-        """The first token of the block's next statement that is not a property, or None at its end."""
+        """Return the first token of the block's next statement, skipping properties; None at the block's end."""
         while (token := self.next().lower()) in ("property", ";"):
             if token == "property":
                 self.take(_PROPERTY)
@@ -134,7 +137,7 @@ def read(source: Source) -> Problem:
 
 
 def _variable(scanner: _Scanner, text: str, network: Network) -> None:
-    """Reads the block that follows `text`, the variable's name."""
+    """Read the block that follows `text`, the variable's name."""
     name = bif_names.single(text)
     at = Span(scanner.source, scanner.end - len(text.lstrip()), scanner.end)
     if not name:
@@ -213,12 +216,12 @@ def _row(states: list[str], parents: list[str], positions: list[dict[str, int]],
 
 def write(graph: FactorGraph, title: str) -> str:
     network = as_network(graph)
-    states = {name: [bif_names.written(state) for state in own] for name, own in network.states.items()}
+    states = {name: [bif_names.written(state) for state in labels] for name, labels in network.states.items()}
     lines = [f"network {re.sub(r'[^A-Za-z0-9_]', '_', title)} {{", "}"]
-    for name, own in states.items():
+    for name, labels in states.items():
         lines += [
             f"variable {bif_names.written(name)} {{",
-            f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};",
+            f"  type discrete [ {len(labels)} ] {{ {', '.join(labels)} }};",
             "}",
         ]
     for child, family in network.families.items():

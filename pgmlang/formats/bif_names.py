@@ -28,7 +28,7 @@ _SPECIAL = re.compile(r'["/(\[{\xa0]')
 
 
 def split(text: str, count: int) -> list[str]:
-    """Returns the `count` names in the text; or, if no reading has so many, those of the likeliest reading."""
+    """Return the `count` names in the text; or, if no reading has so many, those of the likeliest reading."""
     if not _SPECIAL.search(text) and text.count(",") == count - 1:
         return [name.strip() for name in text.split(",")]
     text = _without_comments(text)
@@ -36,7 +36,7 @@ def split(text: str, count: int) -> list[str]:
 
 
 def family(text: str, declared: Collection[str]) -> list[str]:
-    """Returns the child and then the parents in `child | parent, parent`, by the reading that has declared names."""
+    """Return the child and then the parents in `child | parent, parent`, by the reading that has declared names."""
     text = _without_comments(text)
     child, *rest = _cut(text, _BAR)
     readings = [[_unquoted(child), *parents] for parents in _readings("|".join(rest))] if rest else []
@@ -48,12 +48,12 @@ def family(text: str, declared: Collection[str]) -> list[str]:
 
 
 def single(text: str) -> str:
-    """Returns the one name that the text holds."""
+    """Return the one name that the text holds."""
     return _unquoted(_without_comments(text))
 
 
 def written(name: str) -> str:
-    """Returns the name as a BIF file must have it."""
+    """Return the name as a BIF file must have it."""
     if re.fullmatch(BARE, name):
         return name
     if not re.search(r'["\n\r]', name):
@@ -75,7 +75,7 @@ def _likeliest(text: str) -> list[str]:
 
 
 def _cut(text: str, pattern: re.Pattern[str]) -> list[str]:
-    """Splits the text where the pattern's group matches. What else the pattern matches is kept whole."""
+    """Split the text where the pattern's group matches. What else the pattern matches is kept whole."""
     cuts = [match.span() for match in pattern.finditer(text) if match[1]]
     starts, stops = [0, *(stop for _, stop in cuts)], [*(start for start, _ in cuts), len(text)]
     return [text[start:stop] for start, stop in zip(starts, stops, strict=True)]

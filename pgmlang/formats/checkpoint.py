@@ -1,4 +1,4 @@
-"""A checkpoint of training: a zip of a JSON manifest and `.npy` arrays, with no pickle.
+"""Reads and writes a checkpoint of training: a zip of a JSON manifest and `.npy` arrays, with no pickle.
 
 docs/formats.md describes every member.
 """
@@ -30,8 +30,8 @@ class Checkpoint:
     run: dict[str, Any]  # what was being trained, how, and on what
     history: list[dict[str, Any]]  # of the stages that are done
     params: Mapping[str, Array]
-    stage: dict[str, Any] | None = None  # how far the next has come
-    best: Mapping[str, Array] = field(default_factory=dict)  # its weights that did best on the dev data
+    stage: dict[str, Any] | None = None  # the progress of the stage under way
+    best: Mapping[str, Array] = field(default_factory=dict)  # that stage's best weights on the dev data
     optimiser: Mapping[str, Array] = field(default_factory=dict)
 
 
@@ -42,7 +42,7 @@ def check_path(path: Path) -> None:
 
 
 def write(path: Path, saved: Checkpoint) -> None:
-    """Nothing is compressed: weights hardly shrink, and training waits."""
+    """Write a checkpoint, uncompressed: weights hardly shrink, and training waits for the write."""
     manifest = {"format": _FORMAT, "version": VERSION, "run": saved.run, "history": saved.history, "stage": saved.stage}
     manifest |= {group: list(getattr(saved, group)) for group in _GROUPS}
     content = io.BytesIO()
@@ -70,14 +70,16 @@ def read(path: Path) -> Checkpoint:
 
 def _read(archive: zipfile.ZipFile, path: Path) -> Checkpoint:
     require(_MANIFEST in archive.namelist(), f"it lacks {_MANIFEST}")
-    require(sum(own.file_size for own in archive.infolist()) <= path.stat().st_size, "it is compressed")
+    require(sum(member.file_size for member in archive.infolist()) <= path.stat().st_size, "it is compressed")
     manifest = manifests.read(archive.read(_MANIFEST), path, _FORMAT, VERSION, "checkpoint")
     params, best, optimiser = (
         {str(name): manifests.array(archive, f"{group}/{at}.npy").copy() for at, name in enumerate(manifest[group])}
         for group in _GROUPS
     )
     weights = [*params.values(), *best.values()]
-    require(all(own.dtype == float and np.isfinite(own).all() for own in weights), "a weight is not a finite number")
+    require(
+        all(array.dtype == float and np.isfinite(array).all() for array in weights), "a weight is not a finite number"
+    )
     history, stage = list(map(dict, manifest["history"])), manifest["stage"]
     require(all(map(_is_entry, history)), "its history is not whole")
     require(stage is None or _is_stage(stage, bool(best)), "its stage is not whole")
@@ -92,7 +94,7 @@ def _is_stage(stage: Mapping[str, Any], has_best: bool) -> bool:
     numbers = [stage["seconds"], stage["threshold"] or 0, *stage["curve"], *(value for _, value in stage["checks"])]
     steps = [step for step, _ in stage["checks"]]
     return (
-        all(isinstance(own, _NUMBER) for own in numbers)
+        all(isinstance(number, _NUMBER) for number in numbers)
         and all(type(step) is int and 0 <= step <= len(stage["curve"]) for step in steps)
         and isinstance(stage["measure"], str | None)
         and (stage["kept"] in steps if has_best else not steps)

@@ -1,4 +1,4 @@
-"""The array of one input, from CSV or plain text."""
+"""Reads the array of one input from CSV or plain text."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Wanted:
 
 
 def read(source: Source, wanted: Wanted, prose: bool) -> Array:
-    """Returns the input's array. With `prose` (a .txt file), text is split at white space and nothing else."""
+    """Return the input's array. With `prose` (a .txt file), text is split at white space and nothing else."""
     rank, file = len(wanted.shape), source.name
     if rank > 2:
         raise Error(f"a text file holds one or two axes, and '{wanted.name}' has {rank}", file, "use a .npy file")
@@ -63,7 +63,7 @@ def read(source: Source, wanted: Wanted, prose: bool) -> Array:
 
 
 def _is_mistyped(table: Sheet, wanted: Wanted) -> bool:
-    """Returns whether the heading of a single column looks like its first value, mistyped."""
+    """Return whether the heading of a single column looks like its first value, mistyped."""
     words = table.heading.split()
     if wanted.domain is not None and wanted.text:
         return len(words) == 1
@@ -71,7 +71,7 @@ def _is_mistyped(table: Sheet, wanted: Wanted) -> bool:
 
 
 def _positions(table: Sheet, wanted: Wanted) -> Sequence[int]:
-    """Returns the input's columns: those with its names, or else all but blank margins, row labels and notes."""
+    """Return the input's columns: those with its names, or else all but blank margins, row labels and notes."""
     header = table.header or []
     if len(wanted.shape) < 2 and (at := headers.positions([wanted.name], header, table.place)[0]) is not None:
         return [at]

@@ -42,12 +42,12 @@ _IMAGE = re.compile(
 
 
 def extension(path: Path) -> str:
-    """In lower case, and looking through `.gz`."""
+    """Return the file's extension in lower case, ignoring a final `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def stem(path: Path) -> str:
-    """The name without its `extension`."""
+    """Return the file's name without its `extension`."""
     return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
 
 
@@ -56,12 +56,12 @@ def is_image(data: bytes) -> bool:
 
 
 def binary_kind(data: bytes) -> str | None:
-    """Returns what kind of file starts with these bytes, if it is a common one that is not text."""
+    """Return what kind of file starts with these bytes, if it is a common one that is not text."""
     return next((kind for start, kind in _BINARY.items() if data.startswith(start)), None)
 
 
 def read_bytes(path: Path, limit: Callable[[bytes], int] = lambda start: limits.FILE_BYTES) -> bytes:
-    """Returns the file's content, unzipped if it is gzipped. `limit` gives its greatest size, from its first bytes."""
+    """Return the file's content, unzipped if it is gzipped. `limit` gives its greatest size, from its first bytes."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
@@ -82,7 +82,7 @@ def read_bytes(path: Path, limit: Callable[[bytes], int] = lambda start: limits.
 
 
 def _check_size(path: Path, zipped: bool, most: int) -> None:
-    """Refuses a file that holds more than `most` bytes or than memory does, without keeping any of them."""
+    """Refuse a file that holds more than `most` bytes or than memory does, without keeping any of them."""
     size = path.stat().st_size
     if zipped and size * _DEFLATE_RATIO > most:
         with path.open("rb") as file:
@@ -107,12 +107,12 @@ def _too_large(path: Path, most: int, hint: str | None = None) -> TooLarge:
 
 
 def reason(failure: Exception) -> str:
-    """Why the system refused, in words that can end a message."""
+    """Return the operating system's reason for a failure, in lower case, to end a message."""
     return (getattr(failure, "strerror", None) or str(failure)).lower()
 
 
 def decode(data: bytes, path: Path, encoding: str | None = None, option: str = DATA_ENCODING) -> Source:
-    """Returns the text with LF line ends and composed accents. It is UTF-8 unless `encoding` names another.
+    """Return the text with LF line ends and composed accents. It is UTF-8 unless `encoding` names another.
 
     `option` is how the user names an encoding for this kind of file; a refusal quotes it.
     """
@@ -132,7 +132,7 @@ def decode(data: bytes, path: Path, encoding: str | None = None, option: str = D
 
 
 def codec_name(encoding: object) -> str:
-    """Returns Python's name for a text encoding, and refuses anything else."""
+    """Return Python's name for a text encoding, and refuses anything else."""
     try:
         "a".encode(str(encoding))
     except (LookupError, ValueError):
@@ -142,7 +142,7 @@ def codec_name(encoding: object) -> str:
 
 
 def xml_encoding(data: bytes) -> str | None:
-    """Returns the encoding that an XML file declares. By XML's rules a byte-order mark is such a declaration."""
+    """Return the encoding that an XML file declares. By XML's rules a byte-order mark is such a declaration."""
     if data.startswith((codecs.BOM_UTF16_LE + b"<\0", codecs.BOM_UTF16_BE + b"\0<")):
         return "utf-16"
     match = re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([-\w]+)""", data)
@@ -154,7 +154,7 @@ def _with_lf(text: str) -> str:
 
 
 def _not_text(data: bytes, path: Path, before: str, fault: str, encoding: str | None, option: str) -> Error:
-    """Returns the refusal of a file that cannot be decoded past the text `before`."""
+    """Return the refusal of a file that cannot be decoded past the text `before`."""
     if kind := binary_kind(data):
         return Error(f"this file is {kind}, not text", str(path), "save it as plain text in UTF-8")
     line = _with_lf(before).count("\n") + 1
@@ -166,12 +166,12 @@ def _not_text(data: bytes, path: Path, before: str, fault: str, encoding: str | 
 
 
 def read_text(path: Path, encoding: str | None = None, option: str = DATA_ENCODING) -> Source:
-    """Returns the text of a file, which may be gzipped. See `decode`."""
+    """Return the text of a file, which may be gzipped. See `decode`."""
     return decode(read_bytes(path), path, encoding, option)
 
 
 def check_folder(path: Path) -> None:
-    """For use before the work whose result is to be written."""
+    """Refuse a path whose folder is missing or read-only. Call it before the work that will be written."""
     if not path.parent.is_dir():
         raise Error(f"cannot write the file: there is no folder '{path.parent}'", str(path))
     if not os.access(path.parent, os.W_OK):
@@ -179,7 +179,7 @@ def check_folder(path: Path) -> None:
 
 
 def write(path: Path, content: bytes | str) -> None:
-    """Replaces the file in one step, so that a failure leaves the old one whole. `.gz` is compressed."""
+    """Replace the file in one step, so that a failure leaves the old one whole. `.gz` is compressed."""
     data = content.encode() if isinstance(content, str) else content
     data = gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data
     target = Path(os.path.realpath(path))

@@ -10,12 +10,12 @@ from pgmlang.errors import Error, did_you_mean, listing
 
 
 def key(header: str) -> str:
-    """Returns what the spellings of a name share: `Unit price` and `unit_price`, or `x[0]`, `x_0` and `X0`."""
+    """Return what the spellings of a name share: `Unit price` and `unit_price`, or `x[0]`, `x_0` and `X0`."""
     return re.sub(r"(?<=\D)_(?=\d)", "", re.sub(r"[-\s_.,\[\]]+", "_", header.casefold()).strip("_"))
 
 
 def positions(names: Sequence[str], header: Sequence[str], place: str) -> list[int | None]:
-    """Returns the column of each name: the one spelt exactly so, or else a like one that no other name has."""
+    """Return the column of each name: the one spelt exactly so, or else a like one that no other name has."""
     exact, alike, taken = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list), set(names)
     for at, cell in enumerate(header):
         (exact[cell] if cell in taken else alike[key(cell)]).append(at)
@@ -27,7 +27,7 @@ def positions(names: Sequence[str], header: Sequence[str], place: str) -> list[i
 
 
 def required(owner: str, names: Sequence[str], header: Sequence[str], place: str) -> list[int]:
-    """Returns the column of each name that the input or variable `owner` needs. A missing one is refused."""
+    """Return the column of each name that the input or variable `owner` needs. A missing one is refused."""
     columns = positions(names, header, place)
     if absent := [name for name, at in zip(names, columns, strict=True) if at is None]:
         close = did_you_mean(absent[0], [cell for at, cell in enumerate(header[:1000]) if at not in columns])

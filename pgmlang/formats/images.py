@@ -1,4 +1,4 @@
-"""Pictures as arrays of numbers from 0 to 1."""
+"""Reads and writes images as arrays of numbers from 0 to 1."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ _LUMA = np.array([299, 587, 114])  # ITU-R 601, in thousandths, so that a grey p
 
 
 def read(data: bytes, name: str, rank: int, channels: int | None) -> Array:
-    """Grey [H, W] for two axes, and [H, W, C] for three. C is 1 or 3 as the picture has it, unless `channels` says."""
+    """Decode an image as grey [H, W] if `rank` is 2, or as [H, W, C] if it is 3.
+
+    C is `channels`, or else 1 or 3 as in the file.
+    """
     if rank not in (2, 3):
         raise Error(f"an image has axes [H, W] or [H, W, C], and this input has {rank}", name)
-    with _opened(data, name) as image:
+    with _open(data, name) as image:
         deep = image.mode[0] in "IF"
         grey = deep or image.mode in ("1", "L", "LA")
         full = 1 if image.mode == "F" else 65535 if deep else 255
@@ -36,8 +39,8 @@ def read(data: bytes, name: str, rank: int, channels: int | None) -> Array:
 
 
 def levels(data: bytes, name: str, palette: bool) -> Array:
-    """The [H, W] grey levels of a picture of labels, unscaled. With `palette`, its palette indices if it has them."""
-    with _opened(data, name) as image:
+    """Return the unscaled grey levels [H, W] of a label image, or with `palette`, any palette indices."""
+    with _open(data, name) as image:
         as_stored = image.mode[0] in "1IFL" or (palette and image.mode == "P")
         pixels = np.asarray(image.getchannel(0) if image.mode == "LA" else image if as_stored else image.convert("RGB"))
     if pixels.ndim == 3 and palette and (pixels != pixels[..., :1]).any():
@@ -46,7 +49,7 @@ def levels(data: bytes, name: str, palette: bool) -> Array:
 
 
 @contextmanager
-def _opened(data: bytes, name: str) -> Iterator[Image]:
+def _open(data: bytes, name: str) -> Iterator[Image]:
     from PIL import Image, ImageOps
 
     try:
@@ -58,7 +61,7 @@ def _opened(data: bytes, name: str) -> Iterator[Image]:
 
 
 def png(grey: Array) -> bytes:
-    """An 8-bit grey picture of [H, W] numbers from 0 to 1."""
+    """Encode [H, W] numbers from 0 to 1 as an 8-bit grey PNG."""
     from PIL import Image
 
     content = io.BytesIO()

@@ -12,7 +12,7 @@ _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".
 
 
 def read(path: Path, wanted: Wanted, encoding: str | None = None, option: str = files.MODEL_ENCODING) -> Array:
-    """Returns an input's array. `option` is how the user names the `encoding` of a text file."""
+    """Return an input's array. `option` is how the user names the `encoding` of a text file."""
     data, extension = files.read_bytes(path), files.extension(path)
     if extension == ".npz":
         return npy.read_member(data, wanted.name, path)

@@ -16,7 +16,7 @@ from pgmlang.ir.arrays import Array
 
 @contextmanager
 def refusing(path: Path, damaged: Callable[[Path, object], Error]) -> Iterator[None]:
-    """Any failure is damage: zipfile and its decompressors raise many kinds, as does a manifest of the wrong form."""
+    """Report any exception as a damaged file: zipfile and a malformed manifest raise many kinds."""
     try:
         yield
     except Error:
@@ -26,7 +26,7 @@ def refusing(path: Path, damaged: Callable[[Path, object], Error]) -> Iterator[N
 
 
 def require(holds: object, fault: str) -> None:
-    """For use under `refusing`."""
+    """Raise ValueError unless the condition holds. Use it inside `refusing`."""
     if not holds:
         raise ValueError(fault)
 
@@ -36,6 +36,7 @@ def write(manifest: dict[str, Any]) -> bytes:
 
 
 def read(data: bytes, path: Path, format: str, newest: int, noun: str) -> Any:
+    """Parse a manifest, and refuse another format or a version above `newest`."""
     manifest = json.loads(data, parse_constant=int)  # which refuses NaN and Infinity
     version = manifest["version"]
     require(manifest["format"] == format and type(version) is int and version >= 1, "it has no known format")

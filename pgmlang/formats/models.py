@@ -26,7 +26,7 @@ _STATEMENT = re.compile(r"(?m)^[ \t]*(model|const|input|var|param|factor|prob)[ 
 
 
 def read(path: Path, encoding: str | None = None) -> Problem | Source | pgmz.Saved:
-    """The model in a file of tables, the text of a `.pgm` file, or a saved model."""
+    """Read a model file. Return the problem of a UAI, BIF or XMLBIF file, `.pgm` source, or a saved model."""
     data = files.read_bytes(path, partial(_size_limit, path))
     if pgmz.is_saved(data, path):
         return pgmz.read(data, path)
@@ -52,7 +52,7 @@ def read(path: Path, encoding: str | None = None) -> Problem | Source | pgmz.Sav
 
 
 def _opening(data: bytes) -> str:
-    """Returns the ASCII characters at the start of the file, which are enough to tell its format."""
+    """Return the ASCII characters at the start of the file, which are enough to tell its format."""
     return data[:_OPENING].replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
 
 
@@ -64,7 +64,7 @@ def _format(extension: str, opening: str) -> str | None:
 
 
 def _size_limit(path: Path, start: bytes) -> int:
-    """Returns the most bytes that a file with this start may hold. Another program's file is not read further."""
+    """Return the most bytes that a file with this start may hold. Another program's file is not read further."""
     if pgmz.is_saved(start, path) or files.is_image(start) or files.binary_kind(start):
         return limits.FILE_BYTES
     if (format := _format(files.extension(path), _opening(start))) is None:

@@ -32,7 +32,7 @@ class Family:
 
 
 class Network:
-    """Collects variables, then families, and checks each."""
+    """A Bayesian network that is checked as it is built: add the variables first, then their tables."""
 
     def __init__(self) -> None:
         self.states: dict[str, tuple[str, ...]] = {}
@@ -51,7 +51,7 @@ class Network:
         self.states[name], self._declared_at[name] = tuple(states), at
 
     def shape(self, child: str, parents: Sequence[str], at: Span) -> tuple[int, ...]:
-        """Of the table that this family needs."""
+        """Check a child and its parents, and return the shape that their table must have."""
         for name in (child, *parents):
             if name not in self.states:
                 raise Error(f"no variable '{name}' is declared{did_you_mean(name, self.states)}", at)
@@ -78,6 +78,7 @@ class Network:
         self.families[child] = Family(child, tuple(parents), table / totals[..., None], at)
 
     def given(self, parents: Sequence[str], row: Sequence[int | np.integer]) -> str:
+        """Describe a row of a table for a message, as in " given rain = yes"."""
         states = ", ".join(
             f"{parent} = {self.states[parent][state]}" for parent, state in zip(parents, row, strict=True)
         )
@@ -114,7 +115,7 @@ def _cycle(families: Mapping[str, Family]) -> list[str]:
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
-    """The names, with `_` added to any that an earlier one has taken."""
+    """Return the names made distinct, by adding `_` to any that repeats an earlier one."""
     taken: dict[str, None] = {}
     for name in names:
         while name in taken:
@@ -124,7 +125,10 @@ def unique_names(names: Sequence[str]) -> list[str]:
 
 
 def as_network(graph: FactorGraph) -> Network:
-    """The graph, if each variable ends the scope of one factor whose rows sum to 1. `s[0,1]` becomes `s_0_1`."""
+    """Convert a factor graph to a Bayesian network, or refuse it.
+
+    Each variable must be last in the scope of exactly one factor, whose rows sum to 1. `s[0,1]` becomes `s_0_1`.
+    """
 
     def refuse(reason: str) -> Error:
         return Error(f"the model is not a Bayesian network: {reason}", hint="a .uai or .pgm file can hold any model")

@@ -1,4 +1,4 @@
-"""NumPy's `.npy`, by itself and in zip archives such as `.npz`. Nothing is pickled or unpickled."""
+"""Reads and writes NumPy's `.npy`, alone and in zip archives such as `.npz`. Nothing is pickled or unpickled."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pgmlang.ir.arrays import Array
 
 
 def read(data: bytes, path: Path) -> Array:
-    """The header is checked against the file's length before anything is allocated."""
+    """Decode a `.npy` file. Its header is checked against its length before anything is allocated."""
     stream, format = io.BytesIO(data), np.lib.format
     try:
         header = format.read_array_header_1_0 if format.read_magic(stream) == (1, 0) else format.read_array_header_2_0
@@ -41,19 +41,19 @@ def write(array: Array) -> bytes:
 
 
 def add(archive: zipfile.ZipFile, name: str, array: Array) -> None:
-    """As the member `name.npy`, without a copy."""
+    """Write an array to the archive as the member `name.npy`, without copying it."""
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
         np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def read_archive(path: Path, names: Collection[str]) -> dict[str, Array | None]:
-    """The archive's arrays by name. Those outside `names` are not read, and are None."""
+    """Return an archive's arrays by name. Those outside `names` are not read, and are None."""
     with _archive(files.read_bytes(path), path) as (archive, members):
         return {name: _array(archive, member, path) if name in names else None for name, member in members.items()}
 
 
 def read_member(data: bytes, name: str, path: Path) -> Array:
-    """The archive's array of this name, or its only one."""
+    """Return the archive's array of this name, or else its only array."""
     with _archive(data, path) as (archive, members):
         if name not in members and len(members) != 1:
             raise Error(f"there is no array '{name}' among {listing(members)}", str(path))

@@ -1,4 +1,4 @@
-"""Text that is a long run of numbers, as all the UAI formats are."""
+"""Reads and writes text that is a long run of numbers, as all the UAI formats are."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ _WORD = re.compile(r"\S+")
 
 
 def format_numbers(values: Array) -> str:
-    """With 15 digits, which hides the rounding of exp(log(p))."""
+    """Join numbers with spaces, at 15 digits, which hides the rounding of exp(log(p))."""
     return ("%.15g " * values.size)[:-1] % tuple(values.ravel().tolist())
 
 
 def reserve_text(graph: FactorGraph) -> None:
-    """Refuses a graph whose tables would not fit in memory as text."""
+    """Refuse a graph whose tables would not fit in memory as text."""
     Budget().require(60.0 * sum(group.count * group.entries for group in graph.groups), "writing every table in full")
 
 
 def without_comments(source: Source) -> Source:
-    """Drops `#` to the end of a line, and lines that start with the word `c`. Lines and columns stay as they were."""
+    """Drop `#` to the end of a line, and lines that start with the word `c`. Lines and columns stay as they were."""
     text = re.sub(r"#.*", "", source.text) if "#" in source.text else source.text
     text = re.sub(r"(?m)^[ \t]*[cC](?!\S).*", "", text) if "c" in text or "C" in text else text
     return Source(source.name, text)
@@ -72,7 +72,7 @@ class Numbers:
         return self.error(len(self.values), f"the file ends before {what}", "it may have been cut short")
 
     def wholes(self, count: int, what: str, low: int = 0, high: float = 2**53) -> Array:
-        """The next `count` numbers, which must be whole and within `low..high`."""
+        """Read the next `count` numbers, which must be integers within `low..high`."""
         values = self.values[self.at : self.at + count]
         if len(values) < count:
             raise self.ended(what)

@@ -1,4 +1,4 @@
-"""Results as CSV and `.npz`."""
+"""Writes results as CSV and `.npz`."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*\Z)")
 
 
 def as_text(cell: str) -> str:
-    """A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     return "'" + cell if _FORMULA.match(cell) else cell
 
 
 def from_text(cell: str) -> str:
-    """Undoes `as_text`."""
+    """Undo `as_text`."""
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
 
 
@@ -33,7 +33,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def npz(arrays: Mapping[str, Array]) -> bytes:
-    """`np.savez` takes names as keywords, so it could not save a variable called `file`."""
+    """Encode arrays as `.npz`. `np.savez` takes names as keywords, so it cannot save a variable called `file`."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, array in arrays.items():

@@ -41,7 +41,7 @@ def _table(values: Array) -> str:
 
 
 def write(graph: FactorGraph, title: str) -> str:
-    """For a graph read from a file: each variable is a name of its own, or an entry of UAI's `x`."""
+    """Return the `.pgm` text of a graph from a model file, whose variables are scalars or entries of UAI's `x`."""
     variables = graph.variables
     if 4 * sum(group.count * group.entries for group in graph.groups) > limits.MODEL_BYTES:
         raise _too_long()
@@ -68,7 +68,7 @@ def _too_long() -> TooLarge:
 
 
 def _conditionals(graph: FactorGraph, names: list[str]) -> list[str]:
-    """`prob` lines, if the graph is a Bayesian network."""
+    """Return `prob` lines if the graph is a Bayesian network, and otherwise none."""
     with suppress(Error):
         network = as_network(graph)
         written = dict(zip(network.states, names, strict=True))

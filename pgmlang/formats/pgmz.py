@@ -44,14 +44,14 @@ def is_saved(data: bytes, path: Path) -> bool:
 
 
 def check_path(path: Path) -> None:
-    """Another extension is refused, so that a slip cannot overwrite the model's text or its data."""
+    """Refuse an extension other than `.pgmz`, so that a slip cannot overwrite the model's text or its data."""
     if files.extension(path) != ".pgmz":
         raise Error("a model with weights is saved as .pgmz", str(path), f"name the file {path.stem}.pgmz")
     files.check_folder(path)
 
 
 def write(saved: Saved) -> bytes:
-    """The same model always gives the same bytes. Weights hardly compress, so they are stored as they are."""
+    """Encode a saved model, always to the same bytes. Weights hardly compress, so they are not compressed."""
     members: dict[str, bytes] = {}
 
     def added(folder: str, extension: str, content: bytes) -> str:
@@ -62,12 +62,13 @@ def write(saved: Saved) -> bytes:
     def array(folder: str, values: Array) -> dict[str, Any]:
         return {"file": added(folder, ".npy", npy.write(values)), "shape": list(values.shape)}
 
-    def vocabulary(own: Vocabulary) -> dict[str, Any]:
-        templates = own.templates and [
+    def vocabulary_entry(vocabulary: Vocabulary) -> dict[str, Any]:
+        templates = vocabulary.templates and [
             {"text": t.text, "loops": t.loops, "kinds": t.kinds, "keys": array("vocabularies", t.keys)}
-            for t in own.templates
+            for t in vocabulary.templates
         ]
-        return {"words": added("vocabularies", ".json", json.dumps(list(own.words)).encode()), "templates": templates}
+        words = added("vocabularies", ".json", json.dumps(list(vocabulary.words)).encode())
+        return {"words": words, "templates": templates}
 
     manifest = {
         "format": _FORMAT,
@@ -77,7 +78,7 @@ def write(saved: Saved) -> bytes:
         "constants": {name: array("constants", np.asarray(value)) for name, value in saved.constants.items()},
         "sizes": dict(saved.schema.sizes),
         "domains": {name: list(domain.values) for name, domain in saved.schema.domains.items()},
-        "vocabularies": {name: vocabulary(own) for name, own in saved.schema.vocabularies.items()},
+        "vocabularies": {name: vocabulary_entry(vocab) for name, vocab in saved.schema.vocabularies.items()},
         "reading": asdict(saved.schema.reading),
         "params": {name: array("params", values) for name, values in saved.params.items()},
         "history": saved.history,
@@ -103,25 +104,25 @@ def read(data: bytes, path: Path) -> Saved:
 
 
 def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Returns the manifest in the newest version. Version 1 does not say how its data was read."""
+    """Return the manifest in the newest version. Version 1 does not say how its data was read."""
     return manifest | {"reading": asdict(Reading())} if manifest["version"] == 1 else manifest
 
 
 def _saved(archive: zipfile.ZipFile, manifest: Mapping[str, Any]) -> Saved:
     sizes, history = dict(manifest["sizes"]), list(map(dict, manifest["history"]))
-    require(all(own.get("inference", "exact") in _ENGINES for own in history), "its history has no known engine")
-    require(all(isinstance(own.get("inference_options", {}), dict) for own in history), "its history is not whole")
+    require(all(stage.get("inference", "exact") in _ENGINES for stage in history), "its history has no known engine")
+    require(all(isinstance(stage.get("inference_options", {}), dict) for stage in history), "its history is not whole")
     require(isinstance(manifest["source"], str), "its source is not text")
     require(all(type(size) is int and 0 <= size < 2**53 for size in sizes.values()), "a size is not a whole number")
     schema = Schema(
         {name: _domain(values) for name, values in manifest["domains"].items()},
         sizes,
-        {name: _vocabulary(archive, own) for name, own in manifest["vocabularies"].items()},
+        {name: _vocabulary(archive, entry) for name, entry in manifest["vocabularies"].items()},
         _reading(manifest["reading"]),
     )
-    params = {name: _array(archive, own, "f").astype(float) for name, own in manifest["params"].items()}
+    params = {name: _array(archive, entry, "f").astype(float) for name, entry in manifest["params"].items()}
     require(all(np.isfinite(values).all() for values in params.values()), "a weight is not a finite number")
-    constants = {name: _array(archive, own, "biufU") for name, own in manifest["constants"].items()}
+    constants = {name: _array(archive, entry, "biufU") for name, entry in manifest["constants"].items()}
     return Saved(Source(str(manifest["name"]), manifest["source"]), constants, schema, params, history)
 
 
@@ -155,7 +156,7 @@ def _vocabulary(archive: zipfile.ZipFile, entry: Mapping[str, Any]) -> Vocabular
     require(set(map(type, words)) <= {str} and all(a < b for a, b in pairwise(words)), "its words are not in order")
     if entry["templates"] is None:
         return Vocabulary(words)
-    return Vocabulary(words, tuple(_template(archive, own, len(words)) for own in entry["templates"]))
+    return Vocabulary(words, tuple(_template(archive, template, len(words)) for template in entry["templates"]))
 
 
 def _template(archive: zipfile.ZipFile, entry: Mapping[str, Any], words: int) -> Template:

@@ -24,10 +24,9 @@ IsValue = Callable[[str], bool]
 SAMPLE = 100  # rows from which the nature of a column is judged
 _CHUNK = 512  # rows that are split at a time
 _TOP = 30  # lines in which a header is looked for
-_JOINT = (
-    "\0"  # between the cells of a record, as no text holds it. A string a row takes far less memory than one a cell
-)
-_BLANK = _JOINT + " \t\xa0"
+# A row is one string with NUL between its cells: no text holds NUL, and a string for each cell takes far more memory.
+_NUL = "\0"
+_BLANK = _NUL + " \t\xa0"
 _STATED_SEPARATOR = re.compile(r'(?i)"?sep=(.)"?[,;\t]*')
 _COMMENT = re.compile(rf"[ \t\0]*(?!{spelling.SHEET_ERROR})#")
 _UNITS = re.compile(r"[ \0]*+([(\[][^\d\0][^\0]*[)\]][ \0]*+)+")  # a row of nothing but (kg) or [m/s]
@@ -50,7 +49,7 @@ class Sheet:
     lines: Array  # of each row, from 0
     width: int
     empty: int  # the columns after those, which have no header and no value
-    even: bool = False  # all the rows have as many cells
+    even: bool = False  # whether all the rows have the same number of cells
 
     @cached_property
     def sample(self) -> list[Sequence[str]]:
@@ -58,35 +57,35 @@ class Sheet:
         return list(zip(*map(_cells, self.records[:SAMPLE]), strict=False))
 
     def cells(self, positions: Sequence[int]) -> Iterator[str]:
-        """Yields the cells of these columns, row after row, with any spaces around them."""
-        if list(positions) == list(range(self.records[0].count(_JOINT) + 1)) and self.even:  # the quickest case
-            chunks = (_JOINT.join(self.records[at : at + _CHUNK]) for at in range(0, len(self.records), _CHUNK))
-            return itertools.chain.from_iterable(chunk.split(_JOINT) for chunk in chunks)
+        """Yield the cells of these columns, row after row, with any spaces around them."""
+        if list(positions) == list(range(self.records[0].count(_NUL) + 1)) and self.even:  # the quickest case
+            chunks = (_NUL.join(self.records[at : at + _CHUNK]) for at in range(0, len(self.records), _CHUNK))
+            return itertools.chain.from_iterable(chunk.split(_NUL) for chunk in chunks)
         if min(positions) > self.width // 2 and self.even:  # split no more of a row than is needed
-            count = self.records[0].count(_JOINT) + 1
-            rows = map(str.rsplit, self.records, repeat(_JOINT), repeat(count - min(positions)))
+            count = self.records[0].count(_NUL) + 1
+            rows = map(str.rsplit, self.records, repeat(_NUL), repeat(count - min(positions)))
             positions = [at - count for at in positions]
         else:
-            rows = map(str.split, self.records, repeat(_JOINT), repeat(max(positions) + 1))
+            rows = map(str.split, self.records, repeat(_NUL), repeat(max(positions) + 1))
         picked = map(itemgetter(*positions), rows)
         return itertools.chain.from_iterable(picked) if len(positions) > 1 else picked
 
     def error(self, row: int, position: int, cause: str, hint: str | None = None) -> Error:
-        """Returns an error that names the line and the column of a cell."""
+        """Return an error that names the line and the column of a cell."""
         title = f" ({self.header[position]})" if self.header and self.header[position] else ""
         column = f"in column {position + 1}{title}, " if self.width > 1 else ""
         return Error(column + cause, f"{self.file}:{self.lines[row] + 1}", hint)
 
-    def _loaded(self, positions: Sequence[int]) -> Array:
-        """Returns columns of plain numbers, or raises ValueError. Counts and pixels are parsed faster as integers."""
-        load = partial(np.loadtxt, self.records, comments=None, delimiter=_JOINT, usecols=positions, ndmin=2)
+    def _load_numbers(self, positions: Sequence[int]) -> Array:
+        """Return columns of plain numbers, or raises ValueError. Counts and pixels are parsed faster as integers."""
+        load = partial(np.loadtxt, self.records, comments=None, delimiter=_NUL, usecols=positions, ndmin=2)
         if all("".join(self.sample[at]).isdigit() for at in positions):
             with suppress(ValueError):
                 return load(dtype=np.int32).astype(np.float64)
         return load(dtype=np.float64)
 
     def numbers(self, positions: Sequence[int], missing: Collection[str] = (), decimal: str | None = None) -> Array:
-        """Returns these columns as [rows, positions], with NaN for the marks in `missing`.
+        """Return these columns as [rows, positions], with NaN for the marks in `missing`.
 
         The decimal mark is `decimal`, or else the one that the cells show. Between semicolons, 1.200 does not show it.
         """
@@ -95,7 +94,7 @@ class Sheet:
         )
         if shown in (False, ".") and not any(map(spelling.is_number, missing)):
             with suppress(ValueError):
-                numbers = self._loaded(positions)
+                numbers = self._load_numbers(positions)
                 if len(numbers) == len(self.records) and not np.isnan(numbers).any():
                     return numbers
         cells = list(map(str.strip, self.cells(positions)))
@@ -119,7 +118,7 @@ def read(
     comments: bool = False,
     wrapped: bool = False,
 ) -> Sheet | None:
-    """Returns the table in a text, or None if it has no rows.
+    """Return the table in a text, or None if it has no rows.
 
     `names_in(cells, is_first_line)` counts the expected names in a line: the line with the most is the header. If none
     has any, words above a column of values are the header. `is_value` tells those, and is None if any text is a value.
@@ -134,13 +133,13 @@ def read(
     if separator == " " or '"' in source.text:
         rows = dict(_records(lines, separator, file))
     else:
-        joined = "\n".join(lines).replace(separator, _JOINT).split("\n")
+        joined = "\n".join(lines).replace(separator, _NUL).split("\n")
         rows = dict(itertools.compress(enumerate(joined), map(str.lstrip, joined, repeat(_BLANK))))
     header = None if header_line is None else _names(rows[header_line], separator)
     is_named = header is not None
     if "#" in source.text and (comments or (header and len(header) > 1)):
         for line in [line for line, record in rows.items() if line != header_line and _COMMENT.match(record)]:
-            if comments or _JOINT not in rows[line]:
+            if comments or _NUL not in rows[line]:
                 del rows[line]
     if header is None and is_value and (header_line := _unnamed_header(rows, is_value)) is not None:
         header = _names(rows[header_line], separator)
@@ -164,8 +163,8 @@ def read(
     place = f"{file}:{(next(iter(rows)) if header_line is None else header_line) + 1}"
     records, row_lines = list(rows.values()), np.fromiter(rows, np.int64)
     if wrapped:
-        row_lines = row_lines.repeat([record.count(_JOINT) + 1 for record in records])
-        records = _JOINT.join(records).split(_JOINT)
+        row_lines = row_lines.repeat([record.count(_NUL) + 1 for record in records])
+        records = _NUL.join(records).split(_NUL)
     heading = " ".join(header or ())
     if header and (wrapped or (not is_named and _is_title(header, records[0]))):
         header = None  # it is only a title
@@ -173,17 +172,17 @@ def read(
 
 
 def _is_title(words: Sequence[str], first_row: str) -> bool:
-    """Returns whether a line of words does not fit the row below. A header may lack a name for the row numbers."""
-    fits = _reach(first_row) <= len(words) <= first_row.count(_JOINT) + 1
-    return not (fits or len(words) == _reach(first_row) - 1 > 1)
+    """Return whether a line of words does not fit the row below. A header may lack a name for the row numbers."""
+    fits = _filled_width(first_row) <= len(words) <= first_row.count(_NUL) + 1
+    return not (fits or len(words) == _filled_width(first_row) - 1 > 1)
 
 
 def _rectangular(sheet: Sheet) -> Sheet:
-    """Returns the sheet with its width. A row with more or fewer cells is refused."""
-    widths = np.fromiter(map(str.count, sheet.records, repeat(_JOINT)), np.int64) + 1
+    """Return the sheet with its width. A row with more or fewer cells is refused."""
+    widths = np.fromiter(map(str.count, sheet.records, repeat(_NUL)), np.int64) + 1
     reach, header = widths.copy(), sheet.header
     for row in np.flatnonzero(np.fromiter(map(str.endswith, sheet.records, repeat(tuple(_BLANK))), bool)).tolist():
-        reach[row] = _reach(sheet.records[row])
+        reach[row] = _filled_width(sheet.records[row])
     if header and (reach == len(header) + 1).all() and len(reach) > 2 and spelling.counts_up(sheet.sample[0]):
         header = ["", *header]  # R's write.table has no heading for its row names
     width = len(header) if header else min(int(widths[np.bincount(widths)[widths].argmax()]), int(reach.max()))
@@ -198,7 +197,7 @@ def _rectangular(sheet: Sheet) -> Sheet:
 
 
 def _records(lines: Sequence[str], separator: str, file: str) -> Iterator[tuple[int, str]]:
-    """Yields the line and the joined cells of each row that is not blank."""
+    """Yield the line and the joined cells of each row that is not blank."""
     quoting = not (separator == "\t" and any('\t"\t' in f"\t{line}\t" for line in lines))  # a lone quote is a token
     numbered = enumerate(lines)
     for number, line in numbered:
@@ -208,36 +207,34 @@ def _records(lines: Sequence[str], separator: str, file: str) -> Iterator[tuple[
             rest = itertools.chain([line], map(itemgetter(1), numbered))  # a quoted cell may run over several lines
             unpadded = (spelling.without_padding(text) + "\n" for text in rest)
             try:
-                record = _JOINT.join(
-                    next(csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True))
-                )
+                record = _NUL.join(next(csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True)))
             except csv.Error as failure:
                 raise Error(f"cannot read this row: {failure}", f"{file}:{number + 1}", "check its quotes") from None
         else:
-            record = re.sub(" +", _JOINT, line) if separator == " " else line.replace(separator, _JOINT)
+            record = re.sub(" +", _NUL, line) if separator == " " else line.replace(separator, _NUL)
         if record.lstrip(_BLANK) or line == '""':  # a spreadsheet writes a gap in a single column as ""
             yield number, record
 
 
 def _cells(record: str) -> list[str]:
-    return list(map(str.strip, record.split(_JOINT)))
+    return list(map(str.strip, record.split(_NUL)))
 
 
-def _reach(record: str) -> int:
-    """Returns the number of cells, without the empty ones at the end."""
-    return record.rstrip(_BLANK).count(_JOINT) + 1
+def _filled_width(record: str) -> int:
+    """Return the number of cells, without the empty ones at the end."""
+    return record.rstrip(_BLANK).count(_NUL) + 1
 
 
 def _names(record: str, separator: str) -> list[str]:
-    """Returns the cells of a header. `np.savetxt` starts it with `#`."""
-    record = record.removeprefix("#" + _JOINT if separator == " " else "# ")
-    return list(map(outputs.from_text, _cells(record)[: _reach(record)]))
+    """Return the cells of a header. `np.savetxt` starts it with `#`."""
+    record = record.removeprefix("#" + _NUL if separator == " " else "# ")
+    return list(map(outputs.from_text, _cells(record)[: _filled_width(record)]))
 
 
 def _named_header(
     lines: Sequence[str], stated: str | None, names_in: Callable[[Sequence[str], bool], int], is_value: IsValue | None
 ) -> tuple[str, int | None]:
-    """Returns the separator and the line that give the most names. A title may give some, but is narrower."""
+    """Return the separator and the line that give the most names. A title may give some, but is narrower."""
     candidates = []
     for separator in stated or ",;\t| ":
         top: list[tuple[int, str]] = []
@@ -245,7 +242,7 @@ def _named_header(
             top.extend(_records(lines[:_TOP], separator, ""))
         for line, record in top:
             if count := names_in(names := _names(record, separator), line == top[0][0]):
-                as_wide = record.count(_JOINT) == top[-1][1].count(_JOINT)
+                as_wide = record.count(_NUL) == top[-1][1].count(_NUL)
                 candidates.append(((count, as_wide, separator != " ", len(names)), separator, line))
     if candidates:
         return max(candidates, key=itemgetter(0))[1:]
@@ -253,7 +250,10 @@ def _named_header(
 
 
 def _likeliest_separator(lines: Sequence[str], is_value: IsValue | None) -> str:
-    """Judges by the last lines, since titles come first. A comma yields to the others: it may be a decimal mark."""
+    """Guess the separator from the last lines, since titles come first.
+
+    A comma ranks last: it may be a decimal mark.
+    """
     last = itertools.islice((line for line in reversed(lines) if line.strip() and not _COMMENT.match(line)), 20)
     lines = [re.sub(r'"[^"]*"', "0", line[:5000]).strip(" ") for line in last]
     if is_value:
@@ -268,7 +268,7 @@ def _likeliest_separator(lines: Sequence[str], is_value: IsValue | None) -> str:
 
 
 def _unnamed_header(rows: dict[int, str], is_value: IsValue) -> int | None:
-    """Returns the last line at the top with words where the rows have values, or with the `,0,1,2` of pandas."""
+    """Return the last line at the top with words where the rows have values, or with the `,0,1,2` of pandas."""
     top = {line: _cells(record) for line, record in itertools.islice(rows.items(), _TOP)}
     below = list(top.values())[len(top) * 2 // 3 :]
     columns = itertools.zip_longest(*below, fillvalue="")
@@ -285,15 +285,15 @@ def _unnamed_header(rows: dict[int, str], is_value: IsValue) -> int | None:
 
 
 def _is_footnote(rows: dict[int, str], line: int) -> bool:
-    """Returns whether a line is one phrase, such as `Source: the census`, below a blank row or other phrases."""
-    phrase = line in rows and _reach(rows[line]) == 1 and " " in _cells(rows[line])[0]
-    return phrase and (line - 1 not in rows or _reach(rows[line - 1]) == 1)
+    """Return whether a line is one phrase, such as `Source: the census`, below a blank row or other phrases."""
+    phrase = line in rows and _filled_width(rows[line]) == 1 and " " in _cells(rows[line])[0]
+    return phrase and (line - 1 not in rows or _filled_width(rows[line - 1]) == 1)
 
 
 def _summary_rows(rows: dict[int, str], file: str) -> list[int]:
-    """Returns the lines of subtotals, and of totals and means at the end. `total` may also be a value."""
+    """Return the lines of subtotals, and of totals and means at the end. `total` may also be a value."""
     lines = list(rows)[1:]
-    if not lines or _JOINT not in rows[lines[0]]:
+    if not lines or _NUL not in rows[lines[0]]:
         return []
     last = list(itertools.takewhile(lambda line: _SUMMARY.search(rows[line]), reversed(lines))) or lines[-1:]
     subtotals = [line for line in lines if "Subtotal" in rows[line] and _SUMMARY.search(rows[line])]
@@ -307,7 +307,7 @@ def _summary_rows(rows: dict[int, str], file: str) -> list[int]:
             sums = list(_sums_up(cells, others, True)) if has_gaps and len(others) > 2 else []
             summaries += [line] * (len(sums) > 1 and all(sums))
             continue
-        at, word = rows[line].count(_JOINT, 0, match.start()), match["label"]
+        at, word = rows[line].count(_NUL, 0, match.start()), match["label"]
         among_numbers = at < len(sample) and all(not cell or spelling.is_number(cell) for cell in sample[at])
         leads = not any(cells[:at]) and (among_numbers or line in subtotals or (has_gaps and word[0].isupper()))
         if leads or any(_sums_up(cells, others, bool(match["sum"]))):
@@ -318,10 +318,10 @@ def _summary_rows(rows: dict[int, str], file: str) -> list[int]:
 
 
 def _sums_up(cells: Sequence[str], records: Sequence[str], is_sum: bool) -> Iterator[bool]:
-    """Yields whether each of a row's first numbers is the sum, or else the mean, of its column, as rounded for show."""
+    """Yield whether each of a row's first numbers is the sum, or else the mean, of its column, as rounded for show."""
     for at, cell in [(at, cell) for at, cell in enumerate(cells) if spelling.is_number(cell)][:5]:
         with suppress(Error, IndexError):
-            column = [record.split(_JOINT, at + 1)[at].strip() for record in records]
+            column = [record.split(_NUL, at + 1)[at].strip() for record in records]
             written = [*filter(None, column), cell]
             plain = spelling.plain_numbers(written)
             *numbers, stated = (

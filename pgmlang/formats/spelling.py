@@ -1,4 +1,4 @@
-"""How people and spreadsheets write numbers, values and separators, in inputs and data sets alike."""
+"""Parses numbers and values as people and spreadsheets write them, in inputs and data sets alike."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _plain(cell: str) -> str:
 
 
 def state_of(cell: str, domain: Domain) -> int:
-    """A value of a domain may be written in another letter case, if that leaves no doubt."""
+    """Return the state that a cell names, or -1. Another letter case is accepted if only one value matches."""
     state = domain.state(cell)
     if state < 0 and domain.array.dtype.kind != "U":
         readings = _readings(cell)
@@ -51,25 +51,25 @@ def is_missing(cell: str) -> bool:
 
 
 def counts_up(cells: Sequence[str]) -> bool:
-    """Returns whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
+    """Return whether the cells are 0, 1, 2, ... or 1, 2, 3, ..."""
     whole = [cell.removesuffix(".0") for cell in cells]
     return any(whole == list(map(str, range(first, first + len(cells)))) for first in (0, 1))
 
 
 def _readings(cell: str) -> dict[str, float]:
-    """Returns the number that a cell is, for each decimal mark with which it is one."""
+    """Return the number that a cell is, for each decimal mark with which it is one."""
     text = _plain(cell)
     return {mark: float(text.translate(_TO_PLAIN[mark])) for mark in ".," if _WITH_MARK[mark].fullmatch(text)}
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """Returns the decimal mark that the cells show, if they show one and not both."""
+    """Return the decimal mark that the cells show, if they show one and not both."""
     marks = {next(iter(readings)) for readings in map(_readings, cells) if len(readings) == 1}
     return marks.pop() if len(marks) == 1 else None
 
 
 def plain_numbers(cells: Sequence[str]) -> Array | None:
-    """The quick way, for numbers as programs write them. None if any cell is something else."""
+    """Quickly parse numbers as programs write them. Return None if any cell is something else."""
     if "_" not in "".join(cells):  # Python reads 1_0 as ten
         with suppress(ValueError):
             return np.fromiter(map(float, cells), np.float64, len(cells))
@@ -82,7 +82,7 @@ def parse_numbers(
     decimal: str | None = None,
     usual: str | None = ".",
 ) -> list[float]:
-    """Returns the numbers in cells such as `1,200.5` or `1.200,5`. `refuse` makes an error of a cell, cause and hint.
+    """Return the numbers in cells such as `1,200.5` or `1.200,5`. `refuse` makes an error of a cell, cause and hint.
 
     `1,200` and `1.200` are read by the mark `decimal`, or else by the one that the other cells show. If they show
     none, `1,200` is refused, and so is `1.200` unless the point is the `usual` mark.
@@ -108,10 +108,10 @@ def parse_numbers(
 
 
 def without_padding(text: str) -> str:
-    """Returns CSV text without spaces after closing quotes, which the csv module refuses."""
+    """Return CSV text without spaces after closing quotes, which the csv module refuses."""
     return re.sub(r'" +(?=[,;\t|]|$)', '"', text, flags=re.M)
 
 
 def is_pandas_header(cells: Sequence[str]) -> bool:
-    """`,0,1,2`, which pandas writes above columns that have no names."""
+    """Whether the cells are `,0,1,2`, which pandas writes above columns that have no names."""
     return len(cells) > 1 and list(cells) == ["", *map(str, range(len(cells) - 1))]

@@ -1,4 +1,7 @@
-"""UAI models. A table's last variable, as listed, changes fastest. `.LG` holds natural logs in the same layout."""
+"""Reads and writes UAI models.
+
+A table's last variable, as listed, changes fastest. `.LG` holds natural logs in the same layout.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ HEADER = re.compile(r"(?im)^[^\S\n]*(MARKOV|BAYES)(?=(?:\s|#.*|^c(?!\S).*)++[-+\
 
 
 def read(source: Source, logs: bool) -> Problem:
-    """The variables are `x[0]`, `x[1]`, …. Tables are never renormalised, since that would change Z."""
+    """Read a model, naming its variables `x[0]`, `x[1]`, …. Tables are not normalised, as that would change Z."""
     source = without_comments(source)
     header = HEADER.search(source.text, 0, 10_000)
     if not header:
@@ -52,7 +55,7 @@ def read(source: Source, logs: bool) -> Problem:
 
 
 def _find_scopes(numbers: Numbers, factors: int) -> Array:
-    """Where each scope's variables start. Each depends on the length of the one before, so this is a plain walk."""
+    """Return where each scope starts. Each depends on the length of the one before, hence the loop."""
     values, at = numbers.values.data, numbers.at
     if factors > len(values) - at:
         raise numbers.ended(f"the scopes of its {factors:,} factors")
@@ -83,7 +86,7 @@ def _scopes(numbers: Numbers, starts: Array, arity: int, count: int) -> Array:
 
 
 def _find_tables(numbers: Numbers, entries: Array, scope_at: Array, logs: bool) -> Array:
-    """Where each table's values start, after checking them all."""
+    """Check all the tables, and return where each one's values start."""
     values = numbers.values
     if entries.max(initial=0) > limits.TABLE_ENTRIES:
         cause = f"this factor's table would have {entries.max():.3g} entries, and the limit is {limits.TABLE_ENTRIES:,}"
@@ -121,13 +124,15 @@ def write(graph: FactorGraph, logs: bool) -> str:
     if graph.constant:
         groups.append(FactorGroup("", np.empty((parts, 0), np.int32), np.array([graph.constant / parts])))
     scopes = [" ".join(map(str, [g.arity, *scope])) for g in groups for scope in g.scopes.tolist()]
-    tables = [f"\n{g.entries}\n{format_numbers(table)}" for g in groups for table in (g.dense() if logs else _plain(g))]
+    tables = [
+        f"\n{g.entries}\n{format_numbers(table)}" for g in groups for table in (g.dense() if logs else _potentials(g))
+    ]
     order = np.argsort(children).tolist() if bayes else range(len(scopes))
     lines = ["BAYES" if bayes else "MARKOV", str(len(sizes)), " ".join(map(str, sizes.tolist())), str(len(scopes))]
     return "\n".join([*lines, *(scopes[at] for at in order), *(tables[at] for at in order), ""])
 
 
-def _plain(group: FactorGroup) -> Array:
+def _potentials(group: FactorGroup) -> Array:
     scores = group.dense()
     if np.abs(scores[scores > -np.inf]).max(initial=0) > 700:
         cause = f"the scores of '{group.name}' are too extreme for a .uai file, which holds exp(score)"

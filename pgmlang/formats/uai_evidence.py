@@ -1,4 +1,7 @@
-"""UAI evidence. A *plain* file is a case: `count variable state …`. A *counted* one starts with its number of cases."""
+"""Reads and writes UAI evidence.
+
+A *plain* file is one case: `count variable state …`. A *counted* file starts with its number of cases.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from pgmlang.ir.evidence import Evidence
 
 
 def read(source: Source, sizes: Array) -> list[Evidence]:
-    """The cases in the file, for a model whose variables have these numbers of states."""
+    """Read the cases in a file, for a model whose variables have `sizes` states."""
     numbers = Numbers(without_comments(source))
     total = len(numbers.values)
     if total == 0:
@@ -54,7 +57,7 @@ def _case(numbers: Numbers, sizes: Array) -> Evidence:
 
 
 def write(cases: Sequence[Evidence]) -> str:
-    """Plain for one case, and counted for several."""
+    """Return the text of an evidence file: plain for one case, and counted for several."""
     if any(case.soft for case in cases):
         raise Error("a UAI evidence file cannot hold soft evidence")
     records = [[len(c.variables), *np.column_stack([c.variables, c.states]).ravel().tolist()] for c in cases]

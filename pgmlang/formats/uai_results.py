@@ -1,4 +1,4 @@
-"""UAI results: `PR` (log10 Z), `MAR` (marginals) and `MPE` or `MAP` (an assignment)."""
+"""Reads and writes UAI results: `PR` (log10 Z), `MAR` (marginals) and `MPE` or `MAP` (an assignment)."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pgmlang.ir.arrays import Array, offsets
 
 
 def _solution(source: Source, *tasks: str) -> Numbers:
-    """The numbers of the last solution, without the mark of a bound."""
+    """Return the numbers of the last solution, without the L or U that marks a bound."""
     source = without_comments(source)
     header = re.match(rf"(?i)\s*({'|'.join(tasks)})\b", source.text)
     if not header:
@@ -24,7 +24,7 @@ def _solution(source: Source, *tasks: str) -> Numbers:
 
 
 def _only_case(numbers: Numbers, length: int) -> Array:
-    """The `length` numbers of a solution. The older layout puts the number of cases before them."""
+    """Return the `length` numbers of a solution. The older layout puts the number of cases before them."""
     values = numbers.values
     if len(values) == length + 1 and values[0] == 1:
         numbers.at = 1
@@ -34,7 +34,7 @@ def _only_case(numbers: Numbers, length: int) -> Array:
 
 
 def read_log_z(source: Source) -> float:
-    """As a natural log."""
+    """Read log Z from a PR file, as a natural log."""
     numbers = _solution(source, "PR")
     (value,) = _only_case(numbers, 1)
     if not value < math.inf:
@@ -43,7 +43,7 @@ def read_log_z(source: Source) -> float:
 
 
 def read_marginals(source: Source, sizes: Array) -> Array:
-    """The probabilities of all states, variable after variable."""
+    """Read the probabilities of all states from a MAR file, variable after variable."""
     numbers = _solution(source, "MAR")
     values = _only_case(numbers, 1 + len(sizes) + int(sizes.sum()))
     counts = np.append(0, 1 + offsets(sizes + 1)[:-1])

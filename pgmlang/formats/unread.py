@@ -51,7 +51,7 @@ _PREAMBLE = re.compile(r"(?:\s++|(?:[%#]|//).*|(?s:/\*.*?\*/|<\?.*?\?>|<!--.*?--
 
 
 def refuse_by_content(text: str, path: Path) -> None:
-    """Raises an error if the text starts as another program's format does."""
+    """Raise an error if the text starts as another program's format does."""
     opening = _PREAMBLE.sub("", text[:10_000], count=1)
     for format in _FORMATS:
         if format.opening and re.match(format.opening, opening):
@@ -59,18 +59,18 @@ def refuse_by_content(text: str, path: Path) -> None:
 
 
 def refuse_by_extension(extension: str, path: Path) -> None:
-    """Raises an error if the extension is that of another program's format."""
+    """Raise an error if the extension is that of another program's format."""
     for format in _FORMATS:
         if extension in format.extensions.split():
             raise refusal(f"{format.name} ({extension})", path, format.advice)
 
 
 def refusal(kind: str, path: Path, advice: str | None = None) -> Error:
-    """Returns the error for a file of this kind."""
+    """Return the error for a file of this kind."""
     cause = f"this is {kind}, which is not a model format that pgmlang reads"
     return Error(cause, str(path), f"{_READ}; {advice}" if advice else _READ)
 
 
 def unknown(path: Path) -> Error:
-    """Returns the error for text in no known format."""
+    """Return the error for text in no known format."""
     return Error("this file is not in a model format that pgmlang reads", str(path), _READ)

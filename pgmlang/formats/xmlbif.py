@@ -1,4 +1,4 @@
-"""XMLBIF. A table lists the GIVEN variables in order and then FOR, which changes fastest."""
+"""Reads and writes XMLBIF. A table lists the GIVEN variables in order and then FOR, which changes fastest."""
 
 from __future__ import annotations
 
@@ -37,14 +37,14 @@ class _Element:
         return [child for child in self.children if child.tag == tag]
 
     def one(self, tag: str) -> _Element:
-        found = self.all(tag)
-        if len(found) != 1:
-            raise Error(f"<{self.tag}> needs one <{tag}>, and has {len(found)}", self.at)
-        return found[0]
+        matches = self.all(tag)
+        if len(matches) != 1:
+            raise Error(f"<{self.tag}> needs one <{tag}>, and has {len(matches)}", self.at)
+        return matches[0]
 
 
 def _parse(source: Source) -> _Element:
-    """expat is used directly, because ElementTree keeps no line numbers."""
+    """Parse XML into elements with their positions. It uses expat because ElementTree keeps no line numbers."""
     text = source.text
     line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
     # Blank lines before the declaration are not XML, but editors add them. It has no other use here.
@@ -111,15 +111,15 @@ def _table(element: _Element, child: str, shape: tuple[int, ...], old: bool) -> 
         raise Error(
             f"the table of '{child}' needs {plural(math.prod(shape), 'number')}, and has {len(values)}", element.at
         )
-    table, other = values.reshape(shape), values.reshape(shape[-1], -1).T.reshape(shape)
-    if not old or not np.isfinite(values).all() or not np.allclose(other.sum(axis=-1), 1, atol=0.01):
+    table, child_slowest = values.reshape(shape), values.reshape(shape[-1], -1).T.reshape(shape)
+    if not old or not np.isfinite(values).all() or not np.allclose(child_slowest.sum(axis=-1), 1, atol=0.01):
         return table
-    if np.allclose(table.sum(axis=-1), 1, atol=0.01) and not np.array_equal(table, other):
+    if np.allclose(table.sum(axis=-1), 1, atol=0.01) and not np.array_equal(table, child_slowest):
         hint = 'if FOR changes fastest, set VERSION="0.3"'
         raise Error(
             f"before version 0.3 a table could have either order, and that of '{child}' fits both", element.at, hint
         )
-    return other  # older files may have BIF's order, with the child slowest
+    return child_slowest  # older files may have BIF's order
 
 
 def _element(tag: str, text: str) -> str:

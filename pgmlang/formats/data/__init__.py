@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pgmlang.errors import Error, listing
 from pgmlang.formats.data import frames, python, registry, table
-from pgmlang.formats.data.alignment import agreeing, aligned, matched, named_as
+from pgmlang.formats.data.alignment import aligned, equal_widths, matched, named_as
 from pgmlang.formats.data.conform import conform
 from pgmlang.formats.data.joining import joined
 from pgmlang.formats.data.reader import TABLE_OPTIONS, Request, request_for
@@ -20,7 +20,7 @@ __all__ = ["aligned", "check_options", "from_python", "named_as", "read", "write
 
 
 # These describe one file and would misread the next, so a model does not keep them. It knows ARFF labels by name.
-_OF_ONE_FILE = ("encoding", "decimal", "labels")
+_PER_FILE_OPTIONS = ("encoding", "decimal", "labels")
 
 
 def read(
@@ -33,7 +33,7 @@ def read(
     *,
     labelled: bool | None = None,
 ) -> Examples:
-    """Returns the examples of all the files, in order, with the columns of each matched by name to those before.
+    """Return the examples of all the files, in order, with the columns of each matched by name to those before.
 
     `format` and `options` are the caller's. They override `saved`, how the training data was read, which overrides
     `declared`, the model's `data` line. With `labelled`, a file that gives no variable is an error.
@@ -53,10 +53,10 @@ def read(
             raise Error("there are no examples in it", str(path))
         if labelled and not any(name in part.columns for name in variables):
             raise Error(f"it has no labels: nothing in it is named {listing(variables)}", str(path))
-        _note_options(part, name, options, {by_extension: name} if format else {})
+        _record_options(part, name, options, {by_extension: name} if format else {})
         parts.append(matched(part, fields, _renamed(request)))
         fields = named_as(parts[-1], fields)
-    return conform(joined(agreeing(parts, fields)), fields, from_text=True)
+    return conform(joined(equal_widths(parts, fields)), fields, from_text=True)
 
 
 def from_python(
@@ -68,7 +68,7 @@ def from_python(
     *,
     labelled: bool = False,
 ) -> Examples:
-    """Returns the examples in Python objects. A table is read as a CSV file is, with the same options: see `read`."""
+    """Return the examples in Python objects. A table is read as a CSV file is, with the same options: see `read`."""
     request = request_for("csv", fields, options or {}, declared, saved or Reading(), labelled)
     if isinstance(data, Examples):
         python.check_fit(data, fields)
@@ -77,7 +77,7 @@ def from_python(
         if (columns := frames.as_columns(data, request)) is not None:
             table.check(request)
             examples = frames.read(columns, request)
-            _note_options(examples, "csv", options or {}, {})
+            _record_options(examples, "csv", options or {}, {})
         elif options:
             raise Error(f"the option '{next(iter(options))}' is for files and tables, and this data is neither")
         else:
@@ -89,16 +89,16 @@ def from_python(
 
 
 def _renamed(request: Request) -> list[str]:
-    """Returns the fields whose columns the caller has just named, so that the saved names need not be there."""
+    """Return the fields whose columns the caller has just named, so that the saved names need not be there."""
     return [field.name for field in request.fields if field.names is None]
 
 
-def _note_options(examples: Examples, format: str, options: Mapping[str, object], formats: Mapping[str, str]) -> None:
-    """Records the options that a model must keep. Those that name a field's columns are kept as its column names."""
+def _record_options(examples: Examples, format: str, options: Mapping[str, object], formats: Mapping[str, str]) -> None:
+    """Record the options that a model must keep. Those that name a field's columns are kept as its column names."""
     names = examples.origin.reading.columns
-    passing = {*_OF_ONE_FILE, *(set(names) - set(TABLE_OPTIONS))}
-    lasting = {key: _as_text(value) for key, value in options.items() if key not in passing and value is not None}
-    examples.origin.reading = Reading(names, {format: lasting} if lasting else {}, formats)
+    temporary = {*_PER_FILE_OPTIONS, *(set(names) - set(TABLE_OPTIONS))}
+    kept = {key: _as_text(value) for key, value in options.items() if key not in temporary and value is not None}
+    examples.origin.reading = Reading(names, {format: kept} if kept else {}, formats)
 
 
 def _as_text(value: object) -> str | list[str]:
@@ -106,5 +106,5 @@ def _as_text(value: object) -> str | list[str]:
 
 
 def check_options(format: str, options: Mapping[str, object], fields: Sequence[Field]) -> None:
-    """Refuses an unknown format or option, or a binding to a name that the model lacks."""
+    """Refuse an unknown format or option, or a binding to a name that the model lacks."""
     registry.module(format).check(Request(fields, options))

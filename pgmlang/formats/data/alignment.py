@@ -15,23 +15,23 @@ from pgmlang.ir.examples import Column, Examples, Field, SparseColumn
 from pgmlang.ir.sparse import Sparse
 
 
-def agreeing(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
-    """Returns the parts, with each libsvm file as wide as the widest."""
+def equal_widths(parts: Sequence[Examples], fields: Sequence[Field]) -> list[Examples]:
+    """Return the parts, with each libsvm file as wide as the widest."""
     return [_resized(part, fields, parts) for part in parts]
 
 
 def aligned(examples: Examples, training: Examples, fields: Sequence[Field]) -> Examples:
-    """Returns held-out examples with the columns of the training data, and its widths if their file states none."""
+    """Return held-out examples with the columns of the training data, and its widths if their file states none."""
     return _resized(matched(examples, named_as(training, fields)), fields, [training])
 
 
 def named_as(examples: Examples, fields: Sequence[Field]) -> list[Field]:
-    """Returns the fields with the column names of `examples`, where they have none yet."""
+    """Return the fields with the column names of `examples`, where they have none yet."""
     return [replace(field, names=field.names or examples.column_names(field.name)) for field in fields]
 
 
 def matched(examples: Examples, fields: Sequence[Field], renamed: Collection[str] = ()) -> Examples:
-    """Returns the examples with the columns that each field names, in its order. A missing one is refused.
+    """Return the examples with the columns that each field names, in its order. A missing one is refused.
 
     Columns without names are taken in their order. So are those of a field in `renamed`, if their names are new.
     """
@@ -52,7 +52,7 @@ def matched(examples: Examples, fields: Sequence[Field], renamed: Collection[str
 
 
 def _selected(column: Column, positions: Sequence[int], width: int) -> Column:
-    """Returns the column with only the given positions of each of its rows of `width` values."""
+    """Return the column with only the given positions of each of its rows of `width` values."""
     if isinstance(column, SparseColumn):
         from scipy.sparse import csr_array
 
@@ -68,12 +68,13 @@ def _selected(column: Column, positions: Sequence[int], width: int) -> Column:
     )
 
 
-def _resized(examples: Examples, fields: Sequence[Field], models: Sequence[Examples]) -> Examples:
+def _resized(examples: Examples, fields: Sequence[Field], references: Sequence[Examples]) -> Examples:
+    """Return libsvm examples as wide as the widest of `references`. Any others are returned unchanged."""
     if not (isinstance(examples.origin, Stored) and examples.origin.format == "libsvm" and examples):
         return examples
     columns = dict(examples.columns)
     for field in fields:
-        widths = [int(model.columns[field.name].shapes.max()) for model in models if field.name in model.columns]
+        widths = [int(other.columns[field.name].shapes.max()) for other in references if field.name in other.columns]
         if field.name in columns and widths:
             columns[field.name] = _with_width(examples, field, max(widths))
     return Examples(columns, len(examples), examples.origin, examples.numbers)

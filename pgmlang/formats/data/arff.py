@@ -12,7 +12,7 @@ import numpy as np
 
 from pgmlang.errors import Error, listing, plural, shorten
 from pgmlang.formats import headers
-from pgmlang.formats.data import arff_columns, arff_labels, arff_syntax, cells, coding, multilabel
+from pgmlang.formats.data import arff_columns, arff_labels, arff_syntax, coding, multilabel
 from pgmlang.formats.data.arff_syntax import Attribute, Header, Row
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
@@ -33,7 +33,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    file, texts = str(path), cells.read_text(path, request.word("encoding")).split("\n")
+    file, texts = str(path), request.read_text(path).split("\n")
     header = arff_syntax.header(texts, file)
     x, y = multilabel.bound(request, "arff")
     labels = _labels(path, header, request)
@@ -56,7 +56,7 @@ def read(path: Path, request: Request) -> Examples:
 
 
 def _labels(path: Path, header: Header, request: Request) -> list[int]:
-    """Returns the positions of the labels. A trained model knows its own by name, and can do without any."""
+    """Return the positions of the labels. A trained model finds them by name, and can read a file without any."""
     option, known = request.word("labels"), request.variables[0].names
     if option is None and known:
         names = [attribute.name for attribute in header.attributes]
@@ -67,7 +67,7 @@ def _labels(path: Path, header: Header, request: Request) -> list[int]:
 
 
 class _Table:
-    """Where each attribute goes among the features or the labels, and what its values mean."""
+    """Maps each attribute to its columns among the features or the labels, and decodes its values."""
 
     def __init__(
         self, attributes: Sequence[Attribute], labels: Sequence[int], known: Sequence[str] | None, file: str
@@ -116,7 +116,7 @@ class _Table:
         return f"{self.file}:{line + 1}"
 
     def _values(self, rows: Sequence[Row], lines: Array) -> Array:
-        """[rows, attributes], with NaN for a missing label."""
+        """Return the rows as numbers [rows, attributes], with NaN for a missing label."""
         row_of = np.repeat(np.arange(len(rows)), [len(row.words) for row in rows])
         attribute, line = self._attributes(rows, row_of, lines), lines[row_of]
         words = np.array(list(itertools.chain.from_iterable(row.words for row in rows)), object)
@@ -134,7 +134,7 @@ class _Table:
         return values
 
     def _refuse_unknown(self, values: Array, lines: Array) -> None:
-        """Refuses a row with a value that the file declares, but the data that set the columns did not."""
+        """Refuse a row with a value that the file declares, but the data that set the columns did not."""
         for at in np.flatnonzero(self.lacking).tolist():
             if (unknown := values[:, at] == arff_columns.UNKNOWN).any():
                 new = [value for value, meaning in self.meanings[self.kind[at]].items() if meaning < 0]
@@ -143,7 +143,7 @@ class _Table:
                 raise Error(cause, self._place(lines[unknown.argmax()]), hint)
 
     def _attributes(self, rows: Sequence[Row], row_of: Array, lines: Array) -> Array:
-        """The attribute of every word."""
+        """Return the index of the attribute that each word belongs to."""
         width, indexed = len(self.attributes), np.array([row.indices is not None for row in rows])[row_of]
         attribute = np.empty(len(row_of), np.int64)
         attribute[~indexed] = np.arange(np.count_nonzero(~indexed)) % width
@@ -166,9 +166,9 @@ class _Table:
         meant = np.array(meanings)[which]
         if (meant == -1).any():
             at = int((meant == -1).argmax())
-            own = self.attributes[attribute[at]]
-            cause = f"'{shorten(arff_syntax.value(words[at]))}' is not a value of the attribute '{own.name}'"
-            raise Error(cause, self._place(lines[at]), f"its values are {listing(own.values or ())}")
+            declared = self.attributes[attribute[at]]
+            cause = f"'{shorten(arff_syntax.value(words[at]))}' is not a value of the attribute '{declared.name}'"
+            raise Error(cause, self._place(lines[at]), f"its values are {listing(declared.values or ())}")
         return meant
 
 
@@ -188,7 +188,7 @@ class _Instances(multilabel.Rows):
         return [arff_syntax.row(self.texts[line], width, f"{self.file}:{line + 1}") for line in lines]
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """The labels stand first or last and `-C` counts them, so that the file needs no XML beside it."""
+        """Return ARFF with the predicted labels first or last, counted by `-C` so that it needs no XML file."""
         predicted = self.predicted(predictions)
         if predicted is None or predicted.shape[1] != len(self.labels):
             return None
@@ -199,7 +199,7 @@ class _Instances(multilabel.Rows):
         features = sorted(set(range(len(attributes))) - set(self.labels))
         first = self.labels[-1] < count
         order = self.labels + features if first else features + self.labels
-        declared = [self.texts[own.line].strip() for own in attributes]
+        declared = [self.texts[attribute.line].strip() for attribute in attributes]
         for at in self.labels:
             declared[at] = f"@attribute {arff_syntax.quoted(attributes[at].name)} {{0,1}}"
         head = [f"@relation 'predictions: -C {count if first else -count}'", *(declared[at] for at in order), "@data"]

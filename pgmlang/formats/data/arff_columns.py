@@ -16,21 +16,25 @@ _PAIR = re.compile(r"(.*) \(else (.*)\)", re.S)
 
 
 class Coding(NamedTuple):
-    """With one column, a value's meaning is its number there. With more, it says which column is 1."""
+    """How an attribute is encoded.
+
+    With one column, a value's meaning is the number that it puts there. With several (one-hot), it is the index of the
+    column that is 1.
+    """
 
     columns: tuple[str, ...]  # none for an attribute that is ignored
     meanings: tuple[int, ...] = ()  # of each declared value
 
 
 def truths(values: Sequence[str]) -> tuple[int, ...] | None:
-    """Returns what each value means, if they are false and true in some spelling and order."""
+    """Return what each value means, if they are false and true in some spelling and order."""
     lower = [value.lower() for value in values]
     pair = next((pair for pair in _TRUTHS if set(lower) <= set(pair)), None)
     return None if pair is None or len(values) > 2 else tuple(map(pair.index, lower))
 
 
 def declared(attribute: Attribute) -> Coding:
-    """Returns the coding by the attribute's own declaration: `size`, `sex=m (else f)`, or `colour=red` and so on."""
+    """Return the coding that the attribute's declaration implies: `size`, `sex=m (else f)`, or `colour=red`."""
     name, values = attribute.name, attribute.values
     if values is None:
         return Coding((name,) if attribute.numeric else ())
@@ -42,7 +46,7 @@ def declared(attribute: Attribute) -> Coding:
 
 
 def features(attributes: Sequence[Attribute], known: Sequence[str] | None) -> list[Coding]:
-    """Returns each attribute's coding. With the `known` columns of earlier data, values go to those, by name."""
+    """Return each attribute's coding. With the `known` columns of earlier data, values go to those, by name."""
     codings = list(map(declared, attributes))
     if known is None or tuple(known) == tuple(name for coding in codings for name in coding.columns):
         return codings
@@ -61,7 +65,7 @@ def features(attributes: Sequence[Attribute], known: Sequence[str] | None) -> li
 
 
 def _into(values: Sequence[str], columns: dict[str, str]) -> Coding:
-    """Returns the coding into existing columns, each given with what follows the `=` in its name."""
+    """Return the coding into existing columns, each given with what follows the `=` in its name."""
     order = list(columns.values())
     if len(order) == 1:
         pair = _PAIR.fullmatch(order[0])

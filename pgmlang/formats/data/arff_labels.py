@@ -1,4 +1,4 @@
-"""Which attributes of an ARFF file are labels: Mulan names them in an XML file, and MEKA counts them with `-C`."""
+"""Finds the labels among an ARFF file's attributes: Mulan names them in XML, and MEKA counts them with `-C`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ log = logging.getLogger("pgmlang")
 
 
 def positions(path: Path, header: Header, option: str | None) -> list[int]:
-    """In the order of the attributes, whatever that of the XML file."""
+    """Return the indices of the attributes that are labels, in ascending order."""
     if option is not None and re.fullmatch(_COUNT, option):
         return _counted(int(option), header, path)
     if option is not None:
@@ -34,14 +34,14 @@ def positions(path: Path, header: Header, option: str | None) -> list[int]:
     fitting = {}
     for file in neighbours:
         with suppress(Error):
-            found = _named(file, header)
-            if not stated or len(found) == abs(int(stated[1])):
-                fitting[tuple(found)] = file
+            listed = _named(file, header)
+            if not stated or len(listed) == abs(int(stated[1])):
+                fitting[tuple(listed)] = file
     if len(fitting) > 1:
         raise Error(f"{listing(file.name for file in fitting.values())} name different labels", str(path), _HINT)
-    for own, file in fitting.items():
-        log.info("%s: its labels are taken to be the %d that %s names", path, len(own), file.name)
-        return list(own)
+    for labels, file in fitting.items():
+        log.info("%s: its labels are taken to be the %d that %s names", path, len(labels), file.name)
+        return list(labels)
     if not stated:
         raise Error("no XML file beside it and no -C in its @relation says what the labels are", str(path), _HINT)
     if "weka.filters" in options:
@@ -52,7 +52,7 @@ def positions(path: Path, header: Header, option: str | None) -> list[int]:
 
 
 def _is_namesake(xml: Path, path: Path) -> bool:
-    """`yeast.xml` serves `yeast.arff` and `yeast-train.arff`."""
+    """Whether an XML file is named for the data, as `yeast.xml` is for `yeast.arff` and `yeast-train.arff`."""
     return bool(re.match(rf"{re.escape(files.stem(xml))}($|[-_. ])", files.stem(path), re.I))
 
 
@@ -75,7 +75,7 @@ def _named(xml: Path, header: Header) -> list[int]:
 
 
 def _names(xml: Path) -> dict[str, int]:
-    """The line of every label, at any depth of a hierarchy."""
+    """Return the name and line of every label, at any depth of a hierarchy."""
     parser, names = expat.ParserCreate(), {}
 
     def start(tag: str, attributes: dict[str, str]) -> None:

@@ -34,30 +34,30 @@ class Header(NamedTuple):
 
 
 class Row(NamedTuple):
-    """Its words are still masked."""
+    """A row of data, whose words are still `masked`."""
 
     indices: list[str] | None  # None in a dense row
     words: list[str]
 
 
 def masked(line: str) -> str:
-    """Without its comment, and with each quoted value as one plain word, so that `str.split` can do the rest."""
+    """Remove a line's comment, and encode each quoted value as one word, so that `str.split` can do the rest."""
     if "'" in line or '"' in line or "%" in line:
-        line = _QUOTED_OR_COMMENT.sub(lambda found: "" if found[0][0] == "%" else f"\0{found[0].encode().hex()};", line)
+        line = _QUOTED_OR_COMMENT.sub(lambda match: "" if match[0][0] == "%" else f"\0{match[0].encode().hex()};", line)
     return line.strip()
 
 
 def unmasked(text: str) -> str:
-    """As it was written."""
-    return _MASKED.sub(lambda found: bytes.fromhex(found[1]).decode(), text)
+    """Restore the quoted values that `masked` encoded."""
+    return _MASKED.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
 
 
 @lru_cache(1024)
 def value(word: str) -> str:
-    """What a masked word stands for. Backslashes are escapes only between quotes."""
+    """Return the value that a masked word stands for. Backslashes are escapes only between quotes."""
     if not _MASKED.fullmatch(word):
         return unmasked(word)
-    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], found[1]), unmasked(word)[1:-1])
+    return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), unmasked(word)[1:-1])
 
 
 def quoted(name: str) -> str:
@@ -96,7 +96,7 @@ def _attribute(line: str, at: int, place: str) -> Attribute:
 
 
 def row(line: str, width: int, place: str) -> Row:
-    """From a masked line that is not blank."""
+    """Parse a masked line that is not blank."""
     if (brace := line.rfind("{")) > 0 and (weight := _WEIGHT.fullmatch(line, brace)):
         if not re.fullmatch(r"1(\.0*)?", weight[1]):
             raise Error(f"the row weight {{{shorten(weight[1])}}} is not supported: every row has the weight 1", place)

@@ -23,7 +23,10 @@ def features_column(row_at: Array, codes: Array, weights: Array, names: list[str
 
 
 def column(items: Sequence[object], shapes: Array, place: Callable[[int], str]) -> Column:
-    """Each item is a dict or a list of names. `{"k": "v"}` is the feature `k:v`, and a number is a weight."""
+    """Build a column of features from items, each a dict or a list of names.
+
+    `{"k": "v"}` is the feature `k:v`, and a number is a weight.
+    """
     names: list[str] = []
     weights: list[float] = []
     row_at = [0]

@@ -42,7 +42,7 @@ class Headed(Protocol):
 
 
 class Layout(NamedTuple):
-    """Where a field stands in a table."""
+    """The columns of a table that hold one field."""
 
     positions: Sequence[int]  # of its columns, in C order
     shape: tuple[int, ...]  # of what one row holds
@@ -56,7 +56,7 @@ class Binding(NamedTuple):
 
 
 def named(header: Sequence[str], request: Request) -> set[str]:
-    """Returns the fields that a line would name, as a header."""
+    """Return the fields that a line would name, as a header."""
     keys = set(map(headers.key, header))
     return {
         field.name
@@ -67,7 +67,7 @@ def named(header: Sequence[str], request: Request) -> set[str]:
 
 
 def bind(table: Headed, request: Request, taken: Sequence[int] = ()) -> Binding:
-    """Returns the columns of each field, other than those `taken`. An input without any is refused."""
+    """Return the columns of each field, other than those `taken`. An input without any is refused."""
     given, header, placed = request.columns(), table.header, None
     if given and not _header_decides(table, given, request):
         header, placed = _by_position(table, given, request)
@@ -96,19 +96,19 @@ def bind(table: Headed, request: Request, taken: Sequence[int] = ()) -> Binding:
 
 
 def _expected(field: Field, request: Request) -> Sequence[str] | None:
-    """Returns the names of the field's columns, if an option or the training data gives them."""
+    """Return the names of the field's columns, if an option or the training data gives them."""
     return (field.name not in TABLE_OPTIONS and request.words(field.name)) or field.names
 
 
 def _index(cell: str, field: Field) -> tuple[str, ...] | None:
-    """Returns the index in a heading such as `x[0,1]`, `x_0` or `x0`."""
+    """Return the index in a heading such as `x[0,1]`, `x_0` or `x0`."""
     length = len(field.name)
     match = _INDEX.fullmatch(cell, length) if field.shape and cell[:length].lower() == field.name.lower() else None
     return tuple(map(str.strip, match[1].split(",") if match[1] else re.split("[_.]", match[2]))) if match else None
 
 
 def _header_decides(table: Headed, given: Sequence[str], request: Request) -> bool:
-    """The option `columns` may rename a header's columns, but not move those that already have a field's name."""
+    """Whether the header overrides the option `columns`, which may rename columns but not move named ones."""
     header = table.header or []
     if header and any(field.names for field in request.fields):
         return True
@@ -119,7 +119,7 @@ def _header_decides(table: Headed, given: Sequence[str], request: Request) -> bo
 
 
 def _by_position(table: Headed, given: list[str], request: Request) -> tuple[list[str], dict[str, list[int]] | None]:
-    """Returns the option `columns` as a header, and if it names every input, the columns of each field.
+    """Return the option `columns` as a header, and if it names every input, the columns of each field.
 
     One array input takes the columns that are left over. Those of variables may be absent at the end.
     """
@@ -149,15 +149,15 @@ def _by_position(table: Headed, given: list[str], request: Request) -> tuple[lis
 
 
 def _by_name(header: Sequence[str], table: Headed, request: Request) -> dict[str, list[int]]:
-    """Returns the columns that have the expected names, or a field's name, plain or indexed, or its axis's values."""
+    """Return the columns that have the expected names, or a field's name, plain or indexed, or its axis's values."""
     columns: dict[str, list[int]] = {}
     plain = headers.positions([field.name for field in request.fields], header, table.place)
     for field, at in zip(request.fields, plain, strict=True):
         if not (header and (names := _expected(field, request))):
             continue
         numbered = all("".join(_index(name, field) or "?").isdigit() for name in names)
-        has_own_name = (at is not None and len(names) == 1) or (numbered and any(_index(c, field) for c in header))
-        may_lack = has_own_name or (field.variable and not (request.labelled and field.name in request.options))
+        has_field_name = (at is not None and len(names) == 1) or (numbered and any(_index(c, field) for c in header))
+        may_lack = has_field_name or (field.variable and not (request.labelled and field.name in request.options))
         if not may_lack or set(headers.positions(names, header, table.place)) != {None}:
             columns[field.name] = headers.required(field.name, names, header, table.place)
     used = set(itertools.chain.from_iterable(columns.values()))
@@ -183,7 +183,7 @@ def _warn_of_empty_column(table: Headed, name: str) -> None:
 
 
 def _remaining(field: Field, spare: list[int], header: Sequence[str], table: Headed) -> list[int]:
-    """Returns the spare columns that are numbers, without row counters unless the field's length needs them."""
+    """Return the spare columns that are numbers, without row counters unless the field's length needs them."""
     length = math.prod(n or 0 for n in field.shape) or field.shape[-1]
     reasons = {
         at: reason for at in spare if (reason := _why_no_feature(header[at], table.sample[at], bool(table.header)))
@@ -211,7 +211,7 @@ def _remaining(field: Field, spare: list[int], header: Sequence[str], table: Hea
 
 
 def _why_no_feature(title: str, cells: Sequence[str], has_header: bool) -> str | None:
-    """Returns why a column is left out of an array. Numbers with a few faults, or with units, stay to be refused."""
+    """Return why a column is left out of an array. Numbers with a few faults, or with units, stay to be refused."""
     filled = [cell for cell in cells if not spelling.is_missing(cell)]
     if not any(cells):
         return "is empty"
@@ -227,6 +227,7 @@ def _why_no_feature(title: str, cells: Sequence[str], has_header: bool) -> str |
 def _check_complete(
     table: Headed, spare: Sequence[str], columns: Mapping[str, object], request: Request, has_others: bool
 ) -> None:
+    """Refuse a table that lacks an input, or that lacks every variable where labels are needed."""
     absent = [field for field in request.fields if field.name not in columns]
     unlabelled = not any(field.name in columns for field in request.variables)
     for field in sorted(absent, key=lambda field: field.variable):
@@ -250,7 +251,7 @@ def _check_complete(
 def _layout(
     field: Field, positions: Sequence[int], header: Sequence[str], table: Headed, request: Request, alone: bool
 ) -> Layout:
-    """Returns the shape of a field's columns. A flat run of them is folded into axes whose lengths are declared."""
+    """Return the shape of a field's columns. A flat run of them is folded into axes whose lengths are declared."""
     if field.kind == "features":
         raise Error(f"a table cannot hold the named features '{field.name}'", table.place, "use the format crfsuite")
     indices = {at: index for at in positions if (index := _index(header[at], field))}
@@ -259,10 +260,10 @@ def _layout(
         positions, shape = _grid(indices, field, table.place)
     elif len(positions) == 1 and len(field.shape) < 2 and field.shape != (1,):
         shared = any(other is not field and other.axes[:1] == field.axes[:1] for other in request.fields)
-        own_name = headers.key(header[positions[0]]) == headers.key(field.name) and table.header is not None
+        named_as_field = headers.key(header[positions[0]]) == headers.key(field.name) and table.header is not None
         shape = (
             ()
-            if not field.shape or own_name or shared or alone or request.word("by") or field.kind != "real"
+            if not field.shape or named_as_field or shared or alone or request.word("by") or field.kind != "real"
             else shape
         )
     for declared in (field.shape, field.shape[1:]) if len(shape) == 1 else ():
@@ -279,7 +280,7 @@ def _layout(
 
 
 def _grid(indices: dict[int, tuple[str, ...]], field: Field, place: str) -> tuple[list[int], tuple[int, ...]]:
-    """Returns indexed columns in C order, and their shape. Numbers ascend, and words follow their domain."""
+    """Return indexed columns in C order, and their shape. Numbers ascend, and words follow their domain."""
     axes = [list(dict.fromkeys(axis)) for axis in zip(*indices.values(), strict=False)]
     for axis, labels in itertools.zip_longest(axes[::-1], field.axis_labels[::-1][: len(axes)]):
         if labels and set(map(headers.key, labels)) & set(map(headers.key, axis)):

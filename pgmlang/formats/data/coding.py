@@ -1,4 +1,4 @@
-"""Text as codes into a list of distinct words, so that all later work is done once per word."""
+"""Encodes text as indices into its distinct words, so that all later work is done once per word."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pgmlang.ir.variables import label
 
 
 class Coder:
-    """Numbers words in the order in which they first come."""
+    """Gives each distinct word a code, in order of first appearance."""
 
     def __init__(self, *first: str) -> None:
         self._code_of: dict[str, int] = defaultdict(itertools.count().__next__)
@@ -35,7 +35,7 @@ def encode(texts: Iterable[str]) -> tuple[Array, list[str]]:
 
 
 def in_use(codes: Array, words: Sequence[str]) -> tuple[Array, list[str]]:
-    """The same text, without the words that it does not use."""
+    """Return the codes and words without the words that no code refers to."""
     used = np.zeros(len(words), bool)
     used[codes] = True
     if used.all():
@@ -46,7 +46,7 @@ def in_use(codes: Array, words: Sequence[str]) -> tuple[Array, list[str]]:
 
 
 def as_words(column: Column) -> Column:
-    """With numbers replaced by their labels."""
+    """Return the column as text, with numbers replaced by their labels."""
     if column.words is not None:
         return column
     distinct, codes = np.unique(column.values, return_inverse=True)
@@ -54,13 +54,13 @@ def as_words(column: Column) -> Column:
 
 
 def texts(column: Column) -> list[str]:
-    """The label of every entry."""
+    """Return the label of every entry."""
     column = as_words(column)
     return np.array(column.words, object)[column.values].tolist()
 
 
 def text_column(field: Field, codes: Array, words: Sequence[str], shapes: Array, unknown: Sequence[str] = ()) -> Column:
-    """The words in `unknown` mark missing entries, unless they are declared values of the field."""
+    """Build a column of text. The words in `unknown` mark missing entries, unless the field declares them."""
     codes, words = in_use(codes.ravel(), words)
     marks = [
         words.index(mark) for mark in unknown if mark in words and not (field.domain and mark in field.domain.labels)

@@ -21,14 +21,16 @@ _ANSWERS = {"yes": "true", "no": "false"}
 
 
 def conform(examples: Examples, fields: Sequence[Field], from_text: bool) -> Examples:
-    """With `from_text`, words that are all whole numbers are numbers in an `auto` domain."""
+    """Check the examples' shapes, and convert each column to its declared type.
+
+    With `from_text`, words that are all whole numbers are numbers in an `auto` domain.
+    """
     present = [field for field in fields if field.name in examples.columns]
     _check_shapes(examples, present)
-    columns = {
-        field.name: own if isinstance(own, SparseColumn) else _Typing(examples, field, from_text).column()
-        for field in present
-        for own in [examples.columns[field.name]]
-    }
+    columns = {field.name: examples.columns[field.name] for field in present}
+    for field in present:
+        if not isinstance(columns[field.name], SparseColumn):
+            columns[field.name] = _Converter(examples, field, from_text).column()
     return Examples(columns, len(examples), examples.origin, examples.numbers)
 
 
@@ -41,9 +43,9 @@ def _check_shapes(examples: Examples, fields: Sequence[Field]) -> None:
     for field in sorted(fields, key=lambda field: field.variable):
         shapes = examples.columns[field.name].shapes
         given = np.asarray(shapes.any(axis=1) | (not field.variable))
-        for axis, known, own in zip(field.axes, field.shape, shapes.T, strict=True):
-            other, needed, other_given = lengths.setdefault(axis, (field, own, given))
-            wrong = given & other_given & (own != needed) if known is None else given & (own != known)
+        for axis, known, actual in zip(field.axes, field.shape, shapes.T, strict=True):
+            other, needed, other_given = lengths.setdefault(axis, (field, actual, given))
+            wrong = given & other_given & (actual != needed) if known is None else given & (actual != known)
             if wrong.any():
                 at = int(wrong.argmax())
                 source = f"'{other.name}' sets {axis} to {needed[at]}" if known is None else f"{axis} is {known}"
@@ -52,7 +54,7 @@ def _check_shapes(examples: Examples, fields: Sequence[Field]) -> None:
                 raise Error(cause, examples.place(at, field.name))
 
 
-class _Typing:
+class _Converter:
     """Converts the entries of one field that are not missing."""
 
     def __init__(self, examples: Examples, field: Field, from_text: bool) -> None:
@@ -117,7 +119,7 @@ class _Typing:
         return replace(column, values=column.values.astype(np.int64)) if whole else coding.as_words(column)
 
     def _in_domain(self, column: Column, domain: Domain) -> Column:
-        """A variable keeps values from outside its domain, which are misses when it is evaluated."""
+        """Convert to a domain's values. A variable keeps any value outside it, which evaluation counts as an error."""
         if column.words is None:
             distinct, codes = np.unique(column.values, return_inverse=True)
             column, written = replace(column, values=codes), distinct.tolist()

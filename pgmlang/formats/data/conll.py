@@ -45,8 +45,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    text = cells.read_text(path, request.word("encoding"))
-    text = _without_comments(text)
+    text = _without_comments(request.read_text(path))
     table, lines, markers = _tokens(text, str(path))
     header = int(lines[0]) if len(lines) and _is_header(table.line(lines[0]), request) else None
     if header is not None:
@@ -91,7 +90,7 @@ def read(path: Path, request: Request) -> Examples:
 
 
 def _as_iob2(codes: Array, words: list[str], starts: Array, unknown: Sequence[str]) -> tuple[Array, list[str]]:
-    """Returns the tags with `B-X` for each `I-X` that opens an entity. One after an unknown tag may not, and stays."""
+    """Return the tags with `B-X` for each `I-X` that opens an entity. One after an unknown tag may not, and stays."""
     codes, tags = coding.in_use(codes, words)
     types, _ = coding.encode([tag[2:] if tag.startswith(("B-", "I-")) else "" for tag in tags])
     inside = np.array([tag.startswith("I-") for tag in tags])[codes]
@@ -102,12 +101,12 @@ def _as_iob2(codes: Array, words: list[str], starts: Array, unknown: Sequence[st
 
 
 def _is_header(line: Sequence[str], request: Request) -> bool:
-    """One name of a field could be a token, but not two."""
+    """Whether a line names two or more fields. A single name could be a token."""
     return len({cell.lower() for cell in line} & {field.name.lower() for field in request.fields}) > 1
 
 
 def _named_by(header: Sequence[str], request: Request, place: str) -> list[str] | None:
-    """Returns each column's field, or None if the header has other names for some, and the rest in their places."""
+    """Return each column's field, or None if the header has other names for some, and the rest in their places."""
     fields = {field.name.lower(): field.name for field in request.fields if per_line(field)}
     names = [cell if cell in fields.values() else fields.get(cell.lower(), "_") for cell in header]
     if twice := [name for name in names if name != "_" and names.count(name) > 1]:
@@ -126,7 +125,7 @@ def _named_by(header: Sequence[str], request: Request, place: str) -> list[str] 
 
 
 def _by_position(request: Request, width: int) -> list[str]:
-    """Returns the usual columns: the text inputs first, and the variables last."""
+    """Return the usual columns: the text inputs first, and the variables last."""
     texts, variables = _text_inputs(request), [field.name for field in request.variables if per_line(field)]
     return [*texts, *["_"] * (width - len(texts) - len(variables)), *variables]
 
@@ -136,7 +135,7 @@ def _text_inputs(request: Request) -> list[str]:
 
 
 def _without_comments(text: str) -> str:
-    """Blanks the comments before each sentence: `# id = 3`, or a `#` line that is not as wide as the first token."""
+    """Blank the comments before each sentence: `# id = 3`, or a `#` line that is not as wide as the first token."""
 
     def blanked(match: re.Match[str]) -> str:
         lines, token = match[1].split("\n"), match[2].strip(" \t")
@@ -151,7 +150,7 @@ def _without_comments(text: str) -> str:
 
 
 def _unquoted(table: Cells) -> Cells:
-    """Takes the quotes off if all the text has them, as when R or a spreadsheet saves it. Otherwise `"` is a token."""
+    """Remove the quotes if all the text has them, as when R or a spreadsheet saves it. Otherwise `"` is a token."""
     if not all(map(_QUOTED_OR_NUMBER.fullmatch, table.words)):
         return table
     bare = (re.sub(r'["\\]"', '"', word[1:-1]) if word.startswith('"') else word for word in table.words)
@@ -160,9 +159,9 @@ def _unquoted(table: Cells) -> Cells:
 
 
 def _tokens(text: str, file: str) -> tuple[Cells, Array, Array]:
-    """The cells, the lines that are tokens, and those that are markers."""
+    """Return the cells, the lines that are tokens, and the lines that are document markers."""
     table = _unquoted(cells.split(text.replace("\t", " "), " ").filled())
-    lines, markers = _kinds(table)
+    lines, markers = _tokens_and_markers(table)
     widths = table.widths[lines]
     if (widths == widths[:1]).all():
         return table, lines, markers
@@ -176,14 +175,14 @@ def _tokens(text: str, file: str) -> tuple[Cells, Array, Array]:
     raise Error(cause, f"{file}:{odd + 1}", "every token needs all the columns; a CoNLL file has no titles")
 
 
-def _kinds(table: Cells) -> tuple[Array, Array]:
+def _tokens_and_markers(table: Cells) -> tuple[Array, Array]:
     lines = np.flatnonzero(table.widths)
     marker = table.column(lines, 0) == table.code(_MARKER)
     return lines[~marker], lines[marker]
 
 
 def _binding(request: Request, table: Cells, lines: Array, place: str) -> list[str]:
-    """The name of each column. The variables' columns at the end may be absent."""
+    """Return the field that each column holds. The variables' columns at the end may be absent."""
     width = int(table.widths[lines[0]])
     variables = [field.name for field in request.variables if per_line(field)]
     names = request.columns() or _by_position(request, width)
@@ -208,7 +207,7 @@ def _has_chunk_tags(table: Cells, lines: Array, position: int) -> bool:
 
 
 def _refuse_misplaced_tags(request: Request, names: Sequence[str], table: Cells, lines: Array, place: str) -> None:
-    """Refuses a file whose chunk tags would be taken as its words, or skipped unasked, in favour of another column."""
+    """Refuse a file whose chunk tags would be taken as its words, or skipped unasked, in favour of another column."""
     variables = {field.name for field in request.variables}
     labels = [at for at, name in enumerate(names) if name in variables]
     if not labels or any(_has_chunk_tags(table, lines, at) for at in labels):
@@ -231,7 +230,7 @@ class _Tokens(Lines):
     format = "conll"
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """Returns the lines with more columns, of which the last two are a gold label and its prediction.
+        """Return the lines with more columns, of which the last two are a gold label and its prediction.
 
         conlleval takes every line as a token and needs all to be equally wide, so markers get `O`s and a header goes.
         """
@@ -256,7 +255,7 @@ class _Tokens(Lines):
         return sentences(rows)
 
     def _scored(self, predictions: Mapping[str, Prediction]) -> str:
-        """Returns the variable for the last columns: the file's last with chunk tags, or else its last."""
+        """Return the variable for the last columns: the file's last with chunk tags, or else its last."""
         names = [name for name in self.gold if name in predictions] or list(predictions)
         tagged = [name for name in names if all(map(_CHUNK_TAG.fullmatch, predictions[name].column.words or [""]))]
         return (tagged or names)[-1]

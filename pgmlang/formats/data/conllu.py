@@ -32,7 +32,7 @@ def check(request: Request) -> None:
 
 
 def _binding(request: Request) -> dict[str, str]:
-    """The column of each field that has one: by an option, else by its name, else the obvious one."""
+    """Return the column of each field that has one: by an option, else by its name, else by its type."""
     fields, bound = {field.name: field for field in request.fields}, dict[str, str]()
     request.allow("conllu", *request.options)  # any name may be bound, but the encoding is checked
     for name in (option for option in request.options if option != "encoding"):
@@ -61,7 +61,7 @@ def _binding(request: Request) -> dict[str, str]:
 
 
 def read(path: Path, request: Request) -> Examples:
-    text, bound = cells.read_text(path, request.word("encoding")), _binding(request)
+    text, bound = request.read_text(path), _binding(request)
     labelled = any(field.name in bound for field in request.variables)
     for field in request.fields:
         if field.name not in bound and (not field.variable or (request.labelled and not labelled)):
@@ -85,13 +85,13 @@ def read(path: Path, request: Request) -> Examples:
 
 
 def _numbers(codes: Array, table: Cells) -> Array:
-    """-1 for a cell that is no whole number."""
+    """Parse cells as whole numbers, with -1 for any other cell."""
     codes, words = coding.in_use(codes, table.words)
     return np.array([int(word) if _WHOLE.fullmatch(word) else -1 for word in words], np.int64)[codes]
 
 
 def _words(table: Cells, file: str) -> tuple[Array, Array]:
-    """The lines that are words, and where each sentence starts among them."""
+    """Return the lines that are words, and where each sentence starts among them."""
 
     def refuse(line: int, cause: str, hint: str) -> Error:
         return Error(cause, f"{file}:{line + 1}", hint)
@@ -103,7 +103,7 @@ def _words(table: Cells, file: str) -> tuple[Array, Array]:
         cause = f"this line has {plural(int(table.reach[line]), 'column')}, and CoNLL-U has {len(COLUMNS)}"
         raise refuse(line, cause, "columns stand between tabs, an empty one is _, and a comment starts with #")
     which, ids = coding.in_use(table.column(lines, 0), table.words)
-    lines = lines[~np.array([bool(_NO_WORD.fullmatch(own)) for own in ids], bool)[which]]
+    lines = lines[~np.array([bool(_NO_WORD.fullmatch(word_id)) for word_id in ids], bool)[which]]
     word_at = cells.runs(np.diff(np.cumsum(table.reach == 0)[lines], prepend=-1) > 0)
     wanted = ragged_arange(np.diff(word_at))[1] + 1
     for at in np.flatnonzero(_numbers(table.column(lines, 0), table) != wanted)[:1]:
@@ -115,12 +115,12 @@ def _words(table: Cells, file: str) -> tuple[Array, Array]:
 
 
 def _heads(codes: Array, table: Cells, lines: Array, shapes: Array, file: str) -> Column:
-    heads, (sentence, own) = _numbers(codes, table), ragged_arange(shapes[:, 0])
+    heads, (sentence, index) = _numbers(codes, table), ragged_arange(shapes[:, 0])
     missing, lengths = codes == table.code("_"), shapes[sentence, 0]
-    for at in np.flatnonzero(~missing & ((heads < 0) | (heads > lengths) | (heads == own + 1)))[:1]:
-        cause = f"word {own[at] + 1} of {lengths[at]} cannot have the HEAD '{shorten(table.words[codes[at]])}'"
+    for at in np.flatnonzero(~missing & ((heads < 0) | (heads > lengths) | (heads == index + 1)))[:1]:
+        cause = f"word {index[at] + 1} of {lengths[at]} cannot have the HEAD '{shorten(table.words[codes[at]])}'"
         raise Error(cause, f"{file}:{lines[at] + 1}", "a head is another word's ID, 0 for a root, or _ if unknown")
-    return Column(np.where(heads == 0, own, np.maximum(heads - 1, 0)), shapes, missing=missing)
+    return Column(np.where(heads == 0, index, np.maximum(heads - 1, 0)), shapes, missing=missing)
 
 
 @dataclass(eq=False)
@@ -130,7 +130,7 @@ class _Treebank(Lines):
     format = "conllu"
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """Only the cells of the predicted columns change. There is no place for probabilities."""
+        """Return the file with its predicted columns replaced, or None with probabilities, which have no column."""
         predicted = {}
         for name in predictions.keys() & self.bound.keys():
             column, _, probabilities = predictions[name]
@@ -138,8 +138,8 @@ class _Treebank(Lines):
             if unfit or probabilities is not None or len(column.values) != len(self.lines):
                 return None
             if self.bound[name] == "head" and column.words is None:
-                own = ragged_arange(np.diff(self.item_at))[1]
-                column = Column(np.where(column.values == own, 0, column.values + 1), column.shapes)
+                index = ragged_arange(np.diff(self.item_at))[1]
+                column = Column(np.where(column.values == index, 0, column.values + 1), column.shapes)
             predicted[COLUMNS.index(self.bound[name])] = coding.texts(column)
         if not predicted:
             return None

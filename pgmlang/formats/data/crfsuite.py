@@ -32,7 +32,7 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    text = cells.read_text(path, request.word("encoding"))
+    text = request.read_text(path)
     table = cells.split(_without_trailing_spaces(text), "\t")
     lines = np.flatnonzero(table.reach)
     directives = _directives(table, lines, str(path))
@@ -54,14 +54,14 @@ def read(path: Path, request: Request) -> Examples:
 
 
 def _without_trailing_spaces(text: str) -> str:
-    """Nobody sees them, so they neither fill a blank line nor belong to the last name."""
+    """Strip the ends of lines, so that unseen spaces neither fill a blank line nor join the last name."""
     if " \n" not in text and " \t\n" not in text and not text.endswith(" "):
         return text
     return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
 
 
 def _parts(field: str) -> tuple[str, str]:
-    """The name and the weight, as text."""
+    """Split a field into its name and its weight, both as text."""
     if "\\" not in field:
         name, _, weight = field.partition(":")
         return name, weight
@@ -71,7 +71,7 @@ def _parts(field: str) -> tuple[str, str]:
 
 
 def _weight(text: str) -> float:
-    """NaN if it is no number."""
+    """Parse a weight: 1 if it is blank, and NaN if it is not a number."""
     try:
         return math.nan if "_" in text else float(text.strip() or 1)
     except ValueError:
@@ -79,12 +79,12 @@ def _weight(text: str) -> float:
 
 
 def _directives(table: Cells, lines: Array, file: str) -> Array:
-    """Which of the lines are `@weight:1`, the only directive that changes nothing."""
+    """Return a mask of the lines that are `@weight:1`. Any other directive is refused."""
     codes, firsts = coding.in_use(table.column(lines, 0), table.words)
     directive = np.array([first.startswith("@") for first in firsts], bool)
     for code in np.flatnonzero(directive).tolist():
         name, weight = _parts(firsts[code])
-        if name != "@weight" and not weight:  # a tag of its own in tagged tweets
+        if name != "@weight" and not weight:  # a label, as in tagged tweets
             directive[code] = False
         elif name != "@weight" or _weight(weight) != 1:
             place = f"{file}:{lines[np.argmax(codes == code)] + 1}"
@@ -131,7 +131,7 @@ class _Items(Lines):
     format = "crfsuite"
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """Probabilities take the place of the attributes, as `label:probability`."""
+        """Return the file with the predicted labels. Any probabilities replace the attributes, as `label:p`."""
         (prediction,) = predictions.values()
         labels = map(_escaped, coding.texts(prediction.column))
         weighted = prediction.weighted(list(map(_escaped, prediction.values)))

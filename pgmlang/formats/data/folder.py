@@ -31,13 +31,13 @@ def check(request: Request) -> None:
 
 
 def read(path: Path, request: Request) -> Examples:
-    listed = _listed(path)
+    listed = _list_folder(path)
     archives = [file for file in listed if files.extension(file) == ".npz"]
     names = [field.name for field in request.fields]
     if archives:
         sources = [dict.fromkeys(names, file) for file in archives]
     else:
-        sources = _matched(_subfolders(path, listed, request)) if listed else []
+        sources = _files_by_example(_subfolders(path, listed, request)) if listed else []
     examples, held, budget = [], 0, Budget()
     for source in sources:
         if archives:
@@ -52,22 +52,22 @@ def read(path: Path, request: Request) -> Examples:
     return python.by_example(examples, request.fields, _Folder(sources, bool(archives)))
 
 
-def _listed(folder: Path) -> list[Path]:
-    """In natural order, with 2 before 10."""
+def _list_folder(folder: Path) -> list[Path]:
+    """List a folder without hidden and system files, in natural order: 2 before 10."""
     try:
-        found = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
+        entries = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _CLUTTER]
     except OSError as failure:
         raise Error(f"cannot read the folder: {files.reason(failure)}", str(folder)) from None
-    return sorted(found, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(30), path.name.lower()), path.name))
+    return sorted(entries, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(30), path.name.lower()), path.name))
 
 
 def _subfolders(path: Path, listed: Sequence[Path], request: Request) -> dict[str, Path]:
-    """By option, or else by name, or else where one input or one variable is left for one subfolder."""
+    """Return each field's subfolder: by an option, else by name, else the only one that is left."""
     free = {folder.name: folder for folder in listed if folder.is_dir()}
     known, bound = list(free), {}
     for field in request.fields:
-        chosen, own = request.word(field.name), field.name.lower()
-        spellings = [own, own + "s", own + "es", own.removesuffix("s"), own.removesuffix("y") + "ies"]
+        chosen, lower = request.word(field.name), field.name.lower()
+        spellings = [lower, lower + "s", lower + "es", lower.removesuffix("s"), lower.removesuffix("y") + "ies"]
         name = chosen or next((name for spelt in spellings for name in free if name.lower() == spelt), None)
         if name and (path / name).is_dir():
             bound[field.name] = free.pop(name, path / name)
@@ -94,14 +94,14 @@ def _numbers(file: Path) -> str:
     return " ".join(str(int(number)) for number in re.findall(r"\d+", files.stem(file))) or files.stem(file)
 
 
-def _matched(folders: Mapping[str, Path]) -> list[dict[str, Path]]:
-    """Each example's files: those with the same stem, or else with the same numbers in their names."""
-    listed = {name: [file for file in _listed(folder) if not file.is_dir()] for name, folder in folders.items()}
-    stems = [set(map(files.stem, own)) for own in listed.values()]
+def _files_by_example(folders: Mapping[str, Path]) -> list[dict[str, Path]]:
+    """Group the files by example: those with the same stem, or else with the same numbers in their names."""
+    listed = {name: [file for file in _list_folder(folder) if not file.is_dir()] for name, folder in folders.items()}
+    stems = [set(map(files.stem, paths)) for paths in listed.values()]
     key = files.stem if set.intersection(*stems) else _numbers
     examples: dict[str, dict[str, Path]] = {}
-    for name, own in listed.items():
-        for file in own:
+    for name, paths in listed.items():
+        for file in paths:
             if (other := examples.setdefault(key(file), {}).setdefault(name, file)) != file:
                 raise Error(f"this file and {other.name} belong to the same example", str(file), "rename or remove one")
     for example in examples.values():
@@ -136,7 +136,10 @@ class _Folder(Stored):
         return str(self._file(example, name))
 
     def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes]:
-        """Named as the first input's files are. Several variables get a subfolder each, unless they share an .npz."""
+        """Return the predictions as files that are named as the first input's are.
+
+        Several variables get a subfolder each, unless they share an .npz.
+        """
         contents = {}
         for at in range(self.count):
             stem, named = files.stem(self._file(at)), dict[str, Array]()

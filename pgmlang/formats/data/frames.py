@@ -20,7 +20,7 @@ from pgmlang.ir.schema import Reading
 
 
 def as_columns(data: object, request: Request) -> Mapping[Any, Any] | None:
-    """Returns the columns of a DataFrame, or of dicts that are keyed as a table is and not by the model's names."""
+    """Return the columns of a DataFrame, or of dicts that are keyed as a table is and not by the model's names."""
     if (columns := columns_of(data)) is not None:
         return columns
     rows: Any = data if isinstance(data, list | tuple) and data else None
@@ -45,7 +45,7 @@ def as_columns(data: object, request: Request) -> Mapping[Any, Any] | None:
 
 
 def _title(name: object) -> str:
-    """Returns a column's name as text. A MultiIndex of pandas has tuples."""
+    """Return a column's name as text. A MultiIndex of pandas has tuples."""
     return " ".join(map(str, name if isinstance(name, tuple) else [name])).strip()
 
 
@@ -99,7 +99,7 @@ class _Frame:
 
 
 class _Cells(Origin):
-    """The cells of `width` columns, row after row."""
+    """The origin of the cells of `width` columns, taken row after row."""
 
     def __init__(self, width: int) -> None:
         self.width = width
@@ -109,7 +109,7 @@ class _Cells(Origin):
 
 
 def read(columns: Mapping[Any, Any], request: Request) -> Examples:
-    """Returns the examples in a table. A column of arrays, named as a field, has one example's value in each row."""
+    """Return the examples in a table. A column of arrays, named as a field, has one example's value in each row."""
     frame, origin = _Frame(columns), Origin()
     if not len(frame.lines):
         return Examples({}, 0)

@@ -1,4 +1,4 @@
-"""Several data sets as one."""
+"""Concatenates data sets."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pgmlang.ir.sparse import Sparse, stacked
 
 
 def joined(parts: Sequence[Examples]) -> Examples:
-    """A variable that only some parts have is unlabelled in the others."""
+    """Concatenate data sets. A variable that only some of them have is unlabelled in the others."""
     if len(parts) == 1:
         return parts[0]
     ranks = {name: column.shapes.shape[1] for part in parts for name, column in part.columns.items()}
@@ -26,7 +26,7 @@ def joined(parts: Sequence[Examples]) -> Examples:
         name: concatenated([part.columns.get(name) or unlabelled(len(part), rank) for part in parts])
         for name, rank in ranks.items()
     }
-    origin = _Several([cast(Stored, part.origin) for part in parts])
+    origin = _JoinedOrigin([cast(Stored, part.origin) for part in parts])
     return Examples(columns, origin.count, origin)
 
 
@@ -60,7 +60,7 @@ def concatenated(parts: Sequence[Column]) -> Column:
     return Column(np.arange(features.height), shapes, words, features=features)
 
 
-class _Several(Stored):
+class _JoinedOrigin(Stored):
     def __init__(self, parts: Sequence[Stored]) -> None:
         self.parts, self.example_at = parts, offsets(np.array([part.count for part in parts]))
         self.format = parts[0].format if len({part.format for part in parts}) == 1 else "mixed"
@@ -76,14 +76,14 @@ class _Several(Stored):
             yield part, {name: whole.between(start, start + part.count) for name, whole in predictions.items()}
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        texts = [text for part, own in self._shares(predictions) if (text := part.rewritten(own))]
+        texts = [text for part, share in self._shares(predictions) if (text := part.rewritten(share))]
         if self.format == "mixed" or len(texts) < len(self.parts) or len({text.head for text in texts}) > 1:
             return None
         return texts[0]._replace(body="".join(text.body for text in texts))
 
     def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
-        """A numbered subfolder for each folder read, since their files may have the same names."""
-        folders = [folder for part, own in self._shares(predictions) if (folder := part.files(own))]
+        """Return a numbered subfolder for each folder that was read, since their files may have the same names."""
+        folders = [folder for part, share in self._shares(predictions) if (folder := part.files(share))]
         if len(folders) < len(self.parts):
             return None
         return {f"{at}/{name}": content for at, folder in enumerate(folders, 1) for name, content in folder.items()}

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pgmlang.errors import Error, shorten
-from pgmlang.formats.data import cells, multilabel
+from pgmlang.formats.data import multilabel
 from pgmlang.formats.data.prediction import Prediction
 from pgmlang.formats.data.reader import Request, Rewritten
 from pgmlang.ir.arrays import Array, offsets
@@ -42,8 +42,8 @@ def read(path: Path, request: Request) -> Examples:
 
 
 def uncommented(path: Path, request: Request) -> list[str | None]:
-    """The lines, with None for one that is only a comment."""
-    parts = (line.partition("#") for line in cells.read_text(path, request.word("encoding")).split("\n"))
+    """Return the file's lines without comments, with None for a line that is only a comment."""
+    parts = (line.partition("#") for line in request.read_text(path).split("\n"))
     return [text.strip() or (None if mark else "") for text, mark, _ in parts]
 
 
@@ -71,7 +71,7 @@ class Pairs(multilabel.Rows):
         return cls(file, np.array(lines, np.int64), np.arange(len(lines) + 1), rows)
 
     def examples(self, request: Request, widths: Sequence[int | None]) -> Examples:
-        """`widths` are those of the features and of the labels. None is as wide as the indices need."""
+        """Build the examples. `widths` are those of the features and the labels; None is as wide as needed."""
         columns = {}
         fields = multilabel.bound(request, self.format)
         for field, entries, width in zip(fields, (self._features(), self._labels()), widths, strict=True):
@@ -110,9 +110,11 @@ class Pairs(multilabel.Rows):
         return Entries(rows, positions, np.ones(len(rows), bool))
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """A row with no labels and no features gets `0:0`, since a blank line is no example."""
+        """Return the rows with predicted labels. An empty row gets `0:0`, since a blank line is not an example."""
         if (predicted := self.predicted(predictions)) is None:
             return None
-        labels = [",".join(map(str, np.flatnonzero(own).tolist())) for own in predicted]
-        rows = [f"{own} {row[2]}{row[3] or ('' if own else '0:0')}" for own, row in zip(labels, self.rows, strict=True)]
+        labels = [",".join(map(str, np.flatnonzero(truths).tolist())) for truths in predicted]
+        rows = [
+            f"{text} {row[2]}{row[3] or ('' if text else '0:0')}" for text, row in zip(labels, self.rows, strict=True)
+        ]
         return Rewritten("", "".join(row.rstrip() + "\n" for row in rows))

@@ -28,5 +28,5 @@ def per_line(field: Field) -> bool:
 
 
 def sentences(rows: list[str]) -> Rewritten:
-    """Ending in a blank line, so that another file's can follow."""
+    """Join rows into a text that ends in a blank line, so that another file's text can follow."""
     return Rewritten("", "\n".join(rows).rstrip("\n") + "\n\n")

@@ -26,7 +26,7 @@ log = logging.getLogger("pgmlang")
 
 
 def bound(request: Request, format: str) -> tuple[Field, Field]:
-    """The input that takes the features, and the variable that takes the labels."""
+    """Return the input that takes the features and the variable that takes the labels, or refuse the model."""
     kinds = [(field.kind, len(field.shape)) for field in (*request.inputs, *request.variables)]
     if kinds != [("real", 1), ("bool", 1)] or len(request.inputs) != 1:
         hint = "declare 'input x[D] : real' and 'var y[L] : bool', and no other input or variable"
@@ -46,7 +46,7 @@ def column(matrix: Array, missing: Array | None = None) -> Column:
 
 
 def features(matrix: Sparse, place: str) -> Column:
-    """Sparse, if they are mostly zeros. The columns of each row ascend."""
+    """Return a column of features, which stays sparse if it is mostly zeros. Each row's indices must ascend."""
     if mostly_zeros(len(matrix.columns), matrix.height * matrix.width):
         return SparseColumn(matrix)
     dense = zeros(matrix.height, matrix.width, np.float64, place)
@@ -57,7 +57,7 @@ def features(matrix: Sparse, place: str) -> Column:
 
 
 def from_scipy(value: Any, field: Field) -> Column | None:
-    """Of a sparse matrix with a row of features for each example. Any other, or one with a fault, is made dense."""
+    """Return a SciPy matrix with a row for each example as a sparse column, or None if it must be dense."""
     if not (is_sparse(value) and value.ndim == 2):
         return None
     if field.variable or field.kind != "real" or len(field.shape) != 1 or value.dtype.kind not in "biuf":
@@ -70,7 +70,7 @@ def from_scipy(value: Any, field: Field) -> Column | None:
 
 
 def numbers(words: Sequence[str], place: Place) -> Array:
-    """`place` says where a word stands, from its position."""
+    """Parse finite numbers. `place` gives a word's position in the file, from its index."""
     values = spelling.plain_numbers(words)
     if values is None or not np.isfinite(values).all():
         at = next(at for at, word in enumerate(words) if not _is_finite(word))
@@ -79,19 +79,17 @@ def numbers(words: Sequence[str], place: Place) -> Array:
 
 
 def _is_finite(word: str) -> bool:
-    try:
-        return "_" not in word and math.isfinite(float(word))
-    except ValueError:
-        return False
+    number = spelling.plain_numbers([word])
+    return number is not None and math.isfinite(number[0])
 
 
 def indices(words: Sequence[str]) -> Array:
-    """From words that are known to be digits."""
+    """Parse words that are known to be digits."""
     return np.fromiter(map(int, words), np.int64, len(words))
 
 
 def refuse_repeats(rows: Array, positions: Array, place: Place) -> None:
-    """`rows` ascend, and `place` says where a row stands."""
+    """Refuse a row that has an index twice. `rows` ascend, and `place` gives a row's position in the file."""
     same_row = np.diff(rows) == 0
     if (same_row & (np.diff(positions) <= 0)).any():
         ordered = positions[np.lexsort((positions, rows))]
@@ -100,7 +98,7 @@ def refuse_repeats(rows: Array, positions: Array, place: Place) -> None:
 
 
 def within(field: Field, positions: Array, width: int, place: Place) -> Array:
-    """Which entries lie inside the width. A new feature adds nothing, but a new label could never be predicted."""
+    """Return a mask of the entries inside the width. A feature beyond it is ignored, and a label is refused."""
     inside = positions < width
     if not inside.all():
         first = int(inside.argmin())
@@ -114,12 +112,12 @@ def within(field: Field, positions: Array, width: int, place: Place) -> Array:
 
 
 class Rows(Lines):
-    """An example a line."""
+    """The origin of examples that take one line each."""
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
         return super().place(example)
 
     def predicted(self, predictions: Mapping[str, Prediction]) -> Array | None:
-        """[examples, labels], or None if there are probabilities, for which these formats have no place."""
+        """Return the labels [examples, labels], or None with probabilities, which these formats cannot hold."""
         (prediction,) = predictions.values()
         return prediction.column.values.reshape(self.count, -1) if prediction.probabilities is None else None

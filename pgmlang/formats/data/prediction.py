@@ -24,12 +24,12 @@ class Prediction(NamedTuple):
         return Prediction(self.column.take(np.arange(start, stop)), self.values, probabilities)
 
     def weighted(self, names: Sequence[str]) -> list[list[str]]:
-        """For each value, `name:probability` at every entry."""
+        """Return, for each value, the text `name:probability` of every entry."""
         columns = [] if self.probabilities is None else self.probabilities.T.tolist()
         return [[f"{name}:{p:.6g}" for p in column] for name, column in zip(names, columns, strict=True)]
 
     def table(self, name: str, shape: Sequence[int], titles: Sequence[str] | None = None) -> dict[str, list[object]]:
-        """Columns by header, where each row holds an array of this shape. The probabilities come last."""
+        """Return columns by header, for a table whose rows each hold an array of `shape`. Probabilities come last."""
         headers = [element_name(name, index) for index in np.ndindex(*shape)]
         headers = list(titles) if titles and len(titles) == len(headers) else headers
         numeric = self.column.words is None and self.column.values.dtype != bool
@@ -37,8 +37,8 @@ class Prediction(NamedTuple):
         columns = {header: cells[at :: len(headers)] for at, header in enumerate(headers)}
         if self.probabilities is not None:
             for at, header in enumerate(headers):
-                for value, own in zip(self.values, self.probabilities[at :: len(headers)].T, strict=True):
-                    columns[f"P({header}={value})"] = own.tolist()
+                for value, column in zip(self.values, self.probabilities[at :: len(headers)].T, strict=True):
+                    columns[f"P({header}={value})"] = column.tolist()
         return columns
 
     def arrays(self, name: str, shape: Sequence[int]) -> dict[str, Array]:

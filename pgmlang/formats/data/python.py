@@ -29,7 +29,7 @@ _NUMBERS = int | float | np.bool_ | Real | Decimal
 
 
 def read(data: object, fields: Sequence[Field]) -> Examples:
-    """Returns the examples in dicts that are keyed by the model's names, before they are given their types."""
+    """Return the examples in dicts that are keyed by the model's names, before they are given their types."""
     if isinstance(data, Mapping):
         return by_name(data, fields, Origin())
     if isinstance(data, Iterable) and not isinstance(data, str | bytes | os.PathLike):
@@ -39,7 +39,7 @@ def read(data: object, fields: Sequence[Field]) -> Examples:
 
 
 def check_fit(examples: Examples, fields: Sequence[Field]) -> None:
-    """Refuses examples that were read for a model with other declarations."""
+    """Refuse examples that were read for a model with other declarations."""
     _check_names(examples.columns, fields, None)
     for field in fields:
         if (column := examples.columns.get(field.name)) and column.shapes.shape[1] != len(field.shape):
@@ -47,7 +47,7 @@ def check_fit(examples: Examples, fields: Sequence[Field]) -> None:
 
 
 def _check_names(names: Collection[Any], fields: Sequence[Field], place: str | None) -> None:
-    """Other names are ignored, unless one looks like a misspelling of a field that is absent."""
+    """Refuse data that lacks an input. An extra name is ignored, unless it seems to misspell an absent field."""
     absent = [field for field in fields if field.name not in names]
     if not absent:
         return
@@ -63,7 +63,7 @@ def _check_names(names: Collection[Any], fields: Sequence[Field], place: str | N
 
 
 def in_order(value: Any, name: str, names: Sequence[str] | None) -> tuple[Any, Sequence[str] | None]:
-    """Returns the value of `name` as an array, and its column names, if it is a DataFrame, or a row of one.
+    """Return the value of `name` as an array, and its column names, if it is a DataFrame, or a row of one.
 
     `names` are the columns to take, where the training data has set them. Any other value is returned as it is.
     """
@@ -80,6 +80,7 @@ def in_order(value: Any, name: str, names: Sequence[str] | None) -> tuple[Any, S
 
 
 def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Origin) -> Examples:
+    """Return the examples in a sequence of dicts, one for each example."""
     dicts, checked = [], set()
     for at, example in enumerate(examples):
         if not isinstance(example, Mapping):
@@ -90,7 +91,7 @@ def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Orig
         if (names := tuple(example)) not in checked:
             _check_names(names, fields, origin.place(at))
             checked.add(names)
-        dicts.append({name: from_gpu(own) for name, own in example.items()} if "cupy" in sys.modules else example)
+        dicts.append({name: from_gpu(value) for name, value in example.items()} if "cupy" in sys.modules else example)
     columns = {
         field.name: _ragged([example.get(field.name) for example in dicts], field, origin)
         for field in fields
@@ -100,6 +101,7 @@ def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Orig
 
 
 def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, place: str | None = None) -> Examples:
+    """Return the examples in a dict of arrays, whose first axes run over the examples."""
     _check_names(arrays, fields, place)
     columns = {}
     for field in fields:
@@ -113,7 +115,7 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
         )
         if names and field.shape:
             origin.reading = origin.reading.updated(Reading({field.name: tuple(names)}))
-        whole = _plain(whole, field)
+        whole = _to_numpy(whole, field)
         if isinstance(whole, np.ndarray) and whole.dtype != object and whole.size and field.kind != "features":
             if whole.ndim != len(field.shape) + 1:
                 cause = f"{declaration(field)} is given an array of the shape {list(whole.shape)}"
@@ -133,8 +135,8 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
     return Examples(columns, next(iter(counts), 0), origin)
 
 
-def _plain(value: Any, field: Field) -> Any:
-    """Other libraries' containers as NumPy arrays."""
+def _to_numpy(value: Any, field: Field) -> Any:
+    """Convert another library's container to a NumPy array."""
     value = unwrapped(from_gpu(value))
     if is_sparse(value):
         Budget().require(8.0 * math.prod(value.shape), f"'{field.name}' as a dense array", remedy="use fewer examples")
@@ -148,7 +150,7 @@ def is_missing(value: object) -> bool:
 
 
 def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
-    """From the value of each example."""
+    """Build a column from one value for each example. Their shapes may differ."""
     rank = len(field.shape)
     parts, shapes = [values], np.zeros((len(values), rank), np.int64)
     if rank:
@@ -190,11 +192,11 @@ def _ragged(values: list[Any], field: Field, origin: Origin) -> Column:
 
 
 def _entries(given: Any, field: Field) -> tuple[Any, Sequence[int]]:
-    """One example's entries in C order, and their shape. Lengths that an empty list leaves open are -1."""
+    """Return one example's entries in C order, and their shape. Lengths that an empty list leaves open are -1."""
     rank = len(field.shape)
     if field.variable and is_missing(given):
         return [], [0] * rank
-    value = given if isinstance(given, list) else _plain(given, field)
+    value = given if isinstance(given, list) else _to_numpy(given, field)
     if isinstance(value, np.ndarray) and value.dtype != object and value.size and field.kind != "features":
         if rank == 1 and hasattr(given, "toarray") and 1 in value.shape:  # a sparse matrix always has two axes
             value = value.ravel()
@@ -205,7 +207,7 @@ def _entries(given: Any, field: Field) -> tuple[Any, Sequence[int]]:
         return value.ravel(), value.shape
     rows, shape = [value], list[int]()
     while rows and len(shape) < rank:
-        rows = [row if isinstance(row, list | tuple | range) else _plain(row, field) for row in rows]
+        rows = [row if isinstance(row, list | tuple | range) else _to_numpy(row, field) for row in rows]
         for row in rows:
             if not (isinstance(row, list | tuple | range) or (isinstance(row, np.ndarray) and row.ndim)):
                 raise Error(f"{declaration(field)} needs a list or an array in place of {shorten(repr(row))}")
@@ -217,7 +219,7 @@ def _entries(given: Any, field: Field) -> tuple[Any, Sequence[int]]:
 
 
 def _complete_empty_shapes(shapes: Array, field: Field) -> None:
-    """`[]` for `x[T, D]` has no rows to show D, so it takes the declared length, or that of the other examples."""
+    """Fill in the lengths that `[]` leaves open, from the declaration or else from the other examples."""
     for lengths, known in zip(shapes.T, field.shape, strict=True):
         lengths[lengths < 0] = lengths.max(initial=0) if known is None else known
 
@@ -231,7 +233,7 @@ def _flat(entries: Array, shapes: Array) -> Column:
 
 
 def _objects(entries: list[Any], kinds: set[type], shapes: Array) -> Column:
-    """Numbers if none of the entries is text."""
+    """Build a column from Python objects: of numbers, unless some entry is text."""
     missing = None
     if not all(issubclass(kind, str | int | np.integer | np.bool_) for kind in kinds):
         missing = np.fromiter(map(is_missing, entries), bool, len(entries))

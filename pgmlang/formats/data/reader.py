@@ -1,9 +1,13 @@
-"""What every reader is given, and what it leaves behind so that errors have a place and predictions can go back."""
+"""The interface of data readers: the request that they take, and the origin that they record.
+
+An origin gives errors their place, and writes predictions back in the format that was read.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from pgmlang.errors import Error, did_you_mean, listing
@@ -18,6 +22,8 @@ TABLE_OPTIONS = ("columns", "by", "missing", "decimal")
 
 @dataclass(frozen=True)
 class Request:
+    """The fields and options for which a file is read."""
+
     fields: Sequence[Field]
     options: Mapping[str, object]
     labelled: bool = False  # the file must give a variable
@@ -31,7 +37,7 @@ class Request:
         return [field for field in self.fields if field.variable]
 
     def allow(self, format: str, *known: str) -> None:
-        """Refuses any option but those that are `known`, and `encoding`, which every format takes."""
+        """Refuse any option but those that are `known`, and `encoding`, which every format takes."""
         known = (*known, "encoding")
         if encoding := self.word("encoding"):
             files.codec_name(encoding)
@@ -40,6 +46,9 @@ class Request:
                 hint = f"its options are {listing(known)}"
                 raise Error(f"the format {format} has no option '{option}'{did_you_mean(option, known)}", hint=hint)
 
+    def read_text(self, path: Path) -> str:
+        return files.read_text(path, self.word("encoding")).text
+
     def word(self, option: str) -> str | None:
         value = self.options.get(option)
         if isinstance(value, list | tuple):
@@ -47,7 +56,7 @@ class Request:
         return None if value is None else label(value)
 
     def words(self, option: str) -> list[str] | None:
-        """From a list, or from `a,b` or `[a, b]` as typed on a command line."""
+        """Return an option as a list. It may be one, or `a,b` or `[a, b]` as typed on a command line."""
         value = self.options.get(option)
         if value is None:
             return None
@@ -57,7 +66,7 @@ class Request:
         return [word.strip() for word in text.split(",")] if text.strip() else []
 
     def missing(self, *default: str) -> Sequence[str]:
-        """The marks of an unknown label."""
+        """Return the words that mark an unknown label."""
         marks = self.words("missing")
         return default if marks is None else marks
 
@@ -80,7 +89,7 @@ def request_for(
     saved: Reading,
     labelled: bool,
 ) -> Request:
-    """Returns the request in which the caller's `options` override `saved`, and that the `data` line, `declared`."""
+    """Build a request. The caller's `options` override `saved`, which overrides the `data` line, `declared`."""
     usual = {**(declared[1] if declared and declared[0] == format else {}), **saved.options.get(format, {})}
     if format == "csv":  # an option may name a field's columns, as its saved names do
         named = [field.name for field in fields if field.names]
@@ -104,9 +113,9 @@ class Stored(Origin):
     count: int
 
     def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
-        """None if the format is not text, or cannot hold these predictions."""
+        """Return the file's text with the predictions, or None if the format is not text or cannot hold them."""
         return None
 
     def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
-        """For a folder: the content of a folder of predictions, by relative path."""
+        """Return a folder of predictions as contents by relative path, or None if this is not a folder."""
         return None

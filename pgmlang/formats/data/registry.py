@@ -17,10 +17,10 @@ class Reader(Protocol):
     """What the module of a format offers."""
 
     def check(self, request: Request) -> None:
-        """Refuses faulty options, without a file."""
+        """Refuse faulty options, without a file."""
 
     def read(self, path: Path, request: Request) -> Examples:
-        """Columns of text or numbers as the file has them, which `conform` then gives their declared types."""
+        """Return columns of text or numbers as the file has them. `conform` then gives them their declared types."""
 
 
 class Format(NamedTuple):
@@ -59,7 +59,7 @@ def by_extension(path: Path) -> str | None:
 
 
 def detect(path: Path, request: Request, declared: str | None) -> str:
-    """Returns the format of a file: `declared`, unless it is a folder or .npz; or by its extension, or its content."""
+    """Return the format of a file: `declared`, unless it is a folder or .npz; or by its extension, or its content."""
     if path.is_dir():
         return "folder"
     named = by_extension(path)

@@ -41,7 +41,7 @@ class Table(binding.Headed, Protocol):
     def row_place(self, row: int) -> str: ...
 
     def columns(self, wanted: Mapping[str, tuple[Field, Sequence[int]]], request: Request) -> dict[str, Column]:
-        """Returns the cells at each field's positions, row after row. The shapes are yet to be set."""
+        """Return the cells at each field's positions, row after row. The shapes are yet to be set."""
 
 
 def check(request: Request) -> None:
@@ -124,7 +124,7 @@ class _File(Sheet):
 
 
 def grouped(table: Table, bound: Binding, request: Request) -> tuple[dict[str, Column], Array]:
-    """Returns each field's column, and where each example starts among the rows, then where the last one ends."""
+    """Return each field's column, and where each example starts among the rows, then where the last one ends."""
     present = [field for field in request.fields if field.name in bound.layouts]
     wanted = {field.name: (field, bound.layouts[field.name].positions) for field in present}
     along = {field.axes[0]: field.name for field in present if bound.layouts[field.name].along_rows}
@@ -156,7 +156,7 @@ def _runs(keys: Column, by: str, table: Table) -> Array:
 
 
 def _shaped(column: Column, field: Field, layout: Layout, row_at: Array, table: Table) -> Column:
-    """Returns the column cut into examples. A field that does not run down the table repeats on an example's rows."""
+    """Return the column cut into examples. A field that does not run down the table repeats on an example's rows."""
     lengths = np.diff(row_at)
     shapes = np.tile(np.array(layout.shape, np.int64), (len(lengths), 1))
     if layout.along_rows:
@@ -196,13 +196,15 @@ class _Rows(Lines):
         for name, whole in predictions.items():
             if (added := self._columns(name, whole)) is None:
                 return None
-            own = self.layouts[name].positions if name in self.layouts else ()
+            positions = self.layouts[name].positions if name in self.layouts else ()
             for at, (title, column) in enumerate(added.items()):
-                if at >= len(own) and title not in header:
+                if at >= len(positions) and title not in header:
                     header.append(title)
                     columns.append([])
                 written = {cell: _as_written(cell) for cell in set(column)}
-                columns[own[at] if at < len(own) else header.index(title)] = list(map(written.__getitem__, column))
+                columns[positions[at] if at < len(positions) else header.index(title)] = list(
+                    map(written.__getitem__, column)
+                )
         head, body = io.StringIO(), io.StringIO()
         if table.header:
             csv.writer(head, delimiter=table.separator, lineterminator="\n").writerow(map(_as_written, header))
@@ -210,7 +212,7 @@ class _Rows(Lines):
         return Rewritten(head.getvalue(), body.getvalue())
 
     def _columns(self, name: str, prediction: Prediction) -> dict[str, list[object]] | None:
-        """By header, with a value for every row. None if the examples' shapes do not fit the rows."""
+        """Return a prediction's columns by header, with a value for every row; None if its shapes do not fit."""
         shapes, lengths, layout = prediction.column.shapes, np.diff(self.item_at), self.layouts.get(name)
         in_runs = any(other.along_rows for other in self.layouts.values())
         along = layout.along_rows if layout else in_runs and shapes.shape[1] > 0 and (shapes[:, 0] == lengths).all()

@@ -1,4 +1,4 @@
-"""Writes predictions in the data's own format, or else as JSON, CSV or `.npz`."""
+"""Writes predictions in the format that the data came in, or else as JSON, CSV or `.npz`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def write(
     path: Path | None,
     probabilities: Mapping[str, tuple[list[str], Array]] | None = None,
 ) -> str | None:
-    """With no `path`, returns the text. `probabilities` has a variable's labels, and an array [entries, labels]."""
+    """Write predictions to `path`, or return their text if it is None.
+
+    `probabilities` has each variable's labels, and an array [entries, labels].
+    """
     predictions = {name: Prediction(column, *(probabilities or {}).get(name, ())) for name, column in predicted.items()}
     origin, extension = examples.origin, files.extension(path) if path else ""
     content: str | bytes | None = None
@@ -36,8 +39,8 @@ def write(
         if path and extension not in _ANY_DATA and (folder := origin.files(predictions)):
             _write_folder(path, folder)
             return None
-        own = not path or extension not in _ANY_DATA or registry.by_extension(path) == origin.format
-        if own and (text := origin.rewritten(predictions)):
+        same_format = not path or extension not in _ANY_DATA or registry.by_extension(path) == origin.format
+        if same_format and (text := origin.rewritten(predictions)):
             content = (f"{origin.count} " if text.counted else "") + text.head + text.body
     if path is None:
         return content if isinstance(content, str) else _json_lines(predictions, len(examples))
@@ -91,7 +94,7 @@ def _regular(column: Column) -> bool:
 
 
 def _csv(predictions: Mapping[str, Prediction], examples: Examples, path: Path) -> str:
-    """A row for each example, or if they differ in length, for each position, with the example's number."""
+    """Return CSV with a row for each example, or if they differ in length, a numbered row for each position."""
     shapes = [prediction.column.shapes for prediction in predictions.values()]
     columns: dict[str, list[object]] = {}
     skipped = 0
@@ -106,7 +109,7 @@ def _csv(predictions: Mapping[str, Prediction], examples: Examples, path: Path) 
 
 
 def _npz(examples: Examples, predictions: Mapping[str, Prediction], path: Path) -> bytes:
-    """With the inputs too, where they are arrays, so that the file is a data set."""
+    """Return `.npz` with the predictions and those inputs that are arrays, so that the file is a data set."""
     inputs = {
         name: Prediction(column)
         for name, column in examples.columns.items()
