@@ -1,7 +1,7 @@
 """Kernels over flat arrays. They know nothing of the language.
 
-Work follows its data. An array on the GPU obeys NumPy's rules (`cuda.arrays`), so code above this layer is written
-once, and a CPU function that is marked `@twinned(…)` hands such arrays to its twin in `cuda`.
+Work runs where its data is. An array on the GPU follows NumPy's interface (`cuda.arrays`), so code above this layer is
+written once, and a CPU function marked `@twinned(…)` passes such arrays to its counterpart in `cuda`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class OnDevice:
-    """The base of `cuda.arrays.Resident`, which the CPU's code need not import."""
+    """The base class of GPU arrays, so that CPU code can recognise one without importing `cuda`."""
 
     __slots__ = ()
     in_use = False  # until that is defined, nothing can be on the GPU
@@ -29,7 +29,7 @@ class OnDevice:
 
 
 def on_device(*values: object) -> bool:
-    """Whether any of them is on the GPU, or is a tuple that holds something that is."""
+    """Return whether any value is on the GPU, or is a tuple that holds one that is."""
     for value in values if OnDevice.in_use else ():
         if isinstance(value, OnDevice) or (isinstance(value, tuple) and on_device(*value)):
             return True
@@ -37,34 +37,34 @@ def on_device(*values: object) -> bool:
 
 
 def beside(constant: Array, *others: object) -> Array:
-    """An array that never changes, on the GPU if any of the others is. It is copied there once."""
+    """Return the constant array on the GPU if any of `others` is there. It is uploaded only once."""
     if isinstance(constant, OnDevice) or not on_device(*others):
         return constant
     return import_module("pgmlang.backends.cuda.arrays").kept(constant)
 
 
 def plain(values: Any, dtype: Any = None) -> Array:
-    """As a kernel takes it, without leaving its device: contiguous, and perhaps of another type."""
+    """Return the values as a contiguous array of this type, on the device where they are."""
     if isinstance(values, OnDevice):
         return import_module("pgmlang.backends.cuda.arrays").contiguous(values, dtype)
     return np.require(values, dtype, ["C", "W"])
 
 
 def as_array(values: Any) -> Array:
-    """`np.asarray`, which would bring an array back from the GPU."""
+    """Like `np.asarray`, but leave a GPU array on the GPU."""
     return cast(Array, values) if isinstance(values, OnDevice) else np.asarray(values)
 
 
 def twinned(twin: str) -> Callable[[F], F]:
-    """`twin` is `module.function` in `cuda`. It is called instead if some positional argument is on the GPU."""
+    """Return a decorator that calls `twin`, a `module.function` in `cuda`, if a positional argument is on the GPU."""
     module, name = f"pgmlang.backends.cuda.{twin}".rsplit(".", 1)
 
     def mark(function: F) -> F:
         @wraps(function)
-        def either(*args: Any, **named: Any) -> Any:
+        def dispatch(*args: Any, **named: Any) -> Any:
             moved = OnDevice.in_use and on_device(*args)
             return (getattr(import_module(module), name) if moved else function)(*args, **named)
 
-        return cast(F, either)
+        return cast(F, dispatch)
 
     return mark

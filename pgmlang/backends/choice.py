@@ -1,4 +1,4 @@
-"""Where a job runs. `cpu` and `cuda` are obeyed or refused; `auto` takes a GPU that works for large jobs."""
+"""Chooses the device for a job. `cpu` and `cuda` are obeyed or refused; `auto` uses a working GPU for large jobs."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from pgmlang.limits import Budget, show_bytes
 
 T = TypeVar("T")
 
-# Of one sweep or one step of training. That is some 5 ms on a CPU, so a job of a few hundred repays the second that
-# CuPy takes to start.
+# The least work in one sweep or training step for which `auto` uses the GPU.
+# That is some 5 ms on a CPU, so a few hundred of them repay the second that CuPy takes to start.
 GAINFUL_STEPS = 1e7
 
 _SMALLER = "free the GPU's memory or make the job smaller; or use the back end 'cpu' or 'auto'"
@@ -31,7 +31,7 @@ log = logging.getLogger("pgmlang")
 
 @cache
 def obstacle() -> Error | None:
-    """Why the GPU cannot be used, if it cannot."""
+    """Return the reason that the GPU cannot be used, or None if it can."""
     from pgmlang.backends.cuda.device import Unavailable, device
 
     with jit.loading():
@@ -62,7 +62,7 @@ def require_gpu() -> None:
 
 
 def takes_gpu(budget: Budget, steps: float) -> bool:
-    """For a job that repeats so many inner steps."""
+    """Return whether a job that repeats `steps` inner steps is to run on the GPU."""
     if budget.backend == "cuda":
         require_gpu()
         return True
@@ -70,7 +70,7 @@ def takes_gpu(budget: Budget, steps: float) -> bool:
 
 
 def cpu_only(budget: Budget, what: str, remedy: str = "") -> None:
-    """Comes before work that has no CUDA kernel."""
+    """Raise `Unsuited` if the back end `cuda` was asked for. Call it before work that has no CUDA kernel."""
     if budget.backend == "cuda":
         hint = "; or ".join(filter(None, (remedy, "use the back end 'auto', which runs it on the CPU")))
         raise Unsuited(f"{what} has no CUDA kernel", hint=hint)
@@ -86,7 +86,7 @@ def has_room(budget: Budget, needed: float, what: str) -> bool:
 
 
 def within_memory(budget: Budget, job: Callable[[Budget], T]) -> T:
-    """If the GPU's memory runs out, `auto` starts again on the CPU."""
+    """Return `job(budget)`. If the GPU runs out of memory under `auto`, run the job again on the CPU."""
     try:
         return job(budget)
     except MemoryError as failure:
@@ -102,10 +102,10 @@ def within_memory(budget: Budget, job: Callable[[Budget], T]) -> T:
 
 
 def placed(params: Mapping[str, Array], budget: Budget, steps: float) -> Mapping[str, Array]:
-    """On the GPU if the job is to run there. All that is computed from them then follows."""
+    """Return the parameters, uploaded if the job is to run on the GPU. What is computed from them stays there."""
     if on_device(*params.values()) or not takes_gpu(budget, steps):
         return params
     from pgmlang.backends.cuda.arrays import upload
 
     # A model with no parameters gets an empty one, under a name that no model can have.
-    return {name: upload(own) for name, own in (params or {"a mark": np.empty(0)}).items()}
+    return {name: upload(values) for name, values in (params or {"a mark": np.empty(0)}).items()}

@@ -1,7 +1,7 @@
-"""Runs engines in a process of their own, since nothing else can stop a kernel at a time limit.
+"""Runs engines in a child process, since nothing else can stop a kernel at a time limit.
 
-The two processes exchange pickles over the child's own pipes. The child keeps the clock, which stands while it loads
-kernels, and it ends itself when the time is up, so it never outlives its parent by more than that.
+The two processes exchange pickles over the child's pipes. The child measures the time, leaving out the loading of
+kernels, and exits when the time is up, so it outlives its parent by at most the limit.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def _send(pipe: IO[bytes], *message: object) -> None:
 
 
 class Apart:
-    """A context in which `run` is `registry.run` with a limit."""
+    """A context manager whose `run` is `registry.run` with a time limit."""
 
     def __init__(self, query: Query) -> None:
         self._query = query
@@ -51,7 +51,9 @@ class Apart:
 
     def run(self, job: str, method: str, options: object, limit: float) -> tuple[Any, float]:
         query = None if self._child else self._query
-        nodes = list(walk(*(own.value for own in query.graph.energies))) if query else []  # so pickle need not recurse
+        nodes = (
+            list(walk(*(energy.value for energy in query.graph.energies))) if query else []
+        )  # so pickle need not recurse
         self._child = self._child or subprocess.Popen(
             [sys.executable, "-c", _START, *map(str, sys.path)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
@@ -81,13 +83,13 @@ class _Forward(logging.Handler):
 
 
 def _attempt(job: str, method: str, query: Query, options: object, replies: list[tuple[str, object]]) -> None:
-    """Each run has a query of its own, so that none profits from what another has cached."""
+    """Append the engine's answer or error to `replies`. Each run gets a fresh query, so none reuses another's cache."""
     try:
-        found = registry.run(job, method, replace(query), options, advise=False)
-        if found[1] < _BRIEF:
-            replies.append(("answer", found))
-            found = registry.run(job, method, replace(query), options, advise=False)
-        replies.append(("answer", found))
+        timed_answer = registry.run(job, method, replace(query), options, advise=False)
+        if timed_answer[1] < _BRIEF:
+            replies.append(("answer", timed_answer))
+            timed_answer = registry.run(job, method, replace(query), options, advise=False)
+        replies.append(("answer", timed_answer))
     except Error as failure:
         kind = "infeasible" if isinstance(failure, Infeasible) else "error"
         replies.append((kind, (failure.cause, None, failure.hint)))
@@ -96,6 +98,7 @@ def _attempt(job: str, method: str, query: Query, options: object, replies: list
 
 
 def serve() -> None:
+    """Answer the parent's requests until its pipe closes or a run is late. This is the child's main function."""
     pipe, sys.stdout, log = sys.stdout.buffer, sys.stderr, logging.getLogger("pgmlang")
     log.addHandler(forward := _Forward(pipe))
     log.setLevel(logging.INFO)

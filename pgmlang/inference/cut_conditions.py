@@ -1,4 +1,4 @@
-"""Which minimum cuts suit a graph: one that is exact, or expansion or swap moves. If none does, the reason."""
+"""Decides which graph cuts suit a graph (one exact cut, expansion moves or swap moves), or says why none does."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class CutPlan(NamedTuple):
 
 
 def one_exact_cut(query: Query) -> CutPlan | None:
-    """The cut that finds the best assignment, if there is one. It takes linear time, and may raise `Infeasible`."""
+    """Return the plan of one cut that finds the MAP assignment, or None. It may raise `Infeasible`."""
     graph = query.graph
     if graph.energies or graph.special or len(graph.variables.real) or any(group.arity > 2 for group in graph.groups):
         return None
@@ -32,6 +32,7 @@ def one_exact_cut(query: Query) -> CutPlan | None:
 
 
 def plan_cuts(query: Query, wanted: str) -> CutPlan:
+    """Return the plan for the `wanted` moves (`auto`, `expansion` or `swap`), or raise `Unsuited` with the reason."""
     for group in query.graph.groups:
         if group.arity > 2:
             raise Unsuited(f"'graphcut' needs factors of one or two variables, and '{group.name}' has {group.arity}")
@@ -46,17 +47,17 @@ def plan_cuts(query: Query, wanted: str) -> CutPlan:
             "number of them favour disagreement"
         )
     for kind in ("expansion", "swap") if wanted == "auto" else (wanted,):
-        if (breach := _breach(query, kind == "expansion")) is None:
+        if (violation := _violation(query, kind == "expansion")) is None:
             return CutPlan(kind)
-    swaps = wanted == "expansion" and _breach(query, False) is None
+    swaps = wanted == "expansion" and _violation(query, False) is None
     raise Unsuited(
-        f"'graphcut' cannot make {'expansion or swap' if wanted == 'auto' else wanted} moves: {breach}",
+        f"'graphcut' cannot make {'expansion or swap' if wanted == 'auto' else wanted} moves: {violation}",
         hint="-O moves=swap suits this model" if swaps else None,
     )
 
 
 def _two_states(query: Query) -> tuple[tuple[Array, Array] | None, int]:
-    """Each variable's possible states in an order that makes every factor submodular; or a factor that prevents it."""
+    """Return each variable's two states, ordered to make every factor submodular, or a factor that prevents it."""
     flat, possible, starts = query.flat, query.possible, query.flat.state_at[:-1]
     binary = flat.sizes.max(initial=0) <= 2
     if binary and possible.all():
@@ -72,15 +73,15 @@ def _two_states(query: Query) -> tuple[tuple[Array, Array] | None, int]:
 
 
 def _is_metric(group: FactorGroup) -> bool:
-    """Whether its kind alone shows that every move is submodular."""
+    """Return whether the group's kind alone shows that every move is submodular."""
     if group.kind not in (Kind.POTTS, Kind.TRUNCATED_LINEAR):
         return False
     drop = group.tables[0, 0, 0] - group.tables[0, 0, 1]
     return bool(np.all(drop * (1.0 if group.weights is None else group.weights) >= 0))
 
 
-def _breach(query: Query, expansion: bool) -> str | None:
-    """Why this kind of move does not suit, if it does not."""
+def _violation(query: Query, expansion: bool) -> str | None:
+    """Return a sentence on why this kind of move is not submodular, or None if it is."""
     possible, stop = query.possible, 0
     for group in joining(query.graph):
         factors, stop = range(stop, stop + group.count), stop + group.count
@@ -92,9 +93,9 @@ def _breach(query: Query, expansion: bool) -> str | None:
                 hint="write it as a Potts or truncated-linear factor, or try -O moves=swap",
             )
         # A shared table that passes for all states is checked once, and otherwise for each factor's own states.
-        found = submodular.breach(query.flat, np.ones_like(possible), factors, expansion)
-        if found := found and submodular.breach(query.flat, possible, factors, expansion):
-            factor, a, b, c = found
+        witness = submodular.breach(query.flat, np.ones_like(possible), factors, expansion)
+        if witness := witness and submodular.breach(query.flat, possible, factors, expansion):
+            factor, a, b, c = witness
             p, q = (query.graph.variables.block_of(v).domain.labels for v in group.scopes[factor - factors.start])
             return (
                 f"{_factor_name(query, factor)} scores less for ({p[a]}, {q[a]}) and ({p[b]}, {q[c]}) together than "

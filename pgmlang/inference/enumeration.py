@@ -1,4 +1,4 @@
-"""`enumerate`: scores every assignment. The slow, plain truth that the other engines are tested against."""
+"""`enumerate`: scores every assignment, in exponential time. The other engines are tested against it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CHUNK = 2**14  # variables, over all the assignments whose energies are compute
 
 
 def _free(query: Query) -> tuple[Array, Array]:
-    """The variables that have a choice, and each variable's state if it has none."""
+    """Return the unobserved variables that have several states, and the states of all the others."""
     sizes, evidence = query.graph.variables.sizes, query.evidence
     if len(query.graph.variables.real):
         raise Unsuited("real variables cannot be enumerated")
@@ -39,7 +39,7 @@ def check(query: Query) -> None:
 
 
 def _scores(query: Query, free: Array, fixed: Array) -> tuple[Array, list[Array]]:
-    """The score of every assignment, with an axis for each free variable, and every variable's states."""
+    """Return the score of every assignment, with an axis for each free variable, and each variable's states."""
     graph = query.graph
     shape = graph.variables.sizes[free].tolist()
     states = list(fixed)

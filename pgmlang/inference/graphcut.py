@@ -1,8 +1,9 @@
-"""`graphcut`: minimum cuts on pairwise graphs.
+"""`graphcut`: MAP inference by minimum cuts on pairwise graphs.
 
 One cut is exact if no variable has more than two possible states, and they can be ordered so that every factor is
-submodular (Greig, Porteous and Seheult 1989). With more states, cuts make the best expansion or swap move until none
-gains (Boykov, Veksler and Zabih 2001).
+submodular (Greig, Porteous and Seheult 1989). With more states, it makes the best α-expansion or α-β swap move until
+none gains (Boykov, Veksler and Zabih 2001). With K labels a round takes K cuts for expansion and K·(K − 1) / 2 for
+swaps; on a grid each cut takes nearly linear time.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def best(query: Query, options: GraphCutOptions) -> Assignments:
 
 
 def by_plan(query: Query, plan: CutPlan, options: GraphCutOptions, start: Array | None = None) -> Assignments:
-    """Moves begin at `start`, if it is given, and never score less than it."""
+    """Return the assignment that the plan's cuts find. Moves begin at `start`, if given, and never score less."""
     deadline = jit.clock() + options.seconds
 
     def late() -> bool:
@@ -70,7 +71,7 @@ def _by_moves(
     query: Query, cutter: Cutter, plan: CutPlan, start: Array | None, options: GraphCutOptions, late: Callable[[], bool]
 ) -> Assignments:
     flat, expansion = query.flat, plan.moves == "expansion"
-    states, labels = _favourites(query)
+    states, labels = _unary_optima(query)
     if start is not None:
         states = start
     elif expansion:  # then the first moves have little to undo
@@ -103,8 +104,8 @@ def _all(count: int) -> Array:
     return np.arange(count, dtype=np.uint32)
 
 
-def _favourites(query: Query) -> tuple[Array, list[int]]:
-    """Each variable's own best state; and all labels, with those first that are best for the most variables."""
+def _unary_optima(query: Query) -> tuple[Array, list[int]]:
+    """Return each variable's best unary state, and all labels, sorted by how many variables prefer them."""
     flat, starts = query.flat, query.flat.state_at[:-1]
     peaks = np.flatnonzero(flat.unary == np.repeat(np.maximum.reduceat(flat.unary, starts), flat.sizes))
     firsts = np.searchsorted(peaks, flat.state_at)
@@ -119,7 +120,7 @@ def _may_take(query: Query, label: int, variables: Array | slice) -> Array:
 
 
 def _expansions(query: Query, labels: list[int], states: Array) -> Iterator[Move]:
-    """For each label in turn, for ever: any variable may take it."""
+    """Yield an expansion move for each label, in an endless cycle: any variable may take that label."""
     variables, factors = _all(len(states)), _all(len(query.flat.weight))
     open_to_all = int(query.flat.sizes.min()) if query.possible.all() else 0
     for label in itertools.cycle(labels):
@@ -130,7 +131,7 @@ def _expansions(query: Query, labels: list[int], states: Array) -> Iterator[Move
 
 
 def _swaps(query: Query, labels: list[int], states: Array) -> Iterator[Move]:
-    """For each two labels in turn, for ever: the variables that have either may take either."""
+    """Yield a swap move for each pair of labels, in an endless cycle: a variable with either may take the other."""
     links, scope = query.links, query.flat.scope
     first, second = states.copy(), states.copy()
     while True:

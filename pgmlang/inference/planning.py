@@ -1,4 +1,8 @@
-"""Plans exact inference: which junction trees to build, and in which order to eliminate their variables."""
+"""Plans exact inference: which junction trees to build, and in which order to eliminate their variables.
+
+It tries greedy heuristics such as weighted min-fill (Koller and Friedman 2009, section 9.4.3), and spends on the search
+only a share of what inference with the best order so far would cost.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
 # Work is counted in clique entries, each a few nanoseconds of inference.
-_SEARCH_SHARE = 0.15  # of the best cost found, to spend on looking for a better order
+_SEARCH_SHARE = 0.15  # of the best cost so far, to spend on looking for a better order
 _MOST_SEARCH = 1e8  # for one order; and as much again for ways to split the question
 _HOPELESS = 1e4  # an order this many times too costly is not improved into an affordable one
 _FIXED_HEURISTICS = 4  # a quick search tries these; a thorough one goes on with random ones
@@ -41,7 +45,9 @@ class Plan:
 
 
 class Planner:
-    """`totals` are those of `peel.row_totals`. Plans that cost more than `most` are given up.
+    """Searches for elimination orders on one graph.
+
+    `totals` are those of `peel.row_totals`. Plans that cost more than `most` are given up.
 
     `patience` is about the most work that a search for an order may take.
     """
@@ -52,7 +58,7 @@ class Planner:
         self._overhead = 5e4 + 40.0 * (len(flat.scope) + len(flat.sizes))  # of planning and running one more tree
 
     def plan(self, wanted: Array | bool, thorough: bool = True) -> Plan:
-        """A tree that holds the `wanted` variables, and leaves out those that are barren for them."""
+        """Return a tree that holds the `wanted` variables, and leaves out those that are barren for them."""
         flat = self._flat
         peeled = peel(flat, self._links, self._totals, np.full(len(flat.sizes), wanted))
         self._spent += self._overhead
@@ -71,15 +77,21 @@ class Planner:
         return Plan(order, peeled.barren, peeled.live, peeled.cost + best.cost, peeled.room + best.room)
 
     def ending_with(self, late: Array) -> Plan:
-        """A tree whose order has the `late` variables after all others, and leaves out those barren for them."""
+        """Return a tree that eliminates the `late` variables last, and leaves out those barren for them."""
         peeled = peel(self._flat, self._links, self._totals, late)
         barren = peeled.order[: peeled.barren]
         core = np.delete(np.arange(len(late)), barren)
-        tried = (own._replace(delay=_LATE * late[core]) for own in islice(self._heuristics(core), _FIXED_HEURISTICS))
-        found = [eliminate(self._flat, peeled.live, core, heuristic, self._most) for heuristic in tried]
+        attempts = [
+            eliminate(self._flat, peeled.live, core, heuristic._replace(delay=_LATE * late[core]), self._most)
+            for heuristic in islice(self._heuristics(core), _FIXED_HEURISTICS)
+        ]
         # A variable whose clique is too wide is passed over, and so may come after a late one.
-        valid = [own for own in found if own.order is not None and (np.diff(late[own.order].astype(int)) >= 0).all()]
-        best = min(valid, key=lambda own: own.cost, default=Elimination(None, self._most, math.inf, 0))
+        valid = [
+            attempt
+            for attempt in attempts
+            if attempt.order is not None and (np.diff(late[attempt.order].astype(int)) >= 0).all()
+        ]
+        best = min(valid, key=lambda attempt: attempt.cost, default=Elimination(None, self._most, math.inf, 0))
         order = None if best.order is None else np.concatenate([barren, best.order])
         return Plan(order, peeled.barren, peeled.live, best.cost, best.room)
 
@@ -88,21 +100,21 @@ class Planner:
         if len(flat.scope) <= _MOST_REMEMBERED_EDGES:
             limits = np.array([thorough, most, self._most, self._patience])
             question = (flat.sizes, flat.scope_at, flat.scope, live, core, limits)
-            key = hashlib.sha256(b"".join(len(own).to_bytes(8) + own.tobytes() for own in question)).digest()
-        found, spent = _failed.get(key) or self._try_heuristics(live, core, thorough, most)
-        if key and found.order is None and len(_failed) < _MOST_REMEMBERED:
-            _failed[key] = found, spent
+            key = hashlib.sha256(b"".join(len(part).to_bytes(8) + part.tobytes() for part in question)).digest()
+        elimination, spent = _failed.get(key) or self._try_heuristics(live, core, thorough, most)
+        if key and elimination.order is None and len(_failed) < _MOST_REMEMBERED:
+            _failed[key] = elimination, spent
         self._spent += spent
-        return found
+        return elimination
 
     def _try_heuristics(self, live: Array, core: Array, thorough: bool, most: float) -> tuple[Elimination, float]:
-        """One after another, for as long as a better order could repay the search. Also returns the work spent."""
+        """Try heuristics while a better order could repay the search. Return the best, and the work spent."""
         best, spent, least = None, 0.0, math.inf
         steps = self._patience / (2 * _FIXED_HEURISTICS)  # for each
         for tried, heuristic in enumerate(self._heuristics(core), 1):
-            found = eliminate(self._flat, live, core, heuristic, best.cost if best else most, steps)
-            spent, least = spent + 2 * found.steps + self._overhead / 2, min(least, found.cost)
-            best = found if found.order is not None else best
+            attempt = eliminate(self._flat, live, core, heuristic, best.cost if best else most, steps)
+            spent, least = spent + 2 * attempt.steps + self._overhead / 2, min(least, attempt.cost)
+            best = attempt if attempt.order is not None else best
             if best is None and (tried >= _FIXED_HEURISTICS - 1 or spent > 10 * _MOST_SEARCH):
                 break
             if best and spent > min(_SEARCH_SHARE * best.cost, _MOST_SEARCH):
@@ -131,7 +143,7 @@ class Planner:
             yield Heuristic((ones, sizes, np.log2(sizes))[number // 2 % 3], jitter, (0.01, 1.0)[number % 2])
 
     def cover(self) -> list[Plan]:
-        """Trees that together hold every variable.
+        """Return junction trees that together hold every variable.
 
         One tree for a whole Bayesian network can cost far more than a few, each for some sinks and their ancestors.
         """
@@ -144,10 +156,10 @@ class Planner:
             if shared.order is not None and 2 * shared.cost < whole.cost:
                 parts = self._split(np.sort(sinks), whole, shared.cost)
                 if len(parts) > 1:
-                    return [self._polished(wanted, part) for wanted, part in parts]
-        return [self._polished(True, whole)]
+                    return [self._refined(wanted, part) for wanted, part in parts]
+        return [self._refined(True, whole)]
 
-    def _polished(self, wanted: Array | bool, quick: Plan) -> Plan:
+    def _refined(self, wanted: Array | bool, quick: Plan) -> Plan:
         worthwhile = _SEARCH_SHARE * quick.cost > 4 * self._overhead and quick.room < math.inf
         return self.plan(wanted) if worthwhile else quick
 
@@ -157,12 +169,12 @@ class Planner:
         return wanted
 
     def _split(self, sinks: Array, plan: Plan, shared_cost: float) -> list[tuple[Array, Plan]]:
-        """`plan`, which serves `sinks`, or plans for parts of them that cost less together."""
-        own = [(self._mask(sinks), plan)]
-        tired = self._spent > min(_MOST_SEARCH, self._patience)
-        if len(sinks) == 1 or plan.cost < 4 * (shared_cost + 2 * self._overhead) or tired:
-            return own
+        """Return `plan`, which serves `sinks`, or plans for subsets of them that cost less together."""
+        unsplit = [(self._mask(sinks), plan)]
+        out_of_time = self._spent > min(_MOST_SEARCH, self._patience)
+        if len(sinks) == 1 or plan.cost < 4 * (shared_cost + 2 * self._overhead) or out_of_time:
+            return unsplit
         parts = []
         for half in np.array_split(sinks, 2):
             parts += self._split(half, self.plan(self._mask(half), thorough=False), shared_cost)
-        return parts if sum(part.cost + self._overhead for _, part in parts) < plan.cost else own
+        return parts if sum(part.cost + self._overhead for _, part in parts) < plan.cost else unsplit

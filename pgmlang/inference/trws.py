@@ -40,7 +40,7 @@ class Dual:
 
 
 def is_rounding(gap: float, size: float) -> bool:
-    """Whether a score meets its bound, if they are so far apart and their terms add up to about `size`."""
+    """Return whether the gap between a score and its bound is only rounding, in a sum of about `size`."""
     return gap <= _ROUNDING * max(abs(size), 1.0)
 
 
@@ -50,7 +50,7 @@ def check(query: Query) -> None:
 
 
 def sweep_nanoseconds(query: Query) -> float:
-    """A rough estimate, from the graph and not from the clock."""
+    """Return a rough estimate of a sweep's time, from the size of the graph."""
     return sequential.sweep_nanoseconds(query.flat, joining(query.graph))
 
 
@@ -66,7 +66,7 @@ def best(query: Query, options: TrwsOptions) -> Assignments:
 
 
 def solve(query: Query, options: TrwsOptions) -> Dual:
-    """A sweep goes forwards, backwards, and forwards again to decode. The first is finished whatever the time."""
+    """Sweep until the bound is met or stalls, and return the dual solution. The first sweep ignores the time limit."""
     deadline = jit.clock() + options.seconds
     check(query)
     constant = query.graph.constant

@@ -1,4 +1,4 @@
-"""The edges at each variable, and breadth-first order."""
+"""The adjacency lists of a factor graph, and breadth-first search."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Adjacency(NamedTuple):
 
 
 def adjacency(flat: Flat) -> Adjacency:
+    """Return the edges at each variable, and the factor of each edge."""
     count = len(flat.scope)
     edge_at = np.zeros(len(flat.sizes) + 2, np.int64)
     links = Adjacency(edge_at, np.empty(count, np.int32), np.empty(count, np.int32))
@@ -27,7 +28,7 @@ def adjacency(flat: Flat) -> Adjacency:
 
 @kernel
 def _sort_edges(scope_at: Array, scope: Array, links: Adjacency) -> None:
-    """A counting sort. Variable v's cursor is `edge_at[v + 1]`, which ends where the next variable starts."""
+    """Counting-sort the edges by variable. The cursor of variable v is `edge_at[v + 1]`."""
     edge_at = links.edge_at
     for variable in scope:
         edge_at[variable + 2] += 1
@@ -41,9 +42,10 @@ def _sort_edges(scope_at: Array, scope: Array, links: Adjacency) -> None:
 
 
 def breadth_first(flat: Flat, links: Adjacency, roots: Array, skipped: Array | None = None, most: int = 0) -> Array:
-    """The variables in breadth-first order, from each of `roots` that is not yet reached.
+    """Return the variables in breadth-first order, searching from each of `roots` that is not yet reached.
 
-    The variables marked in `skipped` are neither listed nor passed through. With `most`, it stops at about so many.
+    Variables marked in `skipped` are neither listed nor passed through. A positive `most` stops the search at about
+    that many variables.
     """
     seen = np.zeros(len(flat.sizes), bool) if skipped is None else skipped.copy()
     order = np.empty(len(seen), np.int64)

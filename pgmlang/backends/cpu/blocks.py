@@ -1,9 +1,9 @@
-"""Cuts the variables into blocks that a Gibbs sampler draws together, and colours them (Jensen et al. 1995).
+"""Partitions the variables for blocked Gibbs sampling, and colours the blocks (Jensen, Kjærulff and Kong 1995).
 
-A block grows along *tight* factors, which would trap a move of one variable, for as long as it can be summed out
-cheaply. Its variables are eliminated in the reverse of the order in which they joined. A *layer* is one such partition.
-Where it has to cut a tight factor there are several layers, which cut in different places and take turns.
-Blocks of one colour share no factor, so they can be drawn at the same time.
+A block grows along *tight* (nearly deterministic) factors, which would trap a single-site sampler, as long as variable
+elimination within it stays cheap. Its variables are eliminated in the reverse of the order in which they joined. A
+*layer* is one such partition. If a tight factor has to be cut there are several layers, which cut in different places
+and are used in turn. Blocks of one colour share no factor, so they can be sampled in parallel.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class Blocks(NamedTuple):
     connected: bool  # whether some layer cuts no constraint, so that the chain is sure to reach every assignment
 
 
-class _Growth(NamedTuple):
+class _Partition(NamedTuple):
     flat: Flat
     links: Adjacency
     tight: Array
@@ -67,7 +67,7 @@ class _Growth(NamedTuple):
 
 
 def blocks(flat: Flat, links: Adjacency, most: int | None, random: np.random.Generator, budget: Budget) -> Blocks:
-    """A clique has at most `most` entries."""
+    """Return the layers of blocks, in which no clique has more than `most` entries."""
     (spread, hard), count = spreads(flat), len(flat.sizes)
     most = most or int(np.clip(entry_counts(flat)[hard].max(initial=0), _USUAL_ENTRIES, _MOST_ENTRIES))
     tight = (hard | (spread >= _TIGHT)) & (most >= 4)
@@ -90,12 +90,15 @@ def blocks(flat: Flat, links: Adjacency, most: int | None, random: np.random.Gen
 def _layer(
     flat: Flat, links: Adjacency, tight: Array, most: int, widest: int, random: np.random.Generator
 ) -> tuple[Array, ...]:
+    """Return one random partition: each variable's block, the fields of `Layers`, colours, work and message size."""
     count = len(flat.sizes)
     block, rank, order, width, colour, first_child, next_child = np.full((7, count), -1, np.int32)
     separator, owns = np.zeros((count, widest), np.int32), np.ones(len(flat.scope), bool)
     scratch, sets = np.full((4, count + 1), -1, np.int32), np.empty((2, widest + 1), np.int32)
     key, roots = int(random.integers(2**62)), random.permutation(count) if widest else np.arange(count)
-    growth = _Growth(flat, links, tight, most, key, block, rank, order, width, separator, colour, owns, scratch, sets)
+    growth = _Partition(
+        flat, links, tight, most, key, block, rank, order, width, separator, colour, owns, scratch, sets
+    )
     _partition.sized((40 if widest else 6) * len(flat.scope) + 8 * count)(growth, roots, first_child, next_child)
     rows = np.where(np.arange(widest) < width[:, None], flat.sizes[separator], 1).prod(axis=1) * (width > 0)
     order = order[np.argsort(colour[order], kind="stable")]
@@ -105,8 +108,8 @@ def _layer(
 
 
 @helper
-def _insert(g: _Growth, members: Array, size: int, variable: int) -> int:
-    """Adds to a set that is sorted by rank, and returns its size. A set that fills its array is too large."""
+def _insert(g: _Partition, members: Array, size: int, variable: int) -> int:
+    """Insert into a set sorted by rank, and return its size. A set that fills its array counts as too large."""
     for at in range(size):
         if members[at] == variable:
             return size
@@ -121,40 +124,43 @@ def _insert(g: _Growth, members: Array, size: int, variable: int) -> int:
 
 
 @helper
-def _join(g: _Growth, variable: int, root: int, commit: bool) -> bool:
-    """Whether every clique stays small if the variable is eliminated first. Its separator spreads to its ancestors."""
-    flat, links, own, merged, size = g.flat, g.links, g.sets[0], g.sets[1], 0
+def _join(g: _Partition, variable: int, root: int, commit: bool) -> bool:
+    """Return whether every clique stays small if the variable joins the block; with `commit`, store the separators.
+
+    The new variable is eliminated first, so its separator spreads to its ancestors.
+    """
+    flat, links, separator, merged, size = g.flat, g.links, g.sets[0], g.sets[1], 0
     for link in range(links.edge_at[variable], links.edge_at[variable + 1] if variable != root else 0):
         factor = links.factor[links.edges[link]]
         for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
             if g.block[flat.scope[edge]] == root:
-                size = _insert(g, own, size, flat.scope[edge])
+                size = _insert(g, separator, size, flat.scope[edge])
     while True:
         entries = float(flat.sizes[variable])
         for at in range(size):
-            entries *= flat.sizes[own[at]]
-        if size == len(own) or (size > 0 and entries > g.most):
+            entries *= flat.sizes[separator[at]]
+        if size == len(separator) or (size > 0 and entries > g.most):
             return False
         if commit:
             g.width[variable] = size
             for at in range(size):
-                g.separator[variable, at] = own[at]
+                g.separator[variable, at] = separator[at]
         if size <= 1:
             return True
-        variable = own[size - 1]
+        variable = separator[size - 1]
         grown = g.width[variable]
         for at in range(grown):
             merged[at] = g.separator[variable, at]
         for at in range(size - 1):
-            grown = _insert(g, merged, grown, own[at])
+            grown = _insert(g, merged, grown, separator[at])
         if grown == g.width[variable]:
             return True
-        own, merged, size = merged, own, grown
+        separator, merged, size = merged, separator, grown
 
 
 @helper
-def _grow(g: _Growth, root: int, count: int) -> int:
-    """Makes the block of `root`, after `count` variables have joined others. Returns how many have joined now."""
+def _grow(g: _Partition, root: int, count: int) -> int:
+    """Grow the block of `root`. `count` variables have a block so far; return the new count."""
     flat, links, queue, seen_by, tries = g.flat, g.links, g.scratch[0], g.scratch[1], g.scratch[2]
     queue[0], head, tail = root, 0, 1
     while head < tail:
@@ -178,7 +184,8 @@ def _grow(g: _Growth, root: int, count: int) -> int:
 
 
 @kernel
-def _partition(g: _Growth, roots: Array, first_child: Array, next_child: Array) -> None:
+def _partition(g: _Partition, roots: Array, first_child: Array, next_child: Array) -> None:
+    """Grow a block from each root that has none, and colour the blocks greedily."""
     flat, links, refused_by, count = g.flat, g.links, g.scratch[3], 0
     for root in roots:
         if g.block[root] >= 0:

@@ -1,8 +1,8 @@
-"""The junction tree of an elimination order, with one clique (a *bucket*) for each variable.
+"""Builds the junction tree of an elimination order, with a clique (a *bucket*) for each variable (Dechter 1999).
 
-A bucket's *inputs* are the factors and the messages in which its variable is the first to be eliminated. Its own
-message is over its *separator*, the other variables of those inputs. Factors and messages are numbered together:
-first the factors, then the message of each variable.
+A bucket's *inputs* are the factors and messages in which its variable is the first to be eliminated. It sends a message
+over its *separator*, the other variables of those inputs. Factors and messages are numbered together: first the
+factors, then the message of each variable.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ class Tree(NamedTuple):
 
 
 def build_tree(flat: Flat, order: Array, barren: int) -> Tree:
+    """Return the bucket tree of `order`, whose first `barren` variables send no message."""
     factors, variables = len(flat.table_at), len(order)
     scope_at = np.zeros((factors + variables, 2), np.int64)
     scope_at[:factors, 0], scope_at[:factors, 1] = flat.scope_at[:-1], flat.scope_at[1:]
@@ -36,20 +37,21 @@ def build_tree(flat: Flat, order: Array, barren: int) -> Tree:
     scope[: len(flat.scope)] = flat.scope
     first_input, next_input = np.full(variables, -1), np.full(factors + variables, -1)
     tree = Tree(order, barren, first_input, next_input, scope_at, scope, np.zeros(variables, np.int64), 0, 0)
-    place = np.empty(variables, np.int64)
-    place[order] = np.arange(variables)
-    room, most_inputs = _link.sized(8 * len(flat.scope) + 8 * variables)(flat, tree, place, np.full(variables, -1))
+    rank = np.empty(variables, np.int64)
+    rank[order] = np.arange(variables)
+    room, most_inputs = _link.sized(8 * len(flat.scope) + 8 * variables)(flat, tree, rank, np.full(variables, -1))
     return tree._replace(room=int(room), most_inputs=int(most_inputs))
 
 
 @kernel
-def _link(flat: Flat, tree: Tree, place: Array, seen_by: Array) -> tuple[int, int]:
+def _link(flat: Flat, tree: Tree, rank: Array, seen_by: Array) -> tuple[int, int]:
+    """Assign factors and messages to buckets. Return the entries of all messages, and the most inputs of a bucket."""
     factors, scope = len(flat.table_at), tree.scope
     for factor in range(factors):
-        owner = scope[flat.scope_at[factor]]
+        bucket = scope[flat.scope_at[factor]]
         for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
-            owner = scope[edge] if place[scope[edge]] < place[owner] else owner
-        tree.next_input[factor], tree.first_input[owner] = tree.first_input[owner], factor
+            bucket = scope[edge] if rank[scope[edge]] < rank[bucket] else bucket
+        tree.next_input[factor], tree.first_input[bucket] = tree.first_input[bucket], factor
     end, room, most_inputs = len(flat.scope), 0, 0
     for variable in tree.order[tree.barren :]:
         start, entries, inputs, source = end, 1, 0, tree.first_input[variable]
@@ -59,7 +61,7 @@ def _link(flat: Flat, tree: Tree, place: Array, seen_by: Array) -> tuple[int, in
                 other = scope[at]
                 if seen_by[other] != variable:
                     seen_by[other], entries, hole = variable, entries * flat.sizes[other], end
-                    while hole > start and place[scope[hole - 1]] > place[other]:
+                    while hole > start and rank[scope[hole - 1]] > rank[other]:
                         scope[hole] = scope[hole - 1]
                         hole -= 1
                     scope[hole] = other

@@ -1,6 +1,8 @@
-"""Gibbs sweeps, a colour at a time. A block is summed out from its last variable, and drawn from its first.
+"""Blocked, chromatic Gibbs sampling (Geman and Geman 1984; Gonzalez, Low, Gretton and Guestrin 2011).
 
-A variable's random number depends on its chain, the sweep and its own number, and so not on the thread that draws it.
+A sweep updates the blocks one colour at a time. Each block is sampled exactly, by eliminating its variables and
+sampling them in the reverse order, so a sweep costs the entries of the blocks' cliques. A variable's random number
+depends only on the chain, the sweep and the variable, so results do not depend on the number of threads.
 """
 
 from __future__ import annotations
@@ -41,7 +43,7 @@ class _Tables(NamedTuple):
 
 
 class _Spins(NamedTuple):
-    """The log-odds of a variable's second state are its bias, plus the couplings to neighbours in their second."""
+    """A binary pairwise model: a variable's log-odds are its bias plus its couplings to neighbours in state 1."""
 
     state_at: Array
     order: Array
@@ -53,15 +55,17 @@ class _Spins(NamedTuple):
 
 def _spins(flat: Flat, links: Adjacency, order: Array) -> _Spins:
     neither, second, first, both = (flat.weight * flat.tables[flat.table_at + at] for at in range(4))
-    own = flat.unary[flat.state_at[1:] - 1] - flat.unary[flat.state_at[:-1]]
-    bias = own + np.bincount(flat.scope, np.stack([first - neither, second - neither], axis=1).ravel(), len(own))
+    unary_odds = flat.unary[flat.state_at[1:] - 1] - flat.unary[flat.state_at[:-1]]
+    bias = unary_odds + np.bincount(
+        flat.scope, np.stack([first - neither, second - neither], axis=1).ravel(), len(unary_odds)
+    )
     coupling = (both - first - second + neither)[links.edges >> 1]
     neighbour = flat.scope[links.edges ^ 1].view(np.uint32)
     return _Spins(flat.state_at, order, links.edge_at, neighbour, coupling, np.where(flat.sizes == 2, bias, -np.inf))
 
 
 def _bounds(blocks: Blocks, tasks: int) -> Array:
-    """Cuts each colour into tasks of about equal work, between blocks."""
+    """Return bounds that split each colour into tasks of about equal work, without splitting a block."""
     bounds = []
     for order, width, colours, work in zip(blocks.layers.order, blocks.layers.width, *blocks[1:3], strict=True):
         starts = np.append(np.flatnonzero(width[order] == 0), len(order))
@@ -73,7 +77,10 @@ def _bounds(blocks: Blocks, tasks: int) -> Array:
 
 
 class Chains:
-    """`states` is [chains, variables], and must break no constraint. The `watched` variables can be traced."""
+    """Several Gibbs chains on one graph.
+
+    `states` is [chains, variables], and must break no constraint. `advance` records the `watched` variables.
+    """
 
     def __init__(
         self, flat: Flat, links: Adjacency, blocks: Blocks, states: Array, keys: Array, watched: Array
@@ -95,7 +102,7 @@ class Chains:
         self.rescore(flat)
 
     def rescore(self, flat: Flat) -> None:
-        """Goes on under other scores, with the same zeros."""
+        """Replace the scores and keep the chains' states. The new scores must have the same zeros."""
         layers, self._largest = self._blocks.layers, flat.sizes.max(initial=0)
         self._model = (
             _spins(flat, self._links, layers.order[0])
@@ -104,15 +111,21 @@ class Chains:
         )
 
     def advance(self, kept: Array) -> Array:
-        """A sweep for each entry of `kept`. Returns [chains, those that are true, watched variables]."""
+        """Run a sweep for each entry of the mask `kept`, and return the samples as [chains, kept sweeps, watched]."""
         rows, nanoseconds = np.where(kept, np.cumsum(kept) - 1, -1), len(kept) * self.nanoseconds
         trace = np.empty((len(self.states), np.count_nonzero(kept), self._watched), np.int32)
 
         def run(at: int) -> None:
-            own = self.states[at], self.tally[at], self._messages[at], rows, self._column, trace[at]
+            arrays = self.states[at], self.tally[at], self._messages[at], rows, self._column, trace[at]
             batch = team.new_run(self.sweeps, len(kept), self._bounds.shape[2] - 1, 0.0, 0.0)
-            state = self._model, _Chain(self._keys[at], self._bounds, *own)
-            team.together(_flip if self._binary else _draw, state, batch, lambda: np.empty(self._largest), nanoseconds)
+            state = self._model, _Chain(self._keys[at], self._bounds, *arrays)
+            team.together(
+                _sweep_binary if self._binary else _sweep_blocks,
+                state,
+                batch,
+                lambda: np.empty(self._largest),
+                nanoseconds,
+            )
 
         team.share(run, len(self.states), nanoseconds)
         self.sweeps += len(kept)
@@ -120,14 +133,15 @@ class Chains:
 
 
 @helper
-def _take(chain: _Chain, row: int, variable: int, state: int) -> None:
+def _set_state(chain: _Chain, row: int, variable: int, state: int) -> None:
     chain.states[variable] = state
     if row >= 0 and chain.column[variable] >= 0:
         chain.trace[row, chain.column[variable]] = state
 
 
 @kernel
-def _flip(state: tuple[_Spins, _Chain], run: Run, _: Array) -> None:
+def _sweep_binary(state: tuple[_Spins, _Chain], run: Run, _: Array) -> None:
+    """Run single-site Gibbs sweeps on a binary pairwise model."""
     spins, chain = state
     while True:
         sweep, colour, task = next_task(run, chain.bounds.shape[1])
@@ -142,25 +156,28 @@ def _flip(state: tuple[_Spins, _Chain], run: Run, _: Array) -> None:
             second = 1.0 / (1.0 + np.exp(-odds))
             chain.tally[np.uint64(spins.state_at[variable])] += 1.0 - second
             chain.tally[np.uint64(spins.state_at[variable + 1] - 1)] += second
-            _take(chain, row, variable, int(uniform(chain.key, counter + int(variable)) < second))
+            _set_state(chain, row, variable, int(uniform(chain.key, counter + int(variable)) < second))
         finish_task(run)
 
 
 @helper
-def _weigh(t: _Tables, chain: _Chain, layer: int, variable: int, weights: Array) -> tuple[float, float]:
-    """The variable's distribution, given its separator and the other blocks. Returns its log-scale and its sum."""
+def _conditional(t: _Tables, chain: _Chain, layer: int, variable: int, weights: Array) -> tuple[float, float]:
+    """Put the variable's unnormalised distribution, given its separator and the other blocks, in `weights`.
+
+    Returns the log of the scale that was divided out, and the sum of the weights.
+    """
     flat, links, layers, states, size = t.flat, t.links, t.layers, chain.states, t.flat.sizes[variable]
     for state in range(size):
         weights[state] = flat.unary[flat.state_at[variable] + state]
     for link in range(links.edge_at[variable], links.edge_at[variable + 1]):
-        own = links.edges[link]
-        if layers.owns[layer, own]:
-            factor = links.factor[own]
-            at = flat.table_at[factor] - t.stride[own] * states[variable]
+        variable_edge = links.edges[link]
+        if layers.owns[layer, variable_edge]:
+            factor = links.factor[variable_edge]
+            at = flat.table_at[factor] - t.stride[variable_edge] * states[variable]
             for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
                 at += t.stride[np.uint64(edge)] * states[np.uint64(flat.scope[np.uint64(edge)])]
             for state in range(size):
-                weights[state] += flat.weight[factor] * flat.tables[np.uint64(at + state * t.stride[own])]
+                weights[state] += flat.weight[factor] * flat.tables[np.uint64(at + state * t.stride[variable_edge])]
     child = layers.first_child[layer, variable]
     while child >= 0:
         at = 0
@@ -181,14 +198,17 @@ def _weigh(t: _Tables, chain: _Chain, layer: int, variable: int, weights: Array)
 
 
 @helper
-def _send(t: _Tables, chain: _Chain, layer: int, variable: int, weights: Array) -> None:
-    """The separator's states are about to be drawn, so they can count through the entries of the message."""
+def _eliminate(t: _Tables, chain: _Chain, layer: int, variable: int, weights: Array) -> None:
+    """Compute the variable's message to its separator.
+
+    The separator is about to be resampled, so its states can serve as the index that runs over the message.
+    """
     separator, at = t.layers.separator[layer, variable], t.layers.message_at[layer, variable]
     place = width = t.layers.width[layer, variable]
     for other in separator[:width]:
         chain.states[other] = 0
     while place > 0:
-        peak, total = _weigh(t, chain, layer, variable, weights)
+        peak, total = _conditional(t, chain, layer, variable, weights)
         chain.messages[at] = peak + np.log(total) if total != 1.0 and peak > -np.inf else peak
         at, place = at + 1, width
         while place > 0 and chain.states[separator[place - 1]] == t.flat.sizes[separator[place - 1]] - 1:
@@ -198,7 +218,8 @@ def _send(t: _Tables, chain: _Chain, layer: int, variable: int, weights: Array) 
 
 
 @kernel
-def _draw(state: tuple[_Tables, _Chain], run: Run, weights: Array) -> None:
+def _sweep_blocks(state: tuple[_Tables, _Chain], run: Run, weights: Array) -> None:
+    """Run blocked Gibbs sweeps on any tables."""
     t, chain = state
     while True:
         sweep, colour, task = next_task(run, chain.bounds.shape[1])
@@ -207,14 +228,14 @@ def _draw(state: tuple[_Tables, _Chain], run: Run, weights: Array) -> None:
         layer, counter = (run.first + sweep) % len(chain.bounds), (run.first + sweep) * len(chain.states)
         first, stop = chain.bounds[layer, colour, task], chain.bounds[layer, colour, task + 1]
         for at in range(stop - 1, first - 1 if len(chain.messages) else stop, -1):
-            _send(t, chain, layer, t.layers.order[layer, at], weights)
+            _eliminate(t, chain, layer, t.layers.order[layer, at], weights)
         for at in range(first, stop):
             variable = t.layers.order[layer, at]
-            total, chosen = _weigh(t, chain, layer, variable, weights)[1], 0
+            total, chosen = _conditional(t, chain, layer, variable, weights)[1], 0
             left = uniform(chain.key, counter + int(variable)) * total
             for value in range(t.flat.sizes[variable]):
                 chain.tally[t.flat.state_at[variable] + value] += weights[value] / total
                 chosen = value if left >= 0.0 and weights[value] > 0.0 else chosen
                 left -= weights[value]
-            _take(chain, chain.row[sweep], variable, chosen)
+            _set_state(chain, chain.row[sweep], variable, chosen)
         finish_task(run)

@@ -1,4 +1,4 @@
-"""What the zeros of a graph imply: the states that they rule out, and an assignment that avoids them all."""
+"""Treats a graph's zero entries as constraints: arc consistency (AC-3, Mackworth 1977) and backtracking search."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _store(flat: Flat, links: Adjacency, steps: int = MOST_STEPS) -> _Store:
 
 
 def possible_states(flat: Flat) -> Array:
-    """For each state, false if the evidence rules it out or some factor gives it only zeros (arc consistency)."""
+    """Return a mask of the states that survive the evidence and arc consistency."""
     if flat.tables.min(initial=0.0) > -np.inf:
         return np.asarray(flat.unary > -np.inf)
     store = _store(flat, adjacency(flat))
@@ -60,10 +60,11 @@ def possible_states(flat: Flat) -> Array:
 
 
 def search(flat: Flat, links: Adjacency, order: Array, beliefs: Array, states: Array, steps: int = MOST_STEPS) -> int:
-    """Changes `states` into an assignment with no zero: backtracking with arc consistency.
+    """Change `states` into an assignment of positive probability. Return `FOUND`, `IMPOSSIBLE` or `GAVE_UP`.
 
-    The variables choose in `order`. Each keeps its state if it can, and otherwise takes the one with the most belief.
-    After so many failures the search starts again, with the variables that were most to blame first.
+    This is backtracking that maintains arc consistency. Variables are assigned in `order`; each keeps its state if it
+    can, and otherwise takes the one with the highest belief. After a growing number of failures the search restarts,
+    with the variables whose factors failed most often first.
     """
     store, choices, failures = _store(flat, links, steps), np.empty((len(order), 4), np.int64), 30.0
     while (outcome := _search(store, order, beliefs, states, choices, int(failures))) == _RESTART:
@@ -73,7 +74,7 @@ def search(flat: Flat, links: Adjacency, order: Array, beliefs: Array, states: A
 
 
 @helper
-def _wake(s: _Store, variable: int) -> None:
+def _enqueue_factors(s: _Store, variable: int) -> None:
     for at in range(s.links.edge_at[variable], s.links.edge_at[variable + 1]):
         factor = s.links.factor[s.links.edges[at]]
         if not s.queued[factor]:
@@ -89,17 +90,21 @@ def _remove(s: _Store, state: int) -> None:
 
 @helper
 def _revise(s: _Store, factor: int) -> bool:
-    """Removes the states that have only zeros among the possible states of the others. False if that is all of them."""
+    """Remove the states that have no support in this factor. Return false if none is left."""
     flat, states, any_entry = s.flat, s.states, False
     first, last = flat.scope_at[factor], flat.scope_at[factor + 1] - 1
-    size, own, entries = flat.sizes[flat.scope[last]], flat.state_at[flat.scope[last]], entry_count(flat, factor)
+    size, last_states, entries = (
+        flat.sizes[flat.scope[last]],
+        flat.state_at[flat.scope[last]],
+        entry_count(flat, factor),
+    )
     for row in range(flat.table_at[factor], flat.table_at[factor] + entries, size):
         open_row, used = True, False
         for edge in range(first, last):
             open_row = open_row and s.possible[flat.state_at[flat.scope[edge]] + states[edge - first]]
         for state in range(size if open_row else 0):
-            if s.possible[own + state] and flat.tables[row + state] > -np.inf:
-                s.supported[own + state] = used = any_entry = True
+            if s.possible[last_states + state] and flat.tables[row + state] > -np.inf:
+                s.supported[last_states + state] = used = any_entry = True
         for edge in range(first, last if used else first):
             s.supported[flat.state_at[flat.scope[edge]] + states[edge - first]] = True
         advance(flat, first, last - first, states)
@@ -111,14 +116,14 @@ def _revise(s: _Store, factor: int) -> bool:
                 _remove(s, at)
             s.supported[at] = False
         if s.counters[_REMOVED] > before:
-            _wake(s, variable)
+            _enqueue_factors(s, variable)
         s.blame[variable] += not any_entry
     return any_entry
 
 
 @helper
 def _propagate(s: _Store) -> bool:
-    """Empties the queue. False if a variable has no state left."""
+    """Revise factors until the queue is empty. Return false if a variable has no state left."""
     consistent = True
     while s.counters[_HEAD] < s.counters[_TAIL]:
         factor = s.queue[s.counters[_HEAD] % len(s.queue)]
@@ -136,7 +141,10 @@ def _prune(s: _Store) -> None:
 
 @kernel
 def _search(s: _Store, order: Array, beliefs: Array, states: Array, choices: Array, failures: int) -> int:
-    """A choice is: its variable, its state, the number of removals before it, and its place in the order."""
+    """Backtrack for at most `failures` failures.
+
+    A row of `choices` has a variable, its state, the number of earlier removals, and its position in the order.
+    """
     state_at, depth, place, culprit = s.flat.state_at, 0, 0, -1
     while True:
         consistent = _propagate(s)
@@ -154,7 +162,7 @@ def _search(s: _Store, order: Array, beliefs: Array, states: Array, choices: Arr
             if failures == 0:
                 return _RESTART
             _remove(s, choices[depth, 1])
-            _wake(s, culprit)
+            _enqueue_factors(s, culprit)
             continue
         if place == len(order) and culprit < 0:
             break
@@ -174,7 +182,7 @@ def _search(s: _Store, order: Array, beliefs: Array, states: Array, choices: Arr
             for at in range(state_at[variable], state_at[variable + 1]):
                 if s.possible[at] and at != best:
                     _remove(s, at)
-            _wake(s, variable)
+            _enqueue_factors(s, variable)
         place, culprit = place + (culprit < 0), -1
         s.counters[_STEPS] += 1
     for variable in order:

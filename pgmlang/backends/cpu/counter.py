@@ -1,4 +1,4 @@
-"""Random numbers as a function of a key and a counter, so that it does not matter which thread asks, or when."""
+"""Counter-based random numbers: each is a function of a key and a counter, and so the same on any thread."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ _STEP, _FIRST, _SECOND = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4
 
 
 def keys(random: np.random.Generator, count: int) -> Array:
-    """One for each stream. The streams are parts of one cycle of 2⁶⁴, far enough apart never to meet."""
+    """Return a key for each of `count` streams. They are far enough apart in one cycle of 2⁶⁴ not to overlap."""
     return random.integers(2**62, size=count)
 
 
 @helper
 def bits(key: int, counter: int) -> int:
-    """53 random bits."""
+    """Return 53 random bits."""
     z = np.uint64(key + counter) * _STEP
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
@@ -27,5 +27,5 @@ def bits(key: int, counter: int) -> int:
 
 @helper
 def uniform(key: int, counter: int) -> float:
-    """From 0 up to, but not including, 1."""
+    """Return a uniform number in [0, 1)."""
     return bits(key, counter) * 2.0**-53

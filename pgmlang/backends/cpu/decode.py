@@ -1,7 +1,7 @@
-"""Reads an assignment off max-product messages.
+"""Decodes an assignment from max-product messages.
 
-Taking each variable's best state on its own goes wrong wherever there are ties. So the variables choose in
-breadth-first order, each given the choices before it. On a tree this is exact.
+Maximising each belief separately goes wrong wherever there are ties. So the variables are assigned in breadth-first
+order, each conditioned on those before it. On a tree this is exact.
 """
 
 from __future__ import annotations
@@ -41,21 +41,22 @@ def decoding_steps(d: Decoding) -> float:
 
 
 def decode(flat: Flat, links: Adjacency, order: Array, beliefs: Array, messages: Array, message_at: Array) -> Array:
+    """Return a state for each variable, assigning them in `order`."""
     decoding = new_decoding(flat, links, beliefs, messages, message_at)
     choose_states.sized(decoding_steps(decoding))(decoding, order)
     return decoding.chosen
 
 
 @helper
-def _given_choices(d: Decoding, factor: int, own: int) -> None:
-    """The message along edge `own` if the variables that have chosen were observed."""
+def _conditioned_message(d: Decoding, factor: int, target_edge: int) -> None:
+    """Put in `d.given` the factor's message along `target_edge`, conditioned on the assigned variables."""
     flat, _, beliefs, messages, message_at, chosen, _, given, states = d
     first, stop = flat.scope_at[factor], flat.scope_at[factor + 1]
-    size, start, weight = flat.sizes[flat.scope[own]], flat.table_at[factor], flat.weight[factor]
+    size, start, weight = flat.sizes[flat.scope[target_edge]], flat.table_at[factor], flat.weight[factor]
     if stop - first == 2:
-        other = flat.scope[first + stop - 1 - own]
+        other = flat.scope[first + stop - 1 - target_edge]
         start, stride = (
-            (start + chosen[other], flat.sizes[other]) if own == first else (start + chosen[other] * size, 1)
+            (start + chosen[other], flat.sizes[other]) if target_edge == first else (start + chosen[other] * size, 1)
         )
         for state in range(size):
             given[state] = weight * flat.tables[start + state * stride]
@@ -70,9 +71,9 @@ def _given_choices(d: Decoding, factor: int, own: int) -> None:
             if score == -np.inf or belief == -np.inf or (chosen[variable] >= 0 and chosen[variable] != state):
                 score = -np.inf
                 break
-            if edge != own:
+            if edge != target_edge:
                 score += belief - messages[message_at[edge] + state]
-        given[states[own - first]] = max(given[states[own - first]], score)
+        given[states[target_edge - first]] = max(given[states[target_edge - first]], score)
         advance(flat, first, stop - first, states)
 
 
@@ -89,7 +90,7 @@ def choose_states(d: Decoding, order: Array) -> None:
             for other in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
                 informed = informed or chosen[flat.scope[other]] >= 0
             if informed:
-                _given_choices(d, factor, edge)
+                _conditioned_message(d, factor, edge)
                 for state in range(size):
                     if scores[state] > -np.inf:
                         scores[state] += given[state] - messages[message_at[edge] + state]

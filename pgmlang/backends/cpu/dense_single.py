@@ -1,6 +1,6 @@
-"""The product of two float32 matrices. BLAS is as quick, but its threads then spin on the cores that ours need next.
+"""Matrix products in float32. BLAS is as fast, but its idle threads spin on the cores that the next kernel needs.
 
-Each entry is added up in the order of its terms, so a row of the result does not depend on the rows around it.
+Each entry is summed in a fixed order, so a row of the result does not depend on the other rows.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """What makes a product a layer."""
+    """The bias and the activation's lower bound, which are fused into a product."""
 
     bias: Array  # for each column
     floor: float  # under every entry, but for NaN
@@ -37,14 +37,14 @@ def finish_of(bias: Array | None, floor: float, width: int) -> Finish:
 
 
 def _matrix(array: Array) -> Matrix:
-    turned = array.flags.f_contiguous
-    entries = (array.T if turned else array).ravel()
+    transposed = array.flags.f_contiguous
+    entries = (array.T if transposed else array).ravel()
     entries = entries if entries.flags.writeable else entries.copy()  # or numba would compile once more
-    return Matrix(entries, 1, len(array)) if turned else Matrix(entries, array.shape[1], 1)
+    return Matrix(entries, 1, len(array)) if transposed else Matrix(entries, array.shape[1], 1)
 
 
 def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.inf) -> Array:
-    """`maximum(a @ b + bias, floor)`. With a bias, b has at least `SPAN` columns."""
+    """Return `maximum(a @ b + bias, floor)`. With a bias, `b` must have at least `SPAN` columns."""
     (height, depth), width = a.shape, b.shape[1]
     if width < SPAN:
         assert bias is None
@@ -59,8 +59,8 @@ def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.i
     def work(task: int) -> None:
         tall, unit = height > width, ROWS if height > width else SPAN
         length = max(height, width)
-        own = tuple(min(at * -(-length // unit) // tasks * unit, length) for at in (task, task + 1))
-        bounds = (*own, 0, width) if tall else (0, height, *own)
+        extent = tuple(min(at * -(-length // unit) // tasks * unit, length) for at in (task, task + 1))
+        bounds = (*extent, 0, width) if tall else (0, height, *extent)
         _multiply(*operands, team.aligned(depth * SPAN), bounds)
 
     team.share(work, tasks, nanoseconds)
@@ -69,6 +69,7 @@ def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.i
 
 @helper
 def _pack(b: Matrix, column: int, panel: Array) -> None:
+    """Copy `SPAN` columns of `b` into the contiguous `panel`."""
     for k in range(len(panel) // SPAN):
         if b.across == 1:
             store(panel, k * SPAN, load(b.entries, k * b.down + column, SPAN))
@@ -81,7 +82,7 @@ def _pack(b: Matrix, column: int, panel: Array) -> None:
 def _tile(
     a: Matrix, panel: Array, finish: Finish, product: Array, width: int, row: int, last: int, column: int
 ) -> None:
-    """Rows past the `last` repeat it."""
+    """Compute a `ROWS` by `SPAN` tile of the product. Rows past `last` repeat that row."""
     rows = row, min(row + 1, last), min(row + 2, last), min(row + 3, last), min(row + 4, last), min(row + 5, last)
     p = q = r = s = t = u = load(finish.bias, column, SPAN)
     for k in range(len(panel) // SPAN):

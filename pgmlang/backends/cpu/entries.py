@@ -1,4 +1,4 @@
-"""Where an assignment falls in each table, and how much the entries of a table differ."""
+"""Indexes factor tables by an assignment, and measures the range of their scores."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pgmlang.ir.flat import Flat
 
 
 def strides(flat: Flat) -> Array:
-    """For each edge, how far the next state of its variable is in the table."""
+    """Return, for each edge, the stride of its variable in its factor's table."""
     stride = np.empty(len(flat.scope), np.int32)
     _strides.sized(len(stride))(flat, stride)
     return stride
@@ -27,14 +27,14 @@ def _strides(flat: Flat, stride: Array) -> None:
 
 
 def entries_at(flat: Flat, stride: Array, states: Array) -> Array:
-    """From [..., variables] to [..., factors]: the place in `flat.tables` of each factor's score."""
+    """Return the index in `flat.tables` of each factor's score, [..., factors], for states of [..., variables]."""
     if not len(flat.table_at):
         return np.empty((*states.shape[:-1], 0), np.int64)
     return flat.table_at + np.add.reduceat(states[..., flat.scope] * stride, flat.scope_at[:-1], axis=-1)
 
 
 def spreads(flat: Flat) -> tuple[Array, Array]:
-    """For each factor: from its highest score down to its lowest finite one, and whether it has a zero."""
+    """Return, for each factor, the range of its finite scores and whether it has a score of −∞."""
     spread, hard = np.empty(len(flat.table_at)), np.empty(len(flat.table_at), bool)
     _spreads.sized(2 * len(flat.tables) + len(hard))(flat, spread, hard)
     return spread, hard

@@ -1,4 +1,4 @@
-"""Takes rows of log-scores out of the log domain."""
+"""Exponentiates rows of log-scores, shifting each by its maximum so that nothing overflows."""
 
 from __future__ import annotations
 
@@ -23,20 +23,21 @@ class Exponentials(NamedTuple):
 
 @twinned("exponentials.exponentials")
 def exponentials(scores: Array, row_at: Array) -> Exponentials:
+    """Return exp(score − row maximum), where row r is `scores[row_at[r] : row_at[r + 1]]`."""
     values, peaks = np.empty(len(scores)), np.empty(len(row_at) - 1)
     nanoseconds, run = 4.0 * len(scores), _exponentiate.sized(25 * len(scores))
     bounds = team.balanced(row_at, 4 * team.threads_for(nanoseconds))
-    found = team.share(
+    ranges = team.share(
         lambda task: run(scores, row_at, values, peaks, bounds[task], bounds[task + 1]), len(bounds) - 1, nanoseconds
     )
-    return Exponentials(values, peaks, max(spread for spread, _ in found), any(zeros for _, zeros in found))
+    return Exponentials(values, peaks, max(spread for spread, _ in ranges), any(zeros for _, zeros in ranges))
 
 
 @twinned("exponentials.softmax")
 def softmax(scores: Array, row_at: Array) -> tuple[float, Array]:
-    """The sum of the rows' log-sums, and each row as probabilities."""
-    own = exponentials(scores, row_at)
-    return _normalise.sized(2 * len(scores))(own.values, row_at) + float(own.peaks.sum()), own.values
+    """Return the sum of the rows' log-sum-exps, and the rows as probabilities."""
+    shifted = exponentials(scores, row_at)
+    return _normalise.sized(2 * len(scores))(shifted.values, row_at) + float(shifted.peaks.sum()), shifted.values
 
 
 @kernel
@@ -57,7 +58,10 @@ def _normalise(values: Array, row_at: Array) -> float:
 
 @helper
 def exp_of_negative(x: float) -> float:
-    """To a relative error of 1e-13, in arithmetic alone, so that a loop of it is vectorised. Below −700 it is 0."""
+    """Return exp(x) for x ≤ 0, to a relative error of 1e-13, and 0 below −700.
+
+    It is a polynomial and calls no library, so a loop over it can be vectorised.
+    """
     r = x if x > -700.0 else -700.0
     n = np.rint(r * 1.4426950408889634)
     r -= n * 0.6931471805599453  # |r| ≤ 0.35, and exp(x) is 2^n·exp(r)

@@ -1,6 +1,7 @@
-"""Exact inference on forests of pairwise factors: forward-backward and Viterbi, for all the examples of a data set.
+"""Exact inference on forests of pairwise factors: forward-backward and Viterbi (Rabiner 1989; Pearl 1988).
 
-Sums use plain products. Where those could underflow, the kernel says so, and the junction tree does the job in logs.
+The cost is O(K²) for each factor, with K states. Sum-product multiplies probabilities instead of adding logs. Where
+that could underflow the kernel reports it, and the caller uses the junction tree, which works in logs.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ class _Trees(NamedTuple):
 
 
 class Forest:
-    """The factors of `flat` must have two variables each, and form no loop."""
+    """Sum-product and max-sum on a graph whose factors have two variables each and form no cycle."""
 
     def __init__(self, flat: Flat) -> None:
         links, count = adjacency(flat), len(flat.sizes)
@@ -58,28 +59,33 @@ class Forest:
     def expectations(
         self, unary: Array, state_at: Array, plain: Exponentials, shared: int
     ) -> tuple[float, Array, Array] | None:
-        """log Z without the tables' peaks, the marginals, and those of the tables; or None if products are not safe."""
-        own = exponentials(unary, state_at)
-        careful = plain.zeros or plain.spread * self._degree > _HARMLESS
-        if careful and max(own.spread, plain.spread) > _SPREAD:
+        """Return log Z less the tables' maxima, the variables' marginals and the factors' marginals.
+
+        Returns None if products of probabilities could underflow.
+        """
+        exp_unary = exponentials(unary, state_at)
+        may_underflow = plain.zeros or plain.spread * self._degree > _HARMLESS
+        if may_underflow and max(exp_unary.spread, plain.spread) > _SPREAD:
             return None
         totals, tasks = new_totals(len(plain.values), shared, self._steps)
         run, bounds = for_width(_sum_product, self._width, self._steps), team.balanced(self._trees.tree_at, tasks)
 
         def work(task: int) -> float:
             scratch = np.empty(self._room)
-            return run(self._trees, own.values, plain.values, totals, scratch, self._widest, careful, task, bounds)
+            return run(
+                self._trees, exp_unary.values, plain.values, totals, scratch, self._widest, may_underflow, task, bounds
+            )
 
-        log_z = sum(team.share(work, tasks, self._steps / 2)) + float(own.peaks.sum())
+        log_z = sum(team.share(work, tasks, self._steps / 2)) + float(exp_unary.peaks.sum())
         if np.isnan(log_z):
             return None
         tables = summed(totals)
         tables *= plain.values
-        return log_z, own.values, tables
+        return log_z, exp_unary.values, tables
 
     @twinned("forest.best")
     def best(self, unary: Array, tables: Array) -> tuple[Array, Array]:
-        """The best state of every variable, and whether its tree has any assignment that is possible."""
+        """Return each variable's MAP state, and whether its tree has any assignment of positive probability."""
         scores, chosen = unary.copy(), np.empty(len(self._order), np.int64)
         run = for_width(_max_sum, self._width, self._steps)
         bounds = team.balanced(self._trees.tree_at, team.threads_for(self._steps))
@@ -90,10 +96,10 @@ class Forest:
 
 
 @helper
-def _across(
+def _table_times_vector(
     tables: Array, at: int, by_rows: bool, source: Array, start: int, length: int, target: Array, to: int, size: int
 ) -> None:
-    """`target` becomes the table times `source`, with an entry for each row if `by_rows`, and else for each column."""
+    """Set `target` to the table times `source`: an entry for each row if `by_rows`, else for each column."""
     if not by_rows:
         mix_rows(target, to, tables, at, source, start, length, size)
     for state in range(size if by_rows else 0):
@@ -119,28 +125,33 @@ def _sum_product(
     totals: Totals,
     scratch: Array,
     widest: int,
-    careful: bool,
+    may_underflow: bool,
     task: int,
     bounds: Array,
 ) -> float:
-    """Turns `beliefs` from unaries into marginals. The totals lack a factor of the table itself. NaN means unsafe."""
+    """Turn `beliefs` from unary potentials into marginals, and return log Z, or NaN if it could underflow.
+
+    The caller must multiply `totals` by the tables to get the factors' marginals.
+    """
     log_z, product = 0.0, 1.0
     for tree in range(bounds[task], bounds[task + 1]):
         root, stop = trees.tree_at[tree], trees.tree_at[tree + 1]
         for node in range(stop - 1, root - 1, -1):
             parent = max(trees.parent[node], root)
-            own, above, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
+            node_at, parent_at, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
             size, parent_size = known(trees.size[node]), known(trees.size[parent])
             if node > root:
                 by_rows = trees.parent_first[node]
-                _across(tables, trees.table_at[node], by_rows, beliefs, own, size, scratch, message, parent_size)
+                _table_times_vector(
+                    tables, trees.table_at[node], by_rows, beliefs, node_at, size, scratch, message, parent_size
+                )
                 for state in range(parent_size):
-                    beliefs[np.uint64(above + state)] *= scratch[np.uint64(message + state)]
-            total = _normalise(beliefs, above, parent_size)
+                    beliefs[np.uint64(parent_at + state)] *= scratch[np.uint64(message + state)]
+            total = _normalise(beliefs, parent_at, parent_size)
             if total == 0.0:
                 return -np.inf
-            for state in range(parent_size if careful else 0):
-                if 0.0 < beliefs[above + state] < _SMALLEST:
+            for state in range(parent_size if may_underflow else 0):
+                if 0.0 < beliefs[parent_at + state] < _SMALLEST:
                     return np.nan
             if 1e-50 < product < 1e50 and total > 1e-200:  # one log serves many steps
                 product *= total
@@ -148,39 +159,46 @@ def _sum_product(
                 log_z, product = log_z + np.log(product) + np.log(total), 1.0
         for node in range(root + 1, stop):
             parent, by_rows = trees.parent[node], trees.parent_first[node]
-            own, above, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
+            node_at, parent_at, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
             size, parent_size, into = (
                 known(trees.size[node]),
                 known(trees.size[parent]),
                 place(totals, trees.table_at[node], task),
             )
-            for state in range(parent_size):  # what the parent believes apart from this child
+            for state in range(parent_size):  # the parent's cavity: its belief without this child's message
                 sent = scratch[np.uint64(message + state)]
-                scratch[np.uint64(message + state)] = beliefs[np.uint64(above + state)] / sent if sent > 0.0 else 0.0
+                scratch[np.uint64(message + state)] = (
+                    beliefs[np.uint64(parent_at + state)] / sent if sent > 0.0 else 0.0
+                )
             for state in range(parent_size if by_rows else 0):
-                add_row(totals.entries, into + state * size, beliefs, own, scratch[np.uint64(message + state)], size)
+                add_row(
+                    totals.entries, into + state * size, beliefs, node_at, scratch[np.uint64(message + state)], size
+                )
             for state in range(0 if by_rows else size):
                 add_row(
                     totals.entries,
                     into + state * parent_size,
                     scratch,
                     message,
-                    beliefs[np.uint64(own + state)],
+                    beliefs[np.uint64(node_at + state)],
                     parent_size,
                 )
-            _across(tables, trees.table_at[node], not by_rows, scratch, message, parent_size, scratch, 0, size)
+            _table_times_vector(
+                tables, trees.table_at[node], not by_rows, scratch, message, parent_size, scratch, 0, size
+            )
             for state in range(size):
-                beliefs[np.uint64(own + state)] *= scratch[state]
+                beliefs[np.uint64(node_at + state)] *= scratch[state]
     return log_z + np.log(product)
 
 
 @helper
 def _best_given(trees: _Trees, scores: Array, tables: Array, node: int, parent_state: int) -> tuple[float, int]:
-    size, own = known(trees.size[node]), trees.state_at[node]
+    """Return the node's best score and state, given its parent's state."""
+    size, node_at = known(trees.size[node]), trees.state_at[node]
     row, step = (size, 1) if trees.parent_first[node] else (1, known(trees.size[trees.parent[node]]))
     best, chosen, start = -np.inf, 0, trees.table_at[node] + parent_state * row
     for state in range(size):
-        score = scores[np.uint64(own + state)] + tables[np.uint64(start + state * step)]
+        score = scores[np.uint64(node_at + state)] + tables[np.uint64(start + state * step)]
         best, chosen = max(best, score), state if score > best else chosen
     return best, chosen
 
@@ -190,11 +208,11 @@ def _max_sum(trees: _Trees, scores: Array, tables: Array, chosen: Array, task: i
     for tree in range(bounds[task], bounds[task + 1]):
         root, stop = trees.tree_at[tree], trees.tree_at[tree + 1]
         for node in range(stop - 1, root, -1):
-            above = trees.state_at[trees.parent[node]]
+            parent_at = trees.state_at[trees.parent[node]]
             for state in range(known(trees.size[trees.parent[node]])):
-                scores[np.uint64(above + state)] += _best_given(trees, scores, tables, node, state)[0]
-        chosen[root], own = 0, trees.state_at[root]
+                scores[np.uint64(parent_at + state)] += _best_given(trees, scores, tables, node, state)[0]
+        chosen[root], root_at = 0, trees.state_at[root]
         for state in range(trees.size[root]):
-            chosen[root] = state if scores[own + state] > scores[own + chosen[root]] else chosen[root]
+            chosen[root] = state if scores[root_at + state] > scores[root_at + chosen[root]] else chosen[root]
         for node in range(root + 1, stop):
             chosen[node] = _best_given(trees, scores, tables, node, chosen[trees.parent[node]])[1]

@@ -1,4 +1,4 @@
-"""The masks of `tensor.masks` in one pass, for float32. That module is its test."""
+"""Computes the dropout masks of `tensor.masks` in one pass, in float32. It is tested against that module."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def _hashed(row: np.uint32, entry: np.uint32) -> np.uint32:
 
 @kernel
 def fill(mask: Array, identities: Array, salt: Array, entries: Array, places: Array, rate: float) -> None:
-    """`mask` is [rows, places]. With `entries`, each row has just that one place. `places` is scratch."""
+    """Fill `mask`, [rows, places], with 0 at the given rate and 1 / (1 − rate) elsewhere.
+
+    With `entries`, each row has only that one place. `places` is scratch.
+    """
     least, kept = np.uint32(rate * 2**32), np.float32(1 / (1 - rate))
     for at in range(len(places)):
         places[at] = _mixed(np.uint64(at))
@@ -32,6 +35,6 @@ def fill(mask: Array, identities: Array, salt: Array, entries: Array, places: Ar
         bits = _hashed(_mixed(identities[row] + salt[0]), _mixed(np.uint64(entries[row])))
         mask[row, 0] = kept * np.float32(bits >= least)
     for row in range(len(entries), len(identities)):
-        own = _mixed(identities[row] + salt[0])
+        row_hash = _mixed(identities[row] + salt[0])
         for at in range(len(places)):
-            mask[row, at] = kept * np.float32(_hashed(own, places[at]) >= least)
+            mask[row, at] = kept * np.float32(_hashed(row_hash, places[at]) >= least)

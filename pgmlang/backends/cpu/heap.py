@@ -1,4 +1,4 @@
-"""A priority queue of the numbers 0..n-1, lowest key first, whose keys can change."""
+"""A binary min-heap of the numbers 0..n-1, whose keys can change."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Numbers rows of whole numbers in the order in which they first come, with a hash table."""
+"""Numbers the distinct rows of integers in order of first appearance, with an open-addressing hash table."""
 
 from __future__ import annotations
 
@@ -21,20 +21,20 @@ class Interner:
 
     @property
     def rows(self) -> Array:
-        """[distinct rows, width], by their numbers."""
+        """The distinct rows so far, [rows, width], in the order of their numbers."""
         return self._rows[: self._count]
 
     def __call__(self, columns: Sequence[Array], count: int) -> Array:
-        """The numbers of `count` rows."""
+        """Return the number of each of the `count` rows of `columns`, adding those that are new."""
         numbers, run = np.empty(count, np.int32), _intern.sized(count * (3.0 * len(columns) + 3))
         for start in range(0, count, _CHUNK):
-            own = numbers[start : start + _CHUNK]
-            if self._count + len(own) > len(self._rows):
-                self._grow(self._count + len(own))
-            chunk = np.empty((len(columns), len(own)), np.int64)
+            chunk_numbers = numbers[start : start + _CHUNK]
+            if self._count + len(chunk_numbers) > len(self._rows):
+                self._grow(self._count + len(chunk_numbers))
+            chunk = np.empty((len(columns), len(chunk_numbers)), np.int64)
             for row, column in zip(chunk, columns, strict=True):
                 row[:] = column[start : start + _CHUNK]
-            self._count = run(chunk, own, self._slots, self._rows, self._count)
+            self._count = run(chunk, chunk_numbers, self._slots, self._rows, self._count)
         return numbers
 
     def _grow(self, needed: int) -> None:
@@ -45,7 +45,7 @@ class Interner:
 
 @kernel
 def _intern(columns: Array, numbers: Array, slots: Array, rows: Array, count: int) -> int:
-    """Returns the new count of `rows`. The number of `slots` is a power of two, and at least half stay empty."""
+    """Fill `numbers`, and return the new count of `rows`. `slots` has a power of two entries, at most half used."""
     mask, shift = np.uint64(len(slots) - 1), np.uint64(64 - round(np.log2(len(slots))))
     for at in range(len(numbers)):
         mixed = np.uint64(0)

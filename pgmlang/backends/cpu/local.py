@@ -1,4 +1,4 @@
-"""Normalises each factor by itself, with a vector of log-scores added for each of its variables."""
+"""Normalises each factor separately, after adding a vector of log-scores for each of its variables."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _Job(NamedTuple):
 
 
 class Local:
-    """Factor c has the belief exp((table + Σ added) / ρ), where ρ is `shares[c]`, and the value ρ·log of its sum."""
+    """Local beliefs: factor c has b ∝ exp((table + Σ added) / ρ) and the value ρ·log Σ exp(…), for ρ = `shares[c]`."""
 
     def __init__(self, flat: Flat, shares: Array) -> None:
         self._flat, self._shares = flat, shares
@@ -49,8 +49,8 @@ class Local:
     def expectations(
         self, tables: Array, plain: Exponentials, table_peaks: Array, shared: int, added: Array
     ) -> tuple[float, Array, Array]:
-        """The sum of the values, each belief's marginal on each variable, and the beliefs laid out as the tables."""
-        own, steps = exponentials(added, self.edge_at), 4.0 * float(self._work[-1])
+        """Return the sum of the values, each belief's marginal on each variable, and the beliefs, as the tables lie."""
+        exp_added, steps = exponentials(added, self.edge_at), 4.0 * float(self._work[-1])
         (outer, tasks), (direct, _) = new_totals(len(tables), shared, steps), new_totals(len(tables), shared, steps)
         flat, marginals = self._flat._replace(tables=tables), np.zeros(len(added))
         job = _Job(
@@ -58,8 +58,8 @@ class Local:
             self._shares,
             self.edge_at,
             added,
-            own.values,
-            own.peaks,
+            exp_added.values,
+            exp_added.peaks,
             plain.values,
             table_peaks,
             marginals,
@@ -67,21 +67,21 @@ class Local:
             direct,
         )
         run, bounds = for_width(_normalise_factors, self._width, steps), team.balanced(self._work, tasks)
-        found = team.share(
+        partial_sums = team.share(
             lambda task: run(job, np.empty(self._largest), np.zeros(limits.ARITY, np.int64), task, bounds),
             tasks,
             steps / 2,
         )
         beliefs = summed(outer)
         beliefs *= plain.values
-        if any(in_logs for _, in_logs in found):
+        if any(in_logs for _, in_logs in partial_sums):
             beliefs += summed(direct)
-        return sum(value for value, _ in found), marginals, beliefs
+        return sum(value for value, _ in partial_sums), marginals, beliefs
 
 
 @helper
 def _in_products(job: _Job, factor: int, task: int) -> float:
-    """The sum of a pair's belief. Nothing is kept if that is too small."""
+    """Normalise a pairwise factor by products, and return its sum. If that underflows, nothing is stored."""
     edge, table_at, weights, marginals = (
         job.flat.scope_at[factor],
         job.flat.table_at[factor],
@@ -107,9 +107,10 @@ def _in_products(job: _Job, factor: int, task: int) -> float:
 
 @helper
 def _in_logs(job: _Job, factor: int, task: int, belief: Array, states: Array) -> float:
+    """Normalise any factor in the log domain, and return its value."""
     flat, share = job.flat, job.shares[factor]
     first, last, table_at = flat.scope_at[factor], flat.scope_at[factor + 1] - 1, flat.table_at[factor]
-    entries, size, own, peak = (
+    entries, size, last_at, peak = (
         entry_count(flat, factor),
         known(flat.sizes[flat.scope[last]]),
         job.edge_at[last],
@@ -120,7 +121,7 @@ def _in_logs(job: _Job, factor: int, task: int, belief: Array, states: Array) ->
         for edge in range(first, last):
             common += job.added[job.edge_at[edge] + states[edge - first]]
         for state in range(size):
-            score = flat.tables[np.uint64(table_at + row + state)] + common + job.added[np.uint64(own + state)]
+            score = flat.tables[np.uint64(table_at + row + state)] + common + job.added[np.uint64(last_at + state)]
             belief[np.uint64(row + state)], peak = score, max(peak, score)
         advance(flat, first, last - first, states)
     if peak == -np.inf:
@@ -133,7 +134,7 @@ def _in_logs(job: _Job, factor: int, task: int, belief: Array, states: Array) ->
     inverse, into = 1 / total, place(job.direct, table_at, task)
     for row in range(0, entries, size):
         add_row(job.direct.entries, into + row, belief, row, inverse, size)
-        add_row(job.marginals, own, belief, row, inverse, size)
+        add_row(job.marginals, last_at, belief, row, inverse, size)
         mass = 0.0
         for state in range(size):
             mass += belief[np.uint64(row + state)]

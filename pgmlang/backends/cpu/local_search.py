@@ -1,8 +1,8 @@
-"""Moves one variable at a time, and joins the better parts of two assignments.
+"""Single-variable moves for ICM (Besag 1986) and simulated annealing, and the crossover of two assignments.
 
-Every state has a *field*: the score that its variable's factors would give it. A visit reads only those, and a move
-updates only those of the neighbours. At temperature T the state with the highest field + T·Gumbel noise is taken, which
-is a draw from the conditional distribution at that temperature.
+Every state has a local *field*: the score that its variable's factors would give it. Visiting a variable reads only its
+fields, and a move updates only those of its neighbours. At temperature T the state with the highest field + T·Gumbel
+noise is taken, which is a sample from the conditional distribution at that temperature.
 """
 
 from __future__ import annotations
@@ -44,7 +44,10 @@ def _gumbels() -> Array:
 
 
 def landscape(flat: Flat, links: Adjacency) -> Landscape:
-    """The penalty is more than any one move can gain, so a descent never breaks a constraint."""
+    """Return the graph prepared for search, with a finite penalty in place of each score of −∞.
+
+    The penalty is more than any one move can gain, so a greedy move never breaks a constraint.
+    """
     tables = flat.tables
     if len(flat.table_at) and tables.min() == -np.inf:
         firsts, starts = flat.state_at[:-1], np.union1d(flat.table_at, 0)
@@ -58,13 +61,14 @@ def landscape(flat: Flat, links: Adjacency) -> Landscape:
 
 
 def nanoseconds(flat: Flat) -> float:
-    """Of a sweep in which a tenth of the variables move."""
+    """Return the estimated time of a sweep in which a tenth of the variables move."""
     arities = np.diff(flat.scope_at)
     updates = float(((flat.sizes[flat.scope] + 4) * np.repeat(arities - 1, arities)).sum())
     return 50.0 + 5.0 * len(flat.sizes) + 2.0 * len(flat.unary) + 0.15 * updates
 
 
 def position(land: Landscape, states: Array) -> Position:
+    """Return the assignment `states` with its local fields."""
     here = Position(states.astype(np.int64), land.flat.unary.copy(), land.flat.table_at.copy())
     _add_fields.sized(6 * len(land.stride))(land, here)
     return here
@@ -84,7 +88,7 @@ def _add_fields(land: Landscape, here: Position) -> None:
 
 
 def sweep(land: Landscape, here: Position, temperatures: Array, key: int) -> int:
-    """A sweep at each temperature. Returns how many came before one at zero in which nothing moved."""
+    """Run a sweep at each temperature. Return how many ran before one at zero in which nothing moved."""
     return _sweep.sized(len(temperatures) * (4 * len(here.fields) + len(land.stride)))(land, here, temperatures, key)
 
 
@@ -128,7 +132,7 @@ def _sweep(land: Landscape, here: Position, temperatures: Array, key: int) -> in
 
 
 def fuse(land: Landscape, best: Array, other: Array) -> tuple[bool, bool]:
-    """Makes `best` at least as good as both (Tinós, Whitley and Chicano 2015).
+    """Make `best` at least as good as both assignments, by partition crossover (Tinós, Whitley and Chicano 2015).
 
     The variables in which they differ fall into parts that share no factor, and each part is taken from the one that
     breaks fewer constraints there, or else scores more. Returns whether `other` had a better part, and a worse one.
@@ -138,10 +142,10 @@ def fuse(land: Landscape, best: Array, other: Array) -> tuple[bool, bool]:
 
 
 @helper
-def _compare(ours: float, theirs: float) -> tuple[int, float]:
-    """How many fewer zeros, and how much more of the finite score."""
-    gain = (theirs if theirs > -np.inf else 0.0) - (ours if ours > -np.inf else 0.0)
-    return int(ours == -np.inf) - int(theirs == -np.inf), gain
+def _compare(current: float, candidate: float) -> tuple[int, float]:
+    """Return how many fewer constraints `candidate` breaks than `current`, and its gain in finite score."""
+    gain = (candidate if candidate > -np.inf else 0.0) - (current if current > -np.inf else 0.0)
+    return int(current == -np.inf) - int(candidate == -np.inf), gain
 
 
 @kernel
@@ -160,14 +164,17 @@ def _fuse(land: Landscape, best: Array, other: Array, left: Array, counted: Arra
                 factor = links.factor[links.edges[link]]
                 if counted[factor]:
                     continue
-                counted[factor], ours, theirs = True, flat.table_at[factor], flat.table_at[factor]
+                counted[factor], best_at, other_at = True, flat.table_at[factor], flat.table_at[factor]
                 for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
                     member = flat.scope[edge]
-                    ours, theirs = ours + land.stride[edge] * best[member], theirs + land.stride[edge] * other[member]
+                    best_at, other_at = (
+                        best_at + land.stride[edge] * best[member],
+                        other_at + land.stride[edge] * other[member],
+                    )
                     if left[member]:
                         part[size], left[member] = member, False
                         size += 1
-                fewer, more = _compare(flat.tables[ours], flat.tables[theirs])
+                fewer, more = _compare(flat.tables[best_at], flat.tables[other_at])
                 mended, gain = mended + fewer, gain + flat.weight[factor] * more
         if mended > 0 or (mended == 0 and gain >= 0.0):
             for at in range(size):

@@ -1,4 +1,4 @@
-"""What max-product needs of the rows of `row_intrinsics`, for rows of four."""
+"""The intrinsics that max-product needs on rows of four float64: broadcast, maximum and horizontal maximum."""
 
 from __future__ import annotations
 

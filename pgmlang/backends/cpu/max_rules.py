@@ -1,4 +1,4 @@
-"""How each kind of factor sends a max-product message in float64, for variables with any numbers of states.
+"""Max-product messages in float64 for each kind of factor, with any numbers of states.
 
 A vector over a variable's states is padded to a multiple of `LANES`. The padding of a cavity is −∞, and that of a
 message may be anything.
@@ -25,7 +25,7 @@ _INTRINSICS = "pgmlang.backends.cpu.max_row_intrinsics"
 
 
 def rules_of(group: FactorGroup) -> Array:
-    """int8 [factors]"""
+    """Return the message rule of each factor of the group, as int8."""
     rule: Any = TABLE if group.arity == 2 else LARGER
     if group.kind in (Kind.POTTS, Kind.TRUNCATED_LINEAR):
         drop = group.tables[0, 0, 0] - group.tables[0, 0]
@@ -44,7 +44,7 @@ def row_of(value: float) -> Array:
 
 @replaced_by(_INTRINSICS)
 def row_larger(a: Array, b: Array) -> Array:
-    """Where `a` is NaN, it is `b`."""
+    """Return the element-wise maximum, or `b` where `a` is NaN."""
     return np.where(a > b, a, b)
 
 
@@ -55,7 +55,7 @@ def row_peak(row: Array) -> float:
 
 @helper
 def take_cavity(slots: Array, at: int, size: int, cavity: Array) -> float:
-    """Copies it to `cavity[LANES:]`, with a margin of −∞ on both sides. Returns its highest score."""
+    """Copy a slot to `cavity[LANES:]`, with a margin of −∞ on both sides, and return its maximum."""
     peaks = row_of(-np.inf)
     for lane in range(0, size, LANES):
         scores = load_row(slots, at + lane, LANES)
@@ -67,14 +67,14 @@ def take_cavity(slots: Array, at: int, size: int, cavity: Array) -> float:
 
 @helper
 def by_distance(flat: Flat, factor: Any, rule: int, size: int, cavity: Array, peak: float, out: Array, at: int) -> None:
-    """Potts and truncated-linear factors, in time linear in the number of states."""
+    """Write the message of a Potts or truncated-linear factor to `out`, in time linear in the states."""
     start, weight = np.uint64(flat.table_at[factor]), flat.weight[factor]
     same, far = weight * flat.tables[start], weight * flat.tables[np.uint64(flat.table_at[factor] + size - 1)]
     step = weight * flat.tables[start + np.uint64(1)] - same
     if rule >= 0:
         for lane in range(0, size, LANES):
-            own = plus_scaled(row_of(same), load_row(cavity, LANES + lane, LANES), 1.0)
-            best = row_larger(own, row_of(peak + far))
+            unmoved = plus_scaled(row_of(same), load_row(cavity, LANES + lane, LANES), 1.0)
+            best = row_larger(unmoved, row_of(peak + far))
             for distance in range(1, rule + 1):
                 below, above = LANES + lane - distance, LANES + lane + distance
                 near = row_larger(load_row(cavity, below, LANES), load_row(cavity, above, LANES))
@@ -102,7 +102,7 @@ def by_distance(flat: Flat, factor: Any, rule: int, size: int, cavity: Array, pe
 
 @helper
 def by_table(flat: Flat, factor: Any, side: Any, size: int, other: int, cavity: Array, out: Array, at: int) -> None:
-    """To the variable at position `side` of a pairwise factor. It has `size` states, and the sender `other`."""
+    """Write a pairwise table's message to its variable at `side`, which has `size` states; the sender has `other`."""
     start, weight = flat.table_at[factor], flat.weight[factor]
     if side:
         for lane in range(0, size, LANES):
@@ -121,19 +121,19 @@ def by_table(flat: Flat, factor: Any, side: Any, size: int, other: int, cavity: 
 
 
 @helper
-def by_entries(flat: Flat, factor: Any, own: Any, slots: Array, slot_at: Array, states: Array) -> None:
-    """Sets the slot of edge `own` to the message of a factor of any size, from the cavities in its other slots."""
+def by_entries(flat: Flat, factor: Any, target: Any, slots: Array, slot_at: Array, states: Array) -> None:
+    """Set the slot of the edge `target` to the message of a factor of any arity, from its other slots' cavities."""
     first, last = flat.scope_at[factor], flat.scope_at[factor + 1] - 1
     start, size, weight = flat.table_at[factor], flat.sizes[flat.scope[last]], flat.weight[factor]
-    out, inner = slot_at[own], slot_at[last]
-    for state in range(flat.sizes[flat.scope[own]]):
+    out, inner = slot_at[target], slot_at[last]
+    for state in range(flat.sizes[flat.scope[target]]):
         slots[out + state] = -np.inf
     for row in range(start, start + entry_count(flat, factor), size):
         rest = 0.0
         for edge in range(first, last):
-            rest += 0.0 if edge == own else slots[np.uint64(slot_at[edge] + states[np.uint64(edge - first)])]
+            rest += 0.0 if edge == target else slots[np.uint64(slot_at[edge] + states[np.uint64(edge - first)])]
         for state in range(size if rest > -np.inf else 0):
-            to = np.uint64(out + (state if own == last else states[np.uint64(own - first)]))
+            to = np.uint64(out + (state if target == last else states[np.uint64(target - first)]))
             score = rest + weight * flat.tables[np.uint64(row + state)]
-            slots[to] = max(slots[to], score if own == last else score + slots[np.uint64(inner + state)])
+            slots[to] = max(slots[to], score if target == last else score + slots[np.uint64(inner + state)])
         advance(flat, first, last - first, states)

@@ -1,7 +1,10 @@
-"""Maximum flow by two search trees that are repaired, not regrown, after each path (Boykov and Kolmogorov 2004).
+"""Maximum flow by the augmenting-path algorithm of Boykov and Kolmogorov (2004).
+
+Two search trees are repaired, not regrown, after each path. The worst case is O(arcs · nodes² · cut), but on grids the
+time is nearly linear.
 
 The arcs are the edges of a pairwise `Flat`: arc a leaves `tail[a]`, and a ^ 1 is its reverse. A node's two terminal
-arcs are one number, its excess. Capacities and excesses may be infinite, as long as some cut is not.
+arcs are one number, its excess. Capacities and excesses may be infinite, as long as some cut is finite.
 """
 
 from __future__ import annotations
@@ -43,7 +46,10 @@ def bytes_needed(flat: Flat) -> float:
 
 
 def network(flat: Flat) -> Network:
-    """It must be `linked` before a search. Indices are unsigned, so that kernels need not test for negative ones."""
+    """Return an empty flow network, which must be `linked` before a search.
+
+    Indices are unsigned, so that kernels need not test for negative ones.
+    """
     nodes, arcs = len(flat.sizes), len(flat.scope)
     parent, via, depth = np.zeros((3, nodes), np.uint32)
     active, orphans = np.empty((2, 1 << nodes.bit_length()), np.uint32)
@@ -71,19 +77,19 @@ def linked(net: Network, links: Adjacency) -> Network:
 
 
 def wake(net: Network, nodes: Array, clock: int) -> None:
-    """Has the trees, which had stopped, grow on from `nodes`. No node may have been stamped after `clock`."""
+    """Resume the growth of the search trees from `nodes`. No node may have a stamp later than `clock`."""
     net.active[: len(nodes)], net.queued[nodes], net.counters[:] = nodes, True, (0, len(nodes), clock)
 
 
 def with_own_queues(net: Network, start: int, stop: int) -> Network:
-    """For a search beside others, of no more than `stop - start` nodes, which is a power of two."""
+    """Return the network with private queues, for a parallel search of `stop - start` nodes (a power of two)."""
     counters = np.zeros(16, np.int64)  # a cache line from those of other threads
     return net._replace(active=net.active[start:stop], orphans=net.orphans[start:stop], counters=counters)
 
 
 @kernel
 def fill_short_paths(net: Network, pairs: Array) -> None:
-    """Fills the paths of one arc, which are often most of them and need no search."""
+    """Saturate the augmenting paths of one arc, which are often the majority and need no search."""
     for pair in pairs:
         p, q = net.tail[2 * pair], net.tail[2 * pair + 1]
         forth = max(min(net.excess[p], -net.excess[q], net.capacity[2 * pair]), 0.0)
@@ -95,7 +101,7 @@ def fill_short_paths(net: Network, pairs: Array) -> None:
 
 @kernel
 def plant(net: Network, nodes: Array, both: bool) -> None:
-    """Makes a root of each of `nodes` that has an excess. The sink's roots start to grow only with `both`."""
+    """Start a search tree at each of `nodes` that has an excess. The sink's trees are active only with `both`."""
     count = 0
     for node in nodes:
         excess = net.excess[node]
@@ -116,7 +122,7 @@ def _activate(net: Network, node: Any) -> None:
 
 @helper
 def _grow(net: Network, node: Any) -> int:
-    """Takes in the node's free neighbours. Returns an arc from the source's tree to the sink's, or -1."""
+    """Add the node's free neighbours to its tree. Return an arc from the source's tree to the sink's, or -1."""
     side = net.tree[node]
     for at in range(net.arc_at[node], net.arc_at[node + 1]):
         arc = net.arcs[at]
@@ -139,7 +145,7 @@ def _push(net: Network, arc: Any, amount: float) -> None:
 
 @helper
 def _augment(net: Network, bridge: Any) -> int:
-    """Fills the path through `bridge`. Returns the number of orphans that this makes."""
+    """Saturate the path through `bridge`, and return the number of orphans that this makes."""
     amount, count = net.capacity[bridge], 0
     for side in range(2):
         node = net.tail[bridge ^ 1 ^ side]
@@ -168,7 +174,7 @@ def _augment(net: Network, bridge: Any) -> int:
 
 @helper
 def _depth(net: Network, start: Any, clock: int) -> Any:
-    """How far a node is from its terminal, or `_ORPHAN` if it is cut off. The path remembers the answer."""
+    """Return a node's distance from its terminal, or `_ORPHAN` if it is cut off. Distances on the path are cached."""
     node, depth = start, 0
     while net.stamp[node] != clock:
         if net.parent[node] == _ORPHAN:
@@ -189,7 +195,7 @@ def _depth(net: Network, start: Any, clock: int) -> Any:
 
 @helper
 def _adopt(net: Network, count: int, clock: int) -> int:
-    """Gives each orphan the parent nearest to a root, or sets it free and orphans its children. Returns how many."""
+    """Give each orphan the parent nearest to a root, or free it and orphan its children. Return the orphans handled."""
     done, mask = 0, len(net.orphans) - 1
     while done < count:
         node = net.orphans[np.uint64(done & mask)]
@@ -220,7 +226,10 @@ def _adopt(net: Network, count: int, clock: int) -> int:
 
 @kernel
 def saturate(net: Network, steps: int) -> bool:
-    """Goes on for about so many steps. True once the flow is maximal: the source's tree is then its side of the cut."""
+    """Augment for about `steps` steps, and return whether the flow is maximal.
+
+    The source's tree is then the source's side of a minimum cut.
+    """
     head, clock = net.counters[_HEAD], net.counters[CLOCK]
     while head < net.counters[_TAIL] and steps > 0:
         node = net.active[np.uint64(head & (len(net.active) - 1))]

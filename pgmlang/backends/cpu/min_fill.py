@@ -1,4 +1,4 @@
-"""Greedy elimination orders on the core of a graph: what `peel` leaves of it."""
+"""Greedy elimination orders, such as min-fill (Kjærulff 1990), on the *core* of a graph: what `peel` leaves."""
 
 from __future__ import annotations
 
@@ -51,8 +51,10 @@ class _Graph(NamedTuple):
 def eliminate(
     flat: Flat, live: Array, core: Array, heuristic: Heuristic, most: float, steps: float = _MOST_STEPS
 ) -> Elimination:
-    """Eliminates the variables `core`, which the `live` factors join. It gives up once the cost passes `most`, or its
-    own work passes `steps` and a little for each variable."""
+    """Return a greedy elimination order of the variables `core`, which the `live` factors join.
+
+    It gives up once the cost passes `most`, or the search takes more than `steps` plus an allowance for each variable.
+    """
     steps = int(min(steps, _MOST_STEPS)) + _STEPS_PER_VARIABLE * len(core)
     number = np.full(len(flat.sizes), -1)
     number[core] = np.arange(len(core))
@@ -79,7 +81,7 @@ def eliminate(
 
 @helper
 def _slot(g: _Graph, a: int, b: int) -> int:
-    """Where the edge is in `pairs`; or, as its complement, the free slot where it would go."""
+    """Return the edge's index in `pairs`, or the complement of the free slot where it would go."""
     low, high = min(a, b), max(a, b)
     key, mask = low * len(g.head) + high, len(g.pairs) - 1
     slot = ((low * 1_000_003 + high) % 2_147_483_648 * 1_640_531_527 >> 20) & mask
@@ -91,7 +93,7 @@ def _slot(g: _Graph, a: int, b: int) -> int:
 
 
 @helper
-def _join(g: _Graph, a: int, b: int, slot: int) -> None:
+def _add_edge(g: _Graph, a: int, b: int, slot: int) -> None:
     g.pairs[~slot] = min(a, b) * len(g.head) + max(a, b)
     for one, other in ((a, b), (b, a)):
         link = g.counters[0]
@@ -102,7 +104,10 @@ def _join(g: _Graph, a: int, b: int, slot: int) -> None:
 
 @helper
 def _neighbours(g: _Graph, heap: Heap, variable: int, row: int) -> int:
-    """Lists those that remain in `near[row]`, and unlinks the others. Each has two states or more, so they fit."""
+    """List the remaining neighbours in `near[row]`, unlink the eliminated ones, and return the count.
+
+    They fit, because each has at least two states and the clique has at most 2^`WIDEST` entries.
+    """
     count, previous, link = 0, -1, g.head[variable]
     while link >= 0:
         if heap.keys[g.link[link, 0]] < np.inf:
@@ -138,8 +143,8 @@ def _rescore(g: _Graph, h: Heuristic, heap: Heap, variable: int) -> None:
 
 
 @helper
-def _credit(g: _Graph, h: Heuristic, heap: Heap, a: int, b: int) -> None:
-    """The new edge a–b is one fewer for each of their common neighbours to add."""
+def _reduce_fill(g: _Graph, h: Heuristic, heap: Heap, a: int, b: int) -> None:
+    """Reduce the fill of the common neighbours of a and b, which the new edge a–b has joined."""
     if g.clique[b] < g.clique[a]:
         a, b = b, a
     link = g.head[a]
@@ -163,7 +168,7 @@ def _eliminate(
                 if slot < 0:
                     if g.counters[0] == len(g.link):
                         return _FULL, 0.0, 0.0
-                    _join(g, a, b, slot)
+                    _add_edge(g, a, b, slot)
     for variable in range(len(order)):
         _rescore(g, h, heap, variable)
     cost = room = 0.0
@@ -190,8 +195,8 @@ def _eliminate(
                     if g.counters[0] == len(g.link):
                         return _FULL, 0.0, 0.0
                     if h.bulk >= 0:
-                        _credit(g, h, heap, g.near[0, i], g.near[0, j])
-                    _join(g, g.near[0, i], g.near[0, j], slot)
+                        _reduce_fill(g, h, heap, g.near[0, i], g.near[0, j])
+                    _add_edge(g, g.near[0, i], g.near[0, j], slot)
         for i in range(count):
             _rescore(g, h, heap, g.near[0, i])
     return _FINISHED, cost, room

@@ -1,4 +1,4 @@
-"""The best *move* on a pairwise graph: each variable takes one of two states, chosen by a minimum cut.
+"""Finds the best *move* on a pairwise graph, in which each variable takes one of two states, by a minimum cut.
 
 The source's side takes its `second` state. Each factor must be submodular on the four pairs of states that it is
 offered (Kolmogorov and Zabih 2004), and some choice must have a finite score.
@@ -26,7 +26,7 @@ _BATCH_STEPS = 2 * 10**6  # between batches, Python sees Ctrl-C and the clock
 
 
 class Move(NamedTuple):
-    """All are uint32."""
+    """The two states that each variable is offered. All the arrays are uint32."""
 
     variables: Array  # those that may change; the others have their present state as both `first` and `second`
     factors: Array  # all that hold one of them, each once
@@ -35,7 +35,7 @@ class Move(NamedTuple):
 
 
 class Cutter:
-    """One network, for move after move.
+    """Solves a sequence of moves on one flow network.
 
     A large graph is first solved in blocks of adjacent variables, on all cores, and their trees then grow across the
     borders (Liu and Sun 2010). The blocks do not depend on the number of threads.
@@ -49,7 +49,7 @@ class Cutter:
         self._crossing = self._border = np.empty(0, np.int64)
 
     def _connect(self) -> None:
-        """Finds the arcs at each node, and those between blocks, unless it has."""
+        """Build the arcs at each node, and find those between blocks, on the first call."""
         if self._links is None:
             return
         flat, self._net, self._links = self._flat, maxflow.linked(self._net, self._links()), None
@@ -60,7 +60,7 @@ class Cutter:
                 self._border = np.unique(flat.scope[self._crossing])
 
     def cut(self, move: Move, flow: Array, cold: bool) -> bool:
-        """Starts from `flow`, whatever it is, and leaves the new one there. False if it stopped for being late.
+        """Compute a maximum flow in place, starting from any `flow`. Return false if time ran out first.
 
         Unless the flow is `cold`, few variables want to move, and only the source's tree is grown.
         """
@@ -86,12 +86,12 @@ class Cutter:
         return True
 
     def _in_blocks(self, net: Network, move: Move, cold: bool) -> bool:
-        """False if a block is unfinished. Its flow is kept even so."""
+        """Solve the blocks in parallel. Return false if one is unfinished; its flow is kept even so."""
 
         def solve(block: int) -> int:
-            own = maxflow.with_own_queues(net, block * _BLOCK, (block + 1) * _BLOCK)
-            maxflow.plant(own, move.variables[self._bounds[block] : self._bounds[block + 1]], cold)
-            return int(own.counters[CLOCK]) if maxflow.saturate(own, _BATCH_STEPS) else -1
+            block_net = maxflow.with_own_queues(net, block * _BLOCK, (block + 1) * _BLOCK)
+            maxflow.plant(block_net, move.variables[self._bounds[block] : self._bounds[block + 1]], cold)
+            return int(block_net.counters[CLOCK]) if maxflow.saturate(block_net, _BATCH_STEPS) else -1
 
         maxflow.plant.load(net, move.variables, cold)  # as in `cut`
         maxflow.saturate.load(net, _BATCH_STEPS)
@@ -102,18 +102,20 @@ class Cutter:
         return min(clocks) >= 0
 
     def choice(self, move: Move) -> Array:
+        """Return the state that the last cut gives each variable."""
         return np.where(self._net.tree == SOURCE, move.second, move.first)
 
     def take_if_better(self, move: Move, states: Array) -> bool:
-        """Changes `states` as the cut says, if the tables agree that this gains more than rounding could."""
+        """Apply the last cut to `states` if that gains more than rounding could, and return whether it did."""
         return _take.sized(8.0 * len(move.variables) + len(move.factors))(self._flat, self._net, move, states)
 
 
 @kernel
 def _build(flat: Flat, capacity: Array, flow: Array, excess: Array, terms: Array, move: Move) -> None:
-    """A factor's loss when both its variables move is split between them; the arcs hold what is left if only one does.
+    """Set the capacities and excesses of a move.
 
-    The split is even, shifted by the flow, and no further than leaves both arcs a capacity of 0 or more.
+    A factor's loss when both its variables move is split between them, and the arcs hold the rest of the loss when only
+    one moves. The split is even, then shifted by the flow as far as leaves both capacities non-negative.
     """
     for variable in move.variables:
         at = flat.state_at[variable]
@@ -145,7 +147,7 @@ def _build(flat: Flat, capacity: Array, flow: Array, excess: Array, terms: Array
 
 @kernel
 def _take(flat: Flat, net: Network, move: Move, states: Array) -> bool:
-    """`move.first` becomes the choice, and the trees are cleared for the next move."""
+    """Apply the cut if it is better, and clear the trees for the next move. The choice overwrites `move.first`."""
     chosen, changed, count, gain, terms = move.first, net.orphans, 0, 0.0, 0.0
     for variable in move.variables:
         chosen[variable] = move.second[variable] if net.tree[variable] == SOURCE else chosen[variable]

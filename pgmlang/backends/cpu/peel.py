@@ -1,4 +1,4 @@
-"""The variables that can be eliminated at no cost, found in linear time.
+"""Finds, in linear time, the variables that can be eliminated without fill edges.
 
 A *barren* variable is the child of its only factor, which sums to a constant over it: the two can simply be left out
 of a question about other variables. A *leaf* shares only one factor with the variables that remain: eliminating it
@@ -21,7 +21,7 @@ _SAME_TOTAL = 1e-11  # rows whose log-sums differ by less are taken to be equal
 
 
 def row_totals(flat: Flat, count: int) -> Array:
-    """For each of the first `count` factors, log Σ over its last variable if every row has the same. Else NaN."""
+    """Return, for the first `count` factors, log Σ over the last variable if all rows agree on it, else NaN."""
     totals = np.full(len(flat.table_at), np.nan)
     _row_totals.sized(2 * len(flat.tables) + 8 * count)(flat, totals[:count])
     return totals
@@ -31,14 +31,14 @@ def row_totals(flat: Flat, count: int) -> Array:
 def _row_totals(flat: Flat, totals: Array) -> None:
     for factor in range(len(totals)):
         child = flat.scope[flat.scope_at[factor + 1] - 1]
-        size, own, start = flat.sizes[child], flat.state_at[child], flat.table_at[factor]
+        size, child_at, start = flat.sizes[child], flat.state_at[child], flat.table_at[factor]
         peak, first = -np.inf, 0.0
         for state in range(size):
-            peak = max(peak, flat.weight[factor] * flat.tables[start + state] + flat.unary[own + state])
+            peak = max(peak, flat.weight[factor] * flat.tables[start + state] + flat.unary[child_at + state])
         for row in range(start, start + entry_count(flat, factor), size):
             total = 0.0
             for state in range(size):
-                total += np.exp(flat.weight[factor] * flat.tables[row + state] + flat.unary[own + state] - peak)
+                total += np.exp(flat.weight[factor] * flat.tables[row + state] + flat.unary[child_at + state] - peak)
             first = total if row == start else first
             if not abs(total - first) <= _SAME_TOTAL * first:
                 first = np.nan
@@ -55,7 +55,7 @@ class Peeled(NamedTuple):
 
 
 def peel(flat: Flat, links: Adjacency, totals: Array, wanted: Array) -> Peeled:
-    """Variables marked in `wanted` are not dropped as barren."""
+    """Return an elimination order of the barren variables and the leaves. `wanted` variables are never barren."""
     order, live = np.empty(len(flat.sizes), np.int64), np.ones(len(flat.table_at), bool)
     degree, left, gone = np.diff(links.edge_at), np.diff(flat.scope_at), np.zeros(len(order), bool)
     run = _peel.sized(4 * len(flat.scope) + 2 * len(order))
@@ -65,7 +65,7 @@ def peel(flat: Flat, links: Adjacency, totals: Array, wanted: Array) -> Peeled:
 
 @helper
 def _open_factor(links: Adjacency, variable: int, left: Array) -> int:
-    """A factor that joins the variable to another that remains, or -1."""
+    """Return a factor that joins the variable to another that remains, or -1."""
     for at in range(links.edge_at[variable], links.edge_at[variable + 1]):
         if left[links.factor[links.edges[at]]] > 1:
             return links.factor[links.edges[at]]
@@ -92,7 +92,10 @@ def _peel(
     gone: Array,
     order: Array,
 ) -> tuple[int, int, float, float]:
-    """`left` counts each factor's remaining variables, and `degree` each variable's factors that have two or more."""
+    """Fill `order`, and return the number of barren variables, of all peeled ones, and the cost and room.
+
+    `left` counts each factor's remaining variables, and `degree` each variable's factors that have two or more.
+    """
     count = 0
     for start in range(len(order)):
         done = count

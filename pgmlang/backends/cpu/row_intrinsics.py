@@ -16,7 +16,7 @@ _F64 = ir.DoubleType()
 
 
 class Row(types.Type):  # type: ignore[misc]
-    """Held in parts of 4, 2 and 1 lanes: LLVM takes a vector of any other length apart at every turn of a loop."""
+    """The numba type of a row. It is held in parts of 4, 2 and 1 lanes, since LLVM splits other lengths in a loop."""
 
     def __init__(self, lanes: int) -> None:
         self.parts = [ir.VectorType(_F64, n) for n in [4] * (lanes // 4) + [2] * (lanes % 4 // 2) + [1] * (lanes % 2)]

@@ -1,4 +1,4 @@
-"""Short rows of float64, such as a score for each label. A large job gets a kernel compiled for their width."""
+"""Operations on short rows of float64, such as a score for each label. Large jobs are compiled for their width."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _WORTH_COMPILING = 2e6  # steps
 
 
 def for_width(kernel: Kernel[P, R], width: int, steps: float) -> Callable[P, R]:
-    """The quickest way to run `kernel` on rows of this width, which is 0 if they differ."""
+    """Return `kernel`, specialised for rows of this width if the job repays it. A width of 0 means mixed widths."""
     return kernel.specialised(WIDTH=width) if 0 < width <= _WIDEST and steps > _WORTH_COMPILING else kernel.sized(steps)
 
 
@@ -50,12 +50,12 @@ def row_dot(a: Array, b: Array) -> float:
 
 @replaced_by("pgmlang.backends.cpu.intrinsics")
 def prefetch(array: Array, at: int) -> None:
-    """Plain Python does not wait for memory."""
+    """Start to load `array[at]` into the cache. In plain Python it does nothing."""
 
 
 @helper
 def known(width: int) -> int:
-    """The width, as a constant if the kernel is specialised."""
+    """Return the width, as a compile-time constant if the kernel is specialised."""
     return WIDTH if WIDTH else width
 
 
@@ -73,7 +73,7 @@ def add_row(target: Array, to: int, source: Array, start: int, scale: float, wid
 def mix_rows(
     target: Array, to: int, rows: Array, start: int, weights: Array, first: int, count: int, width: int
 ) -> None:
-    """`target[to : to + width]` becomes the sum of `count` adjacent rows, times `weights[first:]`."""
+    """Set `target[to : to + width]` to the sum of `count` adjacent rows, weighted by `weights[first:]`."""
     total = zero_row(WIDTH)
     for at in range(0 if WIDTH else width):
         target[np.uint64(to + at)] = 0.0

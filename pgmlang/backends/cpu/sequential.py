@@ -1,11 +1,11 @@
-"""The passes of sequential tree-reweighted message passing, in float64.
+"""The passes of sequential tree-reweighted message passing, TRW-S (Kolmogorov 2006), in float64.
 
-Each edge has a *slot*. When a pass reaches a variable, each factor that holds an earlier one puts its message there.
-The variable then gives a share of its belief to each factor that holds a later one, and leaves in the slot the cavity:
-that share less the message. Only one end of a pairwise factor needs its slot at a time, so they have one between them.
+Each edge has a *slot*. When a pass reaches a variable, each factor with an earlier variable puts its message there. The
+variable then gives a share of its belief to each factor with a later variable, and leaves in the slot the cavity: that
+share less the message. A pairwise factor needs only one slot at a time, so its two edges share one.
 
-Messages only move score between factors and variables. After a pass the best entry of every factor is 0, so the sum of
-the peaks that were taken out of the beliefs is an upper bound on any assignment.
+Messages only reparameterise the model. After a pass the maximum of every factor is 0, so the sum of the maxima taken
+out of the beliefs is an upper bound on the score of any assignment.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ def _padded(sizes: Array) -> Array:
 
 
 def _work(group: FactorGroup) -> float:
-    """Nanoseconds for each of a factor's edges in a sweep, roughly."""
+    """Return the estimated nanoseconds that a sweep spends on each edge of the group."""
     if group.kind in (Kind.POTTS, Kind.TRUNCATED_LINEAR):
         return 40.0 + (2.0 if rules_of(group.take(slice(1)))[0] >= 0 else 6.0) * group.shape[0]
     return 40.0 + 3.0 * sum(group.shape) + (0.2 if group.arity == 2 else 8.0) * group.entries
@@ -83,6 +83,7 @@ def bytes_needed(flat: Flat, groups: list[FactorGroup]) -> float:
 
 
 def _roles(flat: Flat, order: Array) -> Array:
+    """Return, for each edge, the flags `_EARLIER` and `_LATER` under this order."""
     if len(flat.scope) == 0:
         return np.empty(0, np.int8)
     rank = np.empty(len(order), np.int32)
@@ -93,7 +94,7 @@ def _roles(flat: Flat, order: Array) -> Array:
 
 
 def _slots(groups: list[FactorGroup]) -> tuple[Array, int]:
-    """Where each edge's slot starts, and the length of them all."""
+    """Return where each edge's slot starts, and the total length of the slots."""
     parts, used = [np.empty(0, np.int64)], 0
     for group in groups:
         widths = _padded(np.array(group.shape))
@@ -106,7 +107,11 @@ def _slots(groups: list[FactorGroup]) -> tuple[Array, int]:
 
 
 class Passes:
-    """Variables go in their own order, which keeps a grid in the cache, unless that order falls into pieces."""
+    """The messages of TRW-S on one graph.
+
+    Variables are visited by number, which keeps a grid in the cache. If that order would start in several places, it is
+    replaced by breadth-first order.
+    """
 
     def __init__(self, flat: Flat, links: Adjacency, groups: list[FactorGroup]) -> None:
         count, degree = len(flat.sizes), np.diff(links.edge_at)
@@ -141,7 +146,7 @@ class Passes:
         self._batches = np.array_split(order.astype(np.uint32), 1 + int(min(nanoseconds / _BATCH_NANOSECONDS, count)))
 
     def sweep(self, late: Callable[[], bool]) -> Sweep | None:
-        """A pass forwards, one backwards, and one in which the variables choose. None if it stopped for `late`."""
+        """Run a forward pass, a backward pass and a decoding pass. Return None if `late` stopped it."""
         shared, sums = (self._flat, self._links, self._state), np.zeros((2, 2))
         for backwards in (0, 1):
             for batch in self._batches[:: -1 if backwards else 1]:
@@ -149,21 +154,22 @@ class Passes:
                     return None
                 sums[backwards] += _send.sized(self._steps)(*shared, batch, backwards)
         chosen = np.full(len(self._flat.sizes), -1)
-        score = sum(_choose.sized(self._steps)(*shared, batch, chosen) for batch in self._batches)
+        score = sum(_decode.sized(self._steps)(*shared, batch, chosen) for batch in self._batches)
         return Sweep(float(sums[1, 0]), float(sums[1, 1]), chosen, float(score))
 
     def beliefs(self) -> Array:
-        """Laid out as `Flat.unary`."""
+        """Return the beliefs, laid out as `Flat.unary`."""
         return self._state.beliefs[self._real]
 
 
 @kernel
 def _send(flat: Flat, links: Adjacency, s: _State, batch: Array, backwards: int) -> tuple[float, float]:
+    """Pass messages over a batch of variables. Return its part of the bound, and the sum of its terms' magnitudes."""
     behind, ahead = (_LATER, _EARLIER) if backwards else (_EARLIER, _LATER)
     bound = terms = 0.0
     for count in range(len(batch)):
         variable = batch[np.uint64(len(batch) - 1 - count if backwards else count)]
-        size, own = flat.sizes[variable], s.belief_at[variable]
+        size, belief_at = flat.sizes[variable], s.belief_at[variable]
         first, stop = np.uint64(links.edge_at[variable]), np.uint64(links.edge_at[variable + 1])
         for at in range(first, stop):
             edge = links.edges[at]
@@ -182,10 +188,10 @@ def _send(flat: Flat, links: Adjacency, s: _State, batch: Array, backwards: int)
                     by_distance(flat, factor, rule, size, s.scratch, peak, s.slots, slot)
         peaks = row_of(-np.inf)
         for lane in range(0, size, LANES):
-            belief = load_row(s.unary, own + lane, LANES)
+            belief = load_row(s.unary, belief_at + lane, LANES)
             for at in range(first, stop):
                 belief = plus_scaled(belief, load_row(s.slots, s.slot_at[links.edges[at]] + lane, LANES), 1.0)
-            store_row(s.beliefs, own + lane, belief)
+            store_row(s.beliefs, belief_at + lane, belief)
             peaks = row_larger(belief, peaks)
         peak, share = row_peak(peaks), s.share[np.uint64(backwards), variable]
         bound, terms = bound + peak, terms + abs(peak)
@@ -193,27 +199,27 @@ def _send(flat: Flat, links: Adjacency, s: _State, batch: Array, backwards: int)
             edge = links.edges[at]
             slot = s.slot_at[edge]
             for lane in range(0, size if s.role[edge] & ahead else 0, LANES):
-                given = plus_scaled(row_of(-share * peak), load_row(s.beliefs, own + lane, LANES), share)
+                given = plus_scaled(row_of(-share * peak), load_row(s.beliefs, belief_at + lane, LANES), share)
                 cavity = plus_scaled(given, load_row(s.slots, slot + lane, LANES), -1.0)
                 store_row(s.slots, slot + lane, row_larger(cavity, row_of(-np.inf)))  # −∞ less −∞ is −∞
     return bound, terms
 
 
 @kernel
-def _choose(flat: Flat, links: Adjacency, s: _State, batch: Array, chosen: Array) -> float:
-    """Each variable chooses given those before it; the others are -1 in `chosen`. Returns what the choices score."""
+def _decode(flat: Flat, links: Adjacency, s: _State, batch: Array, chosen: Array) -> float:
+    """Assign each variable given those before it (the rest are -1 in `chosen`), and return the batch's score."""
     total = 0.0
     for variable in batch:
-        size, own = flat.sizes[variable], s.belief_at[variable]
+        size, belief_at = flat.sizes[variable], s.belief_at[variable]
         first, stop = np.uint64(links.edge_at[variable]), np.uint64(links.edge_at[variable + 1])
         for lane in range(0, size, LANES):
-            store_row(s.scratch, LANES + lane, load_row(s.unary, own + lane, LANES))
+            store_row(s.scratch, LANES + lane, load_row(s.unary, belief_at + lane, LANES))
         for at in range(first, stop):
             edge = links.edges[at]
             factor, source, start, weight = np.uint32(links.factor[edge]), s.slots, s.slot_at[edge], 1.0
             if s.role[edge] & _EARLIER:
                 if s.rule[factor] == LARGER:
-                    _add_given(flat, s, factor, edge, chosen)
+                    _add_conditioned(flat, s, factor, edge, chosen)
                     continue
                 side, source, weight = edge - flat.scope_at[factor], flat.tables, flat.weight[factor]
                 other = np.uint32(flat.scope[np.uint64(edge + 1 - 2 * side)])
@@ -231,9 +237,9 @@ def _choose(flat: Flat, links: Adjacency, s: _State, batch: Array, chosen: Array
             if s.scratch[np.uint64(LANES + state)] > peak:
                 best, peak = state, s.scratch[np.uint64(LANES + state)]
         for state in range(size if peak == -np.inf else 0):  # a constraint is broken whichever it takes
-            best = state if s.beliefs[own + state] > s.beliefs[own + best] else best
+            best = state if s.beliefs[belief_at + state] > s.beliefs[belief_at + best] else best
         chosen[variable] = best
-        total += s.unary[np.uint64(own + best)]
+        total += s.unary[np.uint64(belief_at + best)]
         for at in range(first, stop):
             if not s.role[links.edges[at]] & _LATER:
                 factor, entry = np.uint32(links.factor[links.edges[at]]), 0
@@ -244,18 +250,18 @@ def _choose(flat: Flat, links: Adjacency, s: _State, batch: Array, chosen: Array
 
 
 @helper
-def _add_given(flat: Flat, s: _State, factor: Any, own: Any, chosen: Array) -> None:
-    """Adds to the scratch the message along `own` of a large factor, if the choices so far were observed."""
+def _add_conditioned(flat: Flat, s: _State, factor: Any, target: Any, chosen: Array) -> None:
+    """Add to the scratch a higher-order factor's message along `target`, conditioned on the assigned variables."""
     first, stop = flat.scope_at[factor], flat.scope_at[factor + 1]
     open_entries = 1
     for edge in range(first, stop):
-        open_entries *= flat.sizes[flat.scope[edge]] if chosen[flat.scope[edge]] < 0 and edge != own else 1
-    for state in range(flat.sizes[flat.scope[own]]):
+        open_entries *= flat.sizes[flat.scope[edge]] if chosen[flat.scope[edge]] < 0 and edge != target else 1
+    for state in range(flat.sizes[flat.scope[target]]):
         best = -np.inf
         for number in range(open_entries):
             left, entry, rest = number, 0, 0.0
             for edge in range(first, stop):
-                size, taken = flat.sizes[flat.scope[edge]], state if edge == own else chosen[flat.scope[edge]]
+                size, taken = flat.sizes[flat.scope[edge]], state if edge == target else chosen[flat.scope[edge]]
                 if taken < 0:
                     left, taken = divmod(left, size)
                     rest += s.slots[s.slot_at[edge] + taken]

@@ -12,14 +12,14 @@ _FORESTS = 16  # are averaged; more if some factor is still in none
 
 
 def spanning(flat: Flat, candidates: Array) -> Array:
-    """Which factors are in the forest, if each of `candidates` is taken in turn unless it would close a loop."""
+    """Return a mask of the factors in the forest, taking each of `candidates` in turn unless it closes a cycle."""
     count, taken = len(flat.sizes), np.zeros(len(flat.table_at), bool)
     _kruskal.sized(6 * len(flat.scope))(flat, candidates, np.arange(count), np.full(count, -1), taken)
     return taken
 
 
 def forest_shares(flat: Flat) -> Array:
-    """For each factor, the share of some spanning forests that hold it. Each forest prefers the least used factors.
+    """Return each factor's edge appearance probability over forests that prefer the least used factors.
 
     The shares depend neither on the order of the factors nor on the rest of a batch, so that training, prediction
     and inference on one example all have the same ones.
@@ -51,7 +51,7 @@ def _root(parent: Array, variable: int) -> int:
 
 @kernel
 def _connect(flat: Flat, parent: Array) -> None:
-    """Gives the variables of each connected part the same `parent`."""
+    """Give the variables of each connected component the same `parent`."""
     for factor in range(len(flat.table_at)):
         first = flat.scope_at[factor]
         for edge in range(first + 1, flat.scope_at[factor + 1]):

@@ -1,4 +1,4 @@
-"""A sparse matrix times a dense one. Each row of the result has one owner, which adds its terms in a fixed order."""
+"""Sparse times dense matrix products. One thread sums each row of the result, in a fixed order."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _plain(dense: Array) -> Array:
 
 @twinned("sparse.multiply")
 def multiply(matrix: Sparse, dense: Array) -> Array:
-    """`matrix @ dense`"""
+    """Return `matrix @ dense`."""
     width, flat = dense.shape[1], _plain(dense)
     product = np.empty(matrix.height * width)
     steps = (len(matrix.columns) + matrix.height) * (width + 2.0)
@@ -45,7 +45,7 @@ def multiply(matrix: Sparse, dense: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Transposed:
-    """Each thread takes a range of the columns, so none needs a copy of the product, or of the matrix."""
+    """The transpose of a sparse matrix. Each thread takes a range of columns, so none needs a copy of the product."""
 
     matrix: Sparse
     bounds: Array  # [parts + 1], into the columns
@@ -53,7 +53,7 @@ class Transposed:
 
     @classmethod
     def of(cls, matrix: Sparse, width: int) -> Transposed:
-        """For dense matrices of this width."""
+        """Return the transpose, partitioned for products with dense matrices of this width."""
         parts = min(team.threads_for(len(matrix.columns) * (width + 2.0) / 3), _MOST_PARTS)
         inner, cuts = np.empty(0, np.int64), np.empty((parts - 1, matrix.height), np.int64)
         if parts > 1:
@@ -82,7 +82,7 @@ class Transposed:
 
 @kernel
 def _cut(matrix: Sparse, bounds: Array, cuts: Array) -> bool:
-    """False if a row has a column of a later part before one of an earlier part."""
+    """Find where each part starts in each row. Return false if some row's columns are not grouped by part."""
     for part in range(len(bounds)):
         for row in range(len(matrix.row_at) - 1):
             cut = matrix.row_at[row]
@@ -97,7 +97,7 @@ def _cut(matrix: Sparse, bounds: Array, cuts: Array) -> bool:
 
 @helper
 def _look_ahead(matrix: Sparse, entry: int, rows: Array, width: int, first: int, stop: int) -> None:
-    """The row of a rare feature is far from the cache. One that another thread is writing is left alone."""
+    """Prefetch the dense row that a later entry needs, unless another thread is writing it."""
     column = int(matrix.columns[np.uint64(min(entry + _AHEAD, len(matrix.columns) - 1))])
     start = min(max(column, first), stop - 1) * width
     prefetch(rows, start)

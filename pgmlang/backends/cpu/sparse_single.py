@@ -17,7 +17,7 @@ _READS = 16  # of an average row of the dense matrix, from which that copy pays
 
 
 def multiply(matrix: Sparse, dense: Array, bias: Array | None = None, floor: float = -np.inf) -> Array:
-    """`maximum(matrix @ dense + bias, floor)`"""
+    """Return `maximum(matrix @ dense + bias, floor)`."""
     width = dense.shape[1]
     if width < SPAN:
         assert bias is None
@@ -35,10 +35,10 @@ def multiply(matrix: Sparse, dense: Array, bias: Array | None = None, floor: flo
 
     def by_panels(task: int) -> None:
         part, left = task // panels, min(task % panels * _PANEL, width - _PANEL)  # the last overlaps the one before
-        panel, own = team.aligned(len(dense) * _PANEL), finish._replace(bias=finish.bias[left:])
+        panel, panel_finish = team.aligned(len(dense) * _PANEL), finish._replace(bias=finish.bias[left:])
         panel.reshape(-1, _PANEL)[:] = dense[:, left : left + _PANEL]
         narrow = _multiply.specialised(SPAN=_PANEL // 2)
-        narrow(matrix, panel, _PANEL, own, product[left:], width, rows[part], rows[part + 1])
+        narrow(matrix, panel, _PANEL, panel_finish, product[left:], width, rows[part], rows[part + 1])
 
     team.share(by_panels if packed else by_rows, (len(rows) - 1) * (panels if packed else 1), nanoseconds)
     return product.reshape(matrix.height, width)

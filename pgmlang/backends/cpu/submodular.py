@@ -1,4 +1,4 @@
-"""Whether minimum cuts suit the factors of a pairwise graph.
+"""Tests whether the factors of a pairwise graph are submodular, as graph cuts need.
 
 Two states of each of its variables give a factor a 2×2 table. It is *submodular* if its diagonal scores at least as
 much as its other two entries.
@@ -21,8 +21,8 @@ _BATCH_STEPS = 10**8  # between batches, Python sees Ctrl-C
 
 
 @helper
-def _lean(flat: Flat, factor: Any, top: Any, bottom: Any, left: Any, right: Any) -> int:
-    """1 if the diagonal of these rows and columns scores more, -1 if less, and 0 if neither or both are impossible."""
+def _diagonal_sign(flat: Flat, factor: Any, top: Any, bottom: Any, left: Any, right: Any) -> int:
+    """Return the sign of (diagonal − off-diagonal) in this 2×2 table: 0 if they tie or both are impossible."""
     at, width = flat.table_at[factor], flat.sizes[flat.scope[2 * factor + 1]]
     a, b = flat.tables[at + top * width + left], flat.tables[at + top * width + right]
     c, d = flat.tables[at + bottom * width + left], flat.tables[at + bottom * width + right]
@@ -34,7 +34,7 @@ def _lean(flat: Flat, factor: Any, top: Any, bottom: Any, left: Any, right: Any)
 
 
 def orient(flat: Flat, links: Adjacency, first: Array, second: Array) -> int:
-    """Exchanges the two states of some variables, so that every factor is submodular.
+    """Swap `first` and `second` for some variables, so that every factor is submodular.
 
     Returns -1, or a factor on a cycle for which that cannot be done.
     """
@@ -55,32 +55,32 @@ def _orient(flat: Flat, links: Adjacency, first: Array, second: Array, seen: Arr
             for edge in links.edges[links.edge_at[variable] : links.edge_at[variable + 1]]:
                 factor, other = edge >> 1, flat.scope[edge ^ 1]
                 p, q = flat.scope[2 * factor], flat.scope[2 * factor + 1]
-                lean = _lean(flat, factor, first[p], second[p], first[q], second[q])
-                if lean < 0:
+                sign = _diagonal_sign(flat, factor, first[p], second[p], first[q], second[q])
+                if sign < 0:
                     if seen[other]:
                         return int(factor)
                     first[other], second[other] = second[other], first[other]
-                if lean and not seen[other]:
+                if sign and not seen[other]:
                     seen[other], order[count] = True, other
                     count += 1
     return -1
 
 
 def breach(flat: Flat, possible: Array, factors: range, expansion: bool) -> tuple[int, int, int, int] | None:
-    """A factor and states (a, b, c) for which score(a, a) + score(b, c) < score(b, a) + score(a, c), if there are any.
+    """Return a factor and states (a, b, c) with score(a, a) + score(b, c) < score(b, a) + score(a, c), or None.
 
     Expansion moves need there to be none, and swap moves none with b = c. Only `possible` states count.
     """
-    found, at = np.full(4, -1), factors.start
-    while at < factors.stop and found[0] < 0:
+    witness, at = np.full(4, -1), factors.start
+    while at < factors.stop and witness[0] < 0:
         steps = 4.0 * len(factors) * float(flat.sizes[flat.scope[2 * at : 2 * at + 2]].max()) ** (2 + expansion)
-        at = _breach.sized(steps)(flat, possible, at, factors.stop, expansion, found)
-    return None if found[0] < 0 else tuple(found.tolist())
+        at = _breach.sized(steps)(flat, possible, at, factors.stop, expansion, witness)
+    return None if witness[0] < 0 else tuple(witness.tolist())
 
 
 @kernel
-def _breach(flat: Flat, possible: Array, start: int, stop: int, expansion: bool, found: Array) -> int:
-    """Returns the factor at which to go on. A table that has passed for all its states is not looked at again."""
+def _breach(flat: Flat, possible: Array, start: int, stop: int, expansion: bool, witness: Array) -> int:
+    """Search for a violation, and return the factor at which to resume. A table that has passed is skipped."""
     passed, sign, steps = -1, 0.0, 0
     for factor in range(start, stop):
         if flat.weight[factor] == 0 or (flat.table_at[factor] == passed and flat.weight[factor] * sign > 0):
@@ -94,8 +94,8 @@ def _breach(flat: Flat, possible: Array, start: int, stop: int, expansion: bool,
             for b in range(len(rows) if rows[a] and columns[a] else 0):
                 for c in range(0 if expansion else b, len(columns) if expansion else min(b + 1, len(columns))):
                     steps += 1
-                    if rows[b] and columns[c] and _lean(flat, factor, a, b, a, c) < 0:
-                        found[0], found[1], found[2], found[3] = factor, a, b, c
+                    if rows[b] and columns[c] and _diagonal_sign(flat, factor, a, b, a, c) < 0:
+                        witness[0], witness[1], witness[2], witness[3] = factor, a, b, c
                         return stop
         whole = True
         for state in range(max(len(rows), len(columns))):

@@ -1,9 +1,8 @@
-"""Threads for kernels that run many sweeps without returning to Python.
+"""Runs kernels on several threads, with results that do not depend on how many.
 
-Each phase of a sweep is cut into tasks, and starts when those of the phase before are done. A thread takes its own
-task, whose data is in its cache, and then any that nobody has taken. So any number of threads gives the same result, a
-thread that starts late delays nobody, and nothing is shared between calls: unlike numba's own thread pools, this is
-safe under `fork` and Python threads.
+Each phase of a sweep is split into tasks, and starts when the previous phase is done. A thread first takes the task
+with its number, whose data is in its cache, and then steals any that is left, so a thread that starts late delays
+nobody. Nothing is shared between calls: unlike numba's thread pools, this is safe under `fork` and Python threads.
 """
 
 from __future__ import annotations
@@ -46,7 +45,7 @@ def fetch_add(counters: Array, at: int) -> int:
 
 @replaced_by("pgmlang.backends.cpu.intrinsics")
 def advance_from(counters: Array, at: int, expected: int) -> bool:
-    """Adds 1 to a counter that has the expected value, and says whether it had."""
+    """Add 1 to a counter if it has the expected value (compare and swap), and return whether it had."""
     return bool(counters[at] == expected and fetch_add(counters, at) == expected)
 
 
@@ -57,12 +56,12 @@ def fetch(counters: Array, at: int) -> int:
 
 @replaced_by("pgmlang.backends.cpu.intrinsics")
 def yield_core() -> None:
-    """Plain Python runs kernels on one thread, which never waits."""
+    """Offer the core to another thread. In plain Python there is only one, and it does nothing."""
 
 
 @helper
 def next_task(run: Run, phases: int) -> tuple[int, int, int]:
-    """The sweep, phase and task to do now. The sweep is -1 when the batch is over or has converged."""
+    """Claim a task, and return its sweep, phase and number. The sweep is -1 once the batch ends or converges."""
     sweeps, tasks = run.changes.shape
     spins = 0
     while True:
@@ -89,7 +88,7 @@ def finish_task(run: Run) -> None:
 
 
 def thread_count() -> int:
-    """The cores that this process may use, or `NUMBA_NUM_THREADS`."""
+    """Return `NUMBA_NUM_THREADS` if it is set, and otherwise the number of cores that this process may use."""
     chosen = os.environ.get("NUMBA_NUM_THREADS", "")
     if chosen.isdigit() and int(chosen):
         return int(chosen)
@@ -97,19 +96,19 @@ def thread_count() -> int:
 
 
 def task_count(nanoseconds: float) -> int:
-    """Into how many tasks to cut a phase that takes this long on one core."""
+    """Return the number of tasks for a phase that takes this long on one core."""
     return max(1, min(thread_count(), int(nanoseconds / _NANOSECONDS_PER_TASK)))
 
 
 def balanced(ends: Array, tasks: int) -> Array:
-    """Bounds that cut items into tasks of equal work. `ends` is the running total of their work, from 0."""
+    """Return bounds that split items into tasks of equal work. `ends` is their cumulative work, from 0."""
     bounds = np.searchsorted(ends, np.arange(tasks + 1) * (ends[-1] / tasks))
     bounds[-1] = len(ends) - 1
     return bounds.astype(np.int64)
 
 
 def aligned(count: int, fill: float = 0.0) -> Array:
-    """float32 that starts on a cache line, so that no vector straddles two."""
+    """Return a float32 array that starts on a cache line, so that no vector straddles two."""
     room = np.full(count + 16, fill, np.float32) if fill else np.zeros(count + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:count]
 
@@ -119,7 +118,7 @@ def new_run(first: int, sweeps: int, tasks: int, damping: float, tol: float) -> 
 
 
 def changes_of(run: Run) -> Array:
-    """The largest change in each sweep that was run."""
+    """Return the largest change of a message in each sweep that was run."""
     changes: Array = run.changes.max(axis=1)
     below = np.flatnonzero(changes < run.tol)
     return changes[: below[0] + 1] if len(below) else changes
@@ -128,28 +127,28 @@ def changes_of(run: Run) -> Array:
 def together(
     kernel: Kernel[..., None], state: Any, run: Run, scratch: Callable[[], Any], steps: float = np.inf
 ) -> Array:
-    """Runs `kernel(state, run, scratch())` on as many threads as there are tasks, and returns each sweep's change."""
-    own = scratch()
+    """Run `kernel(state, run, scratch())` on a thread for each task, and return each sweep's largest change."""
+    main_scratch = scratch()
     threads = []
     if not kernel.interpreted(steps):
-        kernel.load(state, run, own)
+        kernel.load(state, run, main_scratch)
         others = [(state, run._replace(thread=thread), scratch()) for thread in range(1, run.changes.shape[1])]
         threads = [threading.Thread(target=kernel, args=args, daemon=True) for args in others]
     for thread in threads:
         thread.start()
-    kernel.sized(steps)(state, run, own)
+    kernel.sized(steps)(state, run, main_scratch)
     for thread in threads:
         thread.join()
     return changes_of(run)
 
 
 def threads_for(nanoseconds: float) -> int:
-    """How many threads to start for one pass that takes this long on one core."""
+    """Return the number of threads for one pass that takes this long on one core."""
     return max(1, min(thread_count(), int(nanoseconds / _NANOSECONDS_PER_THREAD)))
 
 
 def share(work: Callable[[int], T], tasks: int, nanoseconds: float) -> list[T]:
-    """`work(task)` for every task, in order. Each thread takes the next task that is left."""
+    """Return `[work(task) for task in range(tasks)]`, computed in parallel if the job is long enough."""
     threads = min(tasks, threads_for(nanoseconds))
     if threads <= 1:
         return [work(task) for task in range(tasks)]

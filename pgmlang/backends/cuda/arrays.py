@@ -1,10 +1,10 @@
-"""Arrays on the GPU that obey NumPy's rules, so that expressions, engines and optimisers are written once.
+"""GPU arrays with NumPy's interface, so that expressions, engines and optimisers are written once.
 
-CuPy's own refuse NumPy arrays as operands, and lack `initial=` and most of `reduceat`. A `Resident` holds one. It
-uploads other operands, and gives a single number as a NumPy scalar. What has no form on the device is done on a copy
-on the host, which is right but slow: tests count the bytes that each step of training moves.
+CuPy's arrays refuse NumPy operands, and lack `initial=` and most of `reduceat`. A `Resident` wraps one, uploads other
+operands, and returns scalars as NumPy scalars. An operation with no GPU version runs on a copy on the host, which is
+correct but slow: tests count the bytes that each training step transfers.
 
-An array of whole numbers that meets a `Resident` is structure. It must never change, since it is uploaded only once.
+An integer array used with a `Resident` is taken to be structure, and is uploaded only once. It must never change.
 """
 
 from __future__ import annotations
@@ -24,38 +24,38 @@ from pgmlang.ir.arrays import Array
 T = TypeVar("T")
 
 _ON_A_COPY = ("argmax", "argmin", "argsort", "cumsum", "flatten", "item", "mean", "nonzero", "round", "tolist")
-_made: dict[tuple[int, object], Any] = {}
+_cache: dict[tuple[int, object], Any] = {}
 
 
 def remembered(owner: object, key: object, make: Callable[[], T]) -> T:
-    """Made once, and freed with its owner, to which it must not refer."""
-    if (place := (id(owner), key)) not in _made:
-        _made[place] = make()
-        weakref.finalize(owner, _made.pop, place, None)
-    return _made[place]
+    """Return `make()`, cached until `owner` is freed. The value must not refer to `owner`."""
+    if (place := (id(owner), key)) not in _cache:
+        _cache[place] = make()
+        weakref.finalize(owner, _cache.pop, place, None)
+    return _cache[place]
 
 
 def upload(values: Any, dtype: Any = None) -> Array:
-    """A contiguous copy on the device."""
+    """Return a contiguous copy on the GPU."""
     return cast(Array, Resident(device().cupy.asarray(np.asarray(values, dtype, order="C"))))
 
 
 def kept(constant: Array, dtype: Any = None) -> Array:
-    """An array that never changes, uploaded once. It must not be written to."""
+    """Return a read-only GPU copy of an array that never changes. It is uploaded only once."""
     if isinstance(constant, Resident):
         return contiguous(constant, dtype)
     return remembered(constant, dtype, lambda: upload(constant, dtype))
 
 
 def contiguous(values: Any, dtype: Any = None) -> Array:
-    """On the device; a copy only if need be."""
+    """Return a contiguous GPU array, copying only if necessary."""
     if not isinstance(values, Resident):
         return upload(values, dtype)
     return wrapped(device().cupy.ascontiguousarray(values.raw, dtype))
 
 
 def fresh(values: Any, dtype: Any) -> Array:
-    """A contiguous copy on the device, to be written to."""
+    """Return a contiguous GPU copy that may be written to."""
     return wrapped(values.raw.astype(dtype, order="C")) if isinstance(values, Resident) else upload(values, dtype)
 
 
@@ -72,12 +72,12 @@ def whole_numbers(numbers: Any) -> tuple[int, ...]:
 
 
 def wrapped(raw: Any) -> Any:
-    """The result of an operation."""
+    """Return a CuPy result as a `Resident`, or as a NumPy scalar if it has no axes."""
     return Resident(raw) if raw.ndim else raw.get()[()]
 
 
 def operand(value: Any) -> Any:
-    """A CuPy array or a single number."""
+    """Return the value as a CuPy array or a scalar."""
     if isinstance(value, Resident):
         return value.raw
     if isinstance(value, int | float | np.generic):
@@ -96,7 +96,7 @@ def on_host(value: Any) -> Any:
     if isinstance(value, Resident):
         return np.asarray(value)
     if isinstance(value, dict):
-        return {name: on_host(own) for name, own in value.items()}
+        return {name: on_host(member) for name, member in value.items()}
     return type(value)(map(on_host, value)) if type(value) in (tuple, list) else value
 
 
@@ -113,8 +113,11 @@ def _functions() -> Any:
     return import_module("pgmlang.backends.cuda.functions")
 
 
-def _cupys(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
-    """None if CuPy's would not do. It floors a quotient after rounding it, so that 1 // 0.1 is 10 and not 9."""
+def _cupy_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> Any:
+    """Return CuPy's version of a ufunc, or None if it lacks one that agrees with NumPy.
+
+    CuPy floors a quotient after rounding it, so that 1 // 0.1 is 10 and not 9.
+    """
     if ufunc.nout > 1 or (ufunc in (np.floor_divide, np.remainder) and np.result_type(*inputs).kind == "f"):
         return None
     return getattr(device().cupy, ufunc.__name__, None)
@@ -170,7 +173,7 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
         return Resident(self.raw.reshape(whole_numbers(shape[0] if len(shape) == 1 else shape)))
 
     def ravel(self) -> Any:
-        """CuPy's would give a view of a strided array, where NumPy's gives a contiguous copy."""
+        """Return a contiguous flat array, as NumPy does. CuPy would return a view of a strided array."""
         return Resident(device().cupy.ascontiguousarray(self.raw).ravel())
 
     def transpose(self, *axes: Any) -> Any:
@@ -202,11 +205,11 @@ class Resident(OnDevice, NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **named: Any) -> Any:
         (target,) = named.pop("out", (None,))
-        if method == "__call__" and (own := _cupys(ufunc, inputs)) and named.keys() <= {"casting", "dtype"}:
+        if method == "__call__" and (gpu_ufunc := _cupy_ufunc(ufunc, inputs)) and named.keys() <= {"casting", "dtype"}:
             if isinstance(target, Resident) and ufunc is not np.matmul:
-                own(*map(operand, inputs), out=target.raw, **named)
+                gpu_ufunc(*map(operand, inputs), out=target.raw, **named)
                 return target
-            result = wrapped(own(*map(operand, inputs), **named))
+            result = wrapped(gpu_ufunc(*map(operand, inputs), **named))
         elif method == "reduceat" and ufunc in (np.add, np.maximum):
             result = _functions().reduceat(ufunc is np.maximum, *inputs, **named)
         else:

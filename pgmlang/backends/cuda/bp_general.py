@@ -1,6 +1,6 @@
-"""Parallel belief propagation on any graph: the safe path, which takes the same steps as `cpu.bp_general`.
+"""Parallel belief propagation on any graph in float64 logs, with the same updates as `cpu.bp_general`.
 
-It also reads the answer off the messages of the float32 kernels.
+It also computes the marginals from the messages of the float32 kernels.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _LAUNCH_NANOSECONDS = 2e4
 
 
 class DeviceMessages:
-    """`Messages` that stay on the device. A subclass gives the kernels of a sweep, and its messages as float64 logs."""
+    """`Messages` on the GPU. A subclass supplies the kernels of a sweep, and its messages as float64 logs."""
 
     precision = "single"
 
@@ -41,7 +41,7 @@ class DeviceMessages:
 
     @staticmethod
     def bytes_needed(flat: Flat) -> float:
-        """On the device, to run the safe path or to read an answer."""
+        """Return the GPU memory needed for the float64 sweeps, or for computing marginals."""
         slots = float(flat.sizes[flat.scope].sum())
         return 8.0 * (3 * slots + 3 * len(flat.unary) + len(flat.tables) + 6 * len(flat.scope) + 3 * len(flat.sizes))
 
@@ -88,7 +88,7 @@ class DeviceMessages:
         return np.asarray(self._beliefs(self._logs()))
 
     def marginals(self) -> tuple[Array, float]:
-        """The Bethe log Z is Σ_v log Z_v + Σ_f ρ_f·log Σ (ψ_f / Π m_fv)^(1/ρ_f)·Π b_v."""
+        """Return the marginals and the Bethe log Z, Σ_v log Z_v + Σ_f ρ_f·log Σ (ψ_f / Π m_fv)^(1/ρ_f)·Π b_v."""
         messages, layout = self._logs(), self._layout
         beliefs, cavities = self._beliefs(messages), empty(len(messages))
         log_z = normalise_rows(beliefs, layout["state_at"])
@@ -120,4 +120,5 @@ class GeneralMessages(DeviceMessages):
         return [module("factors").prepare(name, count, **given) for name, count in threads.items()]
 
     def _logs(self) -> Array:
+        """Return the log-messages on the GPU, with an entry for each slot."""
         return self._state["messages"]

@@ -25,7 +25,7 @@ _CERTAIN = 1e7  # log-odds that no sum of messages can overturn
 
 
 def suits(flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool) -> bool:
-    """Whether the graph has this form, and float32 can take its tables."""
+    """Return whether the graph is pairwise with one number of states, and float32 is safe for its tables."""
     size = int(flat.sizes.max(initial=0))
     if not 2 <= size <= _MOST_STATES or {group.shape for group in groups} != {(size, size)} or flat.sizes.min() != size:
         return False
@@ -40,7 +40,7 @@ def _width(flat: Flat) -> int:
 
 
 def bytes_needed(flat: Flat, groups: list[FactorGroup], maximise: bool) -> float:
-    """Beyond those of `DeviceMessages`."""
+    """Return the GPU memory needed beyond that of `DeviceMessages`."""
     tables = sum(pair_setup.table_floats(group, _width(flat), maximise) for group in groups)
     return 4.0 * (_width(flat) * (len(flat.scope) + 2 * len(flat.sizes)) + tables + 3 * len(flat.scope))
 
@@ -51,19 +51,19 @@ class BinaryMessages(DeviceMessages):
     def __init__(self, flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool) -> None:
         super().__init__(flat, links, 24.0 * len(flat.scope))
         parts = [np.stack(ising_form(group.tables)[1:], axis=1) for group in groups]
-        each = np.concatenate(
+        weighted = np.concatenate(
             [
-                np.broadcast_to(own, (group.count, 3)) if group.weights is None else own * group.weights[:, None]
-                for own, group in zip(parts, groups, strict=True)
+                np.broadcast_to(ising, (group.count, 3)) if group.weights is None else ising * group.weights[:, None]
+                for ising, group in zip(parts, groups, strict=True)
             ]
         )
-        bias = each[:, :2].ravel()
+        bias = weighted[:, :2].ravel()
         field = flat.unary[1::2] - flat.unary[::2] + np.bincount(flat.scope, bias, len(flat.sizes))
         self._kernels, self._bias = module("binary", MAXIMISE=int(maximise)), upload(bias)
         self._state: dict[str, Any] = {
             **self._links,
-            "factors": len(each),
-            "gain": upload(each[:, 2], np.float32),
+            "factors": len(weighted),
+            "gain": upload(weighted[:, 2], np.float32),
             "field": upload(np.clip(field, -_CERTAIN, _CERTAIN), np.float32),
             "beliefs": empty(len(field), np.float32),
             "messages": zeros(len(bias), np.float32),

@@ -1,4 +1,4 @@
-"""The twin of `cpu.exponentials`."""
+"""The GPU version of `cpu.exponentials`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pgmlang.ir.arrays import Array
 
 
 def exponentials(scores: Array, row_at: Array) -> Exponentials:
-    """The GPU's kernels stay in the log domain, which is safe for any scores. So the values are the scores."""
+    """Return the scores unchanged: the GPU's kernels stay in the log domain, which is safe for any scores."""
     return Exponentials(contiguous(scores, float), zeros(len(row_at) - 1), np.inf, True)
 
 

@@ -1,4 +1,4 @@
-"""Any factors on the device, in float64 logs. A *slot* is a state of an edge's variable."""
+"""Table factors on the GPU, in float64 logs. A *slot* is one state of the variable of one edge."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _FEWEST_IN_A_PART = 64  # factors
 
 
 def single_pass() -> dict[str, Any]:
-    """What the kernels of a sweep take when they run by themselves."""
+    """Return the arguments that the kernels of a sweep need when they run outside one."""
     return {"sweep": 0, "tol": 0.0, "changes": empty(0)}
 
 
 def normalise_rows(scores: Array, row_at: Array) -> float:
-    """Turns each row into log-probabilities, in place. Returns the sum of the log-normalisers."""
+    """Turn each row into log-probabilities in place, and return the sum of the log-normalisers."""
     log_sums = empty(len(row_at) - 1)
     module("factors").run(
         "normalise_rows", len(log_sums), rows=len(log_sums), row_at=row_at, scores=scores, log_sums=log_sums
@@ -50,7 +50,7 @@ class Factors:
         }
 
     def normalise(self, tables: Array, cavities: Array) -> tuple[float, Array, Array]:
-        """The sum of ρ times the log of each belief's sum; those logs; and the beliefs' marginal at every slot."""
+        """Return Σ ρ·log Z_c over the factors, each factor's log Z_c, and the beliefs' marginal at every slot."""
         kernels, sums, log_sums = module("factors"), empty(self.slots), empty(self.count)
         given = {**self.layout, "tables": tables, "cavities": cavities, "sums": sums}
         kernels.run("marginalise", self.slots, **single_pass(), maximise=False, **given)
@@ -59,7 +59,7 @@ class Factors:
 
     @cached_property
     def _parts(self) -> tuple[dict[str, Any], int, int]:
-        """How `table_beliefs` shares out the factors; the entries of all the parts, and those of the tables in use."""
+        """How `table_beliefs` partitions the factors, the entries of all the parts, and those of the tables in use."""
         members = np.argsort(self._flat.table_at, kind="stable")
         used_at, firsts, counts = np.unique(self._flat.table_at[members], return_index=True, return_counts=True)
         sizes = entry_counts(self._flat)[members[firsts]]
@@ -73,12 +73,12 @@ class Factors:
             "first_part": offsets(parts),
             "used_at": used_at,
         }
-        layout: dict[str, Any] = {name: upload(own, np.int64) for name, own in arrays.items()}
+        layout: dict[str, Any] = {name: upload(indices, np.int64) for name, indices in arrays.items()}
         layout |= {"parts": len(table), "used": len(used_at), "members": upload(members, np.int32)}
         return layout, int(arrays["part_at"][-1]), int(sizes.sum())
 
     def table_beliefs(self, tables: Array, cavities: Array, log_sums: Array) -> Array:
-        """Laid out as the tables: the sum of the beliefs of each one's factors."""
+        """Return, for each table, the sum of the beliefs of its factors, laid out as the tables."""
         kernels, (parts, in_parts, in_use), totals = module("factors"), self._parts, zeros(len(tables))
         given = {**self.layout, **parts, "partial": empty(in_parts)}
         kernels.run("add_beliefs", in_parts, tables=tables, cavities=cavities, log_sums=log_sums, **given)

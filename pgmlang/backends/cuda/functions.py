@@ -31,8 +31,8 @@ _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_
 
 
 def call(function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
-    if (own := _ON_DEVICE.get(function)) and _takes(own, len(args), tuple(named)):
-        return own(*args, **named)
+    if (gpu_function := _ON_DEVICE.get(function)) and _accepts(gpu_function, len(args), tuple(named)):
+        return gpu_function(*args, **named)
     copies = on_host(args)
     result = function(*copies, **on_host(named))
     if function in _WRITERS:
@@ -43,7 +43,7 @@ def call(function: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
 
 
 @cache
-def _takes(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
+def _accepts(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
     try:
         inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
     except TypeError:
@@ -52,18 +52,18 @@ def _takes(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> 
 
 
 def _raw(values: Any) -> Any:
-    """A CuPy array, even of a single number."""
-    own = operand(values)
-    return device().cupy.asarray(own) if isinstance(own, int | float | np.generic) else own
+    """Return the values as a CuPy array, even if they are a scalar."""
+    converted = operand(values)
+    return device().cupy.asarray(converted) if isinstance(converted, int | float | np.generic) else converted
 
 
-def _outline(x: Array) -> Array:
-    """With the shape and type of `x`, and no memory."""
+def _placeholder(x: Array) -> Array:
+    """Return a host array with the shape and type of `x` that takes no memory."""
     return np.broadcast_to(np.zeros((), x.dtype), x.shape)
 
 
 def _axes(x: Array, axis: Any) -> tuple[int, ...] | None:
-    return None if axis is None else tuple(own % x.ndim for own in whole_numbers(axis))
+    return None if axis is None else tuple(number % x.ndim for number in whole_numbers(axis))
 
 
 def _reduce(name: str, x: Array, axis: Any = None, *, keepdims: bool = False, dtype: Any = None) -> Any:
@@ -77,7 +77,7 @@ def _extreme(name: str, x: Array, axis: Any = None, *, keepdims: bool = False, i
     if initial is None:
         return _reduce(name, x, axis, keepdims=keepdims)
     if not x.size:
-        return getattr(np, name)(_outline(x), axis, keepdims=keepdims, initial=initial)
+        return getattr(np, name)(_placeholder(x), axis, keepdims=keepdims, initial=initial)
     return (np.maximum if name == "max" else np.minimum)(_reduce(name, x, axis, keepdims=keepdims), initial)
 
 
@@ -103,7 +103,7 @@ def _concatenate(parts: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
 
 
 def _split(x: Array, cuts: Any, axis: int = 0) -> list[Array]:
-    sizes = [part.shape[axis] for part in np.split(_outline(x), on_host(cuts), axis)]
+    sizes = [part.shape[axis] for part in np.split(_placeholder(x), on_host(cuts), axis)]
     return [x[(*[slice(None)] * (axis % x.ndim), slice(*ends))] for ends in pairwise(offsets(np.array(sizes)))]
 
 
@@ -148,7 +148,7 @@ def reduceat(maximise: bool, x: Array, starts: Array, axis: int = 0, dtype: Any 
 
 
 def _bincount(bins: Any, weights: Any = None, minlength: int = 0) -> Any:
-    """CuPy's adds with atomics, in an order that changes from run to run."""
+    """Sum the weights of each bin in a fixed order. CuPy's `bincount` uses atomics, whose order varies."""
     if weights is None or not len(bins := np.asarray(bins)):
         return np.bincount(np.asarray(bins), on_host(weights), minlength)
 
@@ -179,8 +179,8 @@ _ON_DEVICE: dict[Any, Callable[..., Any]] = {
     np.bincount: _bincount,
     np.vdot: lambda a, b: (a.ravel() * b.ravel()).sum(),
     np.broadcast_to: lambda x, shape: wrapped(device().cupy.broadcast_to(x.raw, whole_numbers(shape))),
-    np.expand_dims: lambda x, axis: x.reshape(np.expand_dims(_outline(x), axis).shape),
-    np.squeeze: lambda x, axis=None: x.reshape(np.squeeze(_outline(x), axis).shape),
+    np.expand_dims: lambda x, axis: x.reshape(np.expand_dims(_placeholder(x), axis).shape),
+    np.squeeze: lambda x, axis=None: x.reshape(np.squeeze(_placeholder(x), axis).shape),
     np.result_type: lambda *xs: np.result_type(*(x.dtype if isinstance(x, Resident) else x for x in xs)),
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,

@@ -1,4 +1,4 @@
-"""The twin of `cpu.local`: CAMEL's factors off the forest, each normalised by itself."""
+"""The GPU version of `cpu.local`: normalises each of CAMEL's factors that is outside the spanning forest."""
 
 from __future__ import annotations
 

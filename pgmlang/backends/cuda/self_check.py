@@ -1,4 +1,4 @@
-"""Runs a tiny job through each source of kernels, and compares it with NumPy, before a GPU is trusted."""
+"""Runs a tiny job through each CUDA source file and compares the result with NumPy's, before a GPU is trusted."""
 
 from __future__ import annotations
 
@@ -47,13 +47,13 @@ def _arrays(random: np.random.Generator) -> Pairs:
 
 
 def _enumerated(flat: Flat, tables: Array) -> tuple[float, Array, Array, Array]:
-    """Of `_tree`: log Z, the marginals of its variables and of its factors, and its best assignment."""
+    """Return log Z, the variables' and factors' marginals and the MAP assignment of a `_tree`, by enumeration."""
     weights = np.einsum("a,b,c,d,ab,cb,bd->abcd", *np.exp(flat.unary.reshape(4, -1)), *np.exp(tables))
-    own, pairs = (
+    singles, pairs = (
         np.concatenate([np.einsum(f"abcd->{kept}", weights) for kept in parts], axis=None) / weights.sum()
         for parts in ("abcd", ("ab", "cb", "bd"))
     )
-    return np.log(weights.sum()), own, pairs, np.array(np.unravel_index(weights.argmax(), weights.shape))
+    return np.log(weights.sum()), singles, pairs, np.array(np.unravel_index(weights.argmax(), weights.shape))
 
 
 def _belief_propagation(random: np.random.Generator) -> Pairs:
@@ -68,8 +68,10 @@ def _belief_propagation(random: np.random.Generator) -> Pairs:
 def _forests(random: np.random.Generator) -> Pairs:
     flat, group = _tree(3, random)
     trees, unary, tables = Forest(flat), upload(flat.unary), upload(flat.tables)
-    found = forest.expectations(trees, unary, flat.state_at, exponentials.exponentials(tables, 9 * np.arange(4)), 0)
-    yield from zip((*found, forest.best(trees, unary, tables)[0]), _enumerated(flat, group.tables), strict=True)
+    expectations = forest.expectations(
+        trees, unary, flat.state_at, exponentials.exponentials(tables, 9 * np.arange(4)), 0
+    )
+    yield from zip((*expectations, forest.best(trees, unary, tables)[0]), _enumerated(flat, group.tables), strict=True)
 
 
 def _energy_networks(random: np.random.Generator) -> Pairs:
@@ -90,6 +92,7 @@ def _energy_networks(random: np.random.Generator) -> Pairs:
 
 
 def fault() -> Unavailable | None:
+    """Return the error for the first check that fails, or None if all pass."""
     checks = {
         "arrays": _arrays,
         "belief propagation": _belief_propagation,
@@ -98,12 +101,12 @@ def fault() -> Unavailable | None:
     }
     for name, check in checks.items():
         try:
-            pairs = [(np.asarray(found), truth) for found, truth in check(np.random.default_rng(0))]
+            pairs = [(np.asarray(computed), truth) for computed, truth in check(np.random.default_rng(0))]
         except Exception as failure:
             if isinstance(failure, MemoryError) or "MemoryAllocation" in str(failure):
                 return unavailable(f"has no memory left on the {device().name}", "end what else uses the GPU")
             cause = f"cannot run {name} on the {device().name} ({first_line(failure)})"
             return unavailable(cause, f"CuPy needs CUDA's compiler and libraries: {INSTALL}")
-        if not all(np.allclose(found, truth, rtol=_TOLERANCE, atol=_TOLERANCE) for found, truth in pairs):
+        if not all(np.allclose(computed, truth, rtol=_TOLERANCE, atol=_TOLERANCE) for computed, truth in pairs):
             return unavailable(f"disagrees with the CPU on {name}, on the {device().name}", "please report this")
     return None

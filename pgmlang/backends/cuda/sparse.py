@@ -18,7 +18,7 @@ _LONGEST = 128  # entries that one thread adds
 
 
 class Rows:
-    """Where a matrix has entries. A frequent feature's row is long: it is cut into pieces, which a next level adds."""
+    """The pattern of a sparse matrix. Long rows are split into pieces, whose sums a further level adds up."""
 
     def __init__(self, row_at: Array, columns: Array | None = None) -> None:
         """Without `columns`, entry e is in column e."""
@@ -32,7 +32,7 @@ class Rows:
         self._levels.append(upload(row_at, np.int64))
 
     def times(self, dense: Array, values: Array | None = None, maximise: bool = False) -> Array:
-        """Without `values`, every entry is 1."""
+        """Return the matrix times `dense`. Without `values`, every entry of the matrix is 1."""
         dtype = np.dtype(np.float32 if dense.dtype == np.float32 else float)
         dense, width = contiguous(dense, dtype), dense.shape[1]
         for level, row_at in enumerate(self._levels):
@@ -61,7 +61,7 @@ def multiply(matrix: Sparse, dense: Array) -> Array:
 
 
 def matmul(transposed: Transposed, dense: Array) -> Array:
-    """The transpose is stored as a matrix of its own, so that no two threads add to one number."""
+    """Return `transposed @ dense`. The transpose is stored explicitly, so that no two threads add to one number."""
     matrix = transposed.matrix
 
     def plan() -> tuple[Rows, Array]:

@@ -1,4 +1,4 @@
-"""The twin of `cpu.vectors`: the optimisers' passes over long vectors. Only sums come back to the host."""
+"""The GPU version of `cpu.vectors`: the optimisers' passes over long vectors. Only sums return to the host."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def descend(history: History, weights: Array, gradient: Array, target: Array) ->
 def adam(
     point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float, l2: float = 0.0
 ) -> float:
-    """Returns point·point from before the step if there is an `l2` to weigh it, since that waits for the device."""
+    """Take one Adam step in place. Return the earlier point·point if `l2` is set, else 0: it waits for the GPU."""
     root, squares = math.sqrt(1 - 0.999**step), dot(point, point) if l2 else 0.0
     with np.errstate(over="ignore"):
         module("adam", REAL=real(point.dtype)).run(
