@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 import numpy as np
 
 from pgmlang.compiler import typed as ty
-from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.frame import Frame
 from pgmlang.ir.arrays import Array, distinct_rows, equal_rows
 
 T = TypeVar("T")

@@ -5,18 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pgmlang.compiler import loops, rewrite, text, trees
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.names import Locals
 from pgmlang.compiler.shapes import common_type, describe, need_number, need_value, result_dtype
 from pgmlang.compiler.signatures import bind
 from pgmlang.errors import Error, did_you_mean
 from pgmlang.syntax import ast
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.checker import Checker
 
 Rule = Callable[["Checker", ast.Call, Locals], ty.Node]
 

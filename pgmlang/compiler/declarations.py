@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pgmlang.compiler import builtins, energies, loops, parameters
 from pgmlang.compiler import typed as ty
-from pgmlang.compiler.checker import Checker
+from pgmlang.compiler.expressions import ExpressionChecker
 from pgmlang.compiler.inputs import constant_array
 from pgmlang.compiler.names import FeatureSet, Let, Names
 from pgmlang.compiler.program import Program
@@ -52,7 +52,7 @@ class Declarations:
         self.names = Names(
             {t.name.name: t.span for s in statements[::-1] if s.keyword in _DECLARING for t in s.targets}
         )
-        self.checker = Checker(self.names, Shapes(self.program.agreements))
+        self.checker = ExpressionChecker(self.names, Shapes(self.program.agreements))
         self.overrides, self.settled, self.drawn, self.guesses = overrides, settled, drawn, guesses
         self.settable: list[str] = []
         self.term_names: dict[str, Span] = {}

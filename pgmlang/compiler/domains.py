@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pgmlang import limits
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.names import Locals
 from pgmlang.errors import Error, Span, TooLarge
 from pgmlang.ir.variables import BOOL, Domain, Value, label
 from pgmlang.syntax import ast
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.checker import Checker
 
 
 def is_range(node: ast.Node) -> bool:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.backends.cpu.interning import Interner
 from pgmlang.compiler import frames
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.context import Context
 from pgmlang.compiler.forms import Forms
-from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.frame import Frame
 from pgmlang.ir.arrays import Array, distinct_rows
 from pgmlang.ir.schema import Template
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.lower import Lowering
 
 _MOST_UNROLLED = 16  # a template's loop is unrolled if it has no more turns than this
 _FEW_INDICES = 2000  # with fewer, one pass over all the turns is quicker than a pass for each
@@ -62,7 +59,7 @@ def _loop_columns(template: ty.Template) -> dict[ty.LoopValue, str]:
 class Extraction:
     """Evaluates templates at the indices of one frame. A part that several templates share is computed once."""
 
-    def __init__(self, lowering: Lowering, frame: Frame, forms: Forms) -> None:
+    def __init__(self, lowering: Context, frame: Frame, forms: Forms) -> None:
         self._lowering, self._frame, self._forms = lowering, frame, forms
         self._parts: dict[int, tuple[Array, bool]] = {}
         self._distinct: dict[tuple[ty.LoopValue, ...], tuple[Array, Array]] = {}
@@ -95,14 +92,14 @@ class Extraction:
         lowering, key = self._lowering, None if forms is None else forms.of(part)
         if key in self._parts:
             return self._parts[key]
-        lowering.features.numbers_outside = False
+        lowering.numbers_outside = False
         hoisted: dict[ty.LoopValue, Array] = {}
         part = part if forms is None or not turns.rows else self._hoist(part, turns, hoisted)
         turns = replace(turns, values={**turns.values, **hoisted})
         column = lowering.column(part, turns) if turns.rows else np.empty(0, np.int64)
         if key is not None:
-            self._parts[key] = column, lowering.features.numbers_outside
-        return column, lowering.features.numbers_outside
+            self._parts[key] = column, lowering.numbers_outside
+        return column, lowering.numbers_outside
 
     def _hoist(self, node: ty.Node, turns: Frame, hoisted: dict[ty.LoopValue, Array]) -> ty.Node:
         """Return the node with each inner loop that reads only some indices replaced by a column of `hoisted`.

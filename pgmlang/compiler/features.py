@@ -10,14 +10,14 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.context import Context
 from pgmlang.compiler.extraction import Extraction, Found, Seen
 from pgmlang.compiler.forms import Forms
-from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.frame import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, distinct_rows, offsets, ranges
@@ -25,19 +25,15 @@ from pgmlang.ir.schema import Template, Vocabulary
 from pgmlang.ir.sparse import Sparse, from_dense
 from pgmlang.tensor import build
 
-if TYPE_CHECKING:
-    from pgmlang.compiler.lower import Lowering
-
 _Key = tuple[str, bytes]  # the name of some features, and a digest of the indices at which they are read
 
 
 class Extractor:
     """Builds and caches the feature matrices of one grounding."""
 
-    def __init__(self, lowering: Lowering) -> None:
+    def __init__(self, lowering: Context) -> None:
         self._lowering = lowering
         self.vocabularies: Mapping[str, Vocabulary] | None = None  # None during the survey
-        self.numbers_outside = False  # whether the current part has read a number outside its array
         self._extracted: dict[_Key, list[Found]] = {}
         self._seen: dict[str, list[Seen]] = {}  # for each template
         self._entries, self._forms = 0, Forms()

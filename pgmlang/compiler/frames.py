@@ -3,54 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import loop_sets, stores
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.context import Context
+from pgmlang.compiler.frame import Frame
 from pgmlang.errors import Error, Span, TooLarge
-from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, offsets, ragged_arange, ranges
 from pgmlang.tensor import build
 
-if TYPE_CHECKING:
-    from pgmlang.compiler.lower import Lowering
+__all__ = ["Frame", "nest", "run"]
 
 _DEEPEST_LOOPS = 8  # each takes an array axis
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """The loop values, with a row for each turn of a statement's loop and an axis for each inner loop, as in `sum`."""
-
-    rows: int = 1
-    inner: tuple[int, ...] = ()
-    values: Mapping[ty.LoopValue, Array] = field(default_factory=dict)  # each broadcasts to [rows, *inner]
-    names: Mapping[str, tuple[ty.LoopValue, ...]] = field(default_factory=dict)
-    guards: tuple[ex.Expr, ...] = ()  # where one of these is false, the value is not used
-
-    @property
-    def depth(self) -> int:
-        return len(self.inner)
-
-    def guarded(self, condition: ex.Expr) -> Frame:
-        """Return the frame for a value that is used only where `condition` is true."""
-        return replace(self, guards=(*self.guards, condition))
-
-    def active(self) -> Array | None:
-        """Return where all the constant guards are true, or None if there are none."""
-        masks = [guard.value != 0 for guard in self.guards if isinstance(guard, ex.Const)]
-        return np.all(np.broadcast_arrays(*masks), axis=0) if masks else None
-
-    def take(self, rows: Array) -> Frame:
-        """Return the frame with only these rows."""
-        return replace(self, rows=len(rows), values={column: values[rows] for column, values in self.values.items()})
-
-
-def run(lowering: Lowering, loop: ty.Loop, frame: Frame) -> tuple[Frame, Array]:
+def run(lowering: Context, loop: ty.Loop, frame: Frame) -> tuple[Frame, Array]:
     """Return the turns of `loop` for each row of a frame with no inner loops, and the row that each turn came from."""
     origin = np.arange(frame.rows)
     for clause in loop:
@@ -68,7 +37,7 @@ def run(lowering: Lowering, loop: ty.Loop, frame: Frame) -> tuple[Frame, Array]:
     return frame, origin
 
 
-def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[Frame, Array | None]:
+def nest(lowering: Context, loop: ty.Loop, frame: Frame, span: Span) -> tuple[Frame, Array | None]:
     """Return `frame` with an axis for one more inner loop, padded to its longest run.
 
     The second result marks the turns that are not padding. It is None if there is no padding.
@@ -105,7 +74,7 @@ def nest(lowering: Lowering, loop: ty.Loop, frame: Frame, span: Span) -> tuple[F
     return nested.guarded(build.per_row(real)), real
 
 
-def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array, loop_sets.Columns]:
+def _turns(lowering: Context, source: ty.LoopSet, frame: Frame) -> tuple[Array, loop_sets.Columns]:
     """Return, for every turn of the set, the row of `frame` that it extends; and the set's columns."""
     reserve = lowering.reserve(source.span)
     dependent = any(arg.free or (arg.from_data and lowering.batched) for arg in source.args.values())
@@ -133,7 +102,7 @@ def _turns(lowering: Lowering, source: ty.LoopSet, frame: Frame) -> tuple[Array,
     return np.repeat(np.arange(frame.rows), count), [np.tile(column, frame.rows) for column in once]
 
 
-def _columns_of_examples(lowering: Lowering, source: ty.LoopSet) -> tuple[Array, Array, loop_sets.Columns]:
+def _columns_of_examples(lowering: Context, source: ty.LoopSet) -> tuple[Array, Array, loop_sets.Columns]:
     """Return where each example's turns start, how many they are, and the columns of all the turns."""
     args = source.args
     if source.name == "chain":
@@ -160,7 +129,7 @@ def _columns_of_examples(lowering: Lowering, source: ty.LoopSet) -> tuple[Array,
     return starts, counts, [np.concatenate(pieces) for pieces in zip(*(columns for _, columns in parts), strict=True)]
 
 
-def _columns(lowering: Lowering, source: ty.LoopSet) -> loop_sets.Columns:
+def _columns(lowering: Context, source: ty.LoopSet) -> loop_sets.Columns:
     """Return the turns of a set that is the same for every row."""
     reserve, args = lowering.reserve(source.span), source.args
     arrays = {name: lowering.column(arg, lowering.root)[0] for name, arg in args.items() if arg.rank}

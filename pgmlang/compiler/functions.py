@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import sparse_inputs, text_functions
 from pgmlang.compiler import typed as ty
-from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.context import Context
+from pgmlang.compiler.frame import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.tensor import build, masks
 
-if TYPE_CHECKING:
-    from pgmlang.compiler.lower import Lowering
 
-
-def lower(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr:
+def lower(lowering: Context, node: ty.Function, frame: Frame) -> ex.Expr:
     """Return the expression for a call of such a built-in, in this frame."""
     if node.name == "@" and (product := sparse_inputs.stored_product(lowering, node, frame)):
         return product
@@ -87,7 +84,7 @@ def _matmul(builder: build.Builder, left: ex.Expr, right: ex.Expr, depth: int, n
     return build.reshape(product, (*product.shape[:depth], *rows, *columns))
 
 
-def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, node: ty.Node) -> ex.Expr:
+def _conv(lowering: Context, array: ex.Expr, kernel: ex.Expr, frame: Frame, node: ty.Node) -> ex.Expr:
     """Return the convolution, as each cell's patch times the kernel. Past the border, a patch reads zeros."""
     builder, depth = lowering.builder(node.span), frame.depth
     inner, (*sizes, channels) = array.shape[:depth], array.shape[depth:]
@@ -108,7 +105,7 @@ def _conv(lowering: Lowering, array: ex.Expr, kernel: ex.Expr, frame: Frame, nod
     return build.reshape(product, (*product.shape[:depth], *sizes, outputs))
 
 
-def dropout(lowering: Lowering, node: ty.Dropout, frame: Frame) -> ex.Expr:
+def dropout(lowering: Context, node: ty.Dropout, frame: Frame) -> ex.Expr:
     """Return the value times its dropout mask, or just the value if the weights are fixed."""
     value, builder = lowering.lower(node.args[0], frame), lowering.builder(node.span)
     if lowering.weights is not None:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pgmlang.compiler import domains, rewrite
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.names import Locals
 from pgmlang.compiler.shapes import describe
 from pgmlang.errors import Error, Span, plural
 from pgmlang.syntax import ast
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.checker import Checker
 
 
 def spread(nodes: Sequence[ty.Node]) -> list[ty.Node]:

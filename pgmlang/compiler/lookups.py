@@ -4,39 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.context import Context, Store
+from pgmlang.compiler.frame import Frame
 from pgmlang.errors import Span
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.schema import AFTER, BEFORE
 from pgmlang.tensor import build
 
-if TYPE_CHECKING:
-    from pgmlang.compiler.frames import Frame
-    from pgmlang.compiler.lower import Lowering
-    from pgmlang.compiler.stores import Store
-
 Length = Array | int  # an axis's length: an array with one for each row of the frame, if the examples differ
 
 
-def input_entries(lowering: Lowering, name: str, shape: tuple[int, ...]) -> ex.Expr:
+def input_entries(lowering: Context, name: str, shape: tuple[int, ...]) -> ex.Expr:
     """Return an input's entries for all the examples: as a parameter if its gradient is wanted, else a constant."""
     if name in lowering.differentiated:
         return ex.Param(shape, (), name)
     return build.const(lowering.inputs[name].values.reshape(shape))
 
 
-def _read(lowering: Lowering, variable: ty.Node, numbers: Array) -> ex.Expr:
+def _read(lowering: Context, variable: ty.Node, numbers: Array) -> ex.Expr:
     assert variable.type.domain is not None
     values = lowering.domain_values(variable.type.domain)
     return build.read(numbers, values if len(values) else np.zeros(1, int))
 
 
-def whole(lowering: Lowering, node: ty.Node, frame: Frame) -> ex.Expr:
+def whole(lowering: Context, node: ty.Node, frame: Frame) -> ex.Expr:
     """Return the expression for a whole input or array of variables."""
     assert isinstance(node, ty.Input | ty.Variable)
     if lowering.batched:
@@ -53,7 +49,7 @@ def whole(lowering: Lowering, node: ty.Node, frame: Frame) -> ex.Expr:
     return lowering.builder(node.span).gather(input_entries(lowering, node.name, column.values.shape), [entries])
 
 
-def index(lowering: Lowering, array: ty.Node, given: Sequence[ty.Node | None], frame: Frame, span: Span) -> ex.Expr:
+def index(lowering: Context, array: ty.Node, given: Sequence[ty.Node | None], frame: Frame, span: Span) -> ex.Expr:
     """Return the expression for `array[given]`.
 
     An index puts its axes in place of the indexed one, and None keeps it.
@@ -89,7 +85,7 @@ def index(lowering: Lowering, array: ty.Node, given: Sequence[ty.Node | None], f
     return value if marks is None else _marked(lowering, value, marks, array.type.dtype)
 
 
-def _examples_read(lowering: Lowering, array: ty.Node, frame: Frame) -> Array:
+def _examples_read(lowering: Context, array: ty.Node, frame: Frame) -> Array:
     """Return the examples in which no condition rules the read out, as `where(T > 3, sum(x[:3]), 0)` may."""
     if not array.args:
         return lowering.examples
@@ -103,7 +99,7 @@ def _examples_read(lowering: Lowering, array: ty.Node, frame: Frame) -> Array:
 
 
 def _positions(
-    lowering: Lowering, array: ty.Node, axis: int, part: ty.Node | None, length: Length, frame: Frame
+    lowering: Context, array: ty.Node, axis: int, part: ty.Node | None, length: Length, frame: Frame
 ) -> ex.Expr:
     """Return the positions that one index takes along an axis, with a check that they are in range."""
     if part is None:
@@ -124,7 +120,7 @@ def _positions(
 
 
 def _from_store(
-    lowering: Lowering,
+    lowering: Context,
     store: Store,
     array: ty.Node,
     indices: list[ex.Expr],
@@ -154,12 +150,12 @@ def _from_store(
     return builder.gather(store.flat, [place, *indices[store.lead :]])
 
 
-def _marked(lowering: Lowering, value: ex.Expr, marks: ex.Expr, dtype: ty.Dtype) -> ex.Expr:
+def _marked(lowering: Context, value: ex.Expr, marks: ex.Expr, dtype: ty.Dtype) -> ex.Expr:
     """Return `value` with the reads outside its array replaced: text by a boundary marker, else by false or NaN."""
     assert isinstance(value, ex.Const) and isinstance(marks, ex.Const)
     side = marks.value.reshape(*marks.value.shape, *[1] * (len(value.shape) - len(marks.shape)))
     if dtype == "text":
         before, after = lowering.words.codes([BEFORE, AFTER])
         return build.per_row(np.where(side < 0, np.where(side == -1, before, after), value.value))
-    lowering.features.numbers_outside |= dtype != "bool"
+    lowering.numbers_outside |= dtype != "bool"
     return build.per_row(np.where(side < 0, False if dtype == "bool" else math.nan, value.value))

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from pgmlang import limits
 from pgmlang.compiler import domains, indexing
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.names import Locals
 from pgmlang.compiler.shapes import describe, need_fixed, need_number, need_single, need_value
 from pgmlang.compiler.signatures import bind
 from pgmlang.errors import Error, Span, TooLarge, did_you_mean, plural
 from pgmlang.syntax import ast
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.checker import Checker
 
 Arguments = dict[str, ty.Node]
 # A set's checked arguments, the number of items in a turn, and the number of coordinates in an item.

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pgmlang.compiler import domains, indexing, products
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.names import Locals
 from pgmlang.compiler.shapes import describe, need_number
 from pgmlang.errors import Error, Span
 from pgmlang.syntax import ast
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.checker import Checker
 
 _COMPARISONS = {*ty.COMPARISONS, "in", "not in"}
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.context import Context
+from pgmlang.compiler.frame import Frame
 from pgmlang.ir import expr as ex
 from pgmlang.ir.examples import SparseColumn
 from pgmlang.ir.sparse import Sparse, from_dense, mostly_zeros
 from pgmlang.tensor import build, masks
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.frames import Frame
-    from pgmlang.compiler.lower import Lowering
 
 
 def product(builder: build.Builder, rows: ex.Expr, weights: ex.Expr, weights_first: bool) -> ex.Expr | None:
@@ -33,7 +30,7 @@ def product(builder: build.Builder, rows: ex.Expr, weights: ex.Expr, weights_fir
     return _product(builder, from_dense(rows.value), mask, weights)
 
 
-def stored_product(lowering: Lowering, node: ty.Function, frame: Frame) -> ex.Expr | None:
+def stored_product(lowering: Context, node: ty.Function, frame: Frame) -> ex.Expr | None:
     """Return `x` or `dropout(x, p)` times one matrix of weights, or None unless the data set stores x sparsely."""
     vector, weights = sorted(node.args, key=lambda arg: arg.rank)
     source = vector.args[0] if isinstance(vector, ty.Dropout) and len(vector.args) == 1 else vector

@@ -4,31 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import lookups
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.context import Context, Store
 from pgmlang.compiler.forms import Forms
+from pgmlang.compiler.frame import Frame
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, offsets, ranges
 from pgmlang.tensor import build
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.frames import Frame
-    from pgmlang.compiler.lower import Lowering
-
-
-@dataclass(frozen=True, eq=False)
-class Store:
-    """One array for each example, with their first `lead` axes flattened and joined. The other axes do not vary."""
-
-    flat: ex.Expr | None  # None for variables, whose numbers are the positions themselves
-    starts: Array  # [all examples]
-    shapes: Array  # [all examples, rank]
-    lead: int
 
 
 def _leading(shapes: Array) -> int:
@@ -36,7 +22,7 @@ def _leading(shapes: Array) -> int:
     return int(np.flatnonzero(np.append(True, (shapes != shapes[0]).any(axis=0)))[-1])
 
 
-def entries(lowering: Lowering, node: ty.Node) -> tuple[Array, Array]:
+def entries(lowering: Context, node: ty.Node) -> tuple[Array, Array]:
     """Return a fixed array's entries in all the current examples, end to end, and how many each example has."""
     with lowering.fixing(lowering.marking):
         store = lowering.stores.of(node, lowering.examples)
@@ -49,7 +35,7 @@ def entries(lowering: Lowering, node: ty.Node) -> tuple[Array, Array]:
 class Stores:
     """Makes the stores of one grounding, and caches the formulas of parameters in them."""
 
-    def __init__(self, lowering: Lowering) -> None:
+    def __init__(self, lowering: Context) -> None:
         self._lowering = lowering
         self._forms = Forms()
         self._learned: dict[Hashable, ex.Expr] = {}

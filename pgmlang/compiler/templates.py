@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pgmlang.compiler import indexing, loops, rewrite
 from pgmlang.compiler import typed as ty
+from pgmlang.compiler.checker import Checker
 from pgmlang.compiler.names import FeatureSet, Locals
 from pgmlang.compiler.shapes import describe
 from pgmlang.errors import Error, Span
 from pgmlang.syntax import ast
-
-if TYPE_CHECKING:
-    from pgmlang.compiler.checker import Checker
 
 
 def use(checker: Checker, features: FeatureSet, indices: Sequence[ty.Node], span: Span) -> ty.Node:

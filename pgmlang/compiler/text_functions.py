@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pgmlang.compiler import typed as ty
-from pgmlang.compiler.frames import Frame
+from pgmlang.compiler.context import Context
+from pgmlang.compiler.frame import Frame
 from pgmlang.errors import Error
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, distinct_rows
@@ -19,11 +19,8 @@ from pgmlang.ir.schema import OUTSIDE
 from pgmlang.ir.variables import label
 from pgmlang.tensor import build
 
-if TYPE_CHECKING:
-    from pgmlang.compiler.lower import Lowering
 
-
-def lower(lowering: Lowering, node: ty.Function, args: list[ex.Expr], frame: Frame) -> ex.Expr:
+def lower(lowering: Context, node: ty.Function, args: list[ex.Expr], frame: Frame) -> ex.Expr:
     """A second argument, such as the 3 of `suffix(w, 3)`, is a *setting*. It may differ from turn to turn."""
     if len(args) == 1:
         return _map_values(args[0], partial(_applied, lowering, node, None), node)
@@ -49,7 +46,7 @@ def _single(value: float, like: ex.Expr) -> ex.Expr:
 
 
 def _entry_by_entry(
-    lowering: Lowering, node: ty.Function, subjects: Array, settings: Array, distinct: Array
+    lowering: Context, node: ty.Function, subjects: Array, settings: Array, distinct: Array
 ) -> ex.Const:
     """Of constants, so that each entry needs only its own setting."""
     subjects, settings = np.broadcast_arrays(subjects, settings)
@@ -60,7 +57,7 @@ def _entry_by_entry(
     return build.per_row(values)
 
 
-def _applied(lowering: Lowering, node: ty.Function, setting: float | None, values: Array) -> Array:
+def _applied(lowering: Context, node: ty.Function, setting: float | None, values: Array) -> Array:
     subject, words = node.args[0], lowering.words
     if subject.type.dtype == "text":
         given = [] if setting is None else [_decoded(lowering, node.args[1], int(setting))]
@@ -75,7 +72,7 @@ def _applied(lowering: Lowering, node: ty.Function, setting: float | None, value
     return words.codes(texts)[inverse].reshape(values.shape)
 
 
-def _decoded(lowering: Lowering, arg: ty.Node, value: float) -> object:
+def _decoded(lowering: Context, arg: ty.Node, value: float) -> object:
     """What a number stands for in this argument."""
     if arg.type.dtype == "text":
         return lowering.words.strings[int(value)]
