@@ -24,15 +24,15 @@ from pgmlang.ir.arrays import Array
 T = TypeVar("T")
 
 _ON_A_COPY = ("argmax", "argmin", "argsort", "cumsum", "flatten", "item", "mean", "nonzero", "round", "tolist")
-_cache: dict[tuple[int, object], Any] = {}
+_made: dict[tuple[int, object], Any] = {}
 
 
 def remembered(owner: object, key: object, make: Callable[[], T]) -> T:
     """Return `make()`, cached until `owner` is freed. The value must not refer to `owner`."""
-    if (place := (id(owner), key)) not in _cache:
-        _cache[place] = make()
-        weakref.finalize(owner, _cache.pop, place, None)
-    return _cache[place]
+    if (place := (id(owner), key)) not in _made:
+        _made[place] = make()
+        weakref.finalize(owner, _made.pop, place, None)
+    return _made[place]
 
 
 def upload(values: Any, dtype: Any = None) -> Array:
