@@ -17,6 +17,7 @@ PathLike = str | os.PathLike[str]
 
 
 def named(values: Named | None, what: str) -> Named:
+    """Returns a mapping, or None, as a dict whose arrays are on the host. `what` names the argument in errors."""
     if values is not None and not hasattr(values, "keys"):
         raise Error(f"{what} must be a dict of names to values, not {type(values).__name__}")
     if values is None:
@@ -25,11 +26,18 @@ def named(values: Named | None, what: str) -> Named:
 
 
 def names(values: Any, what: str) -> list[str]:
-    """One name, or several."""
+    """Returns one name or several as a list without repeats."""
     listed: list[Any] = [values] if isinstance(values, str) else list(values) if hasattr(values, "__iter__") else [None]
     if not all(isinstance(name, str) for name in listed):
         raise Error(f"{what} must be a list of names, not {values!r}")
     return list(dict.fromkeys(listed))
+
+
+def count_of(count: int, nouns: str) -> int:
+    """Returns a count that must be a whole number of at least 1."""
+    if not (isinstance(count, Integral) and count >= 1):
+        raise Error(f"the number of {nouns} must be a whole number that is 1 or more, not {count!r}")
+    return int(count)
 
 
 def path_of(path: PathLike, call: str) -> Path:
@@ -39,9 +47,9 @@ def path_of(path: PathLike, call: str) -> Path:
 
 
 def paths_in(data: object) -> list[Path]:
-    """If it is a path, or a list of paths; and otherwise none."""
+    """Returns the paths if `data` is a path or a list of paths, and otherwise an empty list."""
     listed: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    return list(map(Path, listed)) if all(isinstance(own, str | os.PathLike) for own in listed) else []
+    return list(map(Path, listed)) if all(isinstance(item, str | os.PathLike) for item in listed) else []
 
 
 def check_backend(backend: str) -> str:

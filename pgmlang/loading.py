@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pgmlang import resources
 from pgmlang.arguments import Named, PathLike, named, path_of
+from pgmlang.definition import Definition
 from pgmlang.errors import Error, Source, did_you_mean, located
 from pgmlang.formats import models, pgmz
 from pgmlang.inference import registry
@@ -18,17 +19,49 @@ if TYPE_CHECKING:
 
 
 def compile(source: str, const: Named | None = None) -> Model:
-    """Compiles `.pgm` text. `const` overrides constants and sets sizes."""
+    """Compiles a model from its text.
+
+    Args:
+        source: Text in the `.pgm` language. It may be indented.
+        const: Values that override the model's constants or set its sizes, such as `{"N": 4}`.
+
+    Returns:
+        The model.
+
+    Raises:
+        Error: The text has a mistake. The message gives its line and column.
+
+    Example:
+        >>> coin = pgmlang.compile('''
+        ...     var heads : bool
+        ...     prob heads = [0.4, 0.6]
+        ... ''')
+        >>> coin.infer()["heads"].round(2)
+        array([0.4, 0.6])
+    """
     if not isinstance(source, str):
         raise Error(f"compile takes the text of a model, not {type(source).__name__}", hint="for a file, use load")
     compiled = _compiled(Source("<model>", source), const)
-    return Model(compiled.program.name or "model", compiled, None)
+    return Model(Definition(compiled.program.name or "model", compiled))
 
 
 def load(path: PathLike, const: Named | None = None, *, encoding: str | None = None) -> Model:
-    """Reads a `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not, or a bundled model.
+    """Reads a model from a file, or one that comes with pgmlang.
 
-    `const` overrides constants and sets sizes. Text is UTF-8 unless `encoding` names another, such as "cp1250".
+    Args:
+        path: A `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not; or a bundled model's name.
+        const: Values that override the model's constants or set its sizes, such as `{"N": 4}`.
+        encoding: The file's encoding, such as `"cp1250"`, if it is not UTF-8.
+
+    Returns:
+        The model.
+
+    Raises:
+        Error: The file is missing or has a mistake. The message gives the place.
+
+    Example:
+        >>> pgmlang.load("ising", {"N": 4}).infer()["s"].shape
+        (4, 4, 2)
     """
     file = path_of(path, "load")
     if not os.path.exists(file) or os.path.isdir(file):
@@ -46,7 +79,7 @@ def load(path: PathLike, const: Named | None = None, *, encoding: str | None = N
     content, title = models.read(file, encoding), file.name.partition(".")[0] or "model"
     if isinstance(content, Source):
         compiled = _compiled(content, const)
-        return Model(compiled.program.name or title, compiled, None)
+        return Model(Definition(compiled.program.name or title, compiled))
     if isinstance(content, pgmz.Saved):
         if const:
             raise Error(
@@ -55,7 +88,7 @@ def load(path: PathLike, const: Named | None = None, *, encoding: str | None = N
         return _restored(content, file, title)
     if const:
         raise Error(f"the model has no constant or size '{next(iter(const))}': it is a file of tables", str(path))
-    return Model(title, None, content)
+    return Model(Definition(title, tables=content))
 
 
 def _compiled(source: Source, const: Named | None) -> Compiled:
@@ -87,6 +120,5 @@ def _restored(saved: pgmz.Saved, file: Path, title: str) -> Model:
             raise Error("its weights do not have the shapes that its text declares")
     except Error as failure:
         raise pgmz.damaged(file, failure.cause) from None
-    return Model(
-        compiled.program.name or title, compiled.with_weights(Weights(saved.schema, saved.params)), None, saved.history
-    )
+    trained = compiled.with_weights(Weights(saved.schema, saved.params))
+    return Model(Definition(compiled.program.name or title, trained, history=saved.history))

@@ -22,7 +22,7 @@ class CellError(Error):
 
 
 def _parse(line: str) -> tuple[str, dict[str, Any]]:
-    """The name of the Python variable, and the constants."""
+    """Returns the name of the Python variable and the constants from the magic's first line."""
     try:
         words = shlex.split(line, comments=True)
     except ValueError:
@@ -50,7 +50,7 @@ def register(shell: Any) -> None:
             model = compile("\n" + cell, const)  # so that lines are numbered as in the cell
         except Error as failure:
             raise CellError(failure.cause, failure.at, failure.hint) from None
-        model.name = model._text.program.name or name  # the title of its pictures
+        model.name = model._definition.require_compiled().program.name or name  # the title of its pictures
         shell.user_ns[name] = model
         return model
 

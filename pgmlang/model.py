@@ -1,124 +1,70 @@
-"""The public `Model`."""
+"""The public `Model`. Each method checks its arguments and calls the module that does the job."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Iterable
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from pgmlang import convergence, evidence, tracing
-from pgmlang.arguments import Named, PathLike, check_backend, check_seed, names, path_of
-from pgmlang.drawable import Drawable
-from pgmlang.errors import Error, did_you_mean, listing
-from pgmlang.formats import files, models, uai_evidence
-from pgmlang.inference import registry
-from pgmlang.inference.options import RELAXED
-from pgmlang.inference.query import Answer, Query
+from pgmlang import datasets, evidence, exporting, pictures, queries, training
+from pgmlang.arguments import Named, PathLike, check_backend, check_seed, count_of, named, names, path_of
+from pgmlang.definition import Definition
+from pgmlang.errors import Error
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.examples import Examples
 from pgmlang.ir.graph import FactorGraph
-from pgmlang.ir.problem import Problem
 from pgmlang.ir.variables import Value
-from pgmlang.learnable import History
 from pgmlang.limits import Budget
 from pgmlang.results import Beliefs, Best, Samples
-from pgmlang.tensor.draws import draw_normals
 from pgmlang.tensor.energies import score_of
-from pgmlang.tensor.potentials import factor_graph, without_special
+from pgmlang.viz.picture import Picture, for_notebook
 
 if TYPE_CHECKING:
     from pgmlang.comparison import Comparison
-    from pgmlang.compiler.compiled import Compiled
-
-Memory = float | str | None
+    from pgmlang.predictions import Evaluation, Predictions
 
 
-@dataclass(frozen=True)
-class _Request:
-    """A call's method and options, with the file's defaults filled in."""
+class Model:
+    """A probabilistic model with its weights. Get one from `load` or `compile`.
 
-    method: str
-    options: object
-    budget: Budget
+    A model does not change, so threads may share it: `fit` and `with_params` return a new one. Three arguments
+    recur in its methods:
 
-    def warn_unless_converged(self, answer: Answer) -> None:
-        """Logs a warning, unless `tol=0` asked a relaxation for a fixed number of steps."""
-        if not answer.converged and not (answer.method in RELAXED and getattr(self.options, "tol", None) == 0):
-            convergence.warn_unconverged(answer.method)
+    - `inputs` describes one example. It has a list, NumPy array or SciPy sparse matrix for each `input` of the model.
+    - `given` is evidence. A key names a variable (`"rain"`, `"s[0,1]"`) or an array of them (`"s"`). A value is the
+      variable's value, None if it is unknown, or a dict of likelihoods by value.
+    - `data` is a set of examples: a path or a list of paths, what `read` returns, a sequence of dicts, a dict of arrays
+      with a leading axis for the examples, or a table (pandas, polars, Arrow).
 
-
-class Model(Drawable):
-    """A compiled model. Get one from `load` or `compile`. It does not change, and threads may share it.
-
-    `inputs` maps the names of inputs to lists, arrays or sparse matrices. `given` maps variables (`"rain"`,
-    `"s[0,1]"`, or a whole array with None for unknown) to values, or to dicts of values to likelihoods.
+    Example:
+        >>> model = pgmlang.load("casino")
+        >>> model.map({"roll": [6, 6, 6]}, given={"die[0]": "loaded"})["die"].tolist()
+        ['loaded', 'loaded', 'loaded']
     """
 
-    def __init__(self, name: str, compiled: Compiled | None, problem: Problem | None, history: History = ()) -> None:
-        super().__init__(compiled, history)
-        self.name, self._problem = name, problem
-        self._graph: FactorGraph | None = None  # kept if the model takes no inputs
+    def __init__(self, definition: Definition) -> None:
+        self._definition = definition
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
-    def _with(self, compiled: Compiled, history: History) -> Self:
-        return type(self)(self.name, compiled, None, history)
+    def _repr_svg_(self) -> str | None:
+        return for_notebook(lambda: pictures.preview(self._definition))
 
-    def ground(self, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None) -> FactorGraph:
-        """The factor graph for one example."""
-        check_backend(backend)
-        return self._ground(inputs, Budget.parse(memory))
+    @property
+    def name(self) -> str:
+        """The name on the `model` line, or else that of the file. Pictures have it as their title.
 
-    def _ground(self, inputs: Named | None, budget: Budget) -> FactorGraph:
-        inputs = self._inputs(inputs)
-        if self._graph is not None and not inputs:
-            return self._graph
-        if self._compiled is None and inputs:
-            raise Error(f"the model has no input '{next(iter(inputs))}'", hint="evidence is passed as given= (--given)")
-        problem = self._compiled.ground(inputs, budget) if self._compiled else self._problem
-        assert problem is not None
-        graph = factor_graph(problem, budget)
-        if not inputs:
-            self._graph = graph
-        return graph
+        Example:
+            >>> pgmlang.load("sprinkler").name
+            'Sprinkler'
+        """
+        return self._definition.name
 
-    def _ground_to_draw(
-        self, inputs: Named | None, budget: Budget
-    ) -> tuple[FactorGraph, Problem | None, dict[str, Array]]:
-        if not (self._compiled and self._compiled.program.observed):
-            return self._ground(inputs, budget), None, {}
-        problem, observed = self._compiled.ground_to_draw(self._inputs(inputs), budget)
-        return factor_graph(problem, budget), problem, observed
-
-    def domain(self, name: str, inputs: Named | None = None) -> list[Value]:
-        """The values of a variable or an input, in the order of its states. `inputs` is needed only if they set it."""
-        if self._compiled is None:
-            assert self._problem is not None
-            block, numbers = self._problem.variables.find(name)
-            return list(block.domain.values[: self._problem.variables.sizes[numbers].max(initial=0)])
-        domain = self._compiled.domain(str(name).partition("[")[0], self._inputs(inputs))
-        if domain is None:
-            known = self._compiled.program.variables
-            raise Error(
-                f"no variable '{name}'{did_you_mean(str(name), known)}", hint=f"the variables are {listing(known)}"
-            )
-        return list(domain.values)
-
-    def _request(self, job: str, method: str | None, backend: str, seed: int | None, options: Named) -> _Request:
-        check_backend(backend)
-        check_seed(seed)
-        default = self._compiled.program.default(job) if self._compiled else None
-        if default and method in (None, default.method):
-            method, options = default.method, {**default.options, **options}
-        options, method = dict(options), "auto" if method is None else method
-        if method == "gradient" and (threshold := self._trained.get("threshold")) is not None:
-            options.setdefault("threshold", threshold)
-        budget = Budget.parse(options.pop("memory", None), backend)
-        return _Request(method, registry.parse_options(job, method, options), budget)
+    @name.setter
+    def name(self, name: str) -> None:
+        self._definition.name = name
 
     def infer(
         self,
@@ -132,16 +78,31 @@ class Model(Drawable):
         trace: PathLike | None = None,
         **options: Any,
     ) -> Beliefs:
-        """The marginal of every variable, log Z, and the joint marginal of each tuple of names in `joint`."""
-        request = self._request("infer", method, backend, seed, options)
-        graph = self._ground(inputs, request.budget)
-        asked = [evidence.joint_variables(own, graph.variables) for own in joint or ()]
-        joints = tuple(dict.fromkeys(numbers for numbers in asked if len(numbers) > 1))
-        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, joints, seed=seed)
-        answer, seconds = tracing.run("infer", request.method, query, request.options, trace, self.name)
-        request.warn_unless_converged(answer)
-        beliefs = Beliefs(graph.variables, answer, seconds, dict(zip(joints, answer.joints, strict=True)))
-        return self._staged(beliefs, inputs, query.evidence)
+        """Computes each variable's marginal distribution, and log Z.
+
+        Args:
+            inputs: The value of each `input` of the model, by name.
+            given: The evidence, by variable name.
+            joint: Tuples of names whose joint marginals are also wanted, such as `[("rain", "wet")]`.
+            method: The engine, such as `"exact"`, `"bp"` or `"gibbs"`. By default that of the model's `infer` line, or
+                else `"auto"`.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The seed of a method that makes random choices.
+            trace: An `.html` file to write, which plays the run step by step.
+            **options: The method's options, and a limit on `memory` such as `"2GB"`.
+
+        Returns:
+            The marginals. `beliefs["s"]` has the shape `[*axes, states]`.
+
+        Raises:
+            Infeasible: No assignment agrees with the evidence and the constraints.
+
+        Example:
+            >>> pgmlang.load("sprinkler").infer(given={"wet": True})["rain"].round(2)
+            array([0.29, 0.71])
+        """
+        settings = {**options, "method": method, "backend": backend, "seed": seed}
+        return queries.infer(self._definition, inputs, given, joint, trace, **settings)
 
     def map(
         self,
@@ -155,24 +116,31 @@ class Model(Drawable):
         trace: PathLike | None = None,
         **options: Any,
     ) -> Best:
-        """The assignment with the highest score; or with `over`, the likeliest values of those variables alone."""
-        job = "map" if over is None else "over"
-        request = self._request(job, method, backend, seed, options)
-        graph = self._ground(inputs, request.budget)
-        numbers = [
-            n for name in names(() if over is None else over, "over") for n in graph.variables.find(name)[1].flat
-        ]
-        if over is not None and not numbers:
-            raise Error("'over' names no variable", hint="leave it out to have the best values of them all")
-        chosen = tuple(np.unique(np.array(numbers, int)).tolist())
-        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, seed=seed, over=chosen)
-        answer, seconds = tracing.run(job, request.method, query, request.options, trace, self.name)
-        request.warn_unless_converged(answer)
-        if over is None:
-            best = Best(graph.variables, answer, seconds, query.score(answer.states[0]))
-            return self._staged(best, inputs, query.evidence)
-        some, order = graph.variables.some(chosen)
-        return Best(some, replace(answer, states=answer.states[:, order]), seconds, answer.bound)
+        """Finds the assignment with the highest score (MAP).
+
+        Args:
+            inputs: The value of each `input` of the model, by name.
+            given: The evidence, by variable name.
+            over: Names of variables. Only these are maximised, and the others are summed out (marginal MAP).
+            method: The engine, such as `"exact"`, `"graphcut"` or `"trws"`. By default that of the model's `map` line,
+                or else `"auto"`.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The seed of a method that makes random choices.
+            trace: An `.html` file to write, which plays the run step by step.
+            **options: The method's options, and a limit on `memory` such as `"2GB"`.
+
+        Returns:
+            The assignment and its score. `best["s"]` has the shape `[*axes]`.
+
+        Raises:
+            Infeasible: No assignment agrees with the evidence and the constraints.
+
+        Example:
+            >>> dict(pgmlang.load("sprinkler").map(given={"wet": True}))
+            {'cloudy': True, 'sprinkler': False, 'rain': True, 'wet': True}
+        """
+        settings = {**options, "method": method, "backend": backend, "seed": seed}
+        return queries.best(self._definition, inputs, given, over, trace, **settings)
 
     def top(
         self,
@@ -185,17 +153,26 @@ class Model(Drawable):
         seed: int | None = None,
         **options: Any,
     ) -> list[Best]:
-        """The `k` assignments with the highest scores, the best first; or fewer, if no more are possible."""
-        if not (isinstance(k, Integral) and k >= 1):
-            raise Error(f"the number of assignments must be a whole number that is 1 or more, not {k!r}")
-        request = self._request("top", method, backend, seed, options)
-        graph = self._ground(inputs, request.budget)
-        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(k), seed=seed)
-        answer, seconds = registry.run("top", request.method, query, request.options)
-        request.warn_unless_converged(answer)
-        each = (replace(answer, states=states[None]) for states in answer.states)
-        ranked = (Best(graph.variables, own, seconds, query.score(own.states[0])) for own in each)
-        return [self._staged(best, inputs, query.evidence) for best in ranked]
+        """Finds the `k` assignments with the highest scores.
+
+        Args:
+            k: The number of assignments, 1 or more.
+            inputs: The value of each `input` of the model, by name.
+            given: The evidence, by variable name.
+            method: The engine. By default it is chosen automatically.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The seed of a method that makes random choices.
+            **options: The method's options, and a limit on `memory` such as `"2GB"`.
+
+        Returns:
+            The assignments, the best first. There are fewer than `k` if no more are possible.
+
+        Example:
+            >>> [round(best.score, 2) for best in pgmlang.load("sprinkler").top(2)]
+            [-1.13, -1.61]
+        """
+        settings = {**options, "method": method, "backend": backend, "seed": seed}
+        return queries.top(self._definition, count_of(k, "assignments"), inputs, given, **settings)
 
     def sample(
         self,
@@ -208,19 +185,28 @@ class Model(Drawable):
         seed: int | None = None,
         **options: Any,
     ) -> Samples:
-        """`n` draws. An input that is the child of a `prob` is drawn too, unless `inputs` has it."""
+        """Draws assignments from the model's distribution, given the evidence.
+
+        Args:
+            inputs: The value of each `input`, by name. One that is the child of a `prob` is drawn if it is left out.
+            n: The number of draws, 1 or more.
+            given: The evidence, by variable name.
+            method: The engine, such as `"exact"` or `"gibbs"`. By default it is chosen automatically.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The same seed gives the same draws.
+            **options: The method's options, and a limit on `memory` such as `"2GB"`.
+
+        Returns:
+            The draws. `samples["s"]` has the shape `[n, *axes]`.
+
+        Example:
+            >>> pgmlang.load("casino", {"T": 5}).sample(n=100, seed=0)["roll"].shape
+            (100, 5)
+        """
         if isinstance(inputs, Integral):
             raise Error("the first argument of sample is the inputs", hint=f"for {inputs} draws, write n={inputs}")
-        if not (isinstance(n, Integral) and n >= 1):
-            raise Error(f"the number of draws must be a whole number that is 1 or more, not {n!r}")
-        request = self._request("sample", method, backend, seed, options)
-        graph, problem, observed = self._ground_to_draw(inputs, request.budget)
-        query = Query(graph, evidence.parse_given(given, graph.variables), request.budget, draws=int(n), seed=seed)
-        answer, seconds = registry.run("sample", request.method, query, request.options)
-        request.warn_unless_converged(answer)
-        others = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
-        others |= draw_normals(problem.draws if problem else (), answer.states, seed, request.budget)
-        return self._staged(Samples(graph.variables, answer, seconds, others), inputs, query.evidence)
+        settings = {**options, "method": method, "backend": backend, "seed": seed}
+        return queries.sample(self._definition, count_of(n, "draws"), inputs, given, **settings)
 
     def compare(
         self,
@@ -232,68 +218,438 @@ class Model(Drawable):
         seed: int | None = None,
         **options: Any,
     ) -> Comparison:
-        """Runs `infer` and `map` by every method, or by these and an exact one, each for up to `seconds`."""
-        from pgmlang import comparison
+        """Runs `infer` and `map` by several methods, and measures each answer against the exact one.
 
-        graph = self._ground(inputs, budget := Budget.parse(options.get("memory")))
-        query = Query(graph, evidence.parse_given(given, graph.variables), budget, seed=seed)
-        planned = comparison.plan(
-            query, methods, options, lambda job, method, own: self._request(job, method, backend, seed, own).options
-        )
-        return comparison.compare(query, planned, comparison.seconds_of(options))
+        Args:
+            inputs: The value of each `input` of the model, by name.
+            given: The evidence, by variable name.
+            methods: The engines to run, to which an exact one is added. By default all of them.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The seed of a method that makes random choices.
+            **options: `seconds` limits the time of each engine (5 by default). Any other option goes to the engines
+                that have it.
+
+        Returns:
+            A table with a row for each engine.
+
+        Example:
+            >>> [row["method"] for row in pgmlang.load("sprinkler").compare(methods=["bp"]).infer]
+            ['exact', 'bp']
+        """
+        return queries.compare(self._definition, inputs, given, methods, backend, seed, options)
 
     def score(
-        self, assignment: Named, inputs: Named | None = None, *, backend: str = "auto", memory: Memory = None
+        self,
+        assignment: Named,
+        inputs: Named | None = None,
+        *,
+        backend: str = "auto",
+        memory: float | str | None = None,
     ) -> float:
-        """The log-score of a value for every variable: −∞ if it is impossible."""
+        """Computes the score of an assignment: the log of its unnormalised probability.
+
+        Args:
+            assignment: A value for every variable, in the form of `given`.
+            inputs: The value of each `input` of the model, by name.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            memory: A limit on memory, in bytes or as text such as `"2GB"`.
+
+        Returns:
+            The score, which is `-inf` if the assignment is impossible.
+
+        Example:
+            >>> assignment = {"cloudy": True, "sprinkler": False, "rain": True, "wet": True}
+            >>> round(pgmlang.load("sprinkler").score(assignment), 3)  # log(0.5 * 0.9 * 0.8 * 0.9)
+            -1.127
+        """
         graph = self.ground(inputs, backend=backend, memory=memory)
         return score_of(graph, evidence.parse_assignment(assignment, graph.variables))
+
+    def ground(
+        self, inputs: Named | None = None, *, backend: str = "auto", memory: float | str | None = None
+    ) -> FactorGraph:
+        """Builds the factor graph of one example.
+
+        Args:
+            inputs: The value of each `input` of the model, by name.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            memory: A limit on memory, in bytes or as text such as `"2GB"`.
+
+        Returns:
+            The graph. Its `to_networkx()` has variables by name, and factors as `(group, number)`.
+
+        Example:
+            >>> pgmlang.load("sprinkler").ground().to_networkx().degree["rain"]
+            2
+        """
+        check_backend(backend)
+        return self._definition.ground(inputs, Budget.parse(memory))
+
+    def domain(self, name: str, inputs: Named | None = None) -> list[Value]:
+        """Lists the values of a variable or an input.
+
+        Args:
+            name: The variable or input.
+            inputs: The value of each `input`. They are needed only if they set the size of the domain.
+
+        Returns:
+            The values, in the order of the last axis of the variable's marginals.
+
+        Example:
+            >>> pgmlang.load("casino").domain("die")
+            ['fair', 'loaded']
+        """
+        return self._definition.domain(name, inputs)
+
+    def read(self, path: Any, format: str | None = None, **options: Any) -> Examples:
+        """Reads a data set.
+
+        Args:
+            path: A file, a folder, a list of them, or a DataFrame.
+            format: The format, such as `"csv"` or `"conll"`. By default that of the `data` line or the extension.
+            **options: The format's options, such as `encoding`, or the columns of an input, as in `x=["age", "spend"]`.
+                They override the `data` line and the options that the model was trained with.
+
+        Returns:
+            A sequence with a dict for each example. A slice or an array of indices selects examples from it.
+
+        Example:
+            >>> with open("days.csv", "w") as file:
+            ...     file.writelines(["rain,wet\\n", "true,true\\n", "false,false\\n"])
+            >>> pgmlang.load("sprinkler").read("days.csv")[0]["rain"]
+            True
+        """
+        return datasets.read(self._definition, path, format, options, labelled=False)
+
+    def fit(
+        self,
+        data: Any,
+        dev: Any = None,
+        *,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        progress: bool = False,
+        trace: PathLike | None = None,
+        client: Any = None,
+        checkpoint: PathLike | None = None,
+        resume: bool = False,
+        **options: Any,
+    ) -> Model:
+        """Trains the parameters, starting from this model's weights. Ctrl-C ends it with the best weights so far.
+
+        Args:
+            data: The training examples.
+            dev: Held-out examples. Training then stops early, and keeps the weights that did best on them.
+            method: The objective, such as `"likelihood"` or `"ssvm"`. By default the model's `train` lines are run.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The seed of the initial weights, the order of the examples and dropout.
+            progress: Whether to report progress on stderr.
+            trace: An `.html` file to write, which plays the run step by step.
+            client: A Dask client, whose workers then share the data.
+            checkpoint: A file in which to keep the state of training.
+            resume: Whether to go on from `checkpoint`.
+            **options: The method's options, such as `l2` or `epochs`. They override those of the `train` lines.
+
+        Returns:
+            A new, trained model. This one is unchanged.
+
+        Raises:
+            Error: If training diverges, the error's `model` has the last good weights.
+
+        Example:
+            >>> coin = pgmlang.compile('''
+            ...     var heads : bool
+            ...     param w
+            ...     factor w * heads
+            ... ''')
+            >>> fitted = coin.fit({"heads": [True, True, True, False]}, l2=0)
+            >>> fitted.infer()["heads"].round(2)
+            array([0.25, 0.75])
+        """
+        check_backend(backend)
+        check_seed(seed)
+        trained = training.fit(
+            self._definition,
+            data,
+            dev,
+            options,
+            method=method,
+            backend=backend,
+            seed=int(seed or 0),
+            progress=progress,
+            trace=trace,
+            client=client,
+            checkpoint=checkpoint,
+            resume=resume,
+        )
+        if failure := training.divergence(trained.history[len(self._definition.history) :]):
+            failure.model = Model(trained)
+            raise failure
+        return Model(trained)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        marginals: bool = False,
+        target: Iterable[str] | None = None,
+        observe: Iterable[str] = (),
+        decode: str | None = None,
+        method: str | None = None,
+        client: Any = None,
+        **options: Any,
+    ) -> Predictions:
+        """Predicts the variables of each example in a data set.
+
+        Args:
+            data: The examples.
+            marginals: Whether to return probabilities in place of values.
+            target: The variables to predict. Their values in the data are never read, and every other value that is
+                present is evidence.
+            observe: The variables whose values in the data are evidence. With neither `target` nor `observe`, a model
+                with inputs predicts every variable, and a model without fills in the missing values.
+            decode: `"map"` for the best joint assignment, or `"marginal"` for each variable's likeliest value.
+            method: The engine. By default it suits the way that the model was trained.
+            client: A Dask client, whose workers then share the data.
+            **options: The method's options, and `backend`, `seed` and `memory`.
+
+        Returns:
+            A list with a dict for each example, of values `[*axes]` or of probabilities `[*axes, states]`.
+
+        Example:
+            >>> model = pgmlang.load("sprinkler")
+            >>> model.predict([{"wet": True}], target=["rain"], marginals=True)[0]["rain"].round(2)
+            array([0.29, 0.71])
+        """
+        from pgmlang import predicting
+
+        return predicting.predict(
+            self._definition,
+            data,
+            options,
+            observe=names(observe, "observe"),
+            target=None if target is None else names(target, "target"),
+            decode=decode,
+            method=method,
+            marginals=marginals,
+            client=client,
+        )
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        target: Iterable[str] | None = None,
+        observe: Iterable[str] = (),
+        decode: str | None = None,
+        method: str | None = None,
+        **options: Any,
+    ) -> Evaluation:
+        """Measures what `predict` gives against the labels in the data.
+
+        Args:
+            data: The labelled examples.
+            target: The variables to predict and measure. Every other value that is present is evidence.
+            observe: The variables whose labels are evidence. They are not measured.
+            decode: `"map"` or `"marginal"`, as in `predict`.
+            method: The engine, as in `predict`.
+            **options: The method's options, and `backend`, `seed` and `memory`.
+
+        Returns:
+            A dict of metrics. A model with no inputs, given neither `target` nor `observe`, predicts nothing: its
+                metrics are `log_likelihood`, summed over the examples, and `mean_log_likelihood`.
+
+        Example:
+            >>> days = {"wet": [True, True, False, False], "rain": [True, False, False, False]}
+            >>> pgmlang.load("sprinkler").evaluate(days, target=["rain"])["accuracy"]
+            0.75
+        """
+        from pgmlang import predicting
+
+        return predicting.evaluate(
+            self._definition,
+            data,
+            options,
+            observe=names(observe, "observe"),
+            target=None if target is None else names(target, "target"),
+            decode=decode,
+            method=method,
+        )
+
+    def loss(
+        self,
+        data: Any,
+        wrt: Iterable[str] | None = None,
+        *,
+        method: str | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+        **options: Any,
+    ) -> tuple[float, dict[str, Any]]:
+        """Computes the training loss and its gradient, with dropout off.
+
+        Args:
+            data: The labelled examples.
+            wrt: The parameters and real inputs to differentiate by. By default every parameter.
+            method: The objective. By default −log p(labels), or for a model with energies `"ssvm"` or `"unrolled"`.
+            backend: `"auto"`, `"cpu"` or `"cuda"`.
+            seed: The seed of a method that makes random choices.
+            **options: The method's options. There is no regulariser unless you pass `l2` or `l1`.
+
+        Returns:
+            The loss summed over the examples, and the gradients by name. A parameter's gradient has its shape.
+
+        Example:
+            >>> loss, gradients = pgmlang.load("binary_relevance").loss([{"x": [2.0], "y": [True]}])
+            >>> round(loss, 3), gradients["W"]  # log 2, and x * (p - y)
+            (0.693, array([[-1.]]))
+        """
+        return training.loss(self._definition, data, wrt, method, backend, seed, options)
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """A dict for each stage of training that led to these weights, with its `method`, `curve` and more.
+
+        Example:
+            >>> data = {"x": [[-1.0], [1.0]], "y": [[False], [True]]}
+            >>> fitted = pgmlang.load("binary_relevance").fit(data, holdout=0)
+            >>> [stage["method"] for stage in fitted.history]
+            ['likelihood']
+        """
+        return copy.deepcopy(list(self._definition.history))
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """The weights by name, as read-only arrays of the declared shapes. Before training they are the initial ones.
+
+        Example:
+            >>> pgmlang.load("binary_relevance", {"D": 3, "L": 2}).params["W"].shape
+            (3, 2)
+        """
+        return training.params(self._definition)
+
+    def with_params(self, params: Named) -> Model:
+        """Makes a copy of the model in which some parameters have other values.
+
+        Args:
+            params: An array of the declared shape for each parameter to change.
+
+        Returns:
+            The new model. This one is unchanged.
+
+        Example:
+            >>> model = pgmlang.load("binary_relevance").with_params({"W": [[1.0, -1.0]]})
+            >>> model.map({"x": [2.0]})["y"]
+            array([ True, False])
+        """
+        return Model(training.with_params(self._definition, named(params, "params")))
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """The training data's names for the columns of each input and variable, in the order of their weights.
+
+        Example:
+            >>> model = pgmlang.load("binary_relevance")
+            >>> table = {"age": [20, 60], "spend": [5, 1], "left": [True, False]}
+            >>> model.fit(model.read(table, x=["age", "spend"], y=["left"]), holdout=0).columns["x"]
+            ['age', 'spend']
+        """
+        compiled = self._definition.compiled
+        return {name: list(titles) for name, titles in compiled.reading.columns.items()} if compiled else {}
+
+    def axis(self, name: str) -> list[Value]:
+        """Lists what the positions along a named axis of a parameter stand for.
+
+        Args:
+            name: A set of `features`, or a `domain`.
+
+        Returns:
+            The names of the features, or the values of the domain.
+
+        Example:
+            >>> pgmlang.load("casino").axis("Die")
+            ['fair', 'loaded']
+        """
+        return self._definition.axis(str(name))
+
+    def show(
+        self,
+        inputs: Named | None = None,
+        given: Named | None = None,
+        *,
+        view: str | None = None,
+        var: str | Iterable[str] | None = None,
+        param: str | None = None,
+        method: str | None = None,
+        **options: Any,
+    ) -> Picture:
+        """Draws the model. By default a small one is a graph with its marginals, and any other is plates.
+
+        Args:
+            inputs: The value of each `input` of the model, by name.
+            given: The evidence, by variable name.
+            view: `"graph"`, `"plates"`, `"marginals"`, `"map"`, `"convergence"`, `"surface"` or `"learning"`.
+            var: The array of variables to draw as an image, or the two variables of a surface.
+            param: A parameter to draw as a heat map, in place of a view.
+            method: The engine, as in `infer` or `map`.
+            **options: The method's options, and `backend`, `seed` and `memory`.
+
+        Returns:
+            The picture, which a notebook displays.
+
+        Example:
+            >>> pgmlang.load("sprinkler").show(given={"wet": True}).save("sprinkler.svg")
+        """
+        inputs, given = named(inputs, "inputs"), named(given, "given")
+        variables = [] if var is None else names(var, "var")
+        return pictures.show(self._definition, inputs, given, view, variables, param, {**options, "method": method})
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model with its weights and history, atomically. `load` reads it back.
+
+        Args:
+            path: A file name that ends in `.pgmz`.
+
+        Example:
+            >>> pgmlang.load("binary_relevance").with_params({"W": [[1.5]]}).save("labels.pgmz")
+            >>> pgmlang.load("labels.pgmz").params["W"]
+            array([[1.5]])
+        """
+        exporting.save(self._definition, path_of(path, "save"))
+
+    def export(self, path: PathLike, inputs: Named | None = None, given: Named | Iterable[Named] | None = None) -> None:
+        """Writes the model in a format that other programs read.
+
+        Args:
+            path: A file name that ends in `.pgm`, `.uai`, `.LG`, `.bif` or `.xmlbif`.
+            inputs: The value of each `input` of the model, by name.
+            given: For a UAI file, one case of evidence or a list of them. It is written to `path` with `.evid` added.
+
+        Example:
+            >>> pgmlang.load("sprinkler").export("sprinkler.bif")
+            >>> pgmlang.load("sprinkler.bif").infer()["rain"].round(2)
+            array([0.5, 0.5])
+        """
+        exporting.export(self._definition, path_of(path, "export"), inputs, given)
 
     def read_evidence(
         self, path: PathLike, inputs: Named | None = None, *, encoding: str | None = None
     ) -> list[dict[str, Value]]:
-        """The cases in a UAI evidence file, each ready to pass as `given`."""
-        variables = self.ground(inputs).variables
-        source = files.read_text(path_of(path, "read_evidence"), encoding, files.MODEL_ENCODING)
-        return [
-            {
-                variables.name_of(number): variables.block_of(number).domain.values[state]
-                for number, state in zip(case.variables.tolist(), case.states.tolist(), strict=True)
-            }
-            for case in uai_evidence.read(source, variables.sizes)
-        ]
+        """Reads a UAI evidence file.
 
-    def export(self, path: PathLike, inputs: Named | None = None, given: Named | Iterable[Named] | None = None) -> None:
-        """Writes the model as `.pgm`, `.uai`, `.LG`, `.bif` or `.xmlbif`.
+        Args:
+            path: The file.
+            inputs: The value of each `input` of the model, by name.
+            encoding: The file's encoding, if it is not UTF-8.
 
-        Beside a UAI file, `given` (one case, or a list of them) is written to the same name with `.evid` added.
+        Returns:
+            The cases in the file, each ready to pass as `given`.
+
+        Example:
+            >>> model = pgmlang.load("sprinkler")
+            >>> model.export("sprinkler.uai", given={"wet": True})
+            >>> model.read_evidence("sprinkler.uai.evid")
+            [{'wet': True}]
         """
-        path = path_of(path, "export")
-        format = models.target_format(path)
-        if given and format not in ("uai", "lg"):
-            raise Error("only a UAI model has a file for evidence", str(path))
-        if format == "pgm" and self._compiled:
-            if self._compiled.weights:
-                raise Error("a .pgm file cannot hold learned weights", str(path), "save the model as .pgmz")
-            if inputs or self._compiled.constants:
-                raise Error("a .pgm file is copied as it is, without inputs or new constants", str(path), "write .uai")
-            files.write(path, self._compiled.source.text)
-            return
-        graph, problem, _ = self._ground_to_draw(inputs, Budget())
-        if problem and problem.draws:
-            raise Error(
-                f"this format cannot hold the real input '{problem.draws[0].name}'", str(path), "give its values"
-            )
-        if len(graph.variables.real):
-            raise Error("this format cannot hold a real variable", str(path))
-        for energy in graph.energies:
-            raise Error(f"this format cannot hold the energy '{energy.name}'", str(path), "write it as a factor")
-        graph = without_special(graph, Budget(), "this format")
-        cases: list[Evidence] = [
-            evidence.parse_given(case, graph.variables)
-            for case in ([given] if isinstance(given, Mapping) else given or ())
-        ]
-        text, observations = models.text_of(graph, format, self.name), uai_evidence.write(cases)
-        files.write(path, text)
-        if given:
-            files.write(path.with_name(path.name.removesuffix(".gz") + ".evid"), observations)
+        return exporting.read_evidence(path_of(path, "read_evidence"), self.ground(inputs).variables, encoding)

@@ -119,8 +119,8 @@ class Subject:
 
 
 def _read_input(model: Model, name: str, text: str, encoding: str | None) -> Any:
-    node = model._compiled.program.inputs.get(name) if model._compiled else None
-    if node is None:
+    compiled = model._definition.compiled
+    if compiled is None or (node := compiled.program.inputs.get(name)) is None:
         return text  # grounding will say that there is no such input
     if text[0] == "[" and isinstance(literal(text), list):
         return literal(text)
@@ -130,7 +130,7 @@ def _read_input(model: Model, name: str, text: str, encoding: str | None) -> Any
         tuple(axis.known for axis in node.type.axes),
         node.type.dtype == "text",
         spec.fixed if spec else None,
-        model._text.reading.columns.get(name),
+        compiled.reading.columns.get(name),
     )
     if not node.rank and not re.search(r"\.[a-zA-Z]{2,4}\Z|/", text):  # a single value needs no file
         return text if wanted.text else literal(text)

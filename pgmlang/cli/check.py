@@ -31,7 +31,7 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     """Without the model's data, the counts are unknown and the kinds come from a trial on made-up data."""
     model, memory = subject.model, options.pop("memory", None)
     method_options.parse(method_options.NoOptions, "check", options)
-    compiled, budget = model._compiled, Budget.parse(memory)
+    compiled, budget = model._definition.compiled, Budget.parse(memory)
     energies = dict.fromkeys((term.name, "energy") for term in (compiled.program.energies if compiled else ()))
     if compiled and not subject.inputs and (missing := compiled.needs_data()):
         try:

@@ -18,8 +18,8 @@ from pgmlang.cli import check as checking
 from pgmlang.cli import info as machine
 from pgmlang.cli import show as showing
 from pgmlang.cli.arguments import Subject
-from pgmlang.drawable import VIEWS
 from pgmlang.errors import Error
+from pgmlang.pictures import VIEWS
 from pgmlang.results import Beliefs, Best, Ranking, Samples
 
 Command = Callable[..., None]

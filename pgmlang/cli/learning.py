@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pgmlang import datasets
 from pgmlang.cli import arguments, saving
 from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns, not_converged
@@ -33,7 +34,7 @@ def _how_to_read(flags: Flags) -> tuple[Any, Flags]:
 
 
 def _read(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples:
-    return model._read(paths, *_how_to_read(flags), labelled)
+    return datasets.read(model._definition, paths, *_how_to_read(flags), labelled=labelled)
 
 
 def _data(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples | Files:
@@ -93,11 +94,12 @@ def _fit(flags: Flags) -> tuple[Model, list[Flags], int | None]:
     from pgmlang import fitting
 
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], (), flags["encoding"]).model
-    fitting.plan(model._text, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
+    compiled = model._definition.require_compiled()
+    fitting.plan(compiled, flags["method"], arguments.options(flags["options"]))  # before reading, which takes long
     data = _data(model, flags["data"], flags, True)
     dev: Examples | Files | None = None
     if flags["dev"] and isinstance(data, Examples):  # with the column names of the training data
-        dev = model._examples(flags["dev"], True, *_how_to_read(flags), like=data)
+        dev = datasets.as_examples(model._definition, flags["dev"], *_how_to_read(flags), labelled=True, like=data)
     elif flags["dev"]:
         dev = _data(model, flags["dev"], flags, True)
     how = {"client": flags["cluster"], **{name: flags[name] for name in ("trace", "checkpoint", "resume")}}
@@ -118,8 +120,8 @@ def _report_training(fitted: Model, stages: list[Flags], examples: int | None, a
 
 def _decoding(flags: Flags, labelled: bool) -> tuple[Model, Examples | Files, Flags]:
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], (), flags["encoding"]).model
-    if model._text.program.params and not model._text.weights:
-        model._text.require_fit()
+    if model._definition.untrained:
+        model._definition.require_compiled().require_fit()
         print("warning: the model is not trained, and has its first weights", file=sys.stderr)
     observe, target = (
         [name for names in arguments.joint_names(flags[key]) for name in names] for key in ("observe", "target")

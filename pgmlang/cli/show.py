@@ -31,7 +31,7 @@ def _picture(flags: dict[str, Any]) -> Picture:
         learning._shared(flags),
         Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"]),
     )
-    model, chosen = subject.model, [name for own in arguments.joint_names(flags["var"]) for name in own]
+    model, chosen = subject.model, [name for names in arguments.joint_names(flags["var"]) for name in names]
     for name in shared.keys() & {"view", "var", "param"}:
         raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
     if flags["data"]:
@@ -39,8 +39,10 @@ def _picture(flags: dict[str, Any]) -> Picture:
         if number > len(data):
             raise Error(f"the data has {plural(len(data), 'example')}", hint="--example counts from 1")
         example = data[number - 1 : number]
-        if not (model._untrained or any(flags[name] for name in ("view", "param", "given", "evidence")) or chosen[1:]):
+        draws_model = any(flags[name] for name in ("view", "param", "given", "evidence")) or chosen[1:]
+        if not (draws_model or model._definition.untrained):
             return model.predict(example, marginals=True, **shared).show(0, *chosen)
-        subject.inputs = {name: own for name, own in example[0].items() if name in model._text.program.inputs}
+        declared = model._definition.require_compiled().program.inputs
+        subject.inputs = {name: value for name, value in example[0].items() if name in declared}
     given = subject.given(flags["given"], flags["evidence"], flags["case"])
     return model.show(subject.inputs, given, view=flags["view"], var=chosen or None, param=flags["param"], **shared)

@@ -28,7 +28,7 @@ class Result(Mapping[Any, Any]):
 
     extensions: ClassVar[tuple[str, ...]] = (".json", ".npz", ".csv", ".png")
     __eq__, __hash__ = object.__eq__, object.__hash__  # comparing the arrays would raise
-    _stage: Callable[[bool], Scene] | None = None  # from the model, and told whether this is only a glance
+    _build_scene: Callable[[bool], Scene] | None = None  # set by the query; its argument is `in_notebook`
 
     def __init__(self, variables: Variables, answer: Answer, seconds: float) -> None:
         self._variables = variables
@@ -37,7 +37,7 @@ class Result(Mapping[Any, Any]):
         self.r_hat, self.ess = answer.r_hat, answer.ess
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_stage": None}  # a copy sent to another process need not take the model along
+        return {**vars(self), "_build_scene": None}  # a copy sent to another process need not take the model along
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._variables.blocks)
@@ -125,8 +125,8 @@ class Result(Mapping[Any, Any]):
     def _repr_svg_(self) -> str | None:
         return for_notebook(lambda: self._draw(self._scene(True)))
 
-    def _scene(self, glance: bool) -> Scene:
-        return self._stage(glance) if self._stage else Scene("result", self._variables)
+    def _scene(self, in_notebook: bool) -> Scene:
+        return self._build_scene(in_notebook) if self._build_scene else Scene("result", self._variables)
 
     def _draw(self, scene: Scene, var: str | None = None) -> Picture:
         from pgmlang.viz import heat, network

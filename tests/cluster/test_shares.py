@@ -34,7 +34,7 @@ def test_the_shares_add_up_to_the_data(tmp_path, lengths, workers):
     for seed, (path, length) in enumerate(zip(paths, lengths, strict=True)):
         path.write_text(conll(sentences(length, seed)))
     files, whole = shares.Files(paths), model.read(paths)
-    read = [own.read(model._text, True) for own in shares.of_files(files, files.sizes(), workers)]
+    read = [own.read(model._definition.compiled, True) for own in shares.of_files(files, files.sizes(), workers)]
     parts = [examples for examples, _ in read if examples]
     assert [own["word"].tolist() for part in parts for own in part] == [own["word"].tolist() for own in whole]
     assert [sum(counts.get(at, 0) for _, counts in read) for at in range(len(paths))] == lengths
@@ -44,10 +44,10 @@ def test_the_shares_add_up_to_the_data(tmp_path, lengths, workers):
     firsts = np.cumsum([0, *map(len, parts)]).tolist()
     assert sum(map(digest, parts, firsts)) % 2**64 == digest(whole)
 
-    outlines = [merging.Outline.of(0, part, {}, model._text.fields) for part in parts]
-    compiled = model._text.for_data(merging.all_values(outlines))
+    outlines = [merging.Outline.of(0, part, {}, model._definition.compiled.fields) for part in parts]
+    compiled = model._definition.compiled.for_data(merging.all_values(outlines))
     found = reduce(merging.schemas, (compiled.survey(part, Budget()) for part in parts))
-    expected = model._text.for_data(whole).ground_all(whole, Budget(), ["tag"]).schema
+    expected = model._definition.compiled.for_data(whole).ground_all(whole, Budget(), ["tag"]).schema
     assert found.domains == expected.domains
     for name, vocabulary in expected.vocabularies.items():
         assert found.vocabularies[name].names() == vocabulary.names()
@@ -64,8 +64,8 @@ def test_shares_whose_columns_are_in_another_order_are_matched_by_name(tmp_path)
     for name, header in (("a.csv", "age,size,y"), ("b.csv", "size,age,y")):
         (tmp_path / name).write_text(f"{header}\n1,2,0\n")
         parts.append(model.read(tmp_path / name))
-    outlines = [merging.Outline.of(0, part, {}, model._text.fields) for part in parts]
-    matched = [aligned(part, merging.widest(outlines), model._text.fields) for part in parts]
+    outlines = [merging.Outline.of(0, part, {}, model._definition.compiled.fields) for part in parts]
+    matched = [aligned(part, merging.widest(outlines), model._definition.compiled.fields) for part in parts]
     assert [part[0]["x"].tolist() for part in matched] == [[1, 2], [2, 1]]
 
 

@@ -15,7 +15,7 @@ def test_a_flat_sum_keeps_its_value():
     draws = zip(rng.normal(size=250), *rng.integers(30, size=(2, 250)), rng.integers(3, size=250), strict=True)
     written = " + ".join(TERMS[at % 5].format(c=c, i=i, j=j, k=k) for at, (c, i, j, k) in enumerate(draws))
     model = pgmlang.compile(HEAD + written).with_params({"w": rng.normal(size=30)})
-    assert len(model._compiled.program.terms) == len(TERMS)
+    assert len(model._definition.compiled.program.terms) == len(TERMS)
     for _ in range(5):
         values = {"x": rng.integers(3, size=30), "z": bool(rng.integers(2))}
         truth = eval(written, {**values, "w": model.params["w"], "where": np.where})

@@ -8,6 +8,7 @@ import pytest
 
 import pgmlang
 from pgmlang.compiler import label_sets
+from pgmlang.datasets import as_examples
 from pgmlang.limits import Budget
 
 SOURCE = """
@@ -50,7 +51,14 @@ def test_training_and_prediction(rest, method):
         assert short.params[name] == pytest.approx(weights, abs=1e-7)
         assert single.params[name] == pytest.approx(weights, abs=1e-4) and single.params[name].dtype == float
     for model, taken in ((short, True), (long, False)):
-        assert bool(label_sets.ground(model._text, model._examples(data, False), Budget())) == taken
+        assert (
+            bool(
+                label_sets.ground(
+                    model._definition.compiled, as_examples(model._definition, data, labelled=False), Budget()
+                )
+            )
+            == taken
+        )
     assert chances(short, data) == pytest.approx(chances(long, data))
     assert short.predict(data).to_dict() == long.predict(data).to_dict()
 

@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 
 import pgmlang
 from pgmlang import fitting
+from pgmlang.datasets import as_examples
 from pgmlang.learning.objective import Objective
 from pgmlang.limits import Budget
 from tests.compiler.batches import check_gradients
@@ -123,8 +124,10 @@ def test_gradients_equal_finite_differences(field, hidden, options):
 @pytest.mark.parametrize("entropy", ["bethe", "simple", "convex"])
 def test_camels_gradients_by_weights_and_by_multipliers(field, entropy):
     model, rng, weights = field.model(), np.random.default_rng(0), field.weights()
-    compiled = model._text
-    data = compiled.ground_all(model._examples(field.data(3), True), Budget(), compiled.program.variables)
+    compiled = model._definition.compiled
+    data = compiled.ground_all(
+        as_examples(model._definition, field.data(3), labelled=True), Budget(), compiled.program.variables
+    )
     objective = Objective(data, fitting.parse_stage(compiled.program, "camel", {"entropy": entropy}), None, Budget(), 0)
     multipliers, along = rng.normal(size=(2, objective.normaliser.multipliers))
     direction = field.weights(seed=2)

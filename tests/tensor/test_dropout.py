@@ -15,7 +15,7 @@ HEAD = "input x[T, 8] : real\ninput n : int\nvar y[T] : bool\nparam w[8]\n"
 
 def tape_of(lines, data):
     """Also the potentials, which are the tape's roots."""
-    compiled = pgmlang.compile(HEAD + lines)._text
+    compiled = pgmlang.compile(HEAD + lines)._definition.compiled
     potentials = compiled.ground_all(from_python(data, compiled.fields), Budget(), ()).potentials
     return Tape([tables_of(own, Builder(Budget())) for own in potentials]), potentials
 

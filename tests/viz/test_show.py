@@ -54,8 +54,8 @@ def painted(picture):
 @pytest.mark.parametrize("name", resources.bundled_models())
 def test_every_bundled_model_draws_with_no_arguments(name):
     model = pgmlang.load(name)
-    picture, program = model.show(), model._text.program
-    params = program.params if model._text.needs_data() else ()  # a graph shows none, and plates do
+    picture, program = model.show(), model._definition.compiled.program
+    params = program.params if model._definition.compiled.needs_data() else ()  # a graph shows none, and plates do
     assert {*program.variables, *program.inputs, *params} <= {own.partition("[")[0] for own in legible(picture)}
     assert struck_through(picture) == [] or model.ground().special  # the legs of those pass behind other nodes
 
@@ -136,7 +136,7 @@ def test_a_million_variables_are_plates_and_are_not_grounded():
     model = pgmlang.load("ising", const={"N": 1000})
     texts = legible(model.show(given={"s[0,:]": np.ones(1000, int)}))
     assert {"N × N = 1,000 × 1,000", "grid(N, N)", "1,000 observed"} <= set(texts)
-    assert "coupling" in svg_texts(model._repr_svg_()) and model._graph is None
+    assert "coupling" in svg_texts(model._repr_svg_()) and model._definition.cached_graph is None
     with pytest.raises(pgmlang.Error, match="up to 400 variables"):
         model.show(view="graph")
 
