@@ -1,4 +1,4 @@
-"""Finds a cluster: connects to a scheduler, or starts one on this machine."""
+"""Connects to a Dask scheduler, or starts a cluster on this machine."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from pgmlang.errors import Error, TooLarge
 Client = Any  # a distributed.Client
 
 CONNECT_SECONDS = 5.0
-WORKER_SECONDS = 10.0  # that a scheduler may have no workers
+WORKER_SECONDS = 10.0  # how long to wait for a first worker
 _MOST_LOCAL = 256  # workers; each is a Python process of some 200 MB
 _LOOPBACK = "127.0.0.1"
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>[0-9]{1,5})")
@@ -35,7 +35,7 @@ def _distributed() -> Any:
 
 @contextmanager
 def connected(cluster: Client | str) -> Iterator[Client]:
-    """From a client, which stays open; or from `local:N` or a scheduler's address."""
+    """Yield a client for `local:N` or a scheduler's address. An existing client is used, and left open."""
     distributed = _distributed()
     if isinstance(cluster, distributed.Client):
         if cluster.asynchronous or cluster.status != "running":
@@ -44,10 +44,10 @@ def connected(cluster: Client | str) -> Iterator[Client]:
     elif not isinstance(cluster, str):
         raise Error(f"client must be a distributed.Client, an address or 'local:N', not {type(cluster).__name__}")
     elif cluster.partition(":")[0] == "local":
-        with _local(cluster.partition(":")[2]) as client:
+        with _local_cluster(cluster.partition(":")[2]) as client:
             yield client
     else:
-        client = _reached(cluster)
+        client = _connect(cluster)
         try:
             yield client
         finally:
@@ -55,7 +55,7 @@ def connected(cluster: Client | str) -> Iterator[Client]:
 
 
 def _close(client: Client) -> None:
-    """If the scheduler has gone, the client is trying to reconnect, and would log a traceback when it is stopped."""
+    """Close a client quietly. If the scheduler has gone, it is reconnecting and would log a traceback."""
     logger = logging.getLogger("distributed.client")
     disabled, logger.disabled = logger.disabled, True
     try:
@@ -65,21 +65,21 @@ def _close(client: Client) -> None:
         logger.disabled = disabled
 
 
-def _reached(address: str) -> Client:
+def _connect(address: str) -> Client:
     match = _ADDRESS.fullmatch(address)
     if not match or not 0 < int(match["port"]) < 2**16:
         raise Error(f"{address!r} is not the address of a scheduler", hint="write tcp://HOST:PORT, or local:N")
-    found: Future[Client] = Future()
+    connecting: Future[Client] = Future()
 
     def connect() -> None:
         try:
-            found.set_result(_distributed().Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+            connecting.set_result(_distributed().Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
         except Exception as failure:
-            found.set_exception(failure)
+            connecting.set_exception(failure)
 
     Thread(target=connect, daemon=True).start()  # Dask's timeout misses a port that accepts and then says nothing
     try:
-        return found.result(CONNECT_SECONDS + 1)
+        return connecting.result(CONNECT_SECONDS + 1)
     except Exception as failure:
         reason = f"no answer in {CONNECT_SECONDS:g} s" if isinstance(failure, OSError) else str(failure)
         hint = "check the address, and that 'dask scheduler' runs there; or use local:N"
@@ -87,7 +87,7 @@ def _reached(address: str) -> Client:
 
 
 @contextmanager
-def _local(count: str) -> Iterator[Client]:
+def _local_cluster(count: str) -> Iterator[Client]:
     if not (re.fullmatch("[0-9]{1,9}", count) and int(count)):
         raise Error(f"local:N needs a number of workers that is 1 or more, not {count!r}", hint="write local:2")
     if int(count) > _MOST_LOCAL:
@@ -120,7 +120,7 @@ def _local(count: str) -> Iterator[Client]:
             ) as cluster,
             distributed.Client(cluster, set_as_default=False, direct_to_workers=True) as client,
         ):
-            client.run(_leave_ctrl_c_to_the_driver)
+            client.run(_ignore_interrupts)
             yield client
     finally:
         for name, value in before.items():  # Dask sets them in this process, for its children to inherit
@@ -128,13 +128,13 @@ def _local(count: str) -> Iterator[Client]:
             os.environ.update({} if value is None else {name: value})
 
 
-def _leave_ctrl_c_to_the_driver() -> None:
-    """A terminal sends it to the workers too, which would each print a traceback."""
+def _ignore_interrupts() -> None:
+    """Ignore Ctrl-C on a worker. A terminal sends it to all of them, and each would print a traceback."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def worker_states(client: Client) -> dict[str, dict[str, Any]]:
-    """Returns what the scheduler knows of each worker, by address: its `status`, `memory_limit` and `metrics`."""
+    """Return what the scheduler knows of each worker, by address: its `status`, `memory_limit` and `metrics`."""
     try:
         if client.status == "running":
             return client.sync(client.scheduler.identity, callback_timeout=6 * CONNECT_SECONDS)["workers"]
@@ -144,11 +144,12 @@ def worker_states(client: Client) -> dict[str, dict[str, Any]]:
 
 
 def workers_of(client: Client) -> list[str]:
-    """Returns the workers' addresses, in a fixed order."""
+    """Return the workers' addresses, in a fixed order."""
     return sorted(worker_states(client))
 
 
 def some_workers(client: Client) -> list[str]:
+    """Return the workers' addresses, after waiting briefly if there are none yet."""
     deadline = time.monotonic() + WORKER_SECONDS
     while not (workers := workers_of(client)):
         if time.monotonic() > deadline:

@@ -1,7 +1,8 @@
-"""Objects that live on workers, and calls to all of them at once.
+"""A pool of stateful objects on Dask workers, with calls to all of them at once.
 
-Each *member* is pinned to a worker, in a future that Dask frees when the driver goes. Dask cannot recompute one,
-because calls change it. So the crew notes the calls that built it, and repeats them elsewhere if its worker is lost.
+Each *member* is pinned to a worker, in a future that Dask frees when the driver exits. Dask cannot recompute a member,
+because calls change it. So the pool records the calls that set it up, and replays them on another worker if its worker
+is lost.
 """
 
 from __future__ import annotations
@@ -25,22 +26,22 @@ M = TypeVar("M")
 T = TypeVar("T")
 Future = Any  # a distributed.Future
 
-_POLL_SECONDS = 0.5  # between looks at which workers are left
-_NOTICE_SECONDS = 2.0  # in which the scheduler hears of a death that has already broken a call
-_SPARE_SECONDS = 5.0  # that a restarted worker is awaited, before another takes on a second member
-_PAUSE_SECONDS = 10.0  # that a paused worker with nothing to finish is given to free its memory
+_POLL_SECONDS = 0.5  # between checks of which workers are alive
+_NOTICE_SECONDS = 2.0  # for the scheduler to notice a dead worker that has already broken a call
+_SPARE_SECONDS = 5.0  # to wait for a restarted worker, before another takes on a second member
+_PAUSE_SECONDS = 10.0  # for a paused worker with no running task to free its memory
 _PAUSE_SHARE = 0.1  # or, if that is longer, this share of the time that the job has run and would lose
-_LOSSES = 3  # in one call, after which the work itself is taken to kill the workers
+_RETRIES = 3  # retries of one call; more losses suggest that the work itself kills the workers
 
 log = logging.getLogger("pgmlang")
 
 
 class _Lost(Exception):
-    """Its arguments are the numbers of members that are no longer on their workers."""
+    """Some members are no longer on their workers. The arguments are their numbers."""
 
 
 class _Call:
-    """`function(member, *args)`. Serial numbers tell a worker which calls it has made, when one is sent again."""
+    """A call `function(member, *args)`. Its serial number lets a worker skip it if it is sent again."""
 
     def __init__(self, serial: int, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.serial, self.function, self.args = serial, function, args
@@ -51,7 +52,7 @@ class _Holder:
 
     def __init__(self, number: int, member: Any = None) -> None:
         self.number, self.member, self.done, self.lock = number, copy.copy(member), 0, threading.Lock()
-        self.answer: Any = None  # to the last call, which is not made twice
+        self.answer: Any = None  # of the last call, in case that is sent again
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Holder, (self.number,)
@@ -67,7 +68,8 @@ def _hold(number: int, member: Any, version: str) -> _Holder:
     return _Holder(number, member)
 
 
-def _visit(holder: _Holder, calls: Sequence[_Call]) -> Any:
+def _run_calls(holder: _Holder, calls: Sequence[_Call]) -> Any:
+    """Run the calls that a member has not yet run, and return the last one's result."""
     if holder.member is None:
         raise _Lost(holder.number)
     with holder.lock:
@@ -82,21 +84,23 @@ def _relay(calls: T) -> T:
     return calls
 
 
-class Crew(Generic[M]):
+class WorkerPool(Generic[M]):
+    """Keeps member i on `workers[i]`, and calls functions on all the members."""
+
     def __init__(self, client: Client, members: Sequence[M], workers: Sequence[str]) -> None:
         self._client, self._members, self._workers = client, list(members), list(workers[: len(members)])
         self._holders: dict[int, Future] = {}
-        self._passing: list[Future] = []  # those of the call at hand
+        self._temporary: list[Future] = []  # futures of the current call, released when it ends
         self._numbers = list(range(len(members)))
-        self._lasting: list[_Call] = []
-        self._waiting: list[_Call] = []
+        self._setup_calls: list[_Call] = []
+        self._deferred: list[_Call] = []
         self._serial = 0
         self._idle_since: dict[str, float] = {}  # for each paused worker
         self._warned: set[str] = set()
         self._started, self.losses = time.monotonic(), 0
 
     def keep(self, chosen: Sequence[object]) -> None:
-        """Lets go of the members for which this is false."""
+        """Release the members for which `chosen` is false."""
         self._numbers = [number for number, kept in zip(self._numbers, chosen, strict=True) if kept]
         self._release(self._holders.keys() - self._numbers)
 
@@ -104,48 +108,54 @@ class Crew(Generic[M]):
         self._release(list(self._holders))
 
     def _release(self, numbers: Iterable[int]) -> None:
-        """At once: an exception's traceback can keep a future, and so a worker's memory, for a long time."""
+        """Free members now: an exception's traceback could keep a future, and so a worker's memory, for long."""
         for number in self._holders.keys() & numbers:
             self._holders.pop(number).release()
 
-    def ask(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """The answer of each member. The arguments are small."""
-        return self._persist(self._visits, self._call(function, args))
+    def call(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Return `function(member, *args)` for each member. The arguments should be small."""
+        return self._with_retries(self._direct, self._new_call(function, args))
 
-    def establish(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """A call that a rebuilt member needs too. It takes the place of the last of its kind, and those after that."""
-        answers = self._persist(self._spread, call := self._call(function, args))
-        earlier = [own.function for own in self._lasting]
-        self._lasting[[*earlier, function].index(function) :] = [call]
+    def setup(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """Call a function on each member, and record the call so that it is replayed on a rebuilt member.
+
+        It replaces an earlier call of the same function, and all that were recorded after that.
+        """
+        answers = self._with_retries(self._broadcast, call := self._new_call(function, args))
+        earlier = [recorded.function for recorded in self._setup_calls]
+        self._setup_calls[[*earlier, function].index(function) :] = [call]
         return answers
 
-    def total(self, add: Callable[[T, T], T], function: Callable[..., T], *args: Any) -> T:
-        """The answers, added in pairs in the order of the members. Only the last pair is added here."""
+    def map_reduce(self, add: Callable[[T, T], T], function: Callable[..., T], *args: Any) -> T:
+        """Call a function on each member, and combine the results with `add` in a binary tree of fixed order.
+
+        The workers add all but the last pair.
+        """
 
         def tree(numbers: Sequence[int], calls: list[_Call]) -> list[Future]:
-            sums, apart = self._spread(numbers, calls), 1
+            sums, apart = self._broadcast(numbers, calls), 1
             while 2 * apart < len(sums):
                 for at in range(0, len(sums) - apart, 2 * apart):
                     sums[at] = self._submit(numbers[at], add, sums[at], sums[at + apart])
                 apart *= 2
             return sums[::apart]
 
-        return reduce(add, self._persist(tree, self._call(function, args)))
+        return reduce(add, self._with_retries(tree, self._new_call(function, args)))
 
-    def later(self, function: Callable[..., object], *args: Any) -> None:
-        """A call with no answer, which goes with the next."""
-        self._waiting.append(self._call(function, args))
+    def defer(self, function: Callable[..., object], *args: Any) -> None:
+        """Queue a call whose result is not needed. It is sent with the next call."""
+        self._deferred.append(self._new_call(function, args))
 
-    def _call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> _Call:
+    def _new_call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> _Call:
         self._serial += 1
         return _Call(self._serial, function, args)
 
     def _submit(self, number: int, function: Callable[..., Any], *args: Any) -> Future:
-        self._passing.append(self._client.submit(function, *args, workers=[self._workers[number]], pure=False))
-        return self._passing[-1]
+        self._temporary.append(self._client.submit(function, *args, workers=[self._workers[number]], pure=False))
+        return self._temporary[-1]
 
     def _send(self, numbers: Sequence[int], value: object) -> list[Future]:
-        """A copy to each of these, at the same time."""
+        """Send a copy of a value to these members' workers, in parallel."""
 
         async def send_to(worker: str) -> Future:
             while True:
@@ -158,25 +168,25 @@ class Crew(Generic[M]):
         async def send() -> list[Future]:
             return await asyncio.gather(*(send_to(self._workers[number]) for number in numbers))
 
-        self._passing += (copies := self._await(send()))
+        self._temporary += (copies := self._await(send()))
         return copies
 
-    def _visits(self, numbers: Sequence[int], calls: list[_Call]) -> list[Future]:
-        return [self._submit(number, _visit, self._holders[number], calls) for number in numbers]
+    def _direct(self, numbers: Sequence[int], calls: list[_Call]) -> list[Future]:
+        return [self._submit(number, _run_calls, self._holders[number], calls) for number in numbers]
 
-    def _spread(self, numbers: Sequence[int], calls: list[_Call]) -> list[Future]:
-        """Large arguments go to two workers, each of which passes them on to two more."""
+    def _broadcast(self, numbers: Sequence[int], calls: list[_Call]) -> list[Future]:
+        """Run calls with large arguments. These go to two workers, each of which passes them on to two more."""
         copies = self._send(numbers[:2], calls)
         for at in range(2, len(numbers)):
             parent = copies[at // 2 - 1]
             copies.append(self._submit(numbers[at], _relay, parent) if 2 * at + 2 < len(numbers) else parent)
         return [
-            self._submit(number, _visit, self._holders[number], own)
-            for number, own in zip(numbers, copies, strict=True)
+            self._submit(number, _run_calls, self._holders[number], sent)
+            for number, sent in zip(numbers, copies, strict=True)
         ]
 
     def _await(self, coroutine: Any) -> Any:
-        """Dask would wait for ever for a task that is pinned to a dead worker."""
+        """Wait for a coroutine while checking the workers: Dask would wait for ever on a task pinned to a dead one."""
         pending = asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
         try:
             while not futures.wait([pending], _POLL_SECONDS).done:
@@ -187,19 +197,20 @@ class Crew(Generic[M]):
             pending.cancel()
 
     def _check(self) -> None:
-        """Raises if a member is lost, or if its worker stays paused."""
+        """Raise if a member is lost, or if its worker stays paused."""
         alive = worker_states(self._client)
-        held = {number for number, own in self._holders.items() if own.status in ("lost", "cancelled")}
-        if lost := [number for number in self._numbers if self._workers[number] not in alive or number in held]:
+        dropped = {number for number, holder in self._holders.items() if holder.status in ("lost", "cancelled")}
+        if lost := [number for number in self._numbers if self._workers[number] not in alive or number in dropped]:
             raise _Lost(*lost)
         self._watch_pauses({address: alive[address] for address in (self._workers[number] for number in self._numbers)})
 
     def _watch_pauses(self, states: dict[str, dict[str, Any]]) -> None:
-        """Near its memory limit a worker starts no task and takes no data, and Dask would wait for it for ever."""
-        paused, now = (
-            {address: state for address, state in states.items() if state["status"] == "paused"},
-            time.monotonic(),
-        )
+        """Warn of a paused worker, and raise if it stays paused.
+
+        Near its memory limit a worker starts no task and takes no data, and Dask would wait for it for ever.
+        """
+        paused = {address: state for address, state in states.items() if state["status"] == "paused"}
+        now = time.monotonic()
         self._idle_since = {
             address: now
             if state["metrics"].get("task_counts", {}).get("executing")
@@ -231,37 +242,38 @@ class Crew(Generic[M]):
             hint = "the scheduler and the workers need the same Python, pgmlang and distributed as this machine"
             raise Error(f"the cluster failed: {shorten(repr(failure), 300)}", hint=hint) from failure
         finally:
-            while self._passing:
-                self._passing.pop().release()
+            while self._temporary:
+                self._temporary.pop().release()
 
     def _build(self, numbers: list[int], serial: int) -> list[Future]:
-        """Of the calls up to this one, only those that last are made."""
+        """Create these members on their workers, replay the setup calls, and mark all calls up to `serial` as run."""
         self._release(numbers)
         for number in numbers:
             self._submit(number, _hold, number, *self._send([number], self._members[number]), _version())
-            self._holders[number] = self._passing.pop()
-        return self._spread(numbers, [*self._lasting, _Call(serial, _nothing, ())])
+            self._holders[number] = self._temporary.pop()
+        return self._broadcast(numbers, [*self._setup_calls, _Call(serial, _nothing, ())])
 
-    def _persist(self, tasks: Callable[[Sequence[int], list[_Call]], list[Future]], call: _Call) -> list[Any]:
+    def _with_retries(self, tasks: Callable[[Sequence[int], list[_Call]], list[Future]], call: _Call) -> list[Any]:
+        """Run the tasks of a call and return their results, rebuilding lost members and retrying if needed."""
         unbuilt = [number for number in self._numbers if number not in self._holders]
-        for losses in range(_LOSSES, -1, -1):
+        for losses in range(_RETRIES, -1, -1):
             try:
                 if unbuilt:
                     self._gather(lambda: self._build(unbuilt, call.serial - 1))
                     unbuilt.clear()
-                answers = self._gather(lambda: tasks(self._numbers, [*self._waiting, call]))
+                answers = self._gather(lambda: tasks(self._numbers, [*self._deferred, call]))
             except _Lost as lost:
                 if losses:
-                    self._move(lost.args)
+                    self._reassign(lost.args)
                     unbuilt[:] = sorted({*unbuilt, *lost.args})
             else:
-                self._waiting.clear()
+                self._deferred.clear()
                 return answers
         hint = "they may be short of memory: use more workers, or raise their --memory-limit"
-        raise Error(f"workers lost their share of the data {_LOSSES + 1} times in a row", hint=hint)
+        raise Error(f"workers lost their share of the data {_RETRIES + 1} times in a row", hint=hint)
 
-    def _move(self, lost: Sequence[int]) -> None:
-        """To idle workers if any come, and otherwise to those with the fewest members."""
+    def _reassign(self, lost: Sequence[int]) -> None:
+        """Assign lost members to idle workers if any appear, and otherwise to those with the fewest members."""
         self.losses += 1
         gone = ", ".join(sorted({self._workers[number] for number in lost}))
         log.warning("lost the data on the worker %s; reading it again", gone)
@@ -275,4 +287,4 @@ class Crew(Generic[M]):
 
 
 def _nothing(_: object) -> None:
-    """It marks the calls before it as made."""
+    """Do nothing. Running it marks all earlier serial numbers as run."""

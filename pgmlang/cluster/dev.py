@@ -1,4 +1,4 @@
-"""Dev data on a cluster. One worker holds all of it, so it is judged exactly as on one machine."""
+"""Dev data on a cluster. One worker holds all of it, so it is scored exactly as on one machine."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from pgmlang.learning.options import Training
 from pgmlang.limits import Budget
 
 
-class _Held(Stored):
-    """Without the text of their files."""
+class _HeldOut(Stored):
+    """The origin of held-out examples, which keeps their numbers but not the text of their files."""
 
     format = "held out"
 
@@ -32,7 +32,7 @@ class _Held(Stored):
 
 
 class Dev:
-    """The one share of dev data; or with a `holdout`, what that takes from the shares of the training data."""
+    """The dev data on its worker: a data set of its own, or the examples that `holdout` takes from training."""
 
     examples: Examples
     judge: Judge
@@ -47,7 +47,7 @@ class Dev:
             if not self._holdout.share:
                 parts.append(examples)
             elif (held := self._holdout.among(first, len(examples))).any():
-                origin = _Held((first + held.nonzero()[0]).tolist())
+                origin = _HeldOut((first + held.nonzero()[0]).tolist())
                 parts.append(Examples(examples[held].columns, origin.count, origin))
             first += len(examples)
         self.examples = joined(parts)

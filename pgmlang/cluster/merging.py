@@ -1,4 +1,4 @@
-"""From what each worker has seen of the data, what one reader of all of it would have settled."""
+"""Merges what the workers have seen of the data into the domains, widths and schema of the whole."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from pgmlang.ir.schema import Reading, Schema, Vocabulary
 
 @dataclass(frozen=True)
 class Outline:
-    """Of a share. Its size does not grow with the number of examples."""
+    """A summary of one share, whose size does not grow with the number of examples."""
 
     key: int
     count: int
     counts: Mapping[int, int]  # by file
-    values: Mapping[str, Column]  # the distinct ones, of each field with an `auto` domain
+    values: Mapping[str, Column]  # the distinct values of each field with an `auto` domain
     widths: Mapping[str, int]  # the longest axis of each field
     reading: Reading
 
@@ -30,7 +30,9 @@ class Outline:
     def of(cls, key: int, examples: Examples, counts: Mapping[int, int], fields: Sequence[Field]) -> Outline:
         columns = examples.columns
         values = {
-            own.name: _distinct(columns[own.name]) for own in fields if own.kind == "auto" and own.name in columns
+            field.name: _distinct(columns[field.name])
+            for field in fields
+            if field.kind == "auto" and field.name in columns
         }
         return cls(
             key,
@@ -50,27 +52,30 @@ def _distinct(column: Column) -> Column:
 
 
 def all_values(outlines: Sequence[Outline]) -> Examples:
-    """Made-up data that sets the same `auto` domains as the real data."""
-    names = {name for own in outlines for name in own.values}
-    columns = {name: concatenated([own.values[name] for own in outlines if name in own.values]) for name in names}
+    """Return a stand-in data set that sets the same `auto` domains as the real data."""
+    names = {name for outline in outlines for name in outline.values}
+    columns = {name: concatenated([part.values[name] for part in outlines if name in part.values]) for name in names}
     return Examples(columns, 1)
 
 
 def widest(outlines: Sequence[Outline]) -> Examples:
-    """Made-up data with which real data can be `aligned`. The first share to name its columns decides them."""
+    """Return a stand-in data set to which each share is `aligned`. The first share with column names sets them."""
     origin = Origin()
     origin.reading = reduce(Reading.updated, (outline.reading for outline in reversed(outlines)))
-    widths = {name: max(other.widths.get(name, 0) for other in outlines) for own in outlines for name in own.widths}
-    columns = {name: Column(np.empty(0), np.array([[own]])) for name, own in widths.items()}
+    widths = {name: max(other.widths.get(name, 0) for other in outlines) for part in outlines for name in part.widths}
+    columns = {name: Column(np.empty(0), np.array([[width]])) for name, width in widths.items()}
     return Examples(columns, 1, origin)
 
 
 def schemas(first: Schema, second: Schema) -> Schema:
-    """A size is 0 where the examples were empty. One that differs otherwise is refused when they are grounded."""
+    """Merge two shares' schemas.
+
+    A size is 0 where the examples were empty. Sizes that differ otherwise are refused later, in grounding.
+    """
     return Schema(
         first.domains,
         {name: size or second.sizes[name] for name, size in first.sizes.items()},
-        {name: _vocabularies(own, second.vocabularies[name]) for name, own in first.vocabularies.items()},
+        {name: _vocabularies(words, second.vocabularies[name]) for name, words in first.vocabularies.items()},
         second.reading.updated(first.reading),
     )
 
@@ -81,9 +86,9 @@ def _vocabularies(first: Vocabulary, second: Vocabulary) -> Vocabulary:
         return words
     if not (first.templates and second.templates):  # no factor reads them in one of the shares
         return first if first.templates else second
-    positions, templates = [words.positions(own.words) for own in (first, second)], []
+    positions, templates = [words.positions(vocabulary.words) for vocabulary in (first, second)], []
     for alike in zip(first.templates, second.templates, strict=True):
-        textual, parts = [kind == "text" for kind in alike[0].kinds], [own.keys.copy() for own in alike]
+        textual, parts = [kind == "text" for kind in alike[0].kinds], [template.keys.copy() for template in alike]
         for part, position in zip(parts, positions, strict=True):
             part[:, textual] = position[part[:, textual]]
         keys = np.concatenate(parts)

@@ -1,6 +1,7 @@
-"""CAMEL's multipliers grow with the data, so L-BFGS's vectors are split: each worker has the part for its examples.
+"""L-BFGS on vectors that are split among workers, for CAMEL, whose multipliers grow with the data.
 
-The driver has the weights' part, and runs the algorithm. Of the other parts it sees only inner products.
+Each worker holds the multipliers of its examples. The driver holds the weights and runs the algorithm, for which it
+needs only inner products of the workers' parts.
 """
 
 from __future__ import annotations
@@ -11,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from pgmlang.backends.cpu import vectors
-from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.crew import WorkerPool
 from pgmlang.ir.arrays import Array
 from pgmlang.learning.elsewhere import Disturbed, Elsewhere
 from pgmlang.learning.monitor import Params
 
 
 class Part:
-    """On a worker. After a step, `trial` and its gradient are those of the point before."""
+    """One worker's part of the L-BFGS vectors. After a step, `trial` and its gradient hold the previous point."""
 
     def __init__(self, length: int, memory: int = 0) -> None:
         self.point, self.trial, self.gradient, self.trial_gradient, self.direction = np.zeros((5, length))
@@ -27,7 +28,7 @@ class Part:
         self.fresh = True  # until it has taken part in a step
 
     def at(self, length: float | None) -> tuple[Array, Array]:
-        """The point, or a trial so far along the direction; and where its gradient goes."""
+        """Return the current point, or the trial point at this step length, and the array for its gradient."""
         if length is None:
             return self.point, self.gradient
         vectors.add_scaled(self.trial, self.point, self.direction, length)
@@ -66,38 +67,38 @@ def _settle(shard: Any, params: Params, rounds: int) -> None:
 
 
 class Parts(Elsewhere):
-    """On the driver."""
+    """The driver's handle on all the workers' parts."""
 
-    def __init__(self, crew: Crew[Any], length: int) -> None:
-        self._crew, self.length = crew, length
-        self._losses, self._in_use = crew.losses, False
+    def __init__(self, pool: WorkerPool[Any], length: int) -> None:
+        self._pool, self.length = pool, length
+        self._losses, self._in_use = pool.losses, False
         self._move: float | None = None
         self.rounds = 0
 
     def check(self) -> None:
-        """A worker that was rebuilt has lost its part."""
-        if self._in_use and self._crew.losses != self._losses:
+        """Raise `Disturbed` if a worker has been rebuilt, and so has lost its part."""
+        if self._in_use and self._pool.losses != self._losses:
             raise Disturbed
 
-    def _ask(self, method: Callable[..., Any], *args: Any) -> list[Any]:
-        answers, self._in_use = self._crew.ask(_on_part, method, *args), True
+    def _call_parts(self, method: Callable[..., Any], *args: Any) -> list[Any]:
+        answers, self._in_use = self._pool.call(_on_part, method, *args), True
         self.check()
         return answers
 
     def reserve(self, memory: int) -> None:
-        self._crew.establish(_reserve, memory)
+        self._pool.setup(_reserve, memory)
 
     def project(self, filled: int) -> Array:
-        return np.sum(self._ask(Part.project, filled), axis=0)
+        return np.sum(self._call_parts(Part.project, filled), axis=0)
 
     def remember(self, row: int, filled: int) -> Array:
-        return np.sum(self._ask(Part.remember, row, filled), axis=0)
+        return np.sum(self._call_parts(Part.remember, row, filled), axis=0)
 
     def scaled_residual(self, weights: Array, gain: float) -> Array:
-        return np.sum(self._ask(Part.scaled_residual, weights, gain), axis=0)
+        return np.sum(self._call_parts(Part.scaled_residual, weights, gain), axis=0)
 
     def descend(self, weights: Array) -> float:
-        slopes, longest = zip(*self._ask(Part.descend, weights), strict=True)
+        slopes, longest = zip(*self._call_parts(Part.descend, weights), strict=True)
         self.slope, self.longest = sum(slopes), max(longest)
         return self.slope
 
@@ -109,8 +110,8 @@ class Parts(Elsewhere):
         return length
 
     def accept(self) -> None:
-        self._crew.later(_on_part, Part.accept)
+        self._pool.defer(_on_part, Part.accept)
 
     def settle(self, params: Params, rounds: int) -> None:
-        self._crew.total(lambda *_: None, _settle, params, rounds)
-        self._losses, self._move, self.rounds = self._crew.losses, None, rounds
+        self._pool.map_reduce(lambda *_: None, _settle, params, rounds)
+        self._losses, self._move, self.rounds = self._pool.losses, None, rounds

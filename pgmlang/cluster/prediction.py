@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from pgmlang.cluster import merging, reading
 from pgmlang.cluster.connection import Client, connected, some_workers
-from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.crew import WorkerPool
 from pgmlang.cluster.shares import Files
 from pgmlang.compiler.compiled import Compiled
 from pgmlang.formats.data import aligned
@@ -27,14 +28,14 @@ from pgmlang.predictions import Predictions
 from pgmlang.questions import Question
 
 
-def _label(
+def _predict_share(
     reader: reading.Reader, widest: Examples, question: Question, decoder: Decoder, marginals: bool
 ) -> tuple[Predictions, list[str]]:
-    """Also the format of each of its files."""
+    """Predict a worker's share. Return the predictions, and the format of each of its files."""
     examples = aligned(reader.examples, widest, reader.compiled.fields)
     predictions = question.predict(reader.compiled, examples, decoder, reader.budget, marginals)
     predictions._examples = Examples({}, len(examples))  # the data stays on the worker
-    formats = [getattr(own, "format", "") for own in getattr(examples.origin, "parts", [examples.origin])]
+    formats = [getattr(origin, "format", "") for origin in getattr(examples.origin, "parts", [examples.origin])]
     return predictions, formats
 
 
@@ -43,7 +44,7 @@ def _written(files: Files, compiled: Compiled, how: str, predictions: Mapping[st
 
 
 class _Remote(Stored):
-    """A file that only the workers need be able to read. One of them puts the labels into its text."""
+    """A file that only the workers need to be able to read. One of them writes the labels into its text."""
 
     def __init__(self, ask: Callable[..., Any], files: Files, format: str, count: int) -> None:
         self._ask, self._files, self.format, self.count = ask, files, format, count
@@ -71,8 +72,8 @@ class _Gathered(Predictions):
 
 
 def _stacked(tables: Sequence[tuple[list[str], Array]]) -> tuple[list[str], Array]:
-    labels = max((own for own, _ in tables), key=len)
-    return labels, np.concatenate([np.pad(table, ((0, 0), (0, len(labels) - len(own)))) for own, table in tables])
+    labels = max((names for names, _ in tables), key=len)
+    return labels, np.concatenate([np.pad(table, ((0, 0), (0, len(labels) - len(names)))) for names, table in tables])
 
 
 def predict(
@@ -88,23 +89,23 @@ def predict(
     budget = Budget(budget.limit)  # on the CPU
     with connected(cluster) as client:
         shares = reading.cut(client, compiled, data)
-        with reading.readers(client, lambda own: reading.Reader(compiled, own, budget), shares, False) as found:
-            crew, outlines = found
-            answers = crew.ask(_label, merging.widest(outlines), question, decoder, marginals)
+        new_reader = partial(reading.Reader, compiled, budget=budget)
+        with reading.readers(client, new_reader, shares, False) as (pool, outlines):
+            answers = pool.call(_predict_share, merging.widest(outlines), question, decoder, marginals)
     parts = [part for part, _ in answers]
     if isinstance(data, Examples):
         return _Gathered(data, parts)
 
     def ask(files: Files, how: str, predictions: Mapping[str, Prediction]) -> Any:
-        with connected(cluster) as client, closing(Crew(client, [files], some_workers(client))) as writer:
-            return writer.establish(_written, reading.bare(compiled), how, predictions)[0]
+        with connected(cluster) as client, closing(WorkerPool(client, [files], some_workers(client))) as writer:
+            return writer.setup(_written, reading.without_weights(compiled), how, predictions)[0]
 
     counts, formats = Counter[int](), dict[int, str]()
-    for outline, (_, own) in zip(outlines, answers, strict=True):
+    for outline, (_, file_formats) in zip(outlines, answers, strict=True):
         counts.update(outline.counts)
-        formats.update(zip(outline.counts, own, strict=True))
+        formats.update(zip(outline.counts, file_formats, strict=True))
     origins = [
         _Remote(ask, replace(data, paths=[path]).absolute(), formats[at], counts[at])
         for at, path in enumerate(data.paths)
     ]
-    return _Gathered(joined([Examples({}, own.count, own) for own in origins]), parts)
+    return _Gathered(joined([Examples({}, origin.count, origin) for origin in origins]), parts)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pgmlang.cluster import shares
 from pgmlang.cluster.connection import Client, some_workers
-from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.crew import WorkerPool
 from pgmlang.cluster.merging import Outline
 from pgmlang.cluster.shares import Files, Share
 from pgmlang.compiler.compiled import Compiled, Weights
@@ -27,7 +27,7 @@ log = logging.getLogger("pgmlang")
 
 
 class Reader:
-    """On a worker."""
+    """Reads one share of the data on a worker, and keeps its examples."""
 
     examples: Examples
 
@@ -35,7 +35,7 @@ class Reader:
         self.compiled, self.share, self.budget = compiled, share, budget
 
     def read(self, labelled: bool) -> tuple[Outline, list[Note]]:
-        with _noting() as notes:
+        with _captured_log() as notes:
             self.examples, counts = self.share.read(self.compiled, labelled)
         return Outline.of(self.share.key, self.examples, counts, self.compiled.fields), notes
 
@@ -44,14 +44,14 @@ R = TypeVar("R", bound=Reader)
 
 
 @contextmanager
-def _noting() -> Iterator[list[Note]]:
-    """A reader's guesses are for the user, who does not see a worker's log."""
+def _captured_log() -> Iterator[list[Note]]:
+    """Collect this thread's log messages, for the driver to show: the user does not see a worker's log."""
     handler, notes = BufferingHandler(_MOST_NOTES), list[Note]()
     log.setLevel(log.level or logging.INFO)
     log.addHandler(handler)
     try:
         yield notes
-        notes += [(own.levelno, own.getMessage()) for own in handler.buffer if own.thread == get_ident()]
+        notes += [(entry.levelno, entry.getMessage()) for entry in handler.buffer if entry.thread == get_ident()]
     finally:
         log.removeHandler(handler)
 
@@ -61,28 +61,28 @@ def check_backend(backend: str) -> None:
         raise Error("a cluster's workers use the CPU, so the back end cannot be 'cuda'", hint="use 'cpu' or 'auto'")
 
 
-def bare(compiled: Compiled) -> Compiled:
-    """Reading and grounding need the schema, but not the weights."""
+def without_weights(compiled: Compiled) -> Compiled:
+    """Return the model without its weights. Reading and grounding need only its schema."""
     return compiled.with_weights(Weights(compiled.weights.schema, {})) if compiled.weights else compiled
 
 
 def cut(client: Client, compiled: Compiled, data: Data) -> list[Share]:
-    """A share for each worker that the cluster has now."""
+    """Divide the data into a share for each worker that the cluster has now."""
     workers = some_workers(client)
     if isinstance(data, Examples):
         return shares.of_examples(compiled, data, len(workers))
-    with closing(Crew(client, [files := data.absolute()], workers)) as scout:
-        return shares.of_files(files, scout.ask(Files.sizes)[0], len(workers))
+    with closing(WorkerPool(client, [files := data.absolute()], workers)) as pool:
+        return shares.of_files(files, pool.call(Files.sizes)[0], len(workers))
 
 
 @contextmanager
 def readers(
     client: Client, member: Callable[[Share], R], parts: list[Share], labelled: bool
-) -> Iterator[tuple[Crew[R], list[Outline]]]:
-    """Those that have any examples, once they have read them."""
-    with closing(Crew(client, list(map(member, parts)), some_workers(client) * len(parts))) as crew:
-        outlines, notes = zip(*crew.establish(Reader.read, labelled), strict=True)
-        for level, message in dict.fromkeys(note for own in notes for note in own):
+) -> Iterator[tuple[WorkerPool[R], list[Outline]]]:
+    """Have each share read on a worker. Yield the pool and the outlines of the shares that have examples."""
+    with closing(WorkerPool(client, list(map(member, parts)), some_workers(client) * len(parts))) as pool:
+        outlines, notes = zip(*pool.setup(Reader.read, labelled), strict=True)
+        for level, message in dict.fromkeys(note for messages in notes for note in messages):
             log.log(level, "%s", message)
-        crew.keep([own.count for own in outlines])
-        yield crew, [own for own in outlines if own.count]
+        pool.keep([outline.count for outline in outlines])
+        yield pool, [outline for outline in outlines if outline.count]

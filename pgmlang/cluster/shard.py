@@ -28,7 +28,7 @@ from pgmlang.learning.sensitivity import Needs, Sensitivity
 
 
 class Term(NamedTuple):
-    """Of some shards, at one point."""
+    """The objective of one or more shards at one point."""
 
     loss: float
     gradients: dict[str, Array]
@@ -38,7 +38,7 @@ class Term(NamedTuple):
 
 
 def add(first: Term, second: Term) -> Term:
-    both = {name: own + second.gradients[name] for name, own in first.gradients.items() if name in second.gradients}
+    both = {name: grad + second.gradients[name] for name, grad in first.gradients.items() if name in second.gradients}
     return Term(
         first.loss + second.loss,
         first.gradients | second.gradients | both,
@@ -49,7 +49,7 @@ def add(first: Term, second: Term) -> Term:
 
 
 class Start(NamedTuple):
-    """What a shard's objective is like, and its value at the first weights."""
+    """The properties of a shard's objective, and its value at the initial weights."""
 
     term: Term
     inference: str
@@ -58,7 +58,7 @@ class Start(NamedTuple):
 
 
 class Holdout(NamedTuple):
-    """Which examples are dev data. Each worker draws the same ones."""
+    """A seeded choice of the examples that are dev data, so that every worker makes the same one."""
 
     total: int
     share: float
@@ -71,8 +71,11 @@ class Holdout(NamedTuple):
 
 
 def usable(arrays: Params) -> dict[str, Array]:
-    """What came over the network may be read-only or out of line, and kernels would be compiled again for that."""
-    return {name: np.require(own, float, ["C", "W", "A"]) for name, own in arrays.items()}
+    """Return arrays that are contiguous, writable and aligned.
+
+    Arrays from the network may not be, and numba would compile each kernel again for them.
+    """
+    return {name: np.require(array, float, ["C", "W", "A"]) for name, array in arrays.items()}
 
 
 class Shard(Reader):
@@ -82,7 +85,7 @@ class Shard(Reader):
     part: Part
 
     def prepare(self, widest: Examples, firsts: dict[int, int], holdout: Holdout, digested: bool) -> tuple[int, int]:
-        """Returns the number of examples to train on, and this share's term of the data's digest."""
+        """Return the number of examples to train on, and this share's term of the data's digest."""
         examples, first = aligned(self.examples, widest, self.compiled.fields), firsts[self.share.key]
         held = holdout.among(first, len(examples))
         self.examples = examples[~held] if held.any() else examples
@@ -99,7 +102,7 @@ class Shard(Reader):
         return fitting.has_labels(self.task.data)
 
     def reads(self, planned: Sequence[Optimised]) -> list[tuple[set[str], bool, bool]]:
-        """For each stage, what `Task.reads` gives, and whether there is anything to learn from."""
+        """Return, for each stage, the result of `Task.reads` and whether there is anything to learn from."""
         data = self.task.data
         for options in planned:
             faults.check_gaps(data, self.examples, options)
@@ -109,7 +112,7 @@ class Shard(Reader):
         return self.task.needs(options)
 
     def _sensitivity(self, options: Training, wanted: set[str], moving: bool) -> Sensitivity:
-        """Each shard draws its own random numbers, so that the sketches add up to one of all the data."""
+        """Return this shard's sketcher. Each has its own seed, so the sketches sum to one of all the data."""
         return replace(self.task, seed=self.task.seed + self.share.key).sketcher(options, wanted, moving)
 
     def norms(self, options: Training, wanted: set[str], moving: bool, params: Params) -> Array:
@@ -136,7 +139,7 @@ class Shard(Reader):
         return self._term(loss, gradients, vectors.dot(gradient, self.part.direction))
 
     def curvature(self, params: Params, wanted: set[str]) -> Term:
-        """It evaluates again, so that a rebuilt shard gives the same."""
+        """Return the curvature's diagonal. It evaluates the objective again, so a rebuilt shard gives the same."""
         self.objective(usable(params), set(), self.part.point)
         if (diagonal := self.objective.curvature(wanted)) is not None:
             self.part.history.scale[:] = 1 / self.objective.normaliser.curvature()

@@ -36,16 +36,16 @@ class Files:
     options: Mapping[str, object] = field(default_factory=dict)
 
     def absolute(self) -> Files:
-        """A worker has a working folder of its own."""
+        """Return these files with absolute paths, since a worker may have another working directory."""
         return replace(self, paths=[path.absolute() for path in self.paths])
 
     def sizes(self) -> list[int]:
-        """A file that cannot be read is for its reader to report."""
-        found = [1] * len(self.paths)
+        """Return each file's size in bytes, plus 1. A file that cannot be read is left for its reader to report."""
+        sizes = [1] * len(self.paths)
         for at, path in enumerate(self.paths):
             with suppress(OSError, ValueError):
-                found[at] += sum(map(os.path.getsize, path.rglob("*") if path.is_dir() else [path]))
-        return found
+                sizes[at] += sum(map(os.path.getsize, path.rglob("*") if path.is_dir() else [path]))
+        return sizes
 
     def read(self, compiled: Compiled, labelled: bool) -> Examples:
         usual = compiled.data_line, compiled.reading
@@ -70,7 +70,7 @@ class Share:
     stop: Fraction = Fraction(1)
 
     def read(self, compiled: Compiled, labelled: bool) -> tuple[Examples, dict[int, int]]:
-        """Also how many it has from each file."""
+        """Return the share's examples, and how many come from each file."""
         if isinstance(self.source, Examples):
             return self.source, {}
         examples = self.source.read(compiled, labelled)
@@ -81,13 +81,16 @@ class Share:
         return examples if stop - start == len(examples) else examples[start:stop], dict(enumerate(counts, self.first))
 
 
-def _cut(compiled: Compiled, examples: Examples, first: int, stop: int, way: Fraction) -> int:
-    """The example that is so far through some, by the lengths of their inputs. It is exact, so two workers agree."""
+def _cut(compiled: Compiled, examples: Examples, first: int, stop: int, fraction: Fraction) -> int:
+    """Return the example at a fraction of the range `first:stop`, weighted by the sizes of the inputs.
+
+    The arithmetic is exact, so that two workers agree.
+    """
     lengths = np.zeros(stop - first, np.int64)
     for name in compiled.program.inputs.keys() & examples.columns.keys():
         lengths += examples.columns[name].shapes[first:stop].prod(axis=1)
     starts = offsets(np.maximum(lengths, 1))
-    return int(first + np.searchsorted(starts, math.ceil(way * int(starts[-1]))))
+    return int(first + np.searchsorted(starts, math.ceil(fraction * int(starts[-1]))))
 
 
 def of_examples(compiled: Compiled, examples: Examples, count: int) -> list[Share]:
@@ -104,6 +107,6 @@ def of_files(files: Files, sizes: Sequence[int], count: int) -> list[Share]:
     shares: list[Share] = []
     for start, stop in pairwise(cuts):
         first, last = bisect_right(ends, start) - 1, bisect_left(ends, stop) - 1
-        ways = (start - ends[first]) / sizes[first], (stop - ends[last]) / sizes[last]
-        shares.append(Share(len(shares), replace(files, paths=files.paths[first : last + 1]), first, *ways))
+        fractions = (start - ends[first]) / sizes[first], (stop - ends[last]) / sizes[last]
+        shares.append(Share(len(shares), replace(files, paths=files.paths[first : last + 1]), first, *fractions))
     return shares

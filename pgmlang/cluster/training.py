@@ -14,9 +14,9 @@ import numpy as np
 from pgmlang import fitting
 from pgmlang.cluster import merging, reading
 from pgmlang.cluster.connection import Client, connected, some_workers
-from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.crew import WorkerPool
 from pgmlang.cluster.dev import Dev
-from pgmlang.cluster.objective import Summed
+from pgmlang.cluster.objective import SummedLoss
 from pgmlang.cluster.shard import Holdout, Shard
 from pgmlang.cluster.shares import Files, Share
 from pgmlang.compiler import spreads
@@ -42,6 +42,7 @@ def _refuse(stage: Training, why: str, remedy: str) -> NoReturn:
 
 
 def _checked(stage: Training, noisy: bool = False) -> Optimised:
+    """Return the stage, or refuse it if it cannot run on a cluster."""
     if stage.method not in _METHODS or not isinstance(stage, Optimised):
         _refuse(stage, f"the methods there are {', '.join(_METHODS)}", "choose one with --method")
     if getattr(stage, "inference", None) == "gibbs":
@@ -57,21 +58,21 @@ def _checked(stage: Training, noisy: bool = False) -> Optimised:
 class _Sketches:
     """A `sensitivity.Sketcher` of all the shards."""
 
-    crew: Crew[Shard]
+    pool: WorkerPool[Shard]
     subject: tuple[Training, set[str], bool]  # as for `Work.sketcher`
 
     def norms(self, params: Params) -> Array:
-        return self.crew.total(np.hypot, Shard.norms, *self.subject, params)
+        return self.pool.map_reduce(np.hypot, Shard.norms, *self.subject, params)
 
     def sketch(self, params: Params, columns: Array, rows: int) -> Array:
-        return self.crew.total(np.add, Shard.sketch, *self.subject, params, columns, rows)
+        return self.pool.map_reduce(np.add, Shard.sketch, *self.subject, params, columns, rows)
 
 
 @dataclass(frozen=True, eq=False)
-class _Sharded:
+class _ShardedWork:
     """A `stages.Work`, for one stage."""
 
-    crew: Crew[Shard]
+    pool: WorkerPool[Shard]
     read: tuple[set[str], bool]
     budget: Budget
     trace: Trace | None
@@ -81,31 +82,33 @@ class _Sharded:
         return self.read
 
     def needs(self, options: Training) -> Needs:
-        return self.crew.total(Needs.union, Shard.needs, options)
+        return self.pool.map_reduce(Needs.union, Shard.needs, options)
 
     def sketcher(self, options: Training, wanted: set[str], moving: bool) -> _Sketches:
-        return _Sketches(self.crew, (options, wanted, moving))
+        return _Sketches(self.pool, (options, wanted, moving))
 
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
-        objective = Summed(self.crew, _checked(options), params, wanted)
+        objective = SummedLoss(self.pool, _checked(options), params, wanted)
         return objective, objective.first_value, {}
 
 
-def _judge(dev: Crew[Dev], compiled: Compiled, stage: Training, params: Params) -> Judge:
-    dev.establish(Dev.begin, compiled, stage, params)
-    return lambda params, entry: dev.total(max, Dev.verdict, params, dict(entry))
+def _judge(dev: WorkerPool[Dev], compiled: Compiled, stage: Training, params: Params) -> Judge:
+    dev.setup(Dev.begin, compiled, stage, params)
+    return lambda params, entry: dev.map_reduce(max, Dev.verdict, params, dict(entry))
 
 
-def _reads(crew: Crew[Shard], planned: Sequence[Training], variables: Sequence[str]) -> list[tuple[set[str], bool]]:
-    """For each stage. One that cannot run is refused before the first has begun."""
-    found = []
-    for stage, of_shards in zip(planned, zip(*crew.ask(Shard.reads, planned), strict=True), strict=True):
+def _reads(
+    pool: WorkerPool[Shard], planned: Sequence[Training], variables: Sequence[str]
+) -> list[tuple[set[str], bool]]:
+    """Return what each stage reads. A stage that cannot run is refused before the first has begun."""
+    reads = []
+    for stage, of_shards in zip(planned, zip(*pool.call(Shard.reads, planned), strict=True), strict=True):
         names, noisy, can_teach = zip(*of_shards, strict=True)
         if not any(can_teach):
             raise faults.no_labels(variables, None)
         _checked(stage, any(noisy))
-        found.append((set().union(*names), any(noisy)))
-    return found
+        reads.append((set().union(*names), any(noisy)))
+    return reads
 
 
 def fit(
@@ -125,47 +128,47 @@ def fit(
     budget = Budget(budget.limit)  # on the CPU
     with ExitStack() as stack:
         client = stack.enter_context(connected(cluster))
-        bare = reading.bare(compiled)
+        bare = reading.without_weights(compiled)
         shares = reading.cut(client, compiled, data)
-        crew, outlines = stack.enter_context(
-            reading.readers(client, lambda own: Shard(bare, own, budget), shares, True)
+        pool, outlines = stack.enter_context(
+            reading.readers(client, lambda share: Shard(bare, share, budget), shares, True)
         )
         widest = merging.widest(outlines)
         compiled = compiled.remembering(widest.origin.reading)
-        *firsts, total = accumulate([0, *(own.count for own in outlines)])
+        *firsts, total = accumulate([0, *(outline.count for outline in outlines)])
         holdout = Holdout(total, 0.0 if dev else max(stage.holdout for stage in planned), seed)
-        first_of = {own.key: first for own, first in zip(outlines, firsts, strict=True)}
-        counts, digests = zip(*crew.establish(Shard.prepare, widest, first_of, holdout, keeper.active), strict=True)
-        crew.keep(counts)
+        first_of = {outline.key: first for outline, first in zip(outlines, firsts, strict=True)}
+        counts, digests = zip(*pool.setup(Shard.prepare, widest, first_of, holdout, keeper.active), strict=True)
+        pool.keep(counts)
         workers = sum(map(bool, counts))
         judges, dev_digest = None, None
         if dev or holdout.share:
-            own = [Share(0, dev.absolute() if isinstance(dev, Files) else dev)] if dev else shares
+            dev_shares = [Share(0, dev.absolute() if isinstance(dev, Files) else dev)] if dev else shares
             judges = stack.enter_context(
-                closing(Crew(client, [Dev(bare, own, holdout, budget)], some_workers(client)[::-1]))
+                closing(WorkerPool(client, [Dev(bare, dev_shares, holdout, budget)], some_workers(client)[::-1]))
             )
-            (dev_digest,) = judges.establish(Dev.read, widest, keeper.active)
+            (dev_digest,) = judges.setup(Dev.read, widest, keeper.active)
         keeper.check_data(sum(digests), dev_digest if dev else None)
         log.info("read %s on %s", plural(total, "example"), plural(workers, "worker"))
 
         if fresh := not compiled.weights:
             compiled = compiled.for_data(merging.all_values(outlines))
-            schema = crew.total(merging.schemas, Shard.survey, compiled)
+            schema = pool.map_reduce(merging.schemas, Shard.survey, compiled)
             compiled = compiled.with_weights(compiled.first_weights(schema, seed))
         assert compiled.weights is not None
-        bare = reading.bare(compiled)
-        floors = spreads.merged(crew.ask(Shard.floors, bare)) if compiled.program.observed else {}
-        labels = crew.establish(Shard.ground, bare, seed, floors)
-        has_labels = {name: any(other.get(name) for other in labels) for own in labels for name in own}
-        read = _reads(crew, planned, list(compiled.program.variables))
+        bare = reading.without_weights(compiled)
+        floors = spreads.merged(pool.call(Shard.floors, bare)) if compiled.program.observed else {}
+        labels = pool.setup(Shard.ground, bare, seed, floors)
+        has_labels = {name: any(other.get(name) for other in labels) for part in labels for name in part}
+        read = _reads(pool, planned, list(compiled.program.variables))
 
         def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
             entry |= {"workers": workers, "examples": total}
-            work = _Sharded(crew, read[number], budget, traces[number] if traces else None, keeper)
+            work = _ShardedWork(pool, read[number], budget, traces[number] if traces else None, keeper)
             judge = _judge(judges, bare, planned[number], params) if judges else None
             return stages.run(work, planned[number], params, judge, bar, entry)
 
-        work = _Sharded(crew, read[0], budget, None, keeper)
+        work = _ShardedWork(pool, read[0], budget, None, keeper)
         drawn = fitting.random_parameters(compiled.program) if fresh else set()
         params = starting.first_weights(work, planned[0], compiled.weights.params, drawn, has_labels, seed)
         fitting.refuse_idle_options(

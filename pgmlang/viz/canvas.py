@@ -104,13 +104,12 @@ class Canvas:
         """Draw a path. `degrees` gives each segment's Bézier degree (1, 2 or 3), which is its number of points."""
         points = np.array(points, float)
         kinds = [1 + degree for degree in degrees or [1] * (len(points) - 1) for _ in range(degree)]
+        codes = [int(Path.MOVETO), *kinds]
         self._corners.append(points)
         if pen.fill == "none" and layer == EDGES:
-            self._shapes.append((layer, Path(points, [Path.MOVETO, *kinds]), pen))
+            self._shapes.append((layer, Path(points, codes), pen))
         else:
-            self._shapes.append(
-                (layer, Path(np.vstack([points, points[:1]]), [Path.MOVETO, *kinds, Path.CLOSEPOLY]), pen)
-            )
+            self._shapes.append((layer, Path(np.vstack([points, points[:1]]), [*codes, int(Path.CLOSEPOLY)]), pen))
 
     def arrow(self, points: ArrayLike, pen: Pen = LINE, degrees: Sequence[int] = ()) -> None:
         points = np.array(points, float)

@@ -18,7 +18,7 @@ import pytest
 
 import pgmlang
 from pgmlang.cluster import connection
-from pgmlang.cluster.crew import Crew
+from pgmlang.cluster.crew import WorkerPool
 from pgmlang.formats import checkpoint
 from pgmlang.learning.monitor import Monitor
 from tests.learning.stopping import DRIVER, stopped_at
@@ -279,8 +279,8 @@ def test_other_stages_are_refused_by_name(client, train, options, message):
 
 
 def test_sums_go_in_a_fixed_tree(client):
-    with closing(Crew(client, list("abcdefg"), connection.workers_of(client) * 4)) as crew:
-        assert crew.total("({}{})".format, str.__add__, "!") == "(((a!b!)(c!d!))((e!f!)g!))"
+    with closing(WorkerPool(client, list("abcdefg"), connection.workers_of(client) * 4)) as pool:
+        assert pool.map_reduce("({}{})".format, str.__add__, "!") == "(((a!b!)(c!d!))((e!f!)g!))"
 
 
 def test_work_that_keeps_losing_its_data_is_given_up(client, caplog):
@@ -289,10 +289,10 @@ def test_work_that_keeps_losing_its_data_is_given_up(client, caplog):
         for holder in (own for own in list(data.values()) if getattr(own, "member", None) is member):
             holder.member = None  # as after Dask has written it to disk
 
-    with closing(Crew(client, [[]], connection.workers_of(client))) as crew, caplog.at_level(logging.ERROR):
-        crew.establish(spill)
+    with closing(WorkerPool(client, [[]], connection.workers_of(client))) as pool, caplog.at_level(logging.ERROR):
+        pool.setup(spill)
         with pytest.raises(pgmlang.Error, match="lost their share of the data 4 times in a row"):
-            crew.ask(len)
+            pool.call(len)
 
 
 def limit_memory(dask_worker, limit):
@@ -315,13 +315,13 @@ def pause(client):
     set_paused(False)
 
 
-@pytest.mark.parametrize("call", ["ask", "establish"], ids=["a task", "data"])
+@pytest.mark.parametrize("call", ["call", "setup"], ids=["a task", "data"])
 def test_a_paused_worker_is_named_as_the_cause(client, pause, monkeypatch, call):
-    monkeypatch.setattr("pgmlang.cluster.crew._PAUSE_SECONDS", 2.5 if call == "establish" else 0)  # past Dask's 2 s
-    with closing(Crew(client, [[], []], connection.workers_of(client))) as crew:
-        assert crew.ask(len) == [0, 0]
+    monkeypatch.setattr("pgmlang.cluster.crew._PAUSE_SECONDS", 2.5 if call == "setup" else 0)  # past Dask's 2 s
+    with closing(WorkerPool(client, [[], []], connection.workers_of(client))) as pool:
+        assert pool.call(len) == [0, 0]
         with pytest.raises(pgmlang.Error, match=rf"paused the worker {pause()} for lack of memory.*\n.*--memory-limit"):
-            getattr(crew, call)(len)
+            getattr(pool, call)(len)
 
 
 def test_a_worker_that_is_paused_for_a_while_is_awaited(client, pause, train, monkeypatch):

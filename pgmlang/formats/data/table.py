@@ -62,7 +62,7 @@ def read(path: Path, request: Request) -> Examples:
     inputs = {field.name for field in request.inputs if field.name in (given or ())}
 
     def names_in(line: Sequence[str], is_first: bool) -> int:
-        """With the option `columns` there may be no header, so a row with one word like a name is not taken for it."""
+        """Count the expected names in a line. With `columns` there may be no header, so one name is too few."""
         present = binding.named(line, request)
         if given and is_first and list(map(headers.key, line)) == list(map(headers.key, given)):
             return len(line) + 1
@@ -117,7 +117,7 @@ class _File(Sheet):
         return columns
 
     def _is_numeric(self, field: Field, positions: Sequence[int]) -> bool:
-        """Whole numbers are read as text, which keeps all their digits, unless they have marks as in 1.000."""
+        """Whether to parse as floats. Integers stay text, which keeps all their digits, unless written as 1.000."""
         if field.kind == "int" and field.domain is None:
             return any(re.search("[.,]", cell) for at in positions for cell in self.sample[at])
         return field.kind == "real"
