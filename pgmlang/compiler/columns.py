@@ -22,8 +22,8 @@ from pgmlang.ir.variables import BOOL, Domain, label
 
 
 def fields(program: Program, schema: Schema) -> list[Field]:
-    """The inputs and variables, as readers of data see them. `schema` is what a fit has settled."""
-    found, sizes = [], schema.sizes
+    """Return the inputs and variables as the readers of data see them. `schema` is what a fit has fixed."""
+    described, sizes = [], schema.sizes
     for name, node in (*program.inputs.items(), *program.variables.items()):
         domain, axes = node.type.domain, node.type.axes
         field = Field(
@@ -36,8 +36,8 @@ def fields(program: Program, schema: Schema) -> list[Field]:
             schema.reading.columns.get(name),
             tuple(map(_words_of, axes)),
         )
-        found.append(field)
-    return found
+        described.append(field)
+    return described
 
 
 def _words_of(axis: ty.Axis) -> Sequence[str] | None:
@@ -46,11 +46,11 @@ def _words_of(axis: ty.Axis) -> Sequence[str] | None:
 
 
 def auto_domains(program: Program, examples: Examples) -> dict[str, Domain]:
-    """The values that the data has for each `auto` domain, sorted."""
+    """Return each `auto` domain, as the sorted values that the data has for it."""
     domains = {}
     for name, spec in program.auto.items():
-        owners = [own for own, node in (program.inputs | program.variables).items() if _takes(node, spec)]
-        values = {value for own in owners if own in examples.columns for value in _values(examples.columns[own])}
+        owners = [owner for owner, node in (program.inputs | program.variables).items() if _takes(node, spec)]
+        values = {value for owner in owners if owner in examples.columns for value in _values(examples.columns[owner])}
         if not values:
             hint = "list its values instead: {a, b} or 0..4"
             raise Error(f"the data has no value of {listing(owners) or name}, to set this domain", spec.size.span, hint)
@@ -107,7 +107,7 @@ def _lengths(examples: Examples, name: str) -> Array:
 
 
 def _shapes(examples: Examples, name: str, wanted: Array, labels: bool) -> Array:
-    """`wanted`, if the data has these shapes. An example may have no labels at all."""
+    """Return `wanted` after checking that the data has these shapes. An example may have no labels at all."""
     given = examples.columns[name].shapes
     if given.shape != wanted.shape:
         raise Error(
@@ -121,7 +121,7 @@ def _shapes(examples: Examples, name: str, wanted: Array, labels: bool) -> Array
 
 
 def _states(examples: Examples, name: str, domains: Domains, strict: bool) -> Array:
-    """Of each entry of a column, or -1 if it is missing or outside its domain. If `strict`, the latter is an error."""
+    """Return the state of each entry of a column, or -1 if it is missing or (unless `strict`) outside its domain."""
     column = examples.columns[name]
     counts, words = np.diff(column.starts), None if column.words is None else np.array([*column.words, ""], object)
     if domains.firsts is not None:
@@ -139,14 +139,14 @@ def _states(examples: Examples, name: str, domains: Domains, strict: bool) -> Ar
 
 
 def labels(examples: Examples, lowering: Lowering, names: Collection[str], strict: bool) -> Array:
-    """The state of every variable, or -1 where it is not known or its name is not among `names`."""
+    """Return the state of every variable, or -1 where it is unknown or its name is not among `names`."""
     layout = lowering.layout
     if not names:
         return np.broadcast_to(-1, len(layout))
     states = np.full(len(layout), -1)
-    for name, own in layout.declared.items():
+    for name, declared in layout.declared.items():
         if name in examples.columns and name in names:
-            _shapes(examples, name, own.shapes, labels=True)
+            _shapes(examples, name, declared.shapes, labels=True)
             numbers = ranges(layout.starts[name], np.diff(examples.columns[name].starts))
-            states[numbers] = _states(examples, name, own.domains, strict)
+            states[numbers] = _states(examples, name, declared.domains, strict)
     return states

@@ -1,4 +1,4 @@
-"""A model's text, compiled: the one door through which the rest of the package uses the compiler."""
+"""A compiled model: the interface through which the rest of the package uses the compiler."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _TRIAL_VALUES = {"text": Domain(tuple("abcd")), "int": Domain(range(_TRIAL_SIZE)
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """What a fit adds to a model's text."""
+    """The result of a fit: the parameters, and the sizes, domains and vocabularies that the data fixed."""
 
     schema: Schema
     params: Mapping[str, Array]
@@ -47,7 +47,7 @@ class Compiled:
             raise Error("the model has no variables", source.name, "declare one: var x : bool")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It is compiled again from its text, since its trees can be too deep to pickle."""
+        """Pickle the model as its text, since its trees can be too deep to pickle."""
         return _restored, (self.source, self.constants, self._domains, self.weights)
 
     def __copy__(self) -> Compiled:
@@ -67,7 +67,7 @@ class Compiled:
         return other
 
     def for_data(self, examples: Examples) -> Compiled:
-        """With the `auto` domains that this data sets, unless a fit has set them."""
+        """Return the model with the `auto` domains that this data sets, unless a fit has set them."""
         return self if self._domains else self._with_domains(columns.auto_domains(self.program, examples))
 
     @property
@@ -100,7 +100,7 @@ class Compiled:
         return lowering
 
     def require_fit(self) -> None:
-        """Refuses a model that has no meaning until it has seen training data."""
+        """Raise if the model is undefined until it has seen training data."""
         program = self.program
         unsettled = {name: domain.axis for name, domain in program.auto.items() if domain.unsettled}
         for name, axis in (unsettled | ({} if self.weights else program.features)).items():
@@ -113,10 +113,10 @@ class Compiled:
     # Parameters
 
     def param_shapes(self, schema: Schema) -> dict[str, tuple[int, ...]]:
-        """Checks that `schema` settles all that the model leaves open."""
+        """Return each parameter's shape, after checking that `schema` fixes all that the model leaves open."""
         program = self._with_domains(schema.domains).program
-        for own, needed in ((schema.domains, program.auto), (schema.vocabularies, program.features)):
-            for name in own.keys() ^ needed.keys():
+        for learned, needed in ((schema.domains, program.auto), (schema.vocabularies, program.features)):
+            for name in learned.keys() ^ needed.keys():
                 raise Error(f"what was learned about '{name}' does not fit the model's text")
         for name in parameters.shaping_sizes(program).keys() - schema.sizes.keys():
             hint = f"fit the model, or set the size: --set {name}=10, or const={{'{name}': 10}}"
@@ -128,7 +128,7 @@ class Compiled:
         return Weights(schema, parameters.first_values(program, self.param_shapes(schema), seed))
 
     def weights_like(self, shapes: Mapping[str, tuple[int, ...]]) -> Weights:
-        """The model's weights; or before a fit its first ones, with sizes taken from these shapes of parameters."""
+        """Return the fitted weights, or initial ones whose sizes are taken from these shapes of parameters."""
         if self.weights:
             return self.weights
         self.require_fit()
@@ -161,14 +161,17 @@ class Compiled:
         return lowering
 
     def ground(self, given: Mapping[str, object], budget: Budget) -> Problem:
-        return _alone(self.program, self._bound(self.program, given, budget))
+        return _ground_example(self.program, self._bound(self.program, given, budget))
 
     def variables(self, given: Mapping[str, object], budget: Budget) -> Variables:
-        """Those that `ground` would give, without the work of the factors."""
+        """Return the variables that `ground` would give, without building the factors."""
         return ground.lay_out(self.program, self._bound(self.program, given, budget)).example(0)
 
     def ground_to_draw(self, given: Mapping[str, object], budget: Budget) -> tuple[Problem, dict[str, Array]]:
-        """Observed inputs that `given` lacks become variables, or draws if real. Also returns those that it has."""
+        """Return the problem to sample from, and the values of the observed inputs that `given` has.
+
+        Observed inputs that `given` lacks become variables, or, if they are real, are sampled afterwards.
+        """
         program = self.program
         missing = [name for name in program.observed if name not in given]
         real = frozenset(name for name in missing if program.inputs[name].type.domain is None)
@@ -182,16 +185,16 @@ class Compiled:
             if name not in missing:
                 values = lowering.inputs[name].values.reshape(lowering.inputs[name].shapes[0])
                 observed[name] = lowering.words.decode(values) if program.inputs[name].type.dtype == "text" else values
-        return _alone(program, lowering, real), observed
+        return _ground_example(program, lowering, real), observed
 
     def domain(self, name: str, given: Mapping[str, object]) -> Domain | None:
-        """Of a variable or an input, if it has one."""
+        """Return the domain of a variable or an input, if it has one."""
         node = self.program.variables.get(name) or self.program.inputs.get(name)
         spec = node.type.domain if node else None
         return None if spec is None else spec.fixed or self._bound(self.program, given, Budget()).domain(spec)
 
     def axis(self, name: str) -> list[Value] | None:
-        """What each position along an axis of this name stands for, if the name is such an axis."""
+        """Return the value that each position of the named axis stands for, or None if there is no such axis."""
         program = self.program
         if name in program.features or name in program.auto:
             self.require_fit()
@@ -213,7 +216,7 @@ class Compiled:
         strict: bool = True,
         differentiated: Collection[str] = (),
     ) -> Grounded:
-        """All the examples as one graph, whose potentials still depend on the parameters.
+        """Return all the examples as one graph, whose potentials still depend on the parameters.
 
         The variables named in `labelled` take their labels from the data; unless `strict`, one outside its domain is
         taken as missing. A model with no weights takes its sizes and features from this data.
@@ -232,7 +235,7 @@ class Compiled:
         return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies, problem.special)
 
     def survey(self, examples: Examples, budget: Budget) -> Schema:
-        """What `ground_all` would settle, without the graph."""
+        """Return the schema that `ground_all` would fix, without building the graph."""
         program, lowering = self.program, self._lowering(budget, len(examples), None)
         columns.bind(program, examples, lowering)
         lowering.layout = ground.lay_out(program, lowering)
@@ -241,33 +244,34 @@ class Compiled:
     # Without data
 
     def needs_data(self) -> list[str]:
-        """The model's inputs; or if it has none, its sizes and what a fit has yet to set."""
+        """Return the model's inputs; or, if it has none, the sizes or domains that a fit has yet to set."""
         program = self.program
         open_sizes = [name for name in program.sizes if not (self.weights and name in self.weights.schema.sizes)]
-        return list(program.inputs) or open_sizes or [name for name, own in program.auto.items() if own.unsettled]
+        return list(program.inputs) or open_sizes or [name for name, spec in program.auto.items() if spec.unsettled]
 
     def stand_in(self, examples: Examples, budget: Budget) -> Compiled:
-        """With made-up `auto` domains and first weights, which is enough to show the graph of these examples."""
+        """Return the model with placeholder `auto` domains and initial weights, enough to draw these examples' graph."""
         if any(node.type.domain and node.type.domain.auto for node in self.program.inputs.values()):
             self.require_fit()
-        other = self._with_domains({name: _TRIAL_VALUES[own.dtype] for name, own in self.program.auto.items()})
+        other = self._with_domains({name: _TRIAL_VALUES[spec.dtype] for name, spec in self.program.auto.items()})
         return other.with_weights(other.first_weights(other.ground_all(examples, budget, ()).schema))
 
     def trial(self, budget: Budget) -> Problem:
-        """The model on small made-up data and random weights, which is enough to show the kinds of its factors."""
-        domains = self._domains or {name: _TRIAL_VALUES[own.dtype] for name, own in self.program.auto.items()}
+        """Return the model grounded on small synthetic data and random weights, enough to show its kinds of factor."""
+        domains = self._domains or {name: _TRIAL_VALUES[spec.dtype] for name, spec in self.program.auto.items()}
         sizes = {**dict.fromkeys(self.program.sizes, _TRIAL_SIZE), **self.constants}
         program, random = compile_program(self._statements, sizes, domains), np.random.default_rng(0)
         lowering = Lowering(budget)
         given = {
-            name: _made_up(node, name in program.features, random, budget) for name, node in program.inputs.items()
+            name: _synthetic_input(node, name in program.features, random, budget)
+            for name, node in program.inputs.items()
         }
         inputs.bind(program, given, lowering, frozenset())
         lowering.layout = ground.lay_out(program, lowering)
         vocabularies: Mapping[str, Vocabulary] = ground.survey(program, lowering)
         lowering.use_vocabularies(vocabularies)
         lowering.weights = {name: random.random(shape) for name, shape in parameters.shapes(program, lowering).items()}
-        return _alone(program, lowering)
+        return _ground_example(program, lowering)
 
 
 def _restored(
@@ -278,12 +282,12 @@ def _restored(
     return compiled
 
 
-def _alone(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
+def _ground_example(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
     lowering.layout = ground.lay_out(program, lowering)
     return replace(ground.ground(program, lowering, drawn), variables=lowering.layout.example(0))
 
 
-def _made_up(node: ty.Input, features: bool, random: np.random.Generator, budget: Budget) -> object:
+def _synthetic_input(node: ty.Input, features: bool, random: np.random.Generator, budget: Budget) -> object:
     shape = [_TRIAL_SIZE if axis.known is None else axis.known for axis in node.type.axes]
     budget.require(8.0 * (len(shape) + 1) * float(np.prod(shape, dtype=float)), f"'{node.name}'", node.span)
     counting = np.indices(shape).sum(axis=0, dtype=np.int64)

@@ -64,7 +64,7 @@ def _check_table(checker: Checker, table: ty.Node, child: ty.Node, parents: list
     cause += f"but it has {ty.show_axes(table.type.axes) if table.rank else 'a single number'}"
     checker.shapes.agree_all(axes, table.type.axes, span, cause)
     for actual, member in zip(table.type.axes, family, strict=True):
-        own = member.type.domain
-        if own and actual.domain and actual.domain.fixed != own.fixed:
-            mine, theirs = (domain.fixed or domain.label for domain in (own, actual.domain))
-            raise Error(f"{cause}: '{member.span.text}' takes {mine}, not {theirs}", span)
+        expected = member.type.domain
+        if expected and actual.domain and actual.domain.fixed != expected.fixed:
+            takes, given = (domain.fixed or domain.label for domain in (expected, actual.domain))
+            raise Error(f"{cause}: '{member.span.text}' takes {takes}, not {given}", span)

@@ -37,7 +37,7 @@ class Seen:
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class Extracted:
     """The features that one template, or one turn of its loop, produces at some indices."""
 
     seen: Seen
@@ -64,7 +64,7 @@ class Extraction:
         self._parts: dict[int, tuple[Array, bool]] = {}
         self._distinct: dict[tuple[ty.LoopValue, ...], tuple[Array, Array]] = {}
 
-    def of(self, template: ty.Template, seen: Seen) -> Iterator[Found]:
+    def of(self, template: ty.Template, seen: Seen) -> Iterator[Extracted]:
         """Yield the template's features: for each turn if its loop is unrolled, and otherwise all together."""
         lowering, frame = self._lowering, self._frame
         if (turns := self._fixed_turns(template)) is None:
@@ -119,7 +119,7 @@ class Extraction:
         hoisted[stand_in] = self._lowering.column(node, turns.take(representatives))[which]
         return stand_in
 
-    def _features(self, template: ty.Template, seen: Seen, turns: Frame, forms: Forms | None) -> Found:
+    def _features(self, template: ty.Template, seen: Seen, turns: Frame, forms: Forms | None) -> Extracted:
         """Return one feature for each turn. Text and truth values make its key, and numbers multiply its value."""
         keys, values, outside = [turns.values[column] for column in _loop_columns(template)], None, False
         for part in template.parts:
@@ -136,4 +136,4 @@ class Extraction:
                 site = self._lowering.site(template.parts[0].span, turns)
                 raise site.error(f"the feature '{template.text}' is {values[finite.argmin()]}", [int(finite.argmin())])
             values = None if (values == 1).all() else values
-        return Found(seen, seen.number(keys, turns.rows), None, values)
+        return Extracted(seen, seen.number(keys, turns.rows), None, values)

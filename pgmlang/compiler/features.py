@@ -15,7 +15,7 @@ import numpy as np
 
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.context import Context
-from pgmlang.compiler.extraction import Extraction, Found, Seen
+from pgmlang.compiler.extraction import Extracted, Extraction, Seen
 from pgmlang.compiler.forms import Forms
 from pgmlang.compiler.frame import Frame
 from pgmlang.errors import Error
@@ -34,7 +34,7 @@ class Extractor:
     def __init__(self, lowering: Context) -> None:
         self._lowering = lowering
         self.vocabularies: Mapping[str, Vocabulary] | None = None  # None during the survey
-        self._extracted: dict[_Key, list[Found]] = {}
+        self._extracted: dict[_Key, list[Extracted]] = {}
         self._seen: dict[str, list[Seen]] = {}  # for each template
         self._entries, self._forms = 0, Forms()
         self._matrices: dict[_Key, Sparse] = {}
@@ -133,7 +133,7 @@ class Extractor:
         example, *others = (column[representatives] for column in columns)
         return [lowering.examples[example], *others], build.per_row(rows)
 
-    def _extract(self, node: ty.Features, columns: list[Array]) -> list[Found]:
+    def _extract(self, node: ty.Features, columns: list[Array]) -> list[Extracted]:
         """Return the features that the templates produce at these indices, in blocks."""
         lowering, templates, blocks = self._lowering, node.templates or (), []
         values = dict(zip((ty.EXAMPLE, *node.indices), columns, strict=True))
@@ -204,7 +204,7 @@ class Extractor:
                 seen.columns = np.concatenate([seen.columns, columns], dtype=np.int32)
             first += len(template.keys)
 
-    def _assembled(self, blocks: list[Found], height: int, vocabulary: Vocabulary, node: ty.Features) -> Sparse:
+    def _assembled(self, blocks: list[Extracted], height: int, vocabulary: Vocabulary, node: ty.Features) -> Sparse:
         """Return the blocks as one matrix [height, vocabulary], without the features that it does not have."""
         if not vocabulary.templates:  # no factor read them in training
             return _zeros(height, 0)

@@ -20,7 +20,7 @@ from pgmlang.syntax import ast
 
 
 def check(checker: Checker, target: ast.Reference, written: ast.Node | None) -> Parameter:
-    """Without axes of its own, a parameter has those of its table."""
+    """Check a `param` declaration. If it declares no axes, the parameter has those of its initial table."""
     name, start = target.name.name, _start(checker, written) if written else ty.scalar(0.0, target.span)
     axes = tuple(loops.axis(checker, axis, {}) for axis in target.subscripts) or start.type.axes
     for axis in axes:
@@ -52,29 +52,30 @@ def _constant(checker: Checker, written: ast.Node) -> ty.Literal:
 
 
 def shaping_sizes(program: Program) -> dict[str, ty.Param]:
-    """The sizes set by the data that shape a parameter, each with one that it shapes."""
+    """Return the sizes set by the data that shape a parameter, each with one parameter that it shapes."""
     return {
-        node.name: own.node
-        for own in program.params.values()
-        for axis in own.node.type.axes
+        node.name: parameter.node
+        for parameter in program.params.values()
+        for axis in parameter.node.type.axes
         for node in ty.within(axis.size)
         if isinstance(node, ty.Size) and node.name in program.sizes
     }
 
 
 def shapes(program: Program, lowering: Lowering) -> dict[str, tuple[int, ...]]:
-    found = {name: tuple(lowering.shapes(own.node)[0].tolist()) for name, own in program.params.items()}
+    """Return each parameter's shape, after checking that they all fit in memory."""
+    by_name = {name: tuple(lowering.shapes(parameter.node)[0].tolist()) for name, parameter in program.params.items()}
     total = 0
-    for name, shape in found.items():
+    for name, shape in by_name.items():
         count = math.prod(shape)
         what = f"'{name}', with {count:,} entries," + (" and the parameters before it," if total else "")
         total += count
         lowering.budget.require(8.0 * total, what, program.params[name].node.span)
-    return found
+    return by_name
 
 
 def first_values(program: Program, shapes: Mapping[str, tuple[int, ...]], seed: int) -> dict[str, Array]:
-    """Each parameter draws from a stream of its own."""
+    """Return the initial values. Each parameter has a separate random stream, seeded by its name."""
     return {
         name: _drawn(program.params[name].start, shape, np.random.default_rng([seed, *name.encode()]))
         for name, shape in shapes.items()

@@ -30,7 +30,7 @@ def _has_learned_spread(term: Factor | Conditional) -> bool:
 
 
 def _floor(values: Array) -> float:
-    """NaN if the values do not vary."""
+    """Return the least standard deviation allowed for these values, or NaN if they do not vary."""
     distinct = np.unique(values)
     if len(distinct) < 2:
         return math.nan
@@ -39,17 +39,19 @@ def _floor(values: Array) -> float:
 
 
 def _width(program: Program, name: str, column: Column) -> int:
-    """The length of the input's last axis if its positions are measurements of their own, and 1 for a series."""
+    """Return the length of the input's last axis if it lists separate measurements, and 1 if it is a series."""
     axes = program.inputs[name].type.axes
     if not axes or column.shapes[:, -1].min() != column.shapes[:, -1].max():
         return 1
-    shapes_weights = any(axis.label == axes[-1].label for own in program.params.values() for axis in own.node.type.axes)
+    shapes_weights = any(
+        axis.label == axes[-1].label for parameter in program.params.values() for axis in parameter.node.type.axes
+    )
     short = axes[-1].known is not None and axes[-1].known ** 2 <= len(column.values)
     return max(int(column.shapes[0, -1]), 1) if shapes_weights or short else 1
 
 
 def floors_of(program: Program, examples: Examples) -> dict[str, Array]:
-    """For each input that has a learned spread, the least spread: one, or one for each position on its last axis.
+    """Return the floor of each input with a learned spread: one number, or one for each position on its last axis.
 
     Values that do not vary take the floor from their size.
     """
@@ -67,7 +69,7 @@ def floors_of(program: Program, examples: Examples) -> dict[str, Array]:
 
 
 def merged(shares: list[dict[str, Array]]) -> dict[str, Array]:
-    """One set of floors from those of some shares of the data: the median of each."""
+    """Return the median of the floors from several shards of the data."""
     by_name = {name: [share[name] for share in shares if name in share] for share in shares for name in share}
     return {
         name: np.median(floors if len(set(map(len, floors))) == 1 else np.concatenate(floors)[:, None], axis=0)
@@ -76,7 +78,7 @@ def merged(shares: list[dict[str, Array]]) -> dict[str, Array]:
 
 
 def with_floors(compiled: Compiled, floors: Mapping[str, Array]) -> Compiled:
-    """The model as training grounds it: each `normal` with a learned spread has its floors as a third operand."""
+    """Return the model for training, in which each `normal` with a learned spread has its floors as an operand."""
 
     def floored(term: Factor | Conditional) -> Factor | Conditional:
         if not (isinstance(term, Conditional) and _has_learned_spread(term) and declared(term.child).name in floors):

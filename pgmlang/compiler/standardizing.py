@@ -28,7 +28,7 @@ class _Layer:
     input: str
     matrix: str
     bias: str
-    turned: bool  # it is `matrix @ input`
+    transposed: bool  # it is `matrix @ input`
 
 
 def _layer(node: ty.Node) -> _Layer | None:
@@ -46,12 +46,12 @@ def _layer(node: ty.Node) -> _Layer | None:
 
 
 def _layers(program: Program) -> set[_Layer]:
-    """The weights can only take over the units if nothing else reads them or the input."""
+    """Return the layers that read an input. A change of units folds into them only if nothing else reads either."""
     nodes = [node for term in program.terms for node in reads(term)]
     uses = [layer for node in nodes if (layer := _layer(node))]
-    inside = Counter(name for own in uses for name in (own.input, own.matrix, own.bias))
+    inside = Counter(name for use in uses for name in (use.input, use.matrix, use.bias))
     anywhere = Counter(node.name for node in nodes if isinstance(node, ty.Input | ty.Param) and node.name in inside)
-    weights = {name for own in uses for name in (own.matrix, own.bias)}
+    weights = {name for use in uses for name in (use.matrix, use.bias)}
     if not uses or inside != anywhere or len(weights) != 2 * len(set(uses)) or inside.keys() & program.observed:
         cause = "'standardize' needs a real input that is only read as x @ A + a, with weights that serve nothing else"
         raise Error(cause, hint="set standardize=false, and scale the data beforehand")
@@ -59,12 +59,12 @@ def _layers(program: Program) -> set[_Layer]:
 
 
 def _magnitudes(peaks: Array) -> Array:
-    """A power of two near each. Dividing by it rounds nothing, and then no sum or square leaves the range of floats."""
+    """Return a power of two near each peak. Dividing by it is exact, and keeps sums and squares in range."""
     return np.ldexp(0.5, np.frexp(peaks)[1])
 
 
 def _root_mean_squares(matrix: Sparse) -> Array:
-    """Of the entries in each column."""
+    """Return the root mean square of the stored entries in each column."""
     values, peaks = matrix.values if len(matrix.values) else np.ones(len(matrix.columns)), np.zeros(matrix.width)
     np.maximum.at(peaks, matrix.columns, np.abs(values))
     unit = _magnitudes(peaks)
@@ -73,8 +73,10 @@ def _root_mean_squares(matrix: Sparse) -> Array:
 
 
 def _units(column: Column, width: int, centred: bool) -> tuple[Array, Array]:
-    """The centre and the scale of each feature. Unless `centred`, or where most are zero, zeros stay zero, and the
-    others set the scale."""
+    """Return the centre and the scale of each feature.
+
+    If the data is mostly zeros, or not to be `centred`, the centre is 0 and the non-zero entries set the scale.
+    """
     sparse = isinstance(column, SparseColumn) or mostly_zeros(int(np.count_nonzero(column.values)), len(column.values))
     if sparse or not centred:
         matrix = column.matrix if isinstance(column, SparseColumn) else from_dense(column.values.reshape(-1, width))
@@ -98,7 +100,7 @@ def _check_scale(name: str, scale: Array) -> None:
 
 class Standardizer:
     def __init__(self, program: Program, training: Examples, wanted: bool, learned: Collection[str]) -> None:
-        """`learned` are the parameters that may move. A bias that may not cannot take over a centre."""
+        """`learned` names the parameters that training may change. A frozen bias cannot absorb a centre."""
         self._layers, self._units = _layers(program) if wanted else set(), dict[str, tuple[Array, Array]]()
         for name in {layer.input for layer in self._layers} & training.columns.keys():
             widths = training.columns[name].shapes
@@ -111,30 +113,31 @@ class Standardizer:
     def examples(self, examples: Examples) -> Examples:
         columns = dict(examples.columns)
         for name, (centre, scale) in self._units.items():
-            own = columns.get(name)
-            if own is None or (own.shapes != len(scale)).any() or not (centre.any() or (scale != 1).any()):
+            column = columns.get(name)
+            if column is None or (column.shapes != len(scale)).any() or not (centre.any() or (scale != 1).any()):
                 continue
-            if isinstance(own, SparseColumn) and not centre.any():
-                columns[name] = SparseColumn(own.matrix.scaled(1 / scale[own.matrix.columns]))
+            if isinstance(column, SparseColumn) and not centre.any():
+                columns[name] = SparseColumn(column.matrix.scaled(1 / scale[column.matrix.columns]))
             else:
-                halves = own.values.reshape(-1, len(scale)) / 2 - centre / 2  # the whole difference could overflow
-                columns[name] = Column((halves / (scale / 2)).ravel(), own.shapes)
+                halves = column.values.reshape(-1, len(scale)) / 2 - centre / 2  # the whole difference could overflow
+                columns[name] = Column((halves / (scale / 2)).ravel(), column.shapes)
         return Examples(columns, len(examples), examples.origin, examples.numbers) if self._units else examples
 
     def inward(self, params: Mapping[str, Array]) -> dict[str, Array]:
-        """From weights for the inputs as they are given, those for the standardised ones."""
+        """Convert weights for the raw inputs into weights for the standardised ones."""
         return self._moved(
             params, {name: (-centre / scale, 1 / scale) for name, (centre, scale) in self._units.items()}
         )
 
     def outward(self, params: Mapping[str, Array]) -> dict[str, Array]:
+        """Convert weights for the standardised inputs into weights for the raw ones."""
         return self._moved(params, self._units)
 
     def _moved(self, params: Mapping[str, Array], units: Mapping[str, tuple[Array, Array]]) -> dict[str, Array]:
         moved = dict(params)
         for layer in (layer for layer in self._layers if layer.input in units):
             centre, scale = units[layer.input]
-            matrix = (params[layer.matrix].T if layer.turned else params[layer.matrix]) / scale[:, None]
-            moved[layer.matrix] = np.ascontiguousarray(matrix.T if layer.turned else matrix)
+            matrix = (params[layer.matrix].T if layer.transposed else params[layer.matrix]) / scale[:, None]
+            moved[layer.matrix] = np.ascontiguousarray(matrix.T if layer.transposed else matrix)
             moved[layer.bias] = params[layer.bias] - centre @ matrix
         return moved

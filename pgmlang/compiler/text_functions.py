@@ -21,7 +21,7 @@ from pgmlang.tensor import build
 
 
 def lower(lowering: Context, node: ty.Function, args: list[ex.Expr], frame: Frame) -> ex.Expr:
-    """A second argument, such as the 3 of `suffix(w, 3)`, is a *setting*. It may differ from turn to turn."""
+    """Lower a text built-in. Its second argument, as in `suffix(w, 3)`, is a *setting*, which may vary by turn."""
     if len(args) == 1:
         return _map_values(args[0], partial(_applied, lowering, node, None), node)
     builder, settings = lowering.builder(node.span), build.insert_axes(args[1], len(args[1].shape), node.rank)
@@ -48,12 +48,12 @@ def _single(value: float, like: ex.Expr) -> ex.Expr:
 def _entry_by_entry(
     lowering: Context, node: ty.Function, subjects: Array, settings: Array, distinct: Array
 ) -> ex.Const:
-    """Of constants, so that each entry needs only its own setting."""
+    """Apply the built-in to constants, each with its setting."""
     subjects, settings = np.broadcast_arrays(subjects, settings)
     values = np.empty(subjects.shape, bool if node.type.dtype == "bool" else np.int64)
     for setting in distinct.tolist():
-        own = settings == setting
-        values[own] = _applied(lowering, node, setting, subjects[own])
+        matching = settings == setting
+        values[matching] = _applied(lowering, node, setting, subjects[matching])
     return build.per_row(values)
 
 
@@ -73,14 +73,14 @@ def _applied(lowering: Context, node: ty.Function, setting: float | None, values
 
 
 def _decoded(lowering: Context, arg: ty.Node, value: float) -> object:
-    """What a number stands for in this argument."""
+    """Return the value that a number encodes in this argument."""
     if arg.type.dtype == "text":
         return lowering.words.strings[int(value)]
     return bool(value) if arg.type.dtype == "bool" else value
 
 
 def _distinct(numbers: Array) -> tuple[Array, Array]:
-    """The distinct numbers, and which each entry is. Small whole ones need no sorting."""
+    """Return the distinct numbers, and each entry's index among them. Small integers need no sorting."""
     flat = numbers.ravel()
     if len(flat) and np.abs(flat).max() < 2**31 and ((whole := flat.astype(np.int64)) == flat).all():
         one_of, which = distinct_rows([whole], len(whole))

@@ -1,7 +1,8 @@
-"""Passes messages over a junction tree. On a chain this is forward-backward, or Viterbi.
+"""Calibrates a junction tree (Lauritzen and Spiegelhalter 1988). On a chain this is forward-backward, or Viterbi.
 
-No clique is ever stored. Its entries are worked out a block at a time, once on the way up and once on the way down, so
-memory is that of the messages. Sums use plain products while their range is known to be safe, and logs otherwise.
+Time is proportional to the entries of all the cliques. No clique is stored: its entries are computed a block at a time,
+once on the way up and once on the way down, so memory is that of the messages. Sums use plain products while their
+range is known to be safe, and logs otherwise.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ _BLOCK = 256  # a block grows, one variable at a time, until it has this many en
 _LARGEST_BLOCK = 4096
 _MAP_ROOM = 2**18
 _CONSTANT, _ADJACENT, _MAPPED = range(3)  # how an input's entries lie across a block
-_SOURCE, _AT, _OWN_STRIDE, _LAYOUT, _STRIDES = range(5)  # the columns of `_Scratch.inputs`
+_SOURCE, _AT, _VARIABLE_STRIDE, _LAYOUT, _STRIDES = range(5)  # the columns of `_Scratch.inputs`
 _MOST_VARIABLES = 40
 _HUGE = 1e4  # beside a log-score this large, the log of a total would lose digits that matter
 _ENTRIES_PER_CALL = 2**27  # between calls, Python sees Ctrl-C
@@ -54,13 +55,19 @@ class _Scratch(NamedTuple):
 
 
 def collect(flat: Flat, tree: Tree, mode: int, plain: Plain, cost: float) -> tuple[Pass, float] | None:
-    """The upward pass and log Z (or the best score) without the barren variables. None if products are not safe."""
+    """Run the upward pass. Return its state and log Z (or the best score), or None if products could underflow.
+
+    The barren variables are left out.
+    """
     state = _start(flat, tree, mode, plain)
     return (state, float(state.scale.sum())) if _run(state, False, cost) else None
 
 
 def collect_mixed(flat: Flat, tree: Tree, maxima: int, cost: float) -> tuple[Pass, float]:
-    """Sums, and then maxima for the last so many variables, which alone stay in the pass's order."""
+    """Run the upward pass of marginal MAP, maximising over the last `maxima` variables and summing the rest.
+
+    Only the maximised variables stay in the order of the returned pass.
+    """
     sums = len(tree.order) - maxima
     state = _start(flat, tree._replace(order=tree.order[:sums]), LOG_SUMS, Plain(*np.empty((3, 0))))
     _run(state, False, cost)
@@ -86,7 +93,7 @@ def _start(flat: Flat, tree: Tree, mode: int, plain: Plain) -> Pass:
 
 
 def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> tuple[Array, list[Array]]:
-    """The marginals (zeros for barren variables), and those of the `asked` factors, whose tables have `sizes`."""
+    """Return the variables' marginals (zeros if barren), and those of the `asked` factors, of these `sizes`."""
     factors, starts = len(state.flat.table_at), state.tree.room + np.cumsum([0, *sizes])
     down_at = np.concatenate([np.full(factors, -1), state.tree.message_at])
     down_at[asked] = starts[:-1]
@@ -98,7 +105,7 @@ def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> 
 
 
 def expectations(state: Pass, cost: float) -> tuple[Array, Array]:
-    """The marginals, and those of every factor, laid out as `Flat.tables` and so summed where a table is shared."""
+    """Return the variables' marginals and the factors', laid out as `Flat.tables` and summed for a shared table."""
     flat, room = state.flat, state.tree.room
     down_at = np.concatenate([room + flat.table_at, state.tree.message_at])
     state = state._replace(down=np.zeros(room + len(flat.tables)), down_at=down_at, marginals=np.zeros(len(flat.unary)))
@@ -133,7 +140,7 @@ def _run(state: Pass, downward: bool, cost: float) -> bool:
 
 @helper
 def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float, float]:
-    """Lays out a bucket. Returns its inputs, its outer variables, the block's size, and the inputs' peak and spread."""
+    """Lay out a bucket. Return its numbers of inputs and outer variables, the block size, and the peak and spread."""
     flat, tree, factors = s.flat, s.tree, len(s.flat.table_at)
     separator = tree.scope[tree.scope_at[factors + variable, 0] : tree.scope_at[factors + variable, 1]]
     start = flat.state_at[variable]
@@ -144,7 +151,7 @@ def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float,
         )
     for at in range(len(separator)):
         w.place[separator[at]] = _STRIDES + at
-    w.place[variable] = _OWN_STRIDE
+    w.place[variable] = _VARIABLE_STRIDE
     count, source = 0, tree.first_input[variable]
     while source >= 0:
         row, stride = w.inputs[count], 1
@@ -183,8 +190,8 @@ def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float,
 
 @helper
 def _values(s: Pass, row: Array, state: int) -> tuple[Array, float]:
-    """An input's entries from the start of the block on, and their weight."""
-    source, at, factors = row[_SOURCE], row[_AT] + state * row[_OWN_STRIDE], len(s.flat.table_at)
+    """Return an input's entries from the start of the block on, and their weight."""
+    source, at, factors = row[_SOURCE], row[_AT] + state * row[_VARIABLE_STRIDE], len(s.flat.table_at)
     if source >= factors:
         return s.up[s.tree.message_at[source - factors] + at :], 1.0
     tables = s.plain.tables if s.mode == PRODUCTS else s.flat.tables
@@ -193,7 +200,7 @@ def _values(s: Pass, row: Array, state: int) -> tuple[Array, float]:
 
 @helper
 def _multiply(s: Pass, w: _Scratch, count: int, size: int, state: int) -> bool:
-    """Fills the block with the product of the inputs. False if it is all zero, and left unfilled."""
+    """Fill the block with the product of the inputs. Return false, leaving it unfilled, if it is all zero."""
     common, block, products = w.unary[state], w.block, s.mode == PRODUCTS
     for number in range(count):
         if w.inputs[number, _LAYOUT] == _CONSTANT:
@@ -264,7 +271,7 @@ def _hand_down(s: Pass, w: _Scratch, count: int, size: int, state: int, message:
         if s.down_at[row[_SOURCE]] < 0:
             continue
         target, places = (
-            s.down[s.down_at[row[_SOURCE]] + row[_AT] + state * row[_OWN_STRIDE] :],
+            s.down[s.down_at[row[_SOURCE]] + row[_AT] + state * row[_VARIABLE_STRIDE] :],
             w.maps[number * size :],
         )
         if row[_LAYOUT] == _CONSTANT:
@@ -336,7 +343,7 @@ def _send_up(
 def _send_down(
     s: Pass, w: _Scratch, variable: int, separator: Array, layout: tuple[int, int, int, int], peak: float
 ) -> None:
-    """Adds to the marginals of the bucket's variable and inputs. The parent has had the message, so it may change."""
+    """Add to the marginals of the bucket's variable and inputs. It may overwrite the upward message."""
     count, outer, size, entries = layout
     start, states = s.tree.message_at[variable], s.flat.sizes[variable]
     divisor = np.exp(s.scale[variable] - peak) if s.mode == PRODUCTS else s.scale[variable] - peak  # of the message
@@ -364,7 +371,7 @@ def _send_down(
 
 @kernel
 def _buckets(s: Pass, w: _Scratch, order: Array, downward: bool) -> int:
-    """Does the first buckets of `order` and returns how many; or -1 if products are not safe."""
+    """Process the first buckets of `order` and return how many, or -1 if products could underflow."""
     flat, tree, work = s.flat, s.tree, 0
     for done in range(len(order)):
         if work > _ENTRIES_PER_CALL:
@@ -373,8 +380,8 @@ def _buckets(s: Pass, w: _Scratch, order: Array, downward: bool) -> int:
         count, outer, size, peak, spread = _prepare(s, w, variable)
         if s.mode == PRODUCTS and spread > SAFE_SPREAD:
             return -1
-        own = len(flat.table_at) + variable
-        separator = tree.scope[tree.scope_at[own, 0] : tree.scope_at[own, 1]]
+        message = len(flat.table_at) + variable
+        separator = tree.scope[tree.scope_at[message, 0] : tree.scope_at[message, 1]]
         start, entries, states = tree.message_at[variable], size, flat.sizes[variable]
         for at in range(outer):
             entries *= flat.sizes[separator[at]]

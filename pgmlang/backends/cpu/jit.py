@@ -44,17 +44,17 @@ if hasattr(os, "register_at_fork"):  # a child forked while another thread compi
 
 
 def loading_seconds() -> float:
-    """How long this thread has spent loading and compiling kernels."""
+    """Return how long this thread has spent loading and compiling kernels."""
     return getattr(_Process.loading, "seconds", 0.0)
 
 
 def clock() -> float:
-    """Seconds, which stand still while kernels load."""
+    """Return the time in seconds, leaving out the time spent loading kernels."""
     return time.perf_counter() - loading_seconds()
 
 
 def is_loading() -> bool:
-    """Whether another thread is loading or compiling a kernel now."""
+    """Return whether another thread is loading or compiling a kernel now."""
     if free := _Process.lock.acquire(blocking=False):
         _Process.lock.release()
     return not free
@@ -66,7 +66,7 @@ def always_compile() -> None:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Counts its time as loading."""
+    """Count the time spent in the block as loading."""
     start, before = time.perf_counter(), loading_seconds()
     try:
         yield
@@ -103,14 +103,14 @@ class Kernel(Generic[P, R]):
         self._dispatcher: Any = None
 
     def specialised(self, **constants: int) -> Kernel[P, R]:
-        """The kernel with these values for the constants of its module and its helpers' modules."""
+        """Return the kernel compiled with these values for the constants of its module and its helpers' modules."""
         return self._variants.setdefault(tuple(constants.items()), Kernel(self._function, constants))
 
     def interpreted(self, steps: float) -> bool:
         return not self._constants and steps * _SECONDS_PER_STEP < _Process.allowance
 
     def sized(self, steps: float) -> Callable[P, R]:
-        """The quicker way to run a job of about `steps` inner steps."""
+        """Return the faster way to run a job of about `steps` inner steps: as plain Python, or compiled."""
         return self._interpret if self.interpreted(steps) else self
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -140,7 +140,7 @@ class Kernel(Generic[P, R]):
                 cause = "this job needs compiled kernels, and NUMBA_DISABLE_JIT turns numba's compiler off"
                 raise Error(cause, hint="unset NUMBA_DISABLE_JIT, or set it to 0")
             _Process.allowance = 0.0
-            twin = _twin(self._function, self._constants, {})
+            twin = _compilable_copy(self._function, self._constants, {})
             digest, fastmath = fingerprint(self._function, self._constants), self._function.__dict__.get("fastmath", ())
             twin.__qualname__ = f"{twin.__name__}_{digest[:16]}"  # each variant needs a symbol to itself
             dispatcher = numba.njit(twin, fastmath=fastmath or False, **_OPTIONS)
@@ -152,7 +152,7 @@ class Kernel(Generic[P, R]):
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Importing numba and compiling make millions of objects, and Python would search them for cycles many times."""
+    """Pause the garbage collector, which would scan numba's millions of new objects many times."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -166,7 +166,8 @@ def kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function)
 
 
-def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> FunctionType:
+def _compilable_copy(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> FunctionType:
+    """Return a copy of the function whose globals hold compiled helpers, intrinsics and these constants."""
     import numba
 
     namespace = {**function.__globals__, **constants}
@@ -177,7 +178,7 @@ def _twin(function: Any, constants: Mapping[str, int], done: dict[Any, Any]) -> 
             namespace[name] = getattr(import_module(marks["intrinsic"]), name)
         elif "helper" in marks:
             if callee not in done:
-                twin = _twin(callee, constants, done)
+                twin = _compilable_copy(callee, constants, done)
                 done[callee] = numba.njit(twin, **_OPTIONS, **_HELPER_OPTIONS)
             namespace[name] = done[callee]
     return FunctionType(function.__code__, namespace, function.__name__)

@@ -1,6 +1,7 @@
-"""Gradient inference on slopes·y − mix·g(matrix·y + bias), an example at a time: one that converges costs no more.
+"""Gradient inference for a label energy network (Belanger and McCallum 2016), one example at a time.
 
-It takes the same steps as `inference.descent`, which is its test.
+It maximises slopes·y − mix·g(matrix·y + bias) over y in [0, 1]^labels. A step costs O(measurements · labels), and an
+example that has converged costs no more. It takes the same steps as `inference.descent`, and is tested against it.
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ class Restricted(NamedTuple):
 
 
 def restrict(flat: Flat, possible: Array, protected: int) -> Restricted:
-    """The graph over the possible states, of which each variable has one at least.
+    """Return the graph over the `possible` states. Each variable must have at least one.
 
     A factor that is left with one variable or with equal entries is dropped, unless it is among the last `protected`.
     """

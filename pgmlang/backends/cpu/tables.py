@@ -1,4 +1,4 @@
-"""What kernels do to any table: step through its entries, and take it out of the log domain."""
+"""Helpers for factor tables: stepping through their entries, and exponentiating them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Plain(NamedTuple):
 
 
 def entry_counts(flat: Flat, sizes: Array | None = None) -> Array:
-    """The size of each factor's table, if the variables had `sizes`."""
+    """Return the size of each factor's table, if the variables had `sizes`."""
     if len(flat.table_at) == 0:
         return np.empty(0, np.int64)
     return np.multiply.reduceat((flat.sizes if sizes is None else sizes)[flat.scope], flat.scope_at[:-1])
@@ -38,7 +38,7 @@ def entry_count(flat: Flat, factor: int) -> int:
 
 @helper
 def advance(flat: Flat, first: int, count: int, states: Array) -> None:
-    """Moves `states[:count]` to the next joint state of the variables of edges `first…`. After the last come zeros."""
+    """Step `states[:count]` to the next joint state of the edges from `first` on, wrapping round to zeros."""
     for position in range(count - 1, -1, -1):
         states[position] += 1
         if states[position] < flat.sizes[flat.scope[first + position]]:
@@ -48,7 +48,7 @@ def advance(flat: Flat, first: int, count: int, states: Array) -> None:
 
 @helper
 def finite_range(values: Array, start: int, stop: int) -> tuple[float, float]:
-    """The highest value, and its distance from the lowest that is not −∞. Both are 0 if there is none."""
+    """Return the highest value and its distance from the lowest finite one, or zeros if all are −∞."""
     high, low = -np.inf, np.inf
     for at in range(start, stop):
         if values[at] > -np.inf:
@@ -58,7 +58,7 @@ def finite_range(values: Array, start: int, stop: int) -> tuple[float, float]:
 
 @helper
 def weighted_peak(values: Array, start: int, stride: int, count: int, weight: float) -> float:
-    """The highest of some weighted entries, or 0 if all are −∞."""
+    """Return the maximum of `weight` times `count` strided entries, or 0 if all are −∞."""
     high = -np.inf
     for at in range(count):
         high = max(high, weight * values[start + at * stride])

@@ -1,4 +1,4 @@
-"""Reads assignments off a junction tree after its upward pass: the variables choose in the reverse of their order."""
+"""Maximises or samples on a junction tree after its upward pass, assigning variables in reverse elimination order."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pgmlang.ir.arrays import Array
 
 
 def assign(state: Pass, uniforms: Array | None) -> Array:
-    """[draws, variables] after the upward pass: the best assignment, or a draw for each row of `uniforms`."""
+    """Return [draws, variables]: the best assignment, or a sample for each row of `uniforms`."""
     flat = state.flat
     random = np.empty((1, 0)) if uniforms is None else uniforms
     chosen = np.empty((len(random), len(flat.sizes)), np.int64)
@@ -22,7 +22,7 @@ def assign(state: Pass, uniforms: Array | None) -> Array:
 
 @helper
 def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
-    """The variable's log-scores, given all that are eliminated after it.
+    """Put in `scores` the variable's log-scores, given the variables that are eliminated after it.
 
     In sums of logs each term is taken relative to its peak, so that a huge one does not round the others away.
     """
@@ -33,11 +33,11 @@ def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
         scores[state] = flat.unary[start + state] - peak
     source = tree.first_input[variable]
     while source >= 0:
-        at, stride, own_stride = 0, 1, 0
+        at, stride, variable_stride = 0, 1, 0
         for place in range(tree.scope_at[source, 1] - 1, tree.scope_at[source, 0] - 1, -1):
             other = tree.scope[place]
             if other == variable:
-                own_stride = stride
+                variable_stride = stride
             else:
                 at += stride * chosen[other]
             stride *= flat.sizes[other]
@@ -45,9 +45,9 @@ def _conditional(s: Pass, variable: int, chosen: Array, scores: Array) -> None:
             values, at, weight = flat.tables, at + flat.table_at[source], flat.weight[source]
         else:
             values, at, weight = s.up, at + tree.message_at[source - factors], 1.0
-        peak = weighted_peak(values, at, own_stride, size, weight) if relative else 0.0
+        peak = weighted_peak(values, at, variable_stride, size, weight) if relative else 0.0
         for state in range(size):
-            value = values[at + state * own_stride]
+            value = values[at + state * variable_stride]
             scores[state] += np.log(value) if s.mode == PRODUCTS and source >= factors else weight * value - peak
         source = tree.next_input[source]
 

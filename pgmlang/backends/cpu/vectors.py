@@ -20,7 +20,7 @@ _BLOCK = 1024  # entries that stay in the nearest cache while each row of a hist
 
 
 class History(NamedTuple):
-    """L-BFGS's last steps and changes of the gradient. They only shape a direction, so float32 will do."""
+    """The recent steps and gradient changes of L-BFGS. They only shape a direction, so float32 is enough."""
 
     steps: Array  # [memory, length]
     changes: Array
@@ -53,7 +53,7 @@ def dot(a: Array, b: Array) -> float:
 
 @twinned("vectors.project")
 def project(history: History, filled: int, along: Array) -> Array:
-    """The stored steps times `along`."""
+    """Return the dot product of each stored step with `along`."""
     return np.array([dot(step.astype(float), along) for step in history.steps[:filled]])
 
 
@@ -88,8 +88,11 @@ def descend(history: History, weights: Array, gradient: Array, target: Array) ->
 def adam(
     point: Array, gradient: Array, moments: Array, step: int, rate: float, shrink: float, l2: float = 0.0
 ) -> float:
-    """One step of Adam (Kingma and Ba 2015) on gradient + l2·point, and then of soft thresholding by an L1 weight of
-    `shrink`. It works in the point's precision, and returns point·point from before the step."""
+    """Take one step of Adam (Kingma and Ba 2015) in place, and return point·point from before it.
+
+    The step follows gradient + l2·point, and then soft-thresholds with the L1 weight `shrink`. It works in the point's
+    precision.
+    """
     root = math.sqrt(1 - 0.999**step)
     numbers = [0.9, 0.1, 0.999, 0.001, 1 / (1 - 0.9**step), rate * root, 1e-8 * root, shrink, l2, 0.0, 1e-30]
     with np.errstate(over="ignore"):

@@ -40,7 +40,7 @@ class Device:
     process: int  # that opened it
 
     def free_bytes(self) -> int:
-        """With what CuPy's pool holds for reuse."""
+        """Return the free memory, including what CuPy's pool holds for reuse."""
         return int(self.cupy.cuda.runtime.memGetInfo()[0] + self.cupy.get_default_memory_pool().free_bytes())
 
 
@@ -56,7 +56,7 @@ def _avoid_unusable_cache() -> None:
 
 
 def _import_cupy() -> Any:
-    """The quick checks come first: CuPy takes most of a second to import, and imports well without a driver."""
+    """Import CuPy after quick checks, since it takes most of a second to import and does so without a driver."""
     if importlib.util.find_spec("cupy") is None:
         raise unavailable("needs CuPy, which is not installed", INSTALL)
     try:
@@ -72,7 +72,7 @@ def _import_cupy() -> Any:
 
 
 def device() -> Device:
-    """CuPy's current device, which is the first in CUDA_VISIBLE_DEVICES unless the program has chosen another."""
+    """Return CuPy's current device: the first in CUDA_VISIBLE_DEVICES, unless the program has chosen another."""
     if (opened := _open()).process != os.getpid():  # every call of CUDA would fail
         remedy = "start processes with multiprocessing.get_context('spawn')"
         raise unavailable("cannot run in a process that was forked after its parent had opened the GPU", remedy)

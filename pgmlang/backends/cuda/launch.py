@@ -37,7 +37,7 @@ class Parameter(NamedTuple):
     dtype: np.dtype[Any]
 
     def checked(self, value: Any) -> Any:
-        """As CuPy must be given it."""
+        """Return the value in the form that CuPy needs, or raise `TypeError` if it does not fit this parameter."""
         if self.access is None:
             wanted: type = Real if self.dtype.kind == "f" else Integral
             if not isinstance(value, wanted):
@@ -78,15 +78,15 @@ class Launch:
     def __init__(self, function: Any, parameters: list[Parameter], threads: int, arguments: dict[str, Any]) -> None:
         if not (isinstance(threads, int | np.integer) and threads >= 0):
             raise TypeError(f"a grid needs a count of threads, not {threads!r}")
-        if missing := [own.name for own in parameters if own.name not in arguments]:
+        if missing := [parameter.name for parameter in parameters if parameter.name not in arguments]:
             raise TypeError(f"the kernel is not given {', '.join(missing)}")
         self._function, self._parameters = function, parameters
-        self._values = [own.checked(arguments[own.name]) for own in parameters]
+        self._values = [parameter.checked(arguments[parameter.name]) for parameter in parameters]
         self._blocks = int(min(-(-threads // BLOCK), max(_FILLINGS * device().threads // BLOCK, 1)))
         spans = [
-            (own, value.data.ptr, value.data.ptr + value.nbytes)
-            for own, value in zip(parameters, self._values, strict=True)
-            if own.access and value.size
+            (parameter, value.data.ptr, value.data.ptr + value.nbytes)
+            for parameter, value in zip(parameters, self._values, strict=True)
+            if parameter.access and value.size
         ]
         for written, start, stop in (span for span in spans if span[0].access == "Out"):
             for other, other_start, other_stop in spans:
@@ -94,7 +94,7 @@ class Launch:
                     raise TypeError(f"'{written.name}' is written, and overlaps '{other.name}'")
 
     def __call__(self, first: int | None = None) -> None:
-        """`first` replaces the first argument."""
+        """Launch the kernel. `first`, if given, replaces the first argument."""
         values = self._values if first is None else [self._parameters[0].checked(first), *self._values[1:]]
         if self._blocks:  # an empty grid is an error
             self._function((self._blocks,), (BLOCK,), tuple(values))
@@ -108,7 +108,7 @@ class Module:
         self._functions = {name: compiled.get_function(name) for name in self._signatures}
 
     def prepare(self, kernel: str, threads: int, /, **arguments: Any) -> Launch:
-        """For work that can keep so many threads busy. Arguments that the kernel does not name are ignored."""
+        """Return a launch for work that can keep `threads` threads busy. Arguments that it does not name are ignored."""
         return Launch(self._functions[kernel], self._signatures[kernel], threads, arguments)
 
     def run(self, kernel: str, threads: int, /, **arguments: Any) -> None:
@@ -117,7 +117,7 @@ class Module:
 
 @cache
 def module(file: str, **constants: int | str) -> Module:
-    """CuPy keeps what it compiles on disk."""
+    """Return the kernels of one source file, compiled with these constants. CuPy caches them on disk."""
     with jit.loading():
         return Module(file, tuple(constants.items()))
 

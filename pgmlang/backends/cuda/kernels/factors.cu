@@ -43,18 +43,18 @@ KERNEL marginalise(int sweep, double tol, Out<double> changes, int maximise, Ind
                    In<double> cavities, Out<double> sums) {
     if (converged(changes, sweep, tol)) return;
     EACH(slot, slot_at[edge_count]) {
-        Index own = row_of(slot_at, edge_count, slot), factor = factor_of[own];
+        Index target = row_of(slot_at, edge_count, slot), factor = factor_of[target];
         Index first = scope_at[factor], last = scope_at[factor + 1] - 1;
-        int size = slot_at[own + 1] - slot_at[own], state = slot - slot_at[own], before = 1, after = 1;
-        for (Index edge = first; edge < own; edge++) before *= slot_at[edge + 1] - slot_at[edge];
-        for (Index edge = own + 1; edge <= last; edge++) after *= slot_at[edge + 1] - slot_at[edge];
-        Index table = table_at[factor], other = slot_at[first + last - own];
+        int size = slot_at[target + 1] - slot_at[target], state = slot - slot_at[target], before = 1, after = 1;
+        for (Index edge = first; edge < target; edge++) before *= slot_at[edge + 1] - slot_at[edge];
+        for (Index edge = target + 1; edge <= last; edge++) after *= slot_at[edge + 1] - slot_at[edge];
+        Index table = table_at[factor], other = slot_at[first + last - target];
         LogSum sum;
         for (int outer = 0; outer < before; outer++) {
             for (int inner = 0; inner < after; inner++) {
                 int number = outer * after + inner;
                 double rest = last == first + 1 ? cavities[other + number]
-                                                : cavities_at(slot_at, cavities, first, last, own, number);
+                                                : cavities_at(slot_at, cavities, first, last, target, number);
                 sum.add(rest + weight[factor] * tables[table + (outer * size + state) * after + inner], maximise);
             }
         }

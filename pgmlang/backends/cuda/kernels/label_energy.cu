@@ -26,13 +26,13 @@ KERNEL descend(Index examples, int labels, int measurements, int activation, int
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     for (Index example = blockIdx.x; example < examples; example += gridDim.x) {
         const Index row = example * labels;
-        const Out<REAL> own = position + row, velocity = scratch + 4 * row, point = velocity + labels;
+        const Out<REAL> iterate = position + row, velocity = scratch + 4 * row, point = velocity + labels;
         const Out<REAL> moved = point + labels, gradient = moved + labels, push = pushes + example * measurements;
         REAL own_rate = rate;
         EACH_LABEL(at) velocity[at] = point[at] = 0;
         for (int step = 0;; step++) {
             EACH_LABEL(at) {
-                REAL ahead = own[at] + (nesterov && step < steps ? momentum : 0) * velocity[at];
+                REAL ahead = iterate[at] + (nesterov && step < steps ? momentum : 0) * velocity[at];
                 REAL y = mirror ? sigmoid(ahead) : clipped(ahead), least = 1e-12;
                 if (!mirror) ahead = entropy != 0 ? log(fmax(y, least) / fmax(1 - y, least)) : 0;
                 gradient[at] = slopes[row + at] + bowl * y - entropy * ahead;
@@ -69,9 +69,9 @@ KERNEL descend(Index examples, int labels, int measurements, int activation, int
             if (fastest != 0) own_rate = step && agreement < 0 ? own_rate * shrink : fmin(own_rate * grow, fastest);
             EACH_LABEL(at) {
                 velocity[at] = momentum * velocity[at] + own_rate * gradient[at];
-                own[at] = mirror ? own[at] + velocity[at] : clipped(own[at] + velocity[at]);
+                iterate[at] = mirror ? iterate[at] + velocity[at] : clipped(iterate[at] + velocity[at]);
             }
         }
-        EACH_LABEL(at) own[at] = point[at];
+        EACH_LABEL(at) iterate[at] = point[at];
     }
 }

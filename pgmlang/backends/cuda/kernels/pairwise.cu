@@ -3,11 +3,11 @@
 // Constants: STATES, LANES, MAXIMISE, the rules' numbers, REPELS if some rule is REPEL, and MIXES unless all are Potts.
 
 constexpr int WIDTH = (STATES + 3) / 4;           // quads in a row
-constexpr int OWN = (WIDTH + LANES - 1) / LANES;  // quads of one thread
+constexpr int QUADS = (WIDTH + LANES - 1) / LANES;  // quads of one thread
 constexpr int GROUPS = BLOCK / LANES;
 
 #define EACH_STATE(lane) \
-    _Pragma("unroll") for (int q = 0; q < OWN; q++) _Pragma("unroll") for (int n = 0; n < 4; n++) \
+    _Pragma("unroll") for (int q = 0; q < QUADS; q++) _Pragma("unroll") for (int n = 0; n < 4; n++) \
         if (int state = 4 * (q * LANES + (lane)) + n; state < STATES)
 
 KERNEL collect(int sweep, double tol, Out<double> changes, Index variables, In<int> edge_at, In<int> edges,
@@ -34,16 +34,16 @@ constexpr float ONE = MAXIMISE ? 0.0f : 1.0f;
 
 // A thread's part of a belief without one message, scaled so that the best state has ONE.
 struct Cavity {
-    Quad own[OWN];
+    Quad quads[QUADS];
     float total, below, ties;  // over all the states; over those below the best; and how many are the best
 
     HELPER void normalise(int lane) {
         float peak = NEVER;
-        EACH_STATE(lane) peak = fmaxf(peak, own[q].at[n]);
+        EACH_STATE(lane) peak = fmaxf(peak, quads[q].at[n]);
         peak = max_over<LANES>(peak);
         total = below = zero(), ties = 0;
         EACH_STATE(lane) {
-            float value = own[q].at[n] = MAXIMISE ? own[q].at[n] - peak : expf(own[q].at[n] - peak);
+            float value = quads[q].at[n] = MAXIMISE ? quads[q].at[n] - peak : expf(quads[q].at[n] - peak);
             total += value;
             if (value == ONE) ties += 1; else below = plus(below, value);
         }
@@ -81,15 +81,15 @@ KERNEL send(int sweep, double tol, Out<double> changes, float damping, Index fac
     for (Index first = Index(blockIdx.x) * GROUPS; first < factors; first += Index(gridDim.x) * GROUPS) {
         const bool live = first + group < factors;  // the others only keep their warp whole
         const Index factor = live ? first + group : first;
-        Quad old[2][OWN] = {};
+        Quad old[2][QUADS] = {};
         Cavity cavities[2] = {};
 #pragma unroll
         for (int side = 0; side < 2; side++) {
 #pragma unroll
-            for (int q = 0; q < OWN; q++) {
+            for (int q = 0; q < QUADS; q++) {
                 if (!live || q * LANES + lane >= WIDTH) continue;
                 old[side][q] = messages[(2 * factor + side) * WIDTH + q * LANES + lane];
-                cavities[side].own[q] = beliefs[Index(scope[2 * factor + side]) * WIDTH + q * LANES + lane];
+                cavities[side].quads[q] = beliefs[Index(scope[2 * factor + side]) * WIDTH + q * LANES + lane];
             }
         }
         const int rule = rules[factor];
@@ -97,9 +97,9 @@ KERNEL send(int sweep, double tol, Out<double> changes, float damping, Index fac
         const float step = steps[factor], floor = floors[factor];
 #pragma unroll
         for (int side = 0; side < 2; side++) {
-            EACH_STATE(lane) cavities[side].own[q].at[n] -= old[side][q].at[n];
+            EACH_STATE(lane) cavities[side].quads[q].at[n] -= old[side][q].at[n];
             cavities[side].normalise(lane);
-            if (MIXES) EACH_STATE(lane) rows[side][group][state] = cavities[side].own[q].at[n];
+            if (MIXES) EACH_STATE(lane) rows[side][group][state] = cavities[side].quads[q].at[n];
         }
         if (MIXES) __syncwarp();
 #pragma unroll
@@ -107,13 +107,13 @@ KERNEL send(int sweep, double tol, Out<double> changes, float damping, Index fac
             if (!live) continue;
             const Cavity& cavity = cavities[side];
             const auto& row = rows[side][MIXES ? group : 0];
-            Quad fresh[OWN];
+            Quad fresh[QUADS];
             if (MIXES && (rule == TABLE || rule == SCALED)) {
                 EACH_STATE(lane) fresh[q].at[n] = zero();
                 for (int from = 0; from < STATES; from++) {
-                    Quad entries[OWN];
+                    Quad entries[QUADS];
 #pragma unroll
-                    for (int q = 0; q < OWN; q++)
+                    for (int q = 0; q < QUADS; q++)
                         if (q * LANES + lane < WIDTH)
                             entries[q] = tables[place / 4 + (side * STATES + from) * WIDTH + q * LANES + lane];
                     EACH_STATE(lane) {
@@ -124,7 +124,7 @@ KERNEL send(int sweep, double tol, Out<double> changes, float damping, Index fac
                 }
             } else {
                 EACH_STATE(lane) {
-                    float value = cavity.own[q].at[n];
+                    float value = cavity.quads[q].at[n];
                     fresh[q].at[n] = REPELS && rule == REPEL
                                          ? plus(times(step, value), times(floor, cavity.without(value)))
                                          : band(row, state, value, cavity.total, step, floor, place);
@@ -138,7 +138,7 @@ KERNEL send(int sweep, double tol, Out<double> changes, float damping, Index fac
                 change = fmaxf(change, fabsf(move));
             }
 #pragma unroll
-            for (int q = 0; q < OWN; q++)
+            for (int q = 0; q < QUADS; q++)
                 if (q * LANES + lane < WIDTH)
                     messages[(2 * factor + 1 - side) * WIDTH + q * LANES + lane] = old[1 - side][q];
         }
