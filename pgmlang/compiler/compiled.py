@@ -250,7 +250,7 @@ class Compiled:
         return list(program.inputs) or open_sizes or [name for name, spec in program.auto.items() if spec.unsettled]
 
     def stand_in(self, examples: Examples, budget: Budget) -> Compiled:
-        """Return the model with placeholder `auto` domains and initial weights, enough to draw these examples' graph."""
+        """Return the model with placeholder `auto` domains and initial weights, enough to draw these examples."""
         if any(node.type.domain and node.type.domain.auto for node in self.program.inputs.values()):
             self.require_fit()
         other = self._with_domains({name: _TRIAL_VALUES[spec.dtype] for name, spec in self.program.auto.items()})

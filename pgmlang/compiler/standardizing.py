@@ -105,8 +105,8 @@ class Standardizer:
         for name in {layer.input for layer in self._layers} & training.columns.keys():
             widths = training.columns[name].shapes
             if widths.size and widths.min() == widths.max() > 0:  # grounding says what is wrong with any others
-                layers = [own for own in self._layers if own.input == name]
-                centred = all(own.bias in learned or own.matrix not in learned for own in layers)
+                layers = [layer for layer in self._layers if layer.input == name]
+                centred = all(layer.bias in learned or layer.matrix not in learned for layer in layers)
                 self._units[name] = _units(training.columns[name], int(widths.max()), centred)
                 _check_scale(name, self._units[name][1])
 

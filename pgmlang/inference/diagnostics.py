@@ -13,7 +13,7 @@ import numpy as np
 from pgmlang.ir.arrays import Array
 
 MOST_R_HAT, LEAST_ESS = 1.05, 400.0
-_FLOOR = 1e-4  # under a variance, so that the noise in a tiny probability does not count
+_FLOOR = 1e-4  # added to a variance, so that the noise in a tiny probability does not count
 
 
 class Batches:

@@ -22,14 +22,14 @@ from pgmlang.ir.flat import Flat
 
 # Work is counted in clique entries, each a few nanoseconds of inference.
 _SEARCH_SHARE = 0.15  # of the best cost so far, to spend on looking for a better order
-_MOST_SEARCH = 1e8  # for one order; and as much again for ways to split the question
+_MOST_SEARCH = 1e8  # the most work spent on one order, and again on splitting the query
 _HOPELESS = 1e4  # an order this many times too costly is not improved into an affordable one
 _FIXED_HEURISTICS = 4  # a quick search tries these; a thorough one goes on with random ones
 _LATE = 1e12  # more than any heuristic's key
 _SAMPLE = 3000  # a core larger than twice this is judged first by a connected piece of this size
 _MOST_REMEMBERED, _MOST_REMEMBERED_EDGES = 10**5, 10**5  # failed searches; a larger graph costs more than its search
 
-# Training and prediction bring the same graph again and again, and a search that fails is the longest.
+# Failed searches are cached: they take the longest, and training and prediction meet one graph many times.
 _failed: dict[bytes, tuple[Elimination, float]] = {}
 
 
@@ -38,7 +38,7 @@ class Plan:
     """One junction tree. `order` is None if it is too costly; if no order was found at all, `room` is infinite."""
 
     order: Array | None
-    barren: int  # so many variables at the start of the order are left out
+    barren: int  # this many variables at the start of the order are left out
     live: Array  # [factors]: false for those that are left out with them
     cost: float  # entries of all cliques
     room: float  # entries of all messages

@@ -23,10 +23,10 @@ from pgmlang.ir.flat import Flat
 from pgmlang.limits import Budget
 
 _TIGHT = 4.5  # the spread of a table in which some entry is a hundredth of another
-_USUAL_ENTRIES, _MOST_ENTRIES = 2**8, 2**14  # of a clique. It may exceed the first in order to hold a constraint
+_USUAL_ENTRIES, _MOST_ENTRIES = 2**8, 2**14  # of a clique; more than usual only to hold a whole constraint
 _LAYERS, _FEW_LAYERS, _MANY_VARIABLES = 16, 4, 10_000
-_TRIES = 8  # to join a block, so that a variable with many neighbours costs linear time
-_CHOICE = 8  # the next to join is one of so many at the head of the queue
+_TRIES = 8  # how often a variable may try to join a block, so that a hub costs linear time
+_CHOICE = 8  # the next variable to join is drawn from this many at the head of the queue
 
 
 class Layers(NamedTuple):
@@ -34,18 +34,18 @@ class Layers(NamedTuple):
 
     order: Array  # by colour, then by block, then in the order of joining
     owns: Array  # [edges]: whether its variable was the last of its block to join the factor
-    width: Array  # [variables], of the separator
-    separator: Array  # [variables, most]: those that its message is over, in the order of joining
+    width: Array  # [variables]: the number of variables in its separator
+    separator: Array  # [variables, most]: the scope of its message, in the order of joining
     message_at: Array  # [variables]
-    first_child: Array  # [variables]: one whose message it takes, or -1
+    first_child: Array  # [variables]: a variable that sends it a message, or -1
     next_child: Array
 
 
 class Blocks(NamedTuple):
     layers: Layers
     colours: Array  # [layers, variables], in `order`
-    work: Array  # likewise, in nanoseconds
-    room: int  # for the messages of a layer
+    work: Array  # [layers, variables]: estimated nanoseconds, in `order`
+    room: int  # the entries of the messages of the largest layer
     connected: bool  # whether some layer cuts no constraint, so that the chain is sure to reach every assignment
 
 

@@ -18,7 +18,7 @@ from pgmlang.ir.flat import Flat
 
 class Tree(NamedTuple):
     order: Array
-    barren: int  # so many variables at the start of the order have a factor as their input, and send no message
+    barren: int  # this many variables at the start of the order are barren, and send no message
     first_input: Array  # [variables], or -1
     next_input: Array  # [factors + variables], or -1
     scope_at: Array  # [factors + variables, 2]: where the variables of each start and stop in `scope`

@@ -13,7 +13,7 @@ from pgmlang.backends.cpu.tables import advance, entry_count, entry_counts
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import Flat
 
-MOST_STEPS = 3 * 10**8  # table entries to look at before giving up: a few seconds
+MOST_STEPS = 3 * 10**8  # table entries to examine before giving up, which takes a few seconds
 _HEAD, _TAIL, _REMOVED, _STEPS, _MOST = range(5)  # the counters
 FOUND, IMPOSSIBLE, GAVE_UP, _RESTART = range(4)
 
@@ -172,12 +172,8 @@ def _search(s: _Store, order: Array, beliefs: Array, states: Array, choices: Arr
                 best, left = at if best < 0 or beliefs[at] > beliefs[best] else best, left + 1
         if left > 1:
             best = state_at[variable] + states[variable] if s.possible[state_at[variable] + states[variable]] else best
-            choices[depth, 0], choices[depth, 1], choices[depth, 2], choices[depth, 3] = (
-                variable,
-                best,
-                s.counters[_REMOVED],
-                place,
-            )
+            choices[depth, 0], choices[depth, 1] = variable, best
+            choices[depth, 2], choices[depth, 3] = s.counters[_REMOVED], place
             depth += 1
             for at in range(state_at[variable], state_at[variable + 1]):
                 if s.possible[at] and at != best:

@@ -17,12 +17,17 @@ def keys(random: np.random.Generator, count: int) -> Array:
 
 
 @helper
-def bits(key: int, counter: int) -> int:
-    """Return 53 random bits."""
-    z = np.uint64(key + counter) * _STEP
+def splitmix(z: np.uint64) -> np.uint64:
+    """Return the 64 bits scrambled by the finaliser of SplitMix64."""
     z = (z ^ (z >> np.uint64(30))) * _FIRST
     z = (z ^ (z >> np.uint64(27))) * _SECOND
-    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11))  # type: ignore[return-value]
+    return z ^ (z >> np.uint64(31))
+
+
+@helper
+def bits(key: int, counter: int) -> int:
+    """Return 53 random bits."""
+    return np.int64(splitmix(np.uint64(key + counter) * _STEP) >> np.uint64(11))  # type: ignore[return-value]
 
 
 @helper

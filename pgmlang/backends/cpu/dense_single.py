@@ -16,7 +16,7 @@ from pgmlang.ir.arrays import Array
 
 ROWS, SPAN = 6, 16  # of the tile that stays in registers
 _BAND = 32 * ROWS  # rows that stay in cache while the columns pass by
-_ONE_THREAD = 500_000  # nanoseconds, below which it is not worth asking how many there are
+_ONE_THREAD = 500_000  # nanoseconds; a shorter product runs on one thread
 
 
 class Matrix(NamedTuple):
@@ -29,7 +29,7 @@ class Finish(NamedTuple):
     """The bias and the activation's lower bound, which are fused into a product."""
 
     bias: Array  # for each column
-    floor: float  # under every entry, but for NaN
+    floor: float  # the lower bound of every entry that is not NaN
 
 
 def finish_of(bias: Array | None, floor: float, width: int) -> Finish:

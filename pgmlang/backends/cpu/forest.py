@@ -22,7 +22,7 @@ from pgmlang.ir.flat import Flat
 
 _SMALLEST = 1e-100  # of a belief, a unary or a table: a product of three is still a full float64
 _SPREAD = -np.log(_SMALLEST)
-_HARMLESS = 300.0  # if the tables at a variable cannot raise a state by more, one that underflows is not missed
+_HARMLESS = 300.0  # if a variable's tables span fewer nats, a state that underflows is negligible anyway
 
 
 class _Trees(NamedTuple):
@@ -160,11 +160,8 @@ def _sum_product(
         for node in range(root + 1, stop):
             parent, by_rows = trees.parent[node], trees.parent_first[node]
             node_at, parent_at, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
-            size, parent_size, into = (
-                known(trees.size[node]),
-                known(trees.size[parent]),
-                place(totals, trees.table_at[node], task),
-            )
+            size, parent_size = known(trees.size[node]), known(trees.size[parent])
+            into = place(totals, trees.table_at[node], task)
             for state in range(parent_size):  # the parent's cavity: its belief without this child's message
                 sent = scratch[np.uint64(message + state)]
                 scratch[np.uint64(message + state)] = (

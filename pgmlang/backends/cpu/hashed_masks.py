@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from pgmlang.backends.cpu.counter import splitmix
 from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.ir.arrays import Array
 
 
 @helper
 def _mixed(number: np.uint64) -> np.uint32:
-    number += np.uint64(0x9E3779B97F4A7C15)
-    number = (number ^ (number >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    number = (number ^ (number >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.uint32(number ^ (number >> np.uint64(31)))
+    return np.uint32(splitmix(number + np.uint64(0x9E3779B97F4A7C15)))
 
 
 @helper

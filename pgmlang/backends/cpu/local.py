@@ -82,12 +82,8 @@ class Local:
 @helper
 def _in_products(job: _Job, factor: int, task: int) -> float:
     """Normalise a pairwise factor by products, and return its sum. If that underflows, nothing is stored."""
-    edge, table_at, weights, marginals = (
-        job.flat.scope_at[factor],
-        job.flat.table_at[factor],
-        job.plain_added,
-        job.marginals,
-    )
+    edge, table_at = job.flat.scope_at[factor], job.flat.table_at[factor]
+    weights, marginals = job.plain_added, job.marginals
     first, second = job.edge_at[edge], job.edge_at[edge + 1]
     rows, columns, total = known(second - first), known(job.edge_at[edge + 2] - second), 0.0
     for row in range(rows):
@@ -110,12 +106,8 @@ def _in_logs(job: _Job, factor: int, task: int, belief: Array, states: Array) ->
     """Normalise any factor in the log domain, and return its value."""
     flat, share = job.flat, job.shares[factor]
     first, last, table_at = flat.scope_at[factor], flat.scope_at[factor + 1] - 1, flat.table_at[factor]
-    entries, size, last_at, peak = (
-        entry_count(flat, factor),
-        known(flat.sizes[flat.scope[last]]),
-        job.edge_at[last],
-        -np.inf,
-    )
+    entries, size = entry_count(flat, factor), known(flat.sizes[flat.scope[last]])
+    last_at, peak = job.edge_at[last], -np.inf
     for row in range(0, entries, size):
         common = 0.0
         for edge in range(first, last):

@@ -94,12 +94,13 @@ def sweep(land: Landscape, here: Position, temperatures: Array, key: int) -> int
 
 @helper
 def _move(land: Landscape, here: Position, variable: int, new: int) -> None:
+    """Give the variable the state `new`, and update its neighbours' fields."""
     flat, links, tables = land.flat, land.links, land.softened
     for link in range(links.edge_at[variable], links.edge_at[variable + 1]):
-        own = links.edges[link]
-        factor, shift = links.factor[own], (new - here.states[variable]) * land.stride[own]
+        variable_edge = links.edges[link]
+        factor, shift = links.factor[variable_edge], (new - here.states[variable]) * land.stride[variable_edge]
         for edge in range(flat.scope_at[factor], flat.scope_at[factor + 1]):
-            if edge != own:
+            if edge != variable_edge:
                 other, weight = flat.scope[edge], flat.weight[factor]
                 at = here.entry[factor] - here.states[other] * land.stride[edge]
                 for field in range(flat.state_at[other], flat.state_at[other + 1]):

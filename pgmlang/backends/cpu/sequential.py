@@ -37,7 +37,7 @@ from pgmlang.ir.arrays import Array, offsets, ranges
 from pgmlang.ir.flat import Flat
 from pgmlang.ir.graph import FactorGroup, Kind
 
-_EARLIER, _LATER = 1, 2  # an edge's factor holds a variable that comes before, or after, the edge's own
+_EARLIER, _LATER = 1, 2  # an edge's factor holds a variable that comes before, or after, the edge's variable
 _BATCH_NANOSECONDS = 1e8  # between batches, Python sees Ctrl-C and the clock
 
 

@@ -113,10 +113,8 @@ def _multiply(matrix: Sparse, dense: Array, product: Array, width: int, first: i
             product[np.uint64(row * width + at)] = 0.0
         for entry in range(matrix.row_at[row], matrix.row_at[row + 1]):
             _look_ahead(matrix, entry, dense, width, -(2**31), 2**31)
-            start, scale = (
-                int(matrix.columns[np.uint64(entry)]) * width,
-                matrix.values[np.uint64(entry)] if weighted else 1.0,
-            )
+            start = int(matrix.columns[np.uint64(entry)]) * width
+            scale = matrix.values[np.uint64(entry)] if weighted else 1.0
             if WIDTH:
                 total = plus_scaled(total, load_row(dense, start, WIDTH), scale)
             else:

@@ -108,7 +108,7 @@ class Module:
         self._functions = {name: compiled.get_function(name) for name in self._signatures}
 
     def prepare(self, kernel: str, threads: int, /, **arguments: Any) -> Launch:
-        """Return a launch for work that can keep `threads` threads busy. Arguments that it does not name are ignored."""
+        """Return a launch for work that can keep `threads` threads busy. Unused arguments are ignored."""
         return Launch(self._functions[kernel], self._signatures[kernel], threads, arguments)
 
     def run(self, kernel: str, threads: int, /, **arguments: Any) -> None:
