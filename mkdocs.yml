@@ -3,7 +3,7 @@ site_name: pgmlang
 site_dir: build/site
 use_directory_urls: false  # so that the pages also open as files
 hooks: [website/hook.py]
-watch: [README.md, models, tutorials, website]
+watch: [README.md, models, pgmlang, tutorials, website]
 extra:
   run_tutorials: !ENV [RUN_TUTORIALS, true]
 extra_css: [style.css]
@@ -12,6 +12,21 @@ theme:
   font: false  # web fonts would need the network
   features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
   palette: {primary: black, accent: blue}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
 validation:
   absolute_links: warn
   anchors: warn

@@ -1,17 +1,47 @@
 """A small, fast language for probabilistic graphical models. Only the names in `__all__` are public."""
 
+from typing import TYPE_CHECKING
+
 from pgmlang.errors import Error, Infeasible
 from pgmlang.loading import compile, load
 from pgmlang.model import Model
 from pgmlang.results import Beliefs, Best, Samples
 from pgmlang.viz.picture import Picture
 
-__all__ = ["Beliefs", "Best", "Error", "Infeasible", "Model", "Picture", "Samples", "compile", "load"]
+if TYPE_CHECKING:
+    from pgmlang.comparison import Comparison
+    from pgmlang.predictions import Evaluation, Predictions
+else:  # a type checker that saw this function would accept any misspelt name
+
+    def __getattr__(name: str) -> type:
+        """Imports these classes on first use, since plain inference should not wait for what they import."""
+        if name not in __all__:
+            raise AttributeError(f"module 'pgmlang' has no attribute '{name}'")
+        from pgmlang.comparison import Comparison
+        from pgmlang.predictions import Evaluation, Predictions
+
+        return {"Comparison": Comparison, "Evaluation": Evaluation, "Predictions": Predictions}[name]
+
+
+__all__ = [
+    "Beliefs",
+    "Best",
+    "Comparison",
+    "Error",
+    "Evaluation",
+    "Infeasible",
+    "Model",
+    "Picture",
+    "Predictions",
+    "Samples",
+    "compile",
+    "load",
+]
 __version__ = "0.2.0"
 
 
 def load_ipython_extension(shell: object) -> None:
-    """What `%load_ext pgmlang` calls."""
+    """Adds the `%%pgm` magic. IPython calls this for `%load_ext pgmlang`."""
     from pgmlang import magic
 
     magic.register(shell)

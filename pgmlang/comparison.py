@@ -21,7 +21,10 @@ from pgmlang.results import Best
 
 SECONDS = 5.0  # for each engine
 _GRACE = 1.5  # an engine that watches the clock is stopped only at this multiple, as it has an answer to finish
-_SPENDING = ("gibbs", "anneal")  # these use all the time that they are given, so they are first tried without a clock
+_USE_ALL_TIME = (
+    "gibbs",
+    "anneal",
+)  # these use all the time that they are given, so they are first tried without a clock
 _COLUMNS = {
     "infer": {"log_z": "log Z", "log_z_error": "error in log Z", "error": "largest error in a marginal"},
     "map": {"score": "score", "bound": "upper bound", "error": "short of the best"},
@@ -34,7 +37,7 @@ Plan = list[tuple[str, str, list[object]]]  # each job and method, with the opti
 def plan(
     query: Query, methods: Iterable[str] | None, options: Named, parse: Callable[[str, str, Named], object]
 ) -> Plan:
-    """Each option goes to the engines that have it. `parse` adds the model's own defaults."""
+    """Returns the runs to make. Each option goes to the engines that have it, and `parse` adds the model's defaults."""
     engines = {name: engine for name, engine in registry.ENGINES.items() if name != "auto"}
     if methods is not None:
         for name in set(chosen := names(methods, "methods")) - set(engines):
@@ -43,16 +46,16 @@ def plan(
         chosen.append("enumerate" if query.graph.energies else "exact")
         engines = {name: engine for name, engine in engines.items() if name in chosen}
     takes = {name: {option.name for option in fields(engine.options)} for name, engine in engines.items()}
-    for own in takes.values():
-        own |= {"iterations"} if "steps" in own else set()
+    for accepted in takes.values():
+        accepted |= {"iterations"} if "steps" in accepted else set()
     known = sorted({"seconds", "memory"}.union(*takes.values()))
     for name in options.keys() - known:
         raise Error(f"none of these methods has the option '{name}'", hint=f"their options are {', '.join(known)}")
     timed, untimed = {**options, "seconds": seconds_of(options)}, {**options, "seconds": math.inf}
 
     def tries(job: str, name: str) -> list[object]:
-        given = [untimed, timed] if name in _SPENDING else [timed]
-        return [parse(job, name, {key: own[key] for key in takes[name] & own.keys()}) for own in given]
+        attempts = [untimed, timed] if name in _USE_ALL_TIME else [timed]
+        return [parse(job, name, {key: attempt[key] for key in takes[name] & attempt.keys()}) for attempt in attempts]
 
     return [(job, name, tries(job, name)) for job in _COLUMNS for name in engines if job in engines[name].jobs]
 
@@ -70,7 +73,7 @@ def _run(apart: Apart, job: str, method: str, tries: list[object], seconds: floa
 
 
 def compare(query: Query, planned: Plan, seconds: float) -> Comparison:
-    found: dict[str, list[tuple[Row, Any]]] = {job: [] for job in _COLUMNS}
+    answers: dict[str, list[tuple[Row, Any]]] = {job: [] for job in _COLUMNS}
     refused = []
     with Apart(query) as apart:
         for job, method, tries in planned:
@@ -82,16 +85,16 @@ def compare(query: Query, planned: Plan, seconds: float) -> Comparison:
                 refused.append({"job": job, "method": method, "reason": failure.cause})
             else:
                 status = {key: getattr(answer, key) for key in ("exact", "converged", "iterations")}
-                found[job].append(({"method": method, **status, "seconds": taken}, answer))
-    return Comparison(_marginal_rows(found["infer"]), _best_rows(query, found["map"]), refused)
+                answers[job].append(({"method": method, **status, "seconds": taken}, answer))
+    return Comparison(_marginal_rows(answers["infer"]), _best_rows(query, answers["map"]), refused)
 
 
 def _finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _marginal_rows(found: list[tuple[Row, Any]]) -> list[Row]:
-    truth = next((answer for _, answer in found if answer.exact), None)
+def _marginal_rows(answers: list[tuple[Row, Any]]) -> list[Row]:
+    truth = next((answer for _, answer in answers if answer.exact), None)
     return [
         row
         | {
@@ -99,16 +102,18 @@ def _marginal_rows(found: list[tuple[Row, Any]]) -> list[Row]:
             "log_z_error": _finite(answer.log_z - truth.log_z) if truth and answer.log_z is not None else None,
             "error": float(np.abs(answer.probabilities - truth.probabilities).max(initial=0.0)) if truth else None,
         }
-        for row, answer in found
+        for row, answer in answers
     ]
 
 
-def _best_rows(query: Query, found: list[tuple[Row, Any]]) -> list[Row]:
-    results = [Best(query.graph.variables, own, row["seconds"], query.score(own.states[0])) for row, own in found]
-    best = max((own.score for own in results if own.exact), default=math.nan)
+def _best_rows(query: Query, answers: list[tuple[Row, Any]]) -> list[Row]:
+    results = [
+        Best(query.graph.variables, answer, row["seconds"], query.score(answer.states[0])) for row, answer in answers
+    ]
+    best = max((result.score for result in results if result.exact), default=math.nan)
     return [
-        row | {"score": _finite(own.score), "bound": _finite(own.bound), "error": _finite(best - own.score)}
-        for (row, _), own in zip(found, results, strict=True)
+        row | {"score": _finite(result.score), "bound": _finite(result.bound), "error": _finite(best - result.score)}
+        for (row, _), result in zip(answers, results, strict=True)
     ]
 
 
@@ -124,21 +129,45 @@ def _cells(job: str, row: Row) -> list[str]:
 
 
 class Comparison:
-    """`infer` and `map` have a dict for each engine that answered, and `refused` one for each that did not."""
+    """The answers of several engines to one query, which `Model.compare` returns. It prints as a table.
+
+    Each row of `infer` and `map` has the engine's `method`, `exact`, `converged`, `iterations` and `seconds`. An error
+    is None if no engine was exact.
+
+    Attributes:
+        infer (list[dict]): A row for each engine that gave marginals, with `log_z`, `log_z_error`, and the largest
+            `error` in a marginal.
+        map (list[dict]): A row for each engine that gave an assignment, with its `score`, an upper `bound`, and the
+            `error` by which it falls short of the best score.
+        refused (list[dict]): The `job`, `method` and `reason` of each engine that gave no answer.
+
+    Examples:
+        >>> exact, bp = pgmlang.load("sprinkler").compare(methods=["bp"]).infer
+        >>> exact["error"], round(bp["error"], 2)
+        (0.0, 0.05)
+    """
 
     def __init__(self, infer: list[Row], map: list[Row], refused: list[Row]) -> None:
         self.infer, self.map, self.refused = infer, map, refused
 
     def to_dict(self) -> dict[str, Any]:
-        """What the command line prints with `--json`."""
+        """Converts the result to plain values, as the command line prints them with `--json`.
+
+        Returns:
+            The rows, under the keys `infer`, `map` and `refused`.
+
+        Examples:
+            >>> pgmlang.load("sprinkler").compare(methods=["exact"]).to_dict()["refused"]
+            []
+        """
         return {"infer": self.infer, "map": self.map, "refused": self.refused}
 
     def _tables(self) -> list[tuple[list[list[str]], list[str]]]:
-        """For each job: its rows under a heading, and its notes."""
+        """Returns a table for each job: its heading and rows, and its notes."""
         tables = []
         for job, columns in _COLUMNS.items():
             rows = getattr(self, job)
-            notes = [f"{own['method']}: {own['reason']}" for own in self.refused if own["job"] == job]
+            notes = [f"{row['method']}: {row['reason']}" for row in self.refused if row["job"] == job]
             if rows and not any(row["exact"] for row in rows):
                 notes.append("no answer is exact, so the errors are unknown")
             heading = [job, "answer", "steps", "time", *columns.values()]

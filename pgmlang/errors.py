@@ -43,7 +43,7 @@ class Span:
         return self.start - self.source.text.rfind("\n", 0, self.start)
 
     def excerpt(self) -> str:
-        """The first spanned line, with carets under the span."""
+        """Returns the first spanned line, with carets under the span."""
         text = self.source.text
         line_end = text.find("\n", self.start)
         first = max(self.start - self.column + 1, self.start - _EXCERPT_WIDTH)
@@ -55,7 +55,20 @@ class Span:
 
 
 class Error(Exception):
-    """Anything wrong with a model, its data or a request. The message gives the place, the cause and a remedy."""
+    """Anything wrong with a model, its data or a request. The message gives the place, the cause and a remedy.
+
+    Attributes:
+        cause (str): What is wrong.
+        at (object): Where it is: a file name, a span of the model's text with a `line` and a `column`, or None.
+        hint (str | None): What to do about it.
+
+    Examples:
+        >>> try:
+        ...     pgmlang.load("sprinkler").infer(given={"rian": True})
+        ... except pgmlang.Error as error:
+        ...     print(error.cause)
+        no variable 'rian'; did you mean 'rain'?
+    """
 
     def __init__(self, cause: str, at: Span | str | None = None, hint: str | None = None) -> None:
         self.cause, self.at, self.hint = cause, at, hint
@@ -67,7 +80,15 @@ class Error(Exception):
 
 
 class Infeasible(Error):
-    """It is proven that no assignment satisfies the evidence and the constraints."""
+    """The `Error` raised when it is proven that no assignment satisfies the evidence and the constraints.
+
+    Examples:
+        >>> try:
+        ...     pgmlang.load("sprinkler").infer(given={"wet": True, "rain": False, "sprinkler": False})
+        ... except pgmlang.Infeasible:
+        ...     print("impossible")
+        impossible
+    """
 
 
 class NotFound(Error):
@@ -87,13 +108,13 @@ class NotFinite(Error):
 
 
 class Diverged(NotFinite):
-    """Training has. `model` has the last weights that were good."""
+    """Training has run into a NaN or an infinity. `model` has the last weights that were good."""
 
     model: Any = None
 
 
 class OverBudget(TooLarge):
-    """The limit that it passes is that of memory."""
+    """The job would need more memory than its limit."""
 
 
 @contextmanager
@@ -110,7 +131,7 @@ def shorten(text: str, width: int = 60) -> str:
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
-    """`a, b, c`, cut off after `most` items."""
+    """Returns `a, b, c`, cut off after `most` items."""
     shown: list[str] = []
     for item in items:
         if len(shown) == most:
@@ -124,7 +145,7 @@ def plural(count: int, noun: str, nouns: str | None = None) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """`; did you mean 'x'?` if one of `known` is close to `word`, else nothing."""
+    """Returns `; did you mean 'x'?` if one of `known` is close to `word`, else nothing."""
     import difflib
 
     by_lower_case = {name.lower(): name for name in known}

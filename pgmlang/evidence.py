@@ -18,7 +18,7 @@ from pgmlang.ir.variables import Block, Interval, Variables
 
 
 def parse_given(given: Mapping[str, Any] | None, variables: Variables) -> Evidence:
-    """Each key names one variable or an array of them; each value is a value, None, or a dict of values to weights."""
+    """Returns `given` as evidence. A key names variables, and a value is a value, None or a dict of likelihoods."""
     if given is None:
         return Evidence()
     if not hasattr(given, "items"):
@@ -94,7 +94,7 @@ def _states(values: Array, numbers: Array, block: Block, variables: Variables) -
 
 
 def _likelihoods(weights: Mapping[Any, Any], number: int, block: Block, variables: Variables) -> Array:
-    """As logs. A value that is not listed has the weight 0."""
+    """Returns the log-likelihood of each state. A value that is not listed has the weight 0."""
     logs = np.full(variables.sizes[number], -np.inf)
     for value, weight in weights.items():
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
@@ -106,7 +106,7 @@ def _likelihoods(weights: Mapping[Any, Any], number: int, block: Block, variable
 
 
 def parse_assignment(assignment: Mapping[str, Any], variables: Variables) -> Array:
-    """A state for every variable."""
+    """Returns the state of every variable, and refuses an assignment that leaves one out."""
     known = parse_given(assignment, variables)
     states = np.full(len(variables), -1)
     states[known.variables] = known.states
@@ -118,7 +118,7 @@ def parse_assignment(assignment: Mapping[str, Any], variables: Variables) -> Arr
 
 
 def joint_variables(names: Iterable[str], variables: Variables) -> tuple[int, ...]:
-    """The numbers of the variables of one joint marginal. An array stands for all its entries."""
+    """Returns the numbers of the variables of one joint marginal. An array stands for all its entries."""
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise Error(f"joint is a list of tuples of names, such as [('rain', 'wet')], and {names!r} is not a tuple")
     numbers = [number for name in names for number in variables.find(name)[1].ravel()[: limits.ARITY + 1].tolist()]

@@ -1,4 +1,4 @@
-"""The relaxed energy over two variables, and the way that gradient inference takes across it."""
+"""The relaxed energy over two variables, and the path that gradient inference takes across it."""
 
 from __future__ import annotations
 
@@ -23,22 +23,27 @@ MOST_VARIABLES = 20_000  # the energy is computed at a thousand points
 
 
 def survey(query: Query, options: GradientOptions | MeanFieldOptions, names: list[str]) -> tuple[Marginals, Surface]:
-    """The other variables are held where the descent ended. With no `names`, the two are those that moved most."""
+    """Runs gradient inference, and returns its answer and the energy on a grid over two variables.
+
+    The other variables are held where the descent ended. With no `names`, the two are those that moved most.
+    """
     from pgmlang.viz.charts import Surface
 
     variables, trace = query.graph.variables, Trace()
     answer, _ = registry.run("infer", options.method, replace(query, trace=trace), options)
-    seconds = variables.state_at[1:] - 1  # where a variable with two values has the share of its second
-    path = np.array([frame.arrays["probabilities"][seconds] for frame in trace.frames])
+    second_states = variables.state_at[1:] - 1  # the position of each binary variable's second state
+    path = np.array([frame.arrays["probabilities"][second_states] for frame in trace.frames])
     pair = _pair(query, names, np.ptp(path, axis=0))
     relaxation, entropy = gradient.relaxation_of(query), options.as_gradient().entropy
-    shares, energies, own = np.linspace(0, 1, _POINTS), np.empty((_POINTS, _POINTS)), answer.probabilities.copy()
-    for up, across in np.ndindex(energies.shape):
-        own[seconds[pair]] = shares[[across, up]]
-        own[seconds[pair] - 1] = 1 - own[seconds[pair]]
+    shares, energies, point = np.linspace(0, 1, _POINTS), np.empty((_POINTS, _POINTS)), answer.probabilities.copy()
+    for row, column in np.ndindex(energies.shape):
+        point[second_states[pair]] = shares[[column, row]]
+        point[second_states[pair] - 1] = 1 - point[second_states[pair]]
         with np.errstate(all="ignore"):  # an energy need not be finite at the border
-            score = relaxation.value(own if relaxation.space.length == len(own) else own[seconds])[0]
-        energies[up, across] = entropy * (own @ np.log(np.where(own > 0, own, 1.0))) - score - query.graph.constant
+            score = relaxation.value(point if relaxation.space.length == len(point) else point[second_states])[0]
+        energies[row, column] = (
+            entropy * (point @ np.log(np.where(point > 0, point, 1.0))) - score - query.graph.constant
+        )
     domains = [variables.block_of(number).domain for number in pair]
     ends = np.array([domain.array if isinstance(domain, Interval) else (0, 1) for domain in domains], float)
     first, second = (

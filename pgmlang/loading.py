@@ -31,7 +31,7 @@ def compile(source: str, const: Named | None = None) -> Model:
     Raises:
         Error: The text has a mistake. The message gives its line and column.
 
-    Example:
+    Examples:
         >>> coin = pgmlang.compile('''
         ...     var heads : bool
         ...     prob heads = [0.4, 0.6]
@@ -59,7 +59,7 @@ def load(path: PathLike, const: Named | None = None, *, encoding: str | None = N
     Raises:
         Error: The file is missing or has a mistake. The message gives the place.
 
-    Example:
+    Examples:
         >>> pgmlang.load("ising", {"N": 4}).infer()["s"].shape
         (4, 4, 2)
     """

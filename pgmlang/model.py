@@ -37,7 +37,7 @@ class Model:
     - `data` is a set of examples: a path or a list of paths, what `read` returns, a sequence of dicts, a dict of arrays
       with a leading axis for the examples, or a table (pandas, polars, Arrow).
 
-    Example:
+    Examples:
         >>> model = pgmlang.load("casino")
         >>> model.map({"roll": [6, 6, 6]}, given={"die[0]": "loaded"})["die"].tolist()
         ['loaded', 'loaded', 'loaded']
@@ -56,7 +56,7 @@ class Model:
     def name(self) -> str:
         """The name on the `model` line, or else that of the file. Pictures have it as their title.
 
-        Example:
+        Examples:
             >>> pgmlang.load("sprinkler").name
             'Sprinkler'
         """
@@ -97,7 +97,7 @@ class Model:
         Raises:
             Infeasible: No assignment agrees with the evidence and the constraints.
 
-        Example:
+        Examples:
             >>> pgmlang.load("sprinkler").infer(given={"wet": True})["rain"].round(2)
             array([0.29, 0.71])
         """
@@ -135,7 +135,7 @@ class Model:
         Raises:
             Infeasible: No assignment agrees with the evidence and the constraints.
 
-        Example:
+        Examples:
             >>> dict(pgmlang.load("sprinkler").map(given={"wet": True}))
             {'cloudy': True, 'sprinkler': False, 'rain': True, 'wet': True}
         """
@@ -167,7 +167,7 @@ class Model:
         Returns:
             The assignments, the best first. There are fewer than `k` if no more are possible.
 
-        Example:
+        Examples:
             >>> [round(best.score, 2) for best in pgmlang.load("sprinkler").top(2)]
             [-1.13, -1.61]
         """
@@ -199,7 +199,7 @@ class Model:
         Returns:
             The draws. `samples["s"]` has the shape `[n, *axes]`.
 
-        Example:
+        Examples:
             >>> pgmlang.load("casino", {"T": 5}).sample(n=100, seed=0)["roll"].shape
             (100, 5)
         """
@@ -232,7 +232,7 @@ class Model:
         Returns:
             A table with a row for each engine.
 
-        Example:
+        Examples:
             >>> [row["method"] for row in pgmlang.load("sprinkler").compare(methods=["bp"]).infer]
             ['exact', 'bp']
         """
@@ -257,7 +257,7 @@ class Model:
         Returns:
             The score, which is `-inf` if the assignment is impossible.
 
-        Example:
+        Examples:
             >>> assignment = {"cloudy": True, "sprinkler": False, "rain": True, "wet": True}
             >>> round(pgmlang.load("sprinkler").score(assignment), 3)  # log(0.5 * 0.9 * 0.8 * 0.9)
             -1.127
@@ -278,7 +278,7 @@ class Model:
         Returns:
             The graph. Its `to_networkx()` has variables by name, and factors as `(group, number)`.
 
-        Example:
+        Examples:
             >>> pgmlang.load("sprinkler").ground().to_networkx().degree["rain"]
             2
         """
@@ -295,7 +295,7 @@ class Model:
         Returns:
             The values, in the order of the last axis of the variable's marginals.
 
-        Example:
+        Examples:
             >>> pgmlang.load("casino").domain("die")
             ['fair', 'loaded']
         """
@@ -313,7 +313,7 @@ class Model:
         Returns:
             A sequence with a dict for each example. A slice or an array of indices selects examples from it.
 
-        Example:
+        Examples:
             >>> with open("days.csv", "w") as file:
             ...     file.writelines(["rain,wet\\n", "true,true\\n", "false,false\\n"])
             >>> pgmlang.load("sprinkler").read("days.csv")[0]["rain"]
@@ -357,11 +357,11 @@ class Model:
         Raises:
             Error: If training diverges, the error's `model` has the last good weights.
 
-        Example:
+        Examples:
             >>> coin = pgmlang.compile('''
             ...     var heads : bool
             ...     param w
-            ...     factor w * heads
+            ...     factor bias = w * heads
             ... ''')
             >>> fitted = coin.fit({"heads": [True, True, True, False]}, l2=0)
             >>> fitted.infer()["heads"].round(2)
@@ -417,7 +417,7 @@ class Model:
         Returns:
             A list with a dict for each example, of values `[*axes]` or of probabilities `[*axes, states]`.
 
-        Example:
+        Examples:
             >>> model = pgmlang.load("sprinkler")
             >>> model.predict([{"wet": True}], target=["rain"], marginals=True)[0]["rain"].round(2)
             array([0.29, 0.71])
@@ -460,7 +460,7 @@ class Model:
             A dict of metrics. A model with no inputs, given neither `target` nor `observe`, predicts nothing: its
                 metrics are `log_likelihood`, summed over the examples, and `mean_log_likelihood`.
 
-        Example:
+        Examples:
             >>> days = {"wet": [True, True, False, False], "rain": [True, False, False, False]}
             >>> pgmlang.load("sprinkler").evaluate(days, target=["rain"])["accuracy"]
             0.75
@@ -500,7 +500,7 @@ class Model:
         Returns:
             The loss summed over the examples, and the gradients by name. A parameter's gradient has its shape.
 
-        Example:
+        Examples:
             >>> loss, gradients = pgmlang.load("binary_relevance").loss([{"x": [2.0], "y": [True]}])
             >>> round(loss, 3), gradients["W"]  # log 2, and x * (p - y)
             (0.693, array([[-1.]]))
@@ -511,7 +511,7 @@ class Model:
     def history(self) -> list[dict[str, Any]]:
         """A dict for each stage of training that led to these weights, with its `method`, `curve` and more.
 
-        Example:
+        Examples:
             >>> data = {"x": [[-1.0], [1.0]], "y": [[False], [True]]}
             >>> fitted = pgmlang.load("binary_relevance").fit(data, holdout=0)
             >>> [stage["method"] for stage in fitted.history]
@@ -523,7 +523,7 @@ class Model:
     def params(self) -> dict[str, Array]:
         """The weights by name, as read-only arrays of the declared shapes. Before training they are the initial ones.
 
-        Example:
+        Examples:
             >>> pgmlang.load("binary_relevance", {"D": 3, "L": 2}).params["W"].shape
             (3, 2)
         """
@@ -538,7 +538,7 @@ class Model:
         Returns:
             The new model. This one is unchanged.
 
-        Example:
+        Examples:
             >>> model = pgmlang.load("binary_relevance").with_params({"W": [[1.0, -1.0]]})
             >>> model.map({"x": [2.0]})["y"]
             array([ True, False])
@@ -549,10 +549,12 @@ class Model:
     def columns(self) -> dict[str, list[str]]:
         """The training data's names for the columns of each input and variable, in the order of their weights.
 
-        Example:
+        Examples:
+            >>> with open("churn.csv", "w") as file:
+            ...     file.writelines(["age,spend,left,late\\n", "20,5,1,0\\n", "60,1,0,1\\n"])
             >>> model = pgmlang.load("binary_relevance")
-            >>> table = {"age": [20, 60], "spend": [5, 1], "left": [True, False]}
-            >>> model.fit(model.read(table, x=["age", "spend"], y=["left"]), holdout=0).columns["x"]
+            >>> data = model.read("churn.csv", x=["age", "spend"], y=["left", "late"])
+            >>> model.fit(data, holdout=0).columns["x"]
             ['age', 'spend']
         """
         compiled = self._definition.compiled
@@ -567,7 +569,7 @@ class Model:
         Returns:
             The names of the features, or the values of the domain.
 
-        Example:
+        Examples:
             >>> pgmlang.load("casino").axis("Die")
             ['fair', 'loaded']
         """
@@ -598,7 +600,7 @@ class Model:
         Returns:
             The picture, which a notebook displays.
 
-        Example:
+        Examples:
             >>> pgmlang.load("sprinkler").show(given={"wet": True}).save("sprinkler.svg")
         """
         inputs, given = named(inputs, "inputs"), named(given, "given")
@@ -611,7 +613,7 @@ class Model:
         Args:
             path: A file name that ends in `.pgmz`.
 
-        Example:
+        Examples:
             >>> pgmlang.load("binary_relevance").with_params({"W": [[1.5]]}).save("labels.pgmz")
             >>> pgmlang.load("labels.pgmz").params["W"]
             array([[1.5]])
@@ -626,7 +628,7 @@ class Model:
             inputs: The value of each `input` of the model, by name.
             given: For a UAI file, one case of evidence or a list of them. It is written to `path` with `.evid` added.
 
-        Example:
+        Examples:
             >>> pgmlang.load("sprinkler").export("sprinkler.bif")
             >>> pgmlang.load("sprinkler.bif").infer()["rain"].round(2)
             array([0.5, 0.5])
@@ -646,7 +648,7 @@ class Model:
         Returns:
             The cases in the file, each ready to pass as `given`.
 
-        Example:
+        Examples:
             >>> model = pgmlang.load("sprinkler")
             >>> model.export("sprinkler.uai", given={"wet": True})
             >>> model.read_evidence("sprinkler.uai.evid")

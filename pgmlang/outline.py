@@ -23,15 +23,15 @@ _MOST_LINES = 8  # of parameters in one box
 
 
 def _names(term: Factor | Conditional) -> dict[str, int]:
-    """What it reads, each with the number of different entries. Only those of a variable are told apart."""
-    nodes = [own for parent in term.parents for own in ty.within(parent)] if isinstance(term, Conditional) else []
+    """Returns the names that a term reads, each with its number of distinct entries (1 unless it is a variable)."""
+    nodes = [node for parent in term.parents for node in ty.within(parent)] if isinstance(term, Conditional) else []
     entries: dict[str, set[object]] = defaultdict(set)
     for node in (*nodes, *reads(term)):
         if isinstance(node, ty.Variable | ty.Input | ty.Param):
             entries[node.name] |= set()
         elif isinstance(node, ty.Index) and isinstance(node.args[0], ty.Variable):
             entries[node.args[0].name].add(tuple(_written(part) for part in node.args[1:]))
-    return {name: max(len(own), 1) for name, own in entries.items()}
+    return {name: max(len(indices), 1) for name, indices in entries.items()}
 
 
 def _written(index: ty.Node) -> object:
@@ -39,7 +39,7 @@ def _written(index: ty.Node) -> object:
 
 
 def _loop(term: Factor | Conditional, labels: Mapping[ty.Node, str]) -> list[str]:
-    """The sets of its loops. Those that run over whole axes are named as the axes are."""
+    """Returns the sets that a term loops over. Those that run over whole axes are named as the axes are."""
     sets = []
     for source in (clause.source for clause in term.loop if isinstance(clause, ty.For)):
         if source.name == "cells":
@@ -52,7 +52,7 @@ def _loop(term: Factor | Conditional, labels: Mapping[ty.Node, str]) -> list[str
 
 
 def plates(program: Program, variables: Variables | None, evidence: Evidence) -> list[Item]:
-    """`variables` gives the sizes, if they are known."""
+    """Returns the items of the plate diagram. `variables` gives the sizes, if they are known."""
     named = {**program.variables, **program.inputs}
     labels = {axis.size: axis.label for node in named.values() for axis in node.type.axes}
     sizes = {axis.label: axis.known for node in named.values() for axis in node.type.axes}
@@ -74,7 +74,7 @@ def plates(program: Program, variables: Variables | None, evidence: Evidence) ->
             items[name].lines += [] if whole else [f"{seen:,} observed"]
     for name in program.inputs:
         shared = max(
-            (axes[own] for own in program.variables if axes[own] == axes[name][: len(axes[own])]), key=len, default=[]
+            (axes[var] for var in program.variables if axes[var] == axes[name][: len(axes[var])]), key=len, default=[]
         )
         rest = axes[name][len(shared) :]
         items[name] = Item("input", [f"{name}[{', '.join(rest)}]" if rest else name], plate(shared))
@@ -113,14 +113,14 @@ def _described(term: Factor | Conditional) -> tuple[Kind, str]:
 
 
 def plates_of_tables(problem: Problem, evidence: Evidence) -> list[Item]:
-    """A file of tables has no loops, so its tables are counted by the size of their scopes."""
+    """Returns the plate diagram of a file of tables. It has no loops, so tables are grouped by their arity."""
     sizes, seen = problem.variables.sizes, len(evidence.variables)
     variable = Item("variable", [], count=len(sizes))
     tables = [
-        Item("prob", [], reads=[variable] * (len(own.shape) - 1), child=variable, count=len(own.scopes))
-        if own.conditional
-        else Item("factor", [], reads=[variable] * len(own.shape), count=len(own.scopes))
-        for own in problem.potentials
+        Item("prob", [], reads=[variable] * (len(group.shape) - 1), child=variable, count=len(group.scopes))
+        if group.conditional
+        else Item("factor", [], reads=[variable] * len(group.shape), count=len(group.scopes))
+        for group in problem.potentials
     ]
     items = condensed([variable, *tables])
     least, most = int(sizes.min(initial=2**30)), int(sizes.max(initial=0))
@@ -129,7 +129,7 @@ def plates_of_tables(problem: Problem, evidence: Evidence) -> list[Item]:
 
 
 def beneath(program: Program, inputs: Mapping[str, Any]) -> Inputs | None:
-    """The inputs that run along the last array of variables, entry by entry; or if none does, all of them as one."""
+    """Returns the inputs to draw under the last array of variables: an entry under each, or else one box for all."""
     last = next(reversed(program.variables.values()), None)
     if last is None or last.rank != 1 or not program.inputs:
         return None
@@ -146,7 +146,9 @@ def beneath(program: Program, inputs: Mapping[str, Any]) -> Inputs | None:
     readers = {term.name for term in program.terms if _names(term).keys() & names}
     conditionals = [term for term in program.terms if isinstance(term, Conditional)]
     readers |= {term.name for term in conditionals if declared(term.child).name in names}
-    return Inputs(cells, printable(listing(names), 60), frozenset(readers), frozenset(own.name for own in conditionals))
+    return Inputs(
+        cells, printable(listing(names), 60), frozenset(readers), frozenset(term.name for term in conditionals)
+    )
 
 
 def _entries(name: str, values: Any, by_name: bool) -> list[str]:
@@ -154,4 +156,7 @@ def _entries(name: str, values: Any, by_name: bool) -> list[str]:
         return [
             printable(f"{name}[{at}]", 16) for at in range(values.shape[0] if hasattr(values, "shape") else len(values))
         ]
-    return [printable(f"{own:.3g}" if isinstance(own, float) else label(own), 16) for own in np.ravel(values).tolist()]
+    return [
+        printable(f"{value:.3g}" if isinstance(value, float) else label(value), 16)
+        for value in np.ravel(values).tolist()
+    ]

@@ -34,7 +34,7 @@ def _picture(path):
 
 
 def build(folder):
-    """The page, as if it stood in the repository's root, and its pictures by their paths."""
+    """Returns the page, as if it stood in the repository's root, and its pictures by their paths."""
     paths = sorted(folder.glob("*.pgm"))
     pictures = {f"gallery/{path.stem}.svg": _picture(path) for path in paths}
     return "\n\n".join([_OPENING, *(part for path in paths for part in _entry(path))]), pictures

@@ -26,18 +26,18 @@ _FIXED = {
 
 
 def _place(path):
-    """Where a path of the repository is on the site, if it is a page or belongs to one."""
+    """Returns where a path of the repository is on the site, or None if it is not a page or part of one."""
     if path in _FIXED:
         return _FIXED[path]
-    if found := re.fullmatch(r"models/(\w+)\.pgm", path):
-        return f"gallery.md#{found[1]}"
-    if found := re.fullmatch(r"(tutorials/.+)\.md", path):
-        return f"{found[1]}/index.md"
+    if match := re.fullmatch(r"models/(\w+)\.pgm", path):
+        return f"gallery.md#{match[1]}"
+    if match := re.fullmatch(r"(tutorials/.+)\.md", path):
+        return f"{match[1]}/index.md"
     return path.removeprefix("docs/") if path.startswith("docs/") else None
 
 
 def _relinked(text, origin, page, extras):
-    """Any other file that a page names is added to `extras`. A link to nothing stays, for MkDocs to report."""
+    """Returns the page with site links, and adds other linked files to `extras`. Broken links stay, for MkDocs."""
 
     def relink(link):
         path = posixpath.normpath(posixpath.join(posixpath.dirname(origin), link["target"]))
@@ -57,20 +57,20 @@ def _relinked(text, origin, page, extras):
 
 
 def _tutorial(path, run):
-    """Its page, with the solutions folded away, and the files that belong beside it."""
+    """Returns a tutorial's page, with the solutions folded away, and the files that belong beside it."""
     text, beside = notebook.page(path), {}
     if run:
         with tempfile.TemporaryDirectory() as folder:
             if subprocess.run([sys.executable, notebook.__file__, path, folder]).returncode:
                 raise PluginError(f"{path.name} failed")
             text = Path(folder, "index.md").read_text(encoding="utf-8")
-            beside = {own.name: own.read_bytes() for own in Path(folder).iterdir() if f"]({own.name})" in text}
+            beside = {file.name: file.read_bytes() for file in Path(folder).iterdir() if f"]({file.name})" in text}
     lesson, _, solutions = text.partition("\n## Solutions\n")
     return f'{lesson}\n<details markdown="1">\n<summary>Solutions</summary>\n{solutions}\n</details>\n', beside
 
 
 def on_config(config):
-    """The manual's pages are in the order of the README's table."""
+    """Sets the navigation, with the manual's pages in the order of the README's table."""
     listed = re.findall(r"(?m)^\| \[[^]]*\]\(docs/([^)#]+)\)", (ROOT / "README.md").read_text(encoding="utf-8"))
     manual = list(dict.fromkeys([*listed, *sorted(path.name for path in ROOT.glob("docs/*.md"))]))
     course = [{"Plan": "tutorials/index.md"}, *(_place(f"tutorials/{path.name}") for path in TUTORIALS)]
@@ -78,7 +78,7 @@ def on_config(config):
 
 
 def on_files(files, config):
-    origins = ["README.md", "tutorials/README.md", *(f"docs/{own.src_uri}" for own in files.documentation_pages())]
+    origins = ["README.md", "tutorials/README.md", *(f"docs/{file.src_uri}" for file in files.documentation_pages())]
     pages = {origin: (ROOT / origin).read_text(encoding="utf-8") for origin in origins}
     pages["models"], extras = gallery.build(ROOT / "models")
     extras["style.css"] = (ROOT / "website" / "style.css").read_bytes()
@@ -93,7 +93,7 @@ def on_files(files, config):
 
 
 def on_page_content(content, **_):
-    """Formulas become MathML, which browsers draw with no script."""
+    """Converts formulas to MathML, which browsers draw with no script."""
 
     def mathml(formula):
         converted = convert(html.unescape(formula[2]), display="block" if formula[1] == "div" else "inline")

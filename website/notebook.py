@@ -16,7 +16,7 @@ _IMAGES = {"image/svg+xml": "svg", "image/png": "png"}
 
 
 def page(path, run=lambda source: []):
-    """`run` takes a cell's source, and gives its outputs as Markdown."""
+    """Returns a tutorial as Markdown. `run` takes a cell's source, and returns its outputs as Markdown."""
     parts = []
     for cell in jupytext.read(path).cells:
         if cell.cell_type != "code":

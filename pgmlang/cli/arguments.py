@@ -44,17 +44,17 @@ _NOT_OPTIONS = (
 
 
 def pairs(texts: Sequence[str], flag: str) -> list[tuple[str, str]]:
-    found = []
+    split = []
     for text in texts:
         name, equals, value = text.partition("=")
         if not (name.strip() and equals and value.strip()):
             raise click.BadParameter(f"expected NAME=VALUE, but got {text!r}", param_hint=flag)
-        found.append((name.strip(), value.strip()))
-    return found
+        split.append((name.strip(), value.strip()))
+    return split
 
 
 def literal(text: str) -> Any:
-    """A number, a truth value or a JSON list if the text is one; otherwise the text."""
+    """Returns a number, a truth value or a JSON list if the text is one; otherwise the text."""
     for convert in (int, float, lambda text: json.loads(text.lower() if text.isalpha() else text)):
         try:
             return convert(text)
@@ -64,14 +64,14 @@ def literal(text: str) -> Any:
 
 
 def options(texts: Sequence[str]) -> dict[str, Any]:
-    found = {name: literal(value) for name, value in pairs(texts, "-O")}
-    for name in found.keys() & _NOT_OPTIONS:
+    values = {name: literal(value) for name, value in pairs(texts, "-O")}
+    for name in values.keys() & _NOT_OPTIONS:
         raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
-    return found
+    return values
 
 
 def joint_names(texts: Sequence[str]) -> list[list[str]]:
-    """Commas inside brackets, as in `s[0,1]`, do not separate names."""
+    """Splits each text into names at its commas, but not at those in brackets, as in `s[0,1]`."""
     return [[name.strip() for name in re.split(r",(?![^\[]*\])", text)] for text in texts]
 
 
@@ -90,7 +90,7 @@ class Subject:
         return cls(model, {key: _read_input(model, key, value, encoding) for key, value in files}, encoding)
 
     def cases(self, given: Sequence[str], file: Path | None) -> list[dict[str, Any]]:
-        """The cases of the evidence file, each with the `--given` values added."""
+        """Returns the cases of the evidence file, each with the `--given` values added."""
         stated = [(name, self._evidence_value(name, value)) for name, value in pairs(given, "--given")]
         cases: list[dict[str, Any]] = (
             [*self.model.read_evidence(file, self.inputs, encoding=self.encoding)] if file else [{}]

@@ -19,7 +19,7 @@ _MOST_GROUPS = 40
 
 
 def _counts(graph: FactorGraph) -> dict[tuple[str, str], int]:
-    """By name and kind."""
+    """Returns the number of factors by name and kind."""
     counts: dict[tuple[str, str], int] = {}
     groups: list[FactorGroup | SpecialGroup] = [*graph.special, *graph.groups]
     for group in groups:
@@ -28,7 +28,7 @@ def _counts(graph: FactorGraph) -> dict[tuple[str, str], int]:
 
 
 def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[str, Any]:
-    """Without the model's data, the counts are unknown and the kinds come from a trial on made-up data."""
+    """Returns what `check` reports. Without data, counts are unknown and kinds come from a trial on made-up data."""
     model, memory = subject.model, options.pop("memory", None)
     method_options.parse(method_options.NoOptions, "check", options)
     compiled, budget = model._definition.compiled, Budget.parse(memory)

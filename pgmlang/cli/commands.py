@@ -104,18 +104,18 @@ def app() -> None:
     """Inference and learning in graphical models, written in a small language or as UAI, BIF or XMLBIF files."""
 
 
-def _ask(job: str, flags: dict[str, Any], **own: Any) -> Any:
+def _ask(job: str, flags: dict[str, Any], **keywords: Any) -> Any:
     options = arguments.options(flags["options"])
     subject = Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"])
     given = subject.given(flags["given"], flags["evidence"], flags["case"])
     shared = {name: flags[name] for name in ("method", "backend", "seed")}
-    return getattr(subject.model, job)(inputs=subject.inputs, given=given, **shared, **own, **options)
+    return getattr(subject.model, job)(inputs=subject.inputs, given=given, **shared, **keywords, **options)
 
 
-def _answer(job: str, kind: type[Beliefs | Best | Samples | Ranking], flags: dict[str, Any], **own: Any) -> None:
+def _answer(job: str, kind: type[Beliefs | Best | Samples | Ranking], flags: dict[str, Any], **keywords: Any) -> None:
     if output := flags["output"]:
         kind._check_path(output)  # before the work, not after
-    result = Ranking(_ask(job, flags, **own)) if kind is Ranking else _ask(job, flags, **own)
+    result = Ranking(_ask(job, flags, **keywords)) if kind is Ranking else _ask(job, flags, **keywords)
     if output:
         result.save(output)
         print(f"wrote {output}", file=sys.stderr)
@@ -158,7 +158,7 @@ def best(over: tuple[str, ...], top: int | None, **flags: Any) -> None:
     if top:
         _answer("top", Ranking, flags, k=top)
     else:
-        chosen = [name for own in arguments.joint_names(over) for name in own]
+        chosen = [name for names in arguments.joint_names(over) for name in names]
         _answer("map", Best, flags, over=chosen or None, trace=flags["trace"])
 
 

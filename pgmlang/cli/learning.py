@@ -38,7 +38,7 @@ def _read(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -
 
 
 def _data(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -> Examples | Files:
-    """On a cluster, it is for the workers to read."""
+    """Returns the examples, or on a cluster the files for the workers to read."""
     if flags.get("cluster") is None:
         return _read(model, paths, flags, labelled)
     from pgmlang.cluster.shares import Files

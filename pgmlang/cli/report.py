@@ -43,7 +43,7 @@ def headline(result: Beliefs | Best | Samples) -> str:
 
 
 def not_converged(method: str, where: str = "") -> str:
-    """A model that was trained through a few gradient steps is meant to stop there, so more need not be better."""
+    """Returns the warning that a method did not converge, with advice that suits the method."""
     if method in RELAXED:
         return f"warning: '{method}' took all its steps without converging{where}; -O steps=N allows more"
     advice = {
@@ -70,12 +70,12 @@ def _probability(p: float) -> str:
 
 
 def _table(rows: Rows) -> list[str]:
-    return columns([name, *(f"{value} {_probability(p)}" for value, p in own)] for name, own in rows)
+    return columns([name, *(f"{value} {_probability(p)}" for value, p in row)] for name, row in rows)
 
 
 def _bars(rows: Rows) -> list[str]:
-    """A line for each value, with a bar in eighths of a character."""
-    entries = [("" if at else name, value, p) for name, own in rows for at, (value, p) in enumerate(own)]
+    """Returns a line for each value, with a bar in eighths of a character."""
+    entries = [("" if at else name, value, p) for name, row in rows for at, (value, p) in enumerate(row)]
     lines = columns([name, value, _probability(p)] for name, value, p in entries)
     widest = max(map(len, lines), default=0)
     room = min(max(shutil.get_terminal_size().columns - widest - 3, 10), 40)
@@ -92,15 +92,15 @@ def _beliefs(beliefs: Beliefs) -> list[str]:
     rows = islice(beliefs._rows(), shown)
     # Programs may parse what is piped, so only a terminal gets bars.
     barred = sys.stdout.isatty() and beliefs._variables.state_at[-1] <= _MOST_BARS and not len(beliefs._variables.real)
-    lines = (_bars if barred else _table)((name, list(islice(own.items(), _MOST_COLUMNS))) for name, own in rows)
+    lines = (_bars if barred else _table)((name, list(islice(row.items(), _MOST_COLUMNS))) for name, row in rows)
     if shown < count or beliefs._variables.sizes.max(initial=0) > _MOST_COLUMNS:
         lines.append(
             f"... of {plural(count, 'variable')} with up to {beliefs._variables.sizes.max():,} values; {_REST}"
         )
-    for name, own in beliefs._joint_rows().items():
-        table = columns([values, _probability(p)] for values, p in islice(own.items(), _MOST_LINES))
+    for name, row in beliefs._joint_rows().items():
+        table = columns([values, _probability(p)] for values, p in islice(row.items(), _MOST_LINES))
         lines += [f"joint {_printable(name)}", *("  " + line for line in table)] + [f"  ...; {_REST}"] * (
-            len(own) > _MOST_LINES
+            len(row) > _MOST_LINES
         )
     return lines
 

@@ -18,7 +18,7 @@ from pgmlang.viz.scene import Scene
 
 
 class _States(Result):
-    """One or more assignments."""
+    """A result that holds one or more assignments, as states of the shape [assignments, variables]."""
 
     def __init__(self, variables: Variables, answer: Assignments, seconds: float) -> None:
         super().__init__(variables, answer, seconds)
@@ -29,11 +29,11 @@ class _States(Result):
         return block.domain.at(self._states[:, numbers])
 
     def _labels(self) -> list[list[str]]:
-        """[assignments][variables]"""
+        """Returns the values as text, indexed by assignment and then by variable."""
         labels = np.empty(self._states.shape, object)
         for block in self._variables.blocks.values():
-            own = slice(block.start, block.start + block.count)
-            labels[:, own] = block.domain.labels_at(self._states[:, own])
+            columns = slice(block.start, block.start + block.count)
+            labels[:, columns] = block.domain.labels_at(self._states[:, columns])
         return list(labels.tolist())
 
     def _probabilities(self) -> Array:
@@ -42,7 +42,28 @@ class _States(Result):
 
 
 class Best(_States):
-    """`best["s"]` holds values. `bound` is an upper bound on the best score, or None if none is known."""
+    """An assignment that `Model.map` or `Model.top` returns: a mapping from variable names to values.
+
+    `best["s"]` has the shape `[*axes]`, and is a plain value for a single variable. A key may pick entries, as
+    `"s[0,1]"` and `"s[0,:]"` do.
+
+    Attributes:
+        score (float): The natural log of the assignment's unnormalised probability.
+        bound (float | None): An upper bound on the highest score, or None if none is known.
+        method (str): The engine that ran.
+        exact (bool): Whether the answer is exact.
+        converged (bool): Whether the engine met its test of convergence.
+        iterations (int | None): The number of iterations, or None for an exact method.
+        seconds (float): The engine's running time.
+        r_hat (float | None): The worst R-hat of the Gibbs chains, or None for another method.
+        ess (float | None): The least effective sample size of the Gibbs chains, or None for another method.
+        extensions (tuple[str, ...]): The file extensions that `save` accepts.
+
+    Examples:
+        >>> best = pgmlang.load("sprinkler").map(given={"wet": True})
+        >>> best["rain"], round(best.score, 3), best.bound == best.score
+        (True, -1.127, True)
+    """
 
     extensions = (*Result.extensions, ".MAP", ".MPE")
 
@@ -59,6 +80,15 @@ class Best(_States):
         return values if values.ndim else values.item()
 
     def to_dict(self) -> dict[str, Any]:
+        """Converts the result to plain values, as the command line prints them with `--json`.
+
+        Returns:
+            The attributes, and the `assignment` with its values written as text.
+
+        Examples:
+            >>> pgmlang.load("sprinkler").map().to_dict()["assignment"]["rain"]
+            'true'
+        """
         keys = ("method", "exact", "converged", "iterations", "seconds", "score", "bound")
         assignment = dict(zip(self._variables.names(), self._labels()[0], strict=True))
         return {**{key: getattr(self, key) for key in keys}, "assignment": assignment}
@@ -81,7 +111,26 @@ class Best(_States):
 
 
 class Samples(_States):
-    """`draws["s"]` has an axis for the draws, then those of `s`. Inputs that are the child of a `prob` are here too."""
+    """The draws that `Model.sample` returns: a mapping from variable names to values.
+
+    `samples["s"]` has the shape `[n, *axes]`. A key may pick entries, as `"s[0,1]"` and `"s[0,:]"` do. An input that is
+    the child of a `prob` has a key too.
+
+    Attributes:
+        method (str): The engine that ran.
+        exact (bool): Whether the answer is exact.
+        converged (bool): Whether the engine met its test of convergence.
+        iterations (int | None): The number of iterations, or None for an exact method.
+        seconds (float): The engine's running time.
+        r_hat (float | None): The worst R-hat of the Gibbs chains, or None for another method.
+        ess (float | None): The least effective sample size of the Gibbs chains, or None for another method.
+        extensions (tuple[str, ...]): The file extensions that `save` accepts.
+
+    Examples:
+        >>> samples = pgmlang.load("sprinkler").sample(n=3, given={"wet": True}, seed=0)
+        >>> samples["wet"]
+        array([ True,  True,  True])
+    """
 
     def __init__(self, variables: Variables, answer: Assignments, seconds: float, inputs: dict[str, Array]) -> None:
         super().__init__(variables, answer, seconds)
@@ -103,11 +152,20 @@ class Samples(_States):
         names, rows = list(self._variables.names()), self._labels()
         for name, values in self._inputs.items():
             names += [element_name(name, index) for index in np.ndindex(values.shape[1:])]
-            for row, own in zip(rows, values.reshape(len(rows), values[0].size).tolist(), strict=True):
-                row += own if values.dtype.kind == "f" else map(label, own)
+            for row, drawn in zip(rows, values.reshape(len(rows), values[0].size).tolist(), strict=True):
+                row += drawn if values.dtype.kind == "f" else map(label, drawn)
         return names, rows
 
     def to_dict(self) -> dict[str, Any]:
+        """Converts the result to plain values, as the command line prints them with `--json`.
+
+        Returns:
+            `method`, `exact`, any diagnostics of the chains, and `samples`, which has a dict for each draw.
+
+        Examples:
+            >>> pgmlang.load("sprinkler").sample(given={"wet": True}).to_dict()["samples"][0]["wet"]
+            'true'
+        """
         names, rows = self._table()
         return {
             "method": self.method,
@@ -120,7 +178,7 @@ class Samples(_States):
         return outputs.csv_text(*self._table())
 
     def _expected_states(self, block: Block) -> Array:
-        """The first draws side by side, with a grey line between them."""
+        """Returns the first draws side by side, with a grey line between them."""
         draws = self._states[:16, block.numbers].astype(float)
         framed = np.pad(draws, [(0, 0), (0, 0), (0, 1)], constant_values=(len(block.domain) - 1) / 2)
         return np.hstack(list(framed))[:, :-1]
@@ -133,12 +191,12 @@ class Samples(_States):
 
 
 class Ranking(_States):
-    """The list that `top` returns, as one result to print or save. It stands for its best."""
+    """The list that `top` returns, as one result for the command line to print or save."""
 
     extensions = (".json", ".npz", ".csv")
 
     def __init__(self, results: list[Best]) -> None:
-        first, states = results[0], np.concatenate([own._states for own in results])
+        first, states = results[0], np.concatenate([best._states for best in results])
         super().__init__(first._variables, Assignments(states, method=first.method), first.seconds)
         self.results = results
 
@@ -146,9 +204,9 @@ class Ranking(_States):
         return self._values(key)
 
     def to_dict(self) -> dict[str, Any]:
-        each = [own.to_dict() for own in self.results]
-        return {**each[0], "top": [{key: own[key] for key in ("score", "assignment")} for own in each]}
+        entries = [best.to_dict() for best in self.results]
+        return {**entries[0], "top": [{key: entry[key] for key in ("score", "assignment")} for entry in entries]}
 
     def _csv(self) -> str:
-        rows = ([own.score, *labels] for own, labels in zip(self.results, self._labels(), strict=True))
+        rows = ([best.score, *labels] for best, labels in zip(self.results, self._labels(), strict=True))
         return outputs.csv_text(["score", *self._variables.names()], rows)

@@ -1,4 +1,4 @@
-"""What all results share: they are mappings that say how they were found, and can be saved and drawn."""
+"""What all results share: a mapping by variable name, the engine's status, saving and drawing."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Result(Mapping[Any, Any]):
         return {} if self.r_hat is None else {"converged": self.converged, "r_hat": self.r_hat, "ess": self.ess}
 
     def to_dict(self) -> dict[str, Any]:
-        """What the command line prints with `--json`."""
+        """Returns what the command line prints with `--json`."""
         raise NotImplementedError
 
     def _csv(self) -> str:
@@ -75,7 +75,7 @@ class Result(Mapping[Any, Any]):
         raise NotImplementedError
 
     def _onto(self, scene: Scene) -> Scene:
-        """The scene with this answer in it."""
+        """Returns the scene with this result drawn on it."""
         raise NotImplementedError
 
     def _uai(self, extension: str) -> str:
@@ -86,7 +86,7 @@ class Result(Mapping[Any, Any]):
 
     @classmethod
     def _check_path(cls, path: Path) -> str:
-        """The extension, if such a file can be written."""
+        """Returns the extension, after checking that this kind of result can be written there."""
         extension = files.extension(path)
         if extension not in map(str.lower, cls.extensions):
             raise Error(
@@ -97,7 +97,18 @@ class Result(Mapping[Any, Any]):
         return extension
 
     def save(self, path: PathLike) -> None:
-        """Writes the result, in the format that the extension names."""
+        """Writes the result to a file, as the command line's `-o` does.
+
+        Args:
+            path: A file name that ends in `.json`, `.npz`, `.csv` or `.png`. For UAI's formats, marginals also take
+                `.MAR` and `.PR`, and a best assignment `.MAP` and `.MPE`.
+
+        Examples:
+            >>> model = pgmlang.load("sprinkler")
+            >>> model.infer().save("marginals.csv")
+            >>> model.map().save("best.json")
+            >>> model.sample(n=10).save("samples.npz")
+        """
         match extension := self._check_path(file := path_of(path, "save")):
             case ".json":
                 content: str | bytes = json.dumps(self.to_dict(), allow_nan=False) + "\n"
@@ -119,7 +130,17 @@ class Result(Mapping[Any, Any]):
         files.write(file, content)
 
     def show(self, var: str | None = None) -> Picture:
-        """On the graph, if that is small; or as an image of the array `var`, by default the largest."""
+        """Draws the result on the model's graph if that is small, and otherwise as an image of the largest array.
+
+        Args:
+            var: An array of variables to draw as an image.
+
+        Returns:
+            The picture, which a notebook displays.
+
+        Examples:
+            >>> pgmlang.load("casino").infer({"roll": [1, 6, 6]}).show("die").save("die.svg")
+        """
         return self._draw(self._scene(False), var)
 
     def _repr_svg_(self) -> str | None:
@@ -138,7 +159,9 @@ class Result(Mapping[Any, Any]):
             return heat.image(scene, arrays[var])
         if scene.graph is not None:
             return network.picture(scene)
-        return heat.image(scene, max(arrays.values(), key=lambda own: own.count)) if arrays else network.cards(scene)
+        return (
+            heat.image(scene, max(arrays.values(), key=lambda block: block.count)) if arrays else network.cards(scene)
+        )
 
 
 def _largest_grid(variables: Variables) -> Block | None:

@@ -20,7 +20,32 @@ from pgmlang.viz.scene import Scene
 
 
 class Beliefs(Result):
-    """`beliefs["s"]` has the axes of `s`, then its states. `beliefs["a", "b"]` is a joint marginal."""
+    """The marginal distributions that `Model.infer` returns: a mapping from variable names to probabilities.
+
+    `beliefs["s"]` has the shape `[*axes, states]`, with the states in the order of `Model.domain`. For a real variable
+    it holds values, with the shape `[*axes]`. A key may pick entries, as `"s[0,1]"` and `"s[0,:]"` do.
+    `beliefs["a", "b"]` is a joint marginal that `joint` asked for, with an axis for each variable.
+
+    Attributes:
+        log_z (float | None): The natural log of the total weight of the assignments that agree with the evidence. In a
+            Bayesian network it is log P(evidence). It is None from `gibbs` and `gradient`.
+        method (str): The engine that ran.
+        exact (bool): Whether the answer is exact.
+        converged (bool): Whether the engine met its test of convergence.
+        iterations (int | None): The number of iterations, or None for an exact method.
+        seconds (float): The engine's running time.
+        r_hat (float | None): The worst R-hat of the Gibbs chains, or None for another method.
+        ess (float | None): The least effective sample size of the Gibbs chains, or None for another method.
+        extensions (tuple[str, ...]): The file extensions that `save` accepts.
+
+    Examples:
+        >>> beliefs = pgmlang.load("sprinkler").infer(joint=[("cloudy", "rain")])
+        >>> beliefs["cloudy", "rain"].round(2)
+        array([[0.4, 0.1],
+               [0.1, 0.4]])
+        >>> beliefs.exact
+        True
+    """
 
     extensions = (*Result.extensions, ".MAR", ".PR")
 
@@ -57,7 +82,7 @@ class Beliefs(Result):
         raise NoSuchResult("this joint marginal was not computed", hint=f"ask for it: infer(joint=[{names!r}])")
 
     def _named_joints(self) -> Iterator[tuple[str, list[str], Array]]:
-        """Each joint's name, the labels of its entries, and their probabilities."""
+        """Yields each joint's name, the labels of its entries, and their probabilities."""
         for numbers, table in self._joints.items():
             labels = [
                 self._variables.block_of(n).domain.labels[:size] for n, size in zip(numbers, table.shape, strict=True)
@@ -76,6 +101,15 @@ class Beliefs(Result):
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """Converts the result to plain values, as the command line prints them with `--json`.
+
+        Returns:
+            The attributes, `marginals` by variable and value, and any `joint` marginals. Values are written as text.
+
+        Examples:
+            >>> round(pgmlang.load("sprinkler").infer().to_dict()["marginals"]["rain"]["true"], 2)
+            0.5
+        """
         keys = ("method", "exact", "converged", "iterations", "seconds", "log_z")
         joints = {"joint": self._joint_rows()} if self._joints else {}
         return {
@@ -88,7 +122,7 @@ class Beliefs(Result):
     def _csv(self) -> str:
         rows = [*self._rows(), *self._joint_rows().items()]
         return outputs.csv_text(
-            ["variable", "value", "probability"], ((n, *entry) for n, own in rows for entry in own.items())
+            ["variable", "value", "probability"], ((name, *entry) for name, row in rows for entry in row.items())
         )
 
     def _arrays(self) -> dict[str, Array]:

@@ -48,7 +48,7 @@ _styling = threading.RLock()
 
 @contextmanager
 def _styled() -> Iterator[None]:
-    """matplotlib's settings are global, and the user's own could break the layout or run names through TeX."""
+    """Applies our style for a while. The user's global settings could break the layout or run names through TeX."""
     import matplotlib.style
 
     with _styling, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
@@ -57,7 +57,7 @@ def _styled() -> Iterator[None]:
 
 
 def printable(text: object, width: int = 32) -> str:
-    """Short, on one line, and with nothing that XML forbids. The end is kept, since indices and values are there."""
+    """Returns the text on one short line that is valid in XML. Its end is kept, since indices and values are there."""
     words = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
     return words if len(words) <= width else words[: width - 1 - width // 3] + "…" + words[-(width // 3) :]
 
@@ -68,7 +68,7 @@ def check_path(path: Path, extension: str) -> None:
 
 
 def for_notebook(make: Callable[[], Picture]) -> str | None:
-    """SVG; or None, after which a notebook shows text. Merely looking at a value must not fail."""
+    """Returns the picture as SVG. If drawing fails it returns None, and the notebook shows text instead."""
     try:
         return make()._repr_svg_()
     except Exception:
@@ -77,7 +77,12 @@ def for_notebook(make: Callable[[], Picture]) -> str | None:
 
 
 class Picture:
-    """What `show` returns. A notebook displays it, and `save` writes it."""
+    """A drawing that a `show` method returns. A notebook displays it, and `save` writes it.
+
+    Examples:
+        >>> pgmlang.load("sprinkler").show(view="graph")
+        <Picture of Sprinkler>
+    """
 
     def __init__(self, title: str, draw: Callable[[], Figure], dot: Callable[[], str] | None = None) -> None:
         self._title, self._dot = printable(title, 80), dot
@@ -114,7 +119,15 @@ class Picture:
         return self._dot()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `.svg`, `.png`, `.pdf`, `.html`, or for a graph or plates Graphviz's `.dot`."""
+        """Writes the picture to a file.
+
+        Args:
+            path: A file name that ends in `.svg`, `.png`, `.pdf` or `.html`. A graph or plates may also be written as
+                Graphviz's `.dot`.
+
+        Examples:
+            >>> pgmlang.load("casino").show(view="plates").save("casino.dot")
+        """
         if not isinstance(path, str | os.PathLike):
             raise Error(f"save takes a path, not {type(path).__name__}")
         files.write(Path(path), self._content(files.extension(Path(path)), Path(path)))

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from numbers import Integral
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.errors import Error, listing, plural, require_names
+from pgmlang.errors import listing, require_names
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Column, Examples
 from pgmlang.ir.variables import BOOL, Block, Domain, Interval, Variables, label
-from pgmlang.viz.picture import Picture, for_notebook, printable
+from pgmlang.viz.picture import Picture, printable
 from pgmlang.viz.scene import Scene
 
 if TYPE_CHECKING:
@@ -23,78 +22,75 @@ _MOST_TOKENS = 100
 _UNLIKELY = 0.1  # a label that is off, in the data too, is left out below this probability
 
 
-class ShownPredictions:
-    """The methods of predictions that draw."""
+@dataclass(frozen=True)
+class PredictedExample:
+    """One example of a data set, with the predictions for the whole set."""
 
-    method: str
-    exact: bool
-    unconverged: list[int]
-    _examples: Examples
-    _columns: dict[str, Column]
-    _probabilities: dict[str, tuple[list[str], Array]]
+    examples: Examples
+    columns: dict[str, Column]  # the predicted values, by variable
+    probabilities: dict[str, tuple[list[str], Array]]  # the labels and a table [entries, states], by variable
+    number: int
 
-    def show(self, example: int = 0, var: str | None = None) -> Picture:
-        """One example's words and labels, or its image. Confidences are drawn after `predict(marginals=True)`."""
-        from pgmlang.viz import heat, tags
+    def values(self, name: str) -> Array:
+        return np.asarray(self.columns[name].example(self.number))
 
-        count = len(self._examples)
-        if not (isinstance(example, Integral) and -count <= example < count):
-            raise Error(f"there is no example {example!r} among {plural(count, 'prediction')}, counted from 0")
-        outcome = "NOT converged" if example % count in self.unconverged else "converged"
-        status = "exact" if self.exact else f"{self.method}, approximate, {outcome}"
-        number, columns = int(example) % count, self._columns
-        name = max(columns, key=lambda own: columns[own].shapes[number].prod()) if var is None else str(var)
-        require_names([name], columns, "variable")
-        place = self._examples.place(number).replace("\\", "/").rpartition("/")[2]
-        notes, values = [printable(place, 60), status], np.asarray(columns[name].example(number))
-        if values.ndim > 1 and values.size:
-            return heat.image(*_as_scene("; ".join(notes), name, values, *self._table(name, number)))
-        names = (
-            [own for own in columns if not columns[own].shapes.shape[1]] if var is None and not values.ndim else [name]
-        )
-        tokens = [token for own in names[:_MOST_TOKENS] for token in self._tokens(own, number, notes)]
-        return tags.picture(f"{listing(names, 3)}, predicted", "; ".join(notes), tokens)
+    def marginals(self, name: str) -> tuple[list[str], Array | None]:
+        """Returns a variable's labels, and its probabilities if they were computed."""
+        labels, table = self.probabilities.get(name, ([], None))
+        start, stop = self.columns[name].starts[self.number : self.number + 2]
+        return labels, None if table is None else table[start:stop]
 
-    def _repr_svg_(self) -> str | None:
-        return for_notebook(self.show)
-
-    def _table(self, name: str, number: int) -> tuple[list[str], Array | None]:
-        labels, table = self._probabilities.get(name, ([], None))
-        return labels, None if table is None else table[slice(*self._columns[name].starts[number : number + 2])]
-
-    def _tokens(self, name: str, number: int, notes: list[str]) -> Iterator[Token]:
-        """Adds to `notes` what it leaves out."""
-        from pgmlang.viz.tags import Token
-
-        values, (labels, table) = np.asarray(self._columns[name].example(number)), self._table(name, number)
-        gold, switches = self._examples.columns.get(name), values.dtype == bool
-        truths = np.ravel(gold.example(number)) if gold else np.empty(0)
-        truths = truths if len(truths) == values.size else np.full(values.size, None)
-        words, shown = self._words(name, number), np.arange(values.size)
-        if words is None and switches and values.size > 20:
-            shown = np.flatnonzero(values | (truths == 1) | (table is not None and table[:, 1] > _UNLIKELY))
-            notes.append(f"{values.size - len(shown):,} labels that are off are left out")
-        if len(shown) > _MOST_TOKENS:
-            notes.append(f"the first {_MOST_TOKENS} of {len(shown):,}")
-        domain = BOOL if switches else Domain(labels)
-        for at in shown[:_MOST_TOKENS].tolist():
-            value, truth = values.flat[at], truths[at]
-            word = _text(words[at]) if words is not None else f"{name}[{at}]" if values.ndim else name
-            confidence = None if table is None else float(table[at, domain.state(value)])
-            truth = BOOL.values[state] if switches and (state := BOOL.state(truth)) >= 0 else truth
-            yield Token(word, _text(value), confidence, None if truth is None else _text(truth))
-
-    def _words(self, name: str, number: int) -> Array | None:
-        """An input with an entry for each of the variable's: text if there is any. Features of a set of labels may
-        happen to be as many as the labels."""
-        labelled = self._columns[name]
-        alike = [
-            own
-            for other, own in self._examples.columns.items()
-            if other not in self._columns and own.features is None and np.array_equal(own.shapes, labelled.shapes)
-            if own.shapes.size and not (own.values.dtype.kind == "f" and labelled.values.dtype == bool)
+    def words(self, name: str) -> Array | None:
+        """Returns an input that has an entry for each of the variable's, and a text one if there is any."""
+        labelled = self.columns[name]
+        aligned = [
+            column
+            for key, column in self.examples.columns.items()
+            if key not in self.columns and column.features is None and np.array_equal(column.shapes, labelled.shapes)
+            # Real features may be as many as a set of boolean labels by coincidence.
+            if column.shapes.size and not (column.values.dtype.kind == "f" and labelled.values.dtype == bool)
         ]
-        return np.ravel(min(alike, key=lambda own: own.words is None).example(number)) if alike else None
+        return np.ravel(min(aligned, key=lambda column: column.words is None).example(self.number)) if aligned else None
+
+
+def picture(prediction: PredictedExample, var: str | None, status: str) -> Picture:
+    """Draws a variable of two or more axes as an image, and any other as a row of labelled tokens."""
+    from pgmlang.viz import heat, tags
+
+    columns, number = prediction.columns, prediction.number
+    name = max(columns, key=lambda key: columns[key].shapes[number].prod()) if var is None else str(var)
+    require_names([name], columns, "variable")
+    place = prediction.examples.place(number).replace("\\", "/").rpartition("/")[2]
+    notes, values = [printable(place, 60), status], prediction.values(name)
+    if values.ndim > 1 and values.size:
+        return heat.image(*_as_scene("; ".join(notes), name, values, *prediction.marginals(name)))
+    scalars = [key for key, column in columns.items() if not column.shapes.shape[1]]
+    names = scalars if var is None and not values.ndim else [name]
+    tokens = [token for key in names[:_MOST_TOKENS] for token in _tokens(prediction, key, notes)]
+    return tags.picture(f"{listing(names, 3)}, predicted", "; ".join(notes), tokens)
+
+
+def _tokens(prediction: PredictedExample, name: str, notes: list[str]) -> Iterator[Token]:
+    """Yields a token for each entry of a variable, and adds a remark to `notes` if some are left out."""
+    from pgmlang.viz.tags import Token
+
+    values, (labels, table) = prediction.values(name), prediction.marginals(name)
+    gold, boolean = prediction.examples.columns.get(name), values.dtype == bool
+    truths = np.ravel(gold.example(prediction.number)) if gold else np.empty(0)
+    truths = truths if len(truths) == values.size else np.full(values.size, None)
+    words, shown = prediction.words(name), np.arange(values.size)
+    if words is None and boolean and values.size > 20:
+        shown = np.flatnonzero(values | (truths == 1) | (table is not None and table[:, 1] > _UNLIKELY))
+        notes.append(f"{values.size - len(shown):,} labels that are off are left out")
+    if len(shown) > _MOST_TOKENS:
+        notes.append(f"the first {_MOST_TOKENS} of {len(shown):,}")
+    domain = BOOL if boolean else Domain(labels)
+    for at in shown[:_MOST_TOKENS].tolist():
+        value, truth = values.flat[at], truths[at]
+        word = _text(words[at]) if words is not None else f"{name}[{at}]" if values.ndim else name
+        confidence = None if table is None else float(table[at, domain.state(value)])
+        truth = BOOL.values[state] if boolean and (state := BOOL.state(truth)) >= 0 else truth
+        yield Token(word, _text(value), confidence, None if truth is None else _text(truth))
 
 
 def _text(value: object) -> str:
