@@ -12,7 +12,7 @@ import numpy as np
 
 from pgmlang import labelling
 from pgmlang.arguments import Named
-from pgmlang.compiler import spreads, trees
+from pgmlang.compiler import spreads
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.compiled import Compiled, Weights
 from pgmlang.compiler.program import Conditional, Factor, Program, Requirement, reads
@@ -30,7 +30,6 @@ from pgmlang.learning import options as methods
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.loss import Loss
 from pgmlang.learning.monitor import Params, Progress
-from pgmlang.learning.trees import check_method
 from pgmlang.limits import Budget
 from pgmlang.progress import Bar
 
@@ -67,8 +66,6 @@ def parse_stage(program: Program, method: str, options: Named) -> methods.Traini
     require_names(stage.use or (), dict.fromkeys(factors), "factor")
     require_names(stage.learn or (), program.params, "parameter")
     inner = labelling.inner_decoder(program, stage)[0]
-    if trees.heads_in(program):
-        check_method(stage.method, inner.method if inner else None)
     if inner is None:
         for energy in (term for term in program.energies if stage.uses(term.name)):
             hint = "use the method ssvm or unrolled, or leave it out of this stage: use=[...]"

@@ -13,9 +13,8 @@ from pgmlang.arguments import Named
 from pgmlang.compiler import label_sets
 from pgmlang.compiler.compiled import Compiled
 from pgmlang.compiler.program import Conditional, Program
-from pgmlang.errors import Error, located, require_names
+from pgmlang.errors import Error, Unsuited, located, require_names
 from pgmlang.inference import auto, registry
-from pgmlang.inference.gradient import states_of
 from pgmlang.inference.options import RELAXED
 from pgmlang.inference.query import Query
 from pgmlang.ir.evidence import Evidence
@@ -23,9 +22,9 @@ from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.layout import Layout
 from pgmlang.ir.problem import Grounded
 from pgmlang.learning import options as methods
-from pgmlang.learning import placement, relaxed, stages, trees
+from pgmlang.learning import placement, relaxed, stages
 from pgmlang.learning.evaluation import compare
-from pgmlang.learning.labelwise import LogisticPredictor, Truths, chances_of
+from pgmlang.learning.labelwise import LogisticPredictor, chances_of
 from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.monitor import Judge, Params, Verdict
 from pgmlang.learning.prediction import Predictor
@@ -58,6 +57,9 @@ def decoder(program: Program, trained: Named, decode: str | None, method: str | 
     inherited = {**(default.options if default and default.method == method else {})}
     inherited |= trained.get("inference_options", {}) if method == suits else {}
     given = {name: value for name, value in {**inherited, **options}.items() if name != "memory"}
+    if "threshold" in options and job == "map" and method != "gradient":
+        cause = f"'{method}' would ignore the option 'threshold': it finds the best labelling, and no probabilities"
+        raise Error(cause, hint="leave it out, or use decode=marginal")
     threshold = given.pop("threshold", threshold if job == "infer" or method == "gradient" else None)
     return Decoder(job, method, registry.parse_options(job, method, given), registry.parse_threshold(threshold))
 
@@ -66,7 +68,7 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
     """The inference inside `ssvm` and `unrolled`: the file's, unless the stage says otherwise. Also its options."""
     if not isinstance(stage, methods.Ssvm | methods.Unrolled):
         return None, {}
-    lines = [own for own in map(program.default, ("infer", "map")) if own and own.method in RELAXED]
+    lines = [line for line in map(program.default, ("infer", "map")) if line and line.method in RELAXED]
     has_energy = any(stage.uses(term.name) for term in program.energies)
     if isinstance(stage, methods.Ssvm) and not (has_energy or stage.inference in RELAXED):
         return decoder(program, {}, "map", stage.inference, {}), {}
@@ -74,7 +76,7 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
     if method not in RELAXED:
         raise Error(f"the inference of '{stage.method}' must be gradient or meanfield here, not '{method}'")
     options: dict[str, object] = {"steps": _SSVM_STEPS if isinstance(stage, methods.Ssvm) else _UNROLLED_STEPS}
-    options |= next((own.options for own in lines if own.method == method), {})
+    options |= next((line.options for line in lines if line.method == method), {})
     options["steps"] = options.pop("iterations", options["steps"])
     options |= {} if stage.steps is None else {"steps": stage.steps}
     options.pop("memory", None)
@@ -84,7 +86,6 @@ def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | 
 def _labeller(data: Grounded, examples: Examples, method: str, budget: Budget) -> Callable[[Params, Decoder], Decoded]:
     if method not in RELAXED:
         return Predictor(data, examples, budget)
-    trees.refuse(data, method)
     return relaxed.RelaxedPredictor(data, budget, slopes_of(data) if (data.labels < 0).all() else None)
 
 
@@ -113,38 +114,43 @@ def predict(
         return answer
     data = blaming(examples, partial(compiled.ground_all, budget=budget, labelled=observe))
     variables, weights = data.variables, compiled.weights or compiled.first_weights(data.schema)
-    untabled = bool(data.energies or len(variables.real))
-    if untabled and chosen.method == "auto":  # the example with the most variables decides
-        own = np.arange(*variables.example_at[np.diff(variables.example_at).argmax() :][:2])
-        method = auto.for_energies(variables, own[data.labels[own] < 0])
+    whole, automatic = bool(data.energies or len(variables.real)), chosen
+    if whole and chosen.method == "auto":  # the example with the most variables decides
+        largest = np.arange(*variables.example_at[np.diff(variables.example_at).argmax() :][:2])
+        method = auto.for_energies(variables, largest[data.labels[largest] < 0])
         chosen = replace(chosen, method=method, options=registry.parse_options(chosen.job, method, {}))
-    if untabled and chosen.method not in RELAXED:
-        found = _one_by_one(compiled, data, examples, chosen, budget)
-    else:
-        found = placement.label(_labeller(data, examples, chosen.method, budget), data, weights.params, chosen, budget)
-    if not isinstance(found, Truths) and found.probabilities is not None:
-        states = states_of(found.probabilities, variables, chosen.threshold)
-        found.states = trees.rounded(data, found.probabilities, states)
-    return variables, found
+    if not whole or chosen.method in RELAXED:
+        try:
+            labeller = _labeller(data, examples, chosen.method, budget)
+            return variables, placement.label(labeller, data, weights.params, chosen, budget)
+        except Unsuited:  # gradient steps cannot keep to a constraint, and `auto` has other ways
+            if automatic is chosen:
+                raise
+            chosen = automatic
+    decoded = _one_by_one(compiled, data, examples, chosen, budget)
+    if decoded.probabilities is not None:
+        predictor = Predictor(data, examples, budget)
+        decoded.states = predictor.rounded(predictor.scores(weights.params), decoded.probabilities, chosen.threshold)
+    return variables, decoded
 
 
 def _one_by_one(compiled: Compiled, data: Grounded, examples: Examples, chosen: Decoder, budget: Budget) -> Decoded:
     variables = data.variables
-    found = Decoded(
+    decoded = Decoded(
         np.zeros(len(variables), np.int64), np.zeros(variables.state_at[-1]) if chosen.job == "infer" else None
     )
     for number in range(len(examples)):
-        own, columns = variables.example_at[number : number + 2], examples[number : number + 1].columns
+        span, columns = variables.example_at[number : number + 2], examples[number : number + 1].columns
         given = {
             name: columns[name] if name in compiled.program.features else columns[name].example(0)
             for name in compiled.program.inputs
         }
-        known = np.flatnonzero((labels := data.labels[slice(*own)]) >= 0)
+        known = np.flatnonzero((labels := data.labels[slice(*span)]) >= 0)
         with located(examples.place(number)):
             query = Query(factor_graph(compiled.ground(given, budget), budget), Evidence(known, labels[known]), budget)
             answer, _ = registry.run(chosen.job, chosen.method, replace(query, seed=0), chosen.options)
-        found.record(number, answer, own, variables.state_at)
-    return found
+        decoded.record(number, answer, span, variables.state_at)
+    return decoded
 
 
 def judge(
@@ -174,13 +180,10 @@ def judge(
             labellers[chosen.method] = (
                 LogisticPredictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
             )
-        found = placement.on_host(labellers[chosen.method](params, chosen))
-        if thresholded and (chances := chances_of(found)) is not None:
+        decoded = placement.on_host(labellers[chosen.method](params, chosen))
+        if thresholded and (chances := chances_of(decoded)) is not None:
             threshold, f1 = best_threshold(chances, data.labels, variables.example_at)
             return Verdict(measure, f1, threshold)
-        states = found.states
-        if found.probabilities is not None:
-            states = trees.rounded(data, found.probabilities, states_of(found.probabilities, variables, None))
-        return Verdict(measure, compare(variables, states, dev, program.variables).metrics.get(measure, 0.0))
+        return Verdict(measure, compare(variables, decoded.states, dev, program.variables).metrics.get(measure, 0.0))
 
     return verdict

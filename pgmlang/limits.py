@@ -26,6 +26,8 @@ NESTING = 100  # the compiler recurses over expressions
 EXPANSION = 200_000  # nodes that `let` may add to one statement: each use copies it, so growth can be exponential
 SCORE = 1e100  # so that no sum of scores overflows; a larger one is an error, and one below minus this is −∞
 OFFSET = 1e6  # the most that a compact form may take out of a table: adding it back costs 6 of 16 digits
+SMALL_BITS = 12  # a table of up to 2 to this many entries costs less than any way around it
+WIDE_BITS = 20  # and one of more than 2 to this many costs more
 SKIP_PAIRS = 10**6  # a frequent word forms a clique
 MODEL_BYTES = 16 * 2**20  # of .pgm text; larger tables belong in inputs
 FILE_BYTES = 2 * 2**30  # of any other file, once unzipped
@@ -41,7 +43,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 def is_wide(variables: Any, log2_entries: Any) -> Any:
     """Whether a count or a noisy-OR of this size is better off without a table. Also for arrays of sizes."""
-    return (variables >= 6) | (log2_entries > 20)
+    return (variables >= 6) | (log2_entries > WIDE_BITS)
 
 
 class _Ledger:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pgmlang.arguments import PathLike, path_of
-from pgmlang.errors import Error
+from pgmlang.errors import Error, Unsuited
 from pgmlang.formats import files
 from pgmlang.inference import registry
 from pgmlang.inference.query import Answer, Assignments, Marginals, Query
@@ -125,7 +125,9 @@ def _write(file: Path, title: str, query: Query, trace: Trace, answer: Any, exac
     about += "" if exact else " No exact answer is within reach."
     graph = query.graph
     if "messages" in last.arrays:  # they belong to the graph as the engine took it
-        graph = without_special(graph, query.budget, "a trace", registry.ENGINES[answer.method].special)
+        if answer.method == "trw":
+            with suppress(Unsuited):
+                graph = without_special(graph, query.budget, "a trace")
         about += " Factors without tables send messages too, which are not shown." * bool(graph.special)
     shown = scene.scene(graph, query.evidence.variables, frames, exact)
     _save(file, player.page(f"{title}: {answer.method}", about + _thinning([trace]), "; ".join(outcome), line, shown))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmlang.compiler import scopes, tallies
+from pgmlang.compiler import scopes
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.lower import Lowering
 from pgmlang.compiler.program import Conditional, Program, declared
 from pgmlang.errors import Error, listing
+from pgmlang.factors.formula import Formula, reads, side_by_side
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.problem import NormalDraw, Potential
-from pgmlang.ir.tallies import Tallies
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.ir.variables import Variables, element_name
 from pgmlang.tensor import build
 
@@ -54,11 +56,11 @@ class Network:
             self._nodes += len(lowering.inputs[name].values)
         self.draws: list[NormalDraw] = []
 
-    def add(self, term: Conditional, frame: Frame) -> list[Potential] | list[Tallies]:
+    def add(self, term: Conditional, frame: Frame) -> Sequence[Potential | SpecialGroup]:
         lowering, table = self._lowering, term.distribution
         site = lowering.site(term.span, frame)
         family = [self._numbers(member, frame) for member in (term.child, *term.parents)]
-        numbers = scopes.side_by_side(family, frame.rows, lowering.budget, site)
+        numbers = side_by_side(family, frame.rows, lowering.budget, site)
         name = declared(term.child).name
         if isinstance(table, ty.Function) and table.name == "normal":
             mean, sd = (lowering.lower(arg, frame) for arg in table.args[:2])
@@ -82,10 +84,9 @@ class Network:
         self._families.append(_Families(numbers[:, 0], numbers[:, 1:], site))
         if score is None:
             return []
-        if special := tallies.find(term.name, score, frame.rows, site, lowering):
-            return [replace(own, conditional=term.child.random) for own in special if isinstance(own, Tallies)]
-        potentials = scopes.potentials(term.name, score, frame.rows, site, self._variables, lowering.budget)
-        return [replace(own, conditional=term.child.random, emission=not term.child.random) for own in potentials]
+        formula = Formula(term.name, score, frame.rows, site, self._variables.sizes, lowering.budget)
+        is_variable = term.child.random
+        return scopes.factors(formula, lowering.weights is None, conditional=is_variable, emission=not is_variable)
 
     def _log_table(self, table: ty.Node, frame: Frame) -> ex.Expr:
         lowering, builder = self._lowering, self._lowering.builder(table.span)
@@ -126,10 +127,10 @@ class Network:
             inputs[name] = column
 
     def _check_reads(self, formulas: list[ex.Expr], term: Conditional, parents: Array, site: ex.Site) -> None:
-        leaves = [leaf.which for formula in formulas for leaf in scopes.reads(formula)]
+        leaves = [leaf.which for formula in formulas for leaf in reads(formula)]
         if not leaves:
             return
-        read = scopes.side_by_side(leaves, len(parents), self._lowering.budget, site)
+        read = side_by_side(leaves, len(parents), self._lowering.budget, site)
         row = np.arange(len(read))[:, None] * (self._nodes + 1)
         stray = (read >= 0) & ~np.isin(row + read, row + parents)
         if stray.any():

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from pgmlang import limits
-from pgmlang.compiler import frames, scopes, tallies, trees
+from pgmlang.compiler import frames, scopes, trees
 from pgmlang.compiler import typed as ty
 from pgmlang.compiler.conditionals import Network
 from pgmlang.compiler.frames import Frame
 from pgmlang.compiler.lower import Lowering
 from pgmlang.compiler.program import Conditional, EnergyTerm, Factor, Program, Requirement, reads
 from pgmlang.errors import Error, Infeasible, TooLarge
+from pgmlang.factors.formula import Formula
 from pgmlang.ir import expr as ex
 from pgmlang.ir.layout import Declared, Layout
 from pgmlang.ir.problem import Energy, Potential, Problem
@@ -96,10 +96,8 @@ def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> 
         score, site = _score(term, lowering, frame), lowering.site(term.span, frame)
         if isinstance(term, EnergyTerm):
             return [Energy(term.name, score, lowering.examples, site)]
-        if special := tallies.find(term.name, score, frame.rows, site, lowering):
-            return special
-        potentials = scopes.potentials(term.name, score, frame.rows, site, lowering.layout, lowering.budget)
-        return [replace(own, optional=not isinstance(term, Requirement)) for own in potentials]
+        formula = Formula(term.name, score, frame.rows, site, lowering.layout.sizes, lowering.budget)
+        return scopes.factors(formula, lowering.weights is None, optional=not isinstance(term, Requirement))
 
     return [potential for some in lowering.each_alike(of_examples_at_hand) for potential in some]
 

@@ -3,49 +3,59 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from pgmlang import limits
 from pgmlang.errors import TooLarge
+from pgmlang.factors.formula import Formula, reads
 from pgmlang.ir import expr as ex
 from pgmlang.ir.arrays import Array, equal_rows
 from pgmlang.ir.problem import Potential
-from pgmlang.ir.variables import Variables
-from pgmlang.limits import Budget
+from pgmlang.ir.special import SpecialGroup
 from pgmlang.tensor import build
 
 _FEW_READS = 8  # up to here, comparing every pair of reads is faster than sorting each row
 
 
-def reads(score: ex.Expr) -> list[ex.Read]:
-    return [node for node in ex.walk(score, enter=lambda node: node.random) if isinstance(node, ex.Read)]
+def factors(formula: Formula, in_data_set: bool, **flags: Any) -> Sequence[Potential | SpecialGroup]:
+    """The formula's factors, with these flags: of a special kind if it is wide and has one, and otherwise as tables."""
+    leaves = reads(formula.score)
+    count = sum(math.prod(leaf.shape) for leaf in leaves)
+    most_bits = sum(math.prod(leaf.shape) * math.log2(len(leaf.values)) for leaf in leaves)
+
+    def as_potentials() -> list[Potential]:
+        return [replace(potential, **flags) for potential in _potentials(formula)]
+
+    if count < 3 or not (most_bits > limits.SMALL_BITS or (limits.is_wide(count, 0) and not in_data_set)):
+        return as_potentials()
+    from pgmlang.factors.registry import recognise
+
+    parts = recognise(formula)
+    special = [replace(part, as_potentials=as_potentials, **flags) for part in parts if isinstance(part, SpecialGroup)]
+    if special and in_data_set:  # training by a small table is quick, and by a larger one it is at least exact
+        exact = all(group.is_exact(maximise=False) for group in special)
+        parts = parts if formula.widths[1].max() > (limits.SMALL_BITS if exact else limits.WIDE_BITS) else []
+    if not parts:
+        return as_potentials()
+    tables = [replace(part, **flags) for part in parts if isinstance(part, Potential)]
+    return [*(group for group in special if group.count), *tables]
 
 
-def side_by_side(arrays: list[Array], rows: int, budget: Budget, site: ex.Site) -> Array:
-    """Arrays of variable numbers, each [rows or 1, …], as one matrix [rows, …]."""
-    widths = [math.prod(array.shape[1:]) for array in arrays]
-    budget.require(
-        16.0 * rows * sum(widths), f"reading {sum(widths):,} variables in each of {rows:,} factors", site.span
-    )
-    columns = [np.broadcast_to(a.reshape(len(a), w), (rows, w)) for a, w in zip(arrays, widths, strict=True)]
-    return np.concatenate([np.empty((rows, 0), np.int32), *columns], axis=1, dtype=np.int32, casting="unsafe")
-
-
-def potentials(
-    name: str, score: ex.Expr, rows: int, site: ex.Site, variables: Variables, budget: Budget
-) -> Iterator[Potential]:
-    """The `rows` factors that `score` stands for. A scope lists its variables in the order of their first reads."""
-    leaves = reads(score)
-    scopes, positions = _scopes(side_by_side([leaf.which for leaf in leaves], rows, budget, site))
+def _potentials(formula: Formula) -> Iterator[Potential]:
+    """A scope lists its variables in the order of their first reads."""
+    name, score, rows, site, leaves = formula.name, formula.score, formula.rows, formula.site, reads(formula.score)
+    scopes, positions = _scopes(formula.variables_of(leaves))
     ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves], dtype=int)
     position_of = {
         leaf: positions[:, end - math.prod(leaf.shape) : end].reshape(len(positions), *leaf.shape)
         for leaf, end in zip(leaves, ends, strict=True)
     }
-    sizes = np.append(variables.sizes, np.int32(0))  # a scope is padded with -1
+    sizes = np.append(formula.sizes, np.int32(0))  # a scope is padded with -1
     alike = rows and scopes.size >= len(sizes) and scopes.min() >= 0 and (sizes[:-1] == sizes[0]).all()
     for turns in [None] if alike else equal_rows(sizes[scopes]):
         first, subset = (0, None) if turns is None or len(turns) == rows else (int(turns[0]), turns)
@@ -59,8 +69,9 @@ def potentials(
             assert isinstance(leaf, ex.Const)
             return build.per_row(_rows(leaf.value, chosen))
 
-        own_scopes = np.ascontiguousarray(scopes[chosen, : len(shape)])
-        yield Potential(name, own_scopes, shape, ex.map_leaves(score, restrict), site=site, turns=subset)
+        some_scopes = np.ascontiguousarray(scopes[chosen, : len(shape)])
+        formula.budget.hold(some_scopes)
+        yield Potential(name, some_scopes, shape, ex.map_leaves(score, restrict), site=site, turns=subset)
 
 
 def _rows(array: Array, chosen: Array | slice) -> Array:
@@ -107,6 +118,6 @@ def _check_size(name: str, shape: tuple[int, ...], site: ex.Site, turn: int) -> 
         f"{limits.show_count(log2_entries)} entries; the limits are {limits.TABLE_ENTRIES:,} entries "
         f"and {limits.ARITY} variables",
         site.span,
-        "write it as a sum or an 'and' of smaller terms, or as an energy. Outside training, a function of one sum "
+        "write it as a sum or an 'and' of smaller terms, or as an energy. A function of one sum "
         "of whole numbers, a noisy-OR and all_different need no table",
     )

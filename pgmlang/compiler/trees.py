@@ -15,7 +15,6 @@ from pgmlang.compiler.signatures import bind
 from pgmlang.errors import Error, Span, plural
 from pgmlang.ir import expr as ex
 from pgmlang.ir.special import SpecialGroup
-from pgmlang.ir.trees import TreeGroup, trees_among
 from pgmlang.ir.variables import Domain, Variables
 from pgmlang.syntax import ast
 
@@ -91,11 +90,14 @@ def ground(term: Factor, lowering: Lowering, frame: Frame) -> list[SpecialGroup]
     scope = np.broadcast_to(read.which, (frame.rows, length)).astype(np.int32).ravel()
     projective, single_root = (bool(own.value) for own in settings if isinstance(own, ty.Literal))
     site, scope_at = lowering.site(term.score.span, frame), np.arange(frame.rows + 1) * length
-    return [TreeGroup(f"require {site.span.text}", site, scope_at, scope, projective, single_root)]
+    from pgmlang.factors.dependency_tree.group import DependencyTrees
+
+    state_at = np.arange(len(scope) + 1) * length
+    return [DependencyTrees(f"require {site.span.text}", site, scope_at, scope, state_at, projective, single_root)]
 
 
 def check_apart(special: Iterable[SpecialGroup], variables: Variables) -> None:
-    groups = trees_among(special)
+    groups = [group for group in special if group.kind == "tree"]
     uses = np.bincount(np.concatenate([np.empty(0, np.int32), *(group.scope for group in groups)]))
     for variable in np.flatnonzero(uses > 1)[:1].tolist():
         last = next(group for group in groups[::-1] if variable in group.scope)

@@ -21,12 +21,12 @@ from pgmlang.inference import (
     graphcut,
     portfolio,
     ranking,
-    structured,
     trw,
 )
 from pgmlang.inference.cut_conditions import one_exact_cut
 from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.solver import Solver, Task
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.variables import Variables
 from pgmlang.tensor.potentials import without_special
@@ -80,6 +80,13 @@ def check(query: Query) -> None:
             gradient.check(plain)
 
 
+def prepare(task: Task) -> Solver:
+    """For training: a junction tree if that is affordable, and otherwise belief propagation."""
+    with suppress(TooLarge):
+        return exact.prepare(task, frugal=True)
+    return bp.BeliefPropagation(task)
+
+
 def marginals(query: Query, options: BpOptions) -> Marginals:
     match _untabled_method(query):
         case "enumerate":
@@ -90,15 +97,15 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
             return gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=options.seconds))
     deadline = jit.clock() + options.seconds
     with suppress(TooLarge):
-        return structured.marginals(query, NoOptions(), _affordable(options))
+        return exact.marginals(query, NoOptions(), _affordable(options))
     first = bp.marginals(query, _with_time(options, deadline))
     if first.converged or options.tuned:
         return first
     settled = None
     for fallback in _fallbacks(query, options, deadline):
         with suppress(TooLarge, Unsuited, NotFound, NotFinite):
-            if jit.clock() < deadline and (found := fallback()).converged:
-                settled = replace(settled or found, log_z=found.log_z)  # `gibbs` takes that of the next to converge
+            if jit.clock() < deadline and (answer := fallback()).converged:
+                settled = replace(settled or answer, log_z=answer.log_z)  # `gibbs` takes that of the next to converge
                 if settled.log_z is not None:
                     break
     return settled or first
@@ -121,7 +128,7 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
     yield lambda: bp.marginals(query, _with_time(long, deadline, 0.2))
     if sweeps == _LONG_RUN:
         yield lambda: gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=_left(deadline, 0.6)))
-    yield lambda: trw.marginals(_plain(query), _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
+    yield lambda: trw.marginals(query, _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
     yield lambda: gradient.marginals(_plain(query), MeanFieldOptions(sweeps, tol=1e-5), deadline)
 
 
@@ -139,7 +146,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
         with suppress(TooLarge):
             return graphcut.by_plan(query, plan, graphcut.GraphCutOptions(seconds=_left(deadline)))
     with suppress(TooLarge):
-        return structured.best(query, NoOptions(), _affordable(options))
+        return exact.best(query, NoOptions(), _affordable(options))
     return portfolio.best(query, _with_time(options, deadline))
 
 
@@ -149,7 +156,7 @@ def samples(query: Query, options: BpOptions) -> Assignments:
     deadline = jit.clock() + options.seconds
     if not query.graph.energies:
         with suppress(TooLarge):
-            return structured.samples(query, NoOptions(), _affordable(options))
+            return exact.samples(query, NoOptions(), _affordable(options))
     return gibbs.samples(replace(_plain(query), seed=query.seed), gibbs.GibbsOptions(seconds=_left(deadline)))
 
 

@@ -15,30 +15,53 @@ from pgmlang import limits
 from pgmlang.backends.cpu import calibrate, simplify, traceback
 from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.backends.cpu.buckets import build_tree
+from pgmlang.backends.cpu.constraints import possible_states
 from pgmlang.backends.cpu.peel import row_totals
-from pgmlang.backends.cpu.tables import Plain, plain_tables
+from pgmlang.backends.cpu.tables import Plain, entry_counts, plain_tables
 from pgmlang.errors import TooLarge
+from pgmlang.inference.junction_tree import NO_TABLES, JunctionTree, collect, decomposed
 from pgmlang.inference.options import NoOptions
 from pgmlang.inference.planning import Plan, Planner
 from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.solver import EXPECTATIONS, Task
 from pgmlang.ir.arrays import Array
-from pgmlang.ir.flat import flatten
 from pgmlang.ir.graph import FactorGroup
+from pgmlang.ir.structure import extended
 
 MOST_ENTRIES = 2e11  # of all cliques: some ten minutes
 _SHARE_OF_PLANNING = 0.4  # of the work that is allowed; if it fails, `auto` needs the rest
 
+# Training runs inference hundreds of times. It is affordable if the cliques hold few entries, or not many more than
+# the factors themselves.
+_FEW_ENTRIES = 2e7
+_GROWTH = 30.0
 
-class Solver:
-    """A query's graph, simplified."""
+
+def prepare(task: Task, frugal: bool = False) -> JunctionTree:
+    """If `frugal`, or for a prediction, a costly tree is refused: a query can prune it by its scores, or do without."""
+    structure, training = task.structure, task.job == EXPECTATIONS
+    special = structure.special_groups(task.any_scores)
+    size = entry_counts(structure.skeleton).sum() + structure.state_at[-1] + sum(group.work() for group in special)
+    affordable = max(_FEW_ENTRIES * task.share * training, _GROWTH * float(size))
+    return JunctionTree(task, MOST_ENTRIES if training and not frugal else affordable)
+
+
+class Pruned:
+    """A query's graph as tables, without the states that its evidence and zeros rule out."""
 
     def __init__(self, query: Query, most: float, summing: bool) -> None:
         self.query, self.most, self.summing = query, most, summing
-        sizes = query.graph.variables.sizes
+        sizes, possible = query.graph.variables.sizes, query.possible
+        whole = decomposed(query.flat, query.graph.special, not summing, query.budget)[0]
+        if whole is not query.flat:
+            possible = possible_states(whole)
+            if not np.logical_or.reduceat(possible, whole.state_at[:-1]).all():
+                query.require_a_state(np.where(possible[: len(query.flat.unary)], 0.0, -np.inf))
+                raise query.infeasible()
         # A joint marginal is that of a factor of zeros, which brings its variables into one clique.
         asked = [FactorGroup("", np.array([j], np.int32), np.zeros((1, *sizes[list(j)]))) for j in query.joints]
-        self.whole = flatten(query.graph, query.evidence, asked) if asked else query.flat
-        self.flat, self.kept, constant, self.origin = simplify.restrict(self.whole, query.possible, len(asked))
+        self.whole = extended(whole, asked, sizes[:0])
+        self.flat, self.kept, constant, self.origin = simplify.restrict(self.whole, possible, len(asked))
         self.constant = constant + query.graph.constant
         self.first_asked = len(self.whole.table_at) - len(asked)
         links = query.links if self.flat is query.flat else adjacency(self.flat)
@@ -62,13 +85,12 @@ class Solver:
 
     @cached_property
     def plain(self) -> Plain:
-        return plain_tables(self.flat) if self.summing else Plain(*np.empty((3, 0)))
+        return plain_tables(self.flat) if self.summing else NO_TABLES
 
     def collect(self, plan: Plan) -> tuple[calibrate.Pass, float]:
         assert plan.order is not None
         tree = build_tree(self.flat, plan.order, plan.barren)
-        modes = (calibrate.PRODUCTS, calibrate.LOG_SUMS) if self.summing else (calibrate.MAXIMA,)
-        state, log_z = next(filter(None, (calibrate.collect(self.flat, tree, m, self.plain, plan.cost) for m in modes)))
+        state, log_z = collect(self.flat, tree, self.plain, plan.cost)
         log_z += self.constant + float(self.totals[~plan.live].sum())
         if log_z == -math.inf:
             raise self.query.infeasible()
@@ -76,7 +98,7 @@ class Solver:
 
     def original_states(self, states: Array) -> Array:
         original: Array = self.kept[self.flat.state_at[:-1] + states] - self.whole.state_at[:-1]
-        return original
+        return original[:, : len(self.query.flat.sizes)]
 
     def original_joint(self, variables: tuple[int, ...], table: Array) -> Array:
         """A joint marginal over all the states, from one over those that were kept."""
@@ -88,46 +110,46 @@ class Solver:
 
 
 def check(query: Query) -> None:
-    solver = Solver(query, MOST_ENTRIES, summing=True)
-    solver.afford(solver.planner.cover(), 16)
+    pruned = Pruned(query, MOST_ENTRIES, summing=True)
+    pruned.afford(pruned.planner.cover(), 16)
 
 
 def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Marginals:
-    solver = Solver(query, most, summing=True)
-    plans = solver.planner.cover()
-    solver.afford(plans, 16)
-    flat = solver.flat
-    asked = np.flatnonzero(solver.origin >= solver.first_asked).tolist()
+    pruned = Pruned(query, most, summing=True)
+    plans = pruned.planner.cover()
+    pruned.afford(plans, 16)
+    flat = pruned.flat
+    asked = np.flatnonzero(pruned.origin >= pruned.first_asked).tolist()
     sizes = [math.prod(flat.sizes[flat.scope[flat.scope_at[f] : flat.scope_at[f + 1]]].tolist()) for f in asked]
-    found = np.zeros(len(flat.unary))
+    marginal = np.zeros(len(flat.unary))
     for plan in plans:
-        state, log_z = solver.collect(plan)
+        state, log_z = pruned.collect(plan)
         part, tables = calibrate.distribute(state, asked, sizes, plan.cost)
-        np.maximum(found, part, out=found)  # a tree gives zeros for the variables that it leaves out
+        np.maximum(marginal, part, out=marginal)  # a tree gives zeros for the variables that it leaves out
         del state
-    found /= np.repeat(np.add.reduceat(found, flat.state_at[:-1]), flat.sizes) if len(found) else 1.0
-    probabilities = np.zeros(len(solver.whole.unary))
-    probabilities[solver.kept] = found
-    table_of = dict(zip((solver.origin[asked] - solver.first_asked).tolist(), tables, strict=True))
-    joints = [solver.original_joint(joint, table_of.get(at, np.ones(1))) for at, joint in enumerate(query.joints)]
-    return Marginals(probabilities, log_z, joints, method="exact")
+    marginal /= np.repeat(np.add.reduceat(marginal, flat.state_at[:-1]), flat.sizes) if len(marginal) else 1.0
+    probabilities = np.zeros(len(pruned.whole.unary))
+    probabilities[pruned.kept] = marginal
+    table_of = dict(zip((pruned.origin[asked] - pruned.first_asked).tolist(), tables, strict=True))
+    joints = [pruned.original_joint(joint, table_of.get(at, np.ones(1))) for at, joint in enumerate(query.joints)]
+    return Marginals(probabilities[: len(query.flat.unary)], log_z, joints, method="exact")
 
 
-def collected(query: Query, most: float, summing: bool) -> tuple[Solver, calibrate.Pass]:
-    solver = Solver(query, most, summing)
-    plan = solver.planner.plan(False)
-    solver.afford([plan], 8)
-    return solver, solver.collect(plan)[0]
+def collected(query: Query, most: float, summing: bool) -> tuple[Pruned, calibrate.Pass]:
+    pruned = Pruned(query, most, summing)
+    plan = pruned.planner.plan(False)
+    pruned.afford([plan], 8)
+    return pruned, pruned.collect(plan)[0]
 
 
 def best(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
-    solver, state = collected(query, most, summing=False)
-    return Assignments(solver.original_states(traceback.assign(state, None)), method="exact")
+    pruned, state = collected(query, most, summing=False)
+    return Assignments(pruned.original_states(traceback.assign(state, None)), method="exact")
 
 
 def samples(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
     """Draws each variable given those eliminated after it. Barren ones come last, so they cost only their own rows."""
     query.require_room_for_draws()
-    solver, state = collected(query, most, summing=True)
-    uniforms = np.random.default_rng(query.seed).random((query.draws, len(query.graph.variables)))
-    return Assignments(solver.original_states(traceback.assign(state, uniforms)), method="exact")
+    pruned, state = collected(query, most, summing=True)
+    uniforms = np.random.default_rng(query.seed).random((query.draws, len(pruned.flat.sizes)))
+    return Assignments(pruned.original_states(traceback.assign(state, uniforms)), method="exact")

@@ -15,19 +15,26 @@ from typing import Any
 import numpy as np
 
 from pgmlang.backends.cpu import counter
+from pgmlang.backends.cpu.adjacency import adjacency
 from pgmlang.backends.cpu.blocks import blocks
 from pgmlang.backends.cpu.chains import Chains
+from pgmlang.backends.cpu.entries import entries_at, strides
 from pgmlang.backends.cpu.jit import clock
+from pgmlang.errors import Infeasible, Unsuited
 from pgmlang.inference.diagnostics import LEAST_ESS, MOST_R_HAT, Batches
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.reduced import Reduced
+from pgmlang.inference.repair import repaired
+from pgmlang.inference.solver import Solution, Solver, Task
 from pgmlang.inference.walkers import WalkingChains
 from pgmlang.ir.arrays import Array
+from pgmlang.ir.structure import Scores
 
 _CHAINS, _CHAINS_WITH_ENERGIES = 4, 16  # those move in step, and more of them cost little more
 _DRAWS, _MOST_DRAWS = 4000, 10**6  # over all chains: at first, and however much time there is
 _BURN = 0.25  # of the sweeps that follow it
 _BATCHES = 8
+_FIRST_SWEEPS = 50  # of a persistent chain
 _WORK = 4e9  # estimated nanoseconds, within which a run that has not converged is followed by one twice as long
 _MOST_PROBED_EDGES = 10**6
 _LONGEST = 2**40  # sweeps, so that counting them does not overflow
@@ -172,3 +179,55 @@ def samples(query: Query, options: GibbsOptions) -> Assignments:
         sampler.run(sweeps, each, math.inf, traces.append)
     states = np.concatenate(traces, axis=1).swapaxes(0, 1).reshape(each * sampler.count, count)[: query.draws]
     return Assignments(sampler.space.original(states), **sampler.status())
+
+
+class PersistentChains(Solver):
+    """For stochastic maximum likelihood (Younes 1989; Tieleman 2008): a chain for each example, which takes a few more
+    sweeps at every call.
+
+    The marginals are noisy, and unbiased as far as the chains keep up with the scores. In place of log Z stands the
+    chain's score plus the entropy of each variable given the others, which on average is a lower bound.
+    """
+
+    method = "gibbs"
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self._task, self._random, self._stride = task, np.random.default_rng(seed), strides(task.structure.skeleton)
+        self._chains: Chains | None = None
+
+    def _start(self, scores: Scores) -> Chains:
+        """The blocks are those that suit the first scores."""
+        structure, random, budget = self._task.structure, self._random, self._task.budget
+        flat, states = structure.flat(scores), random.integers(structure.sizes)
+        if structure.special:
+            raise Unsuited("inference=gibbs needs every factor as a table")
+        if min(flat.tables.min(initial=0.0), flat.unary.min(initial=0.0)) == -np.inf:
+            query = Query(structure.graph(scores), budget=budget)
+            states = repaired(query, states, random.random(len(flat.unary)), "gibbs", math.inf)
+        links = adjacency(flat)
+        plan = blocks(flat, links, None, random, budget)
+        chains = Chains(flat, links, plan, states[None], counter.keys(random, 1), states[:0])
+        _advance(chains, _FIRST_SWEEPS)
+        return chains
+
+    def solve(self, scores: Scores) -> Solution:
+        structure, flat = self._task.structure, self._task.structure.flat(scores)
+        try:
+            self._chains = chains = self._chains or self._start(scores)
+        except Infeasible:
+            return Solution(possible=False)
+        chains.rescore(flat)
+        _advance(chains, self._task.options.iterations - 1)
+        chains.tally[:] = 0.0
+        _advance(chains, 1)
+        states, marginals = chains.states[0], chains.tally[0].copy()
+        entries, positive = entries_at(flat, self._stride, states), marginals[marginals > 0]
+        score = flat.unary[flat.state_at[:-1] + states].sum() + flat.tables[entries].sum() + scores.constant
+        counts = np.bincount(entries, minlength=len(flat.tables)).astype(float)
+        estimate = Scores(marginals, counts, np.zeros(len(scores.special)), float(score - positive @ np.log(positive)))
+        return Solution(None, estimate, True, {"gibbs"}, list(range(structure.example_count)))  # one draw cannot tell
+
+
+def _advance(chains: Chains, sweeps: int) -> None:
+    for done in range(0, sweeps, chains.at_once):
+        chains.advance(np.zeros(min(chains.at_once, sweeps - done), bool))

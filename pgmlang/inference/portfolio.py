@@ -11,18 +11,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import jit, tallies
+from pgmlang.backends.cpu import jit
 from pgmlang.errors import NotFound, TooLarge, Unsuited
 from pgmlang.inference import anneal, bp, graphcut, icm, trws
 from pgmlang.inference.cut_conditions import CutPlan, plan_cuts
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Query
 from pgmlang.inference.repair import repaired
+from pgmlang.inference.special_messages import senders
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.flat import best_states
-from pgmlang.ir.tallies import Tallies
+from pgmlang.limits import SMALL_BITS
 from pgmlang.tensor.potentials import without_special
-from pgmlang.tensor.unfold import SMALL_BITS
 
 ENTRIES_PER_SECOND = 1e8  # choices are made from this estimate and not from the clock, so that they are repeatable
 _SHARE_OF_MESSAGES = 0.3  # of the time that is left
@@ -54,18 +54,18 @@ class _Race:
     def open(self) -> bool:
         return not self.proven and (self.best is None or jit.clock() < self._deadline)
 
-    def offer(self, found: Assignments) -> None:
-        score = self.query.score(found.states[0])
+    def offer(self, answer: Assignments) -> None:
+        score = self.query.score(answer.states[0])
         if score > self.score:
-            self.best, self.score = found, score
-        if found.exact or found.bound is not None:
-            self.bound = min(self.bound, score if found.bound is None else found.bound)
+            self.best, self.score = answer, score
+        if answer.exact or answer.bound is not None:
+            self.bound = min(self.bound, score if answer.bound is None else answer.bound)
 
 
 def sweeps_within(query: Query, entries: float) -> int:
     """How many sweeps of `bp` cost about as much as so many table entries."""
     tables = sum(group.count * group.entries for group in query.graph.groups)
-    return int(entries / (tables + tallies.work(query.totals).sum() + 1))
+    return int(entries / (tables + sum(group.work() for group in senders(query.graph.special)) + 1))
 
 
 def _sum_of_peaks(query: Query) -> float:
@@ -77,32 +77,32 @@ def _sum_of_peaks(query: Query) -> float:
         peaks = tables.max(axis=1)
         peaks = peaks if group.weights is None else np.maximum(group.weights * peaks, group.weights * tables.min())
         total += np.broadcast_to(peaks, group.count).sum()
-    return float(total + sum(np.maximum.reduceat(own.tables, own.table_at[:-1]).sum() for own in query.tallies))
+    return float(total + sum(group.score_range()[1] for group in graph.special))
 
 
 def _by_beliefs(race: _Race) -> None:
     """Sum-product's favourite states. Under many constraints, as in a code, they are better than max-product's."""
     query, options = race.query, BpOptions("sequential", 0.1, 1e-4, 100, seconds=_SHARE_OF_MESSAGES * race.left)
-    found = bp.marginals(query, options)
-    beliefs = np.log(np.maximum(found.probabilities, 1e-300))
+    answer = bp.marginals(query, options)
+    beliefs = np.log(np.maximum(answer.probabilities, 1e-300))
     states = repaired(query, best_states(beliefs, query.flat.state_at), beliefs, "auto", race.left)
     race.offer(
-        Assignments(states[None], method="bp", exact=False, converged=found.converged, iterations=found.iterations)
+        Assignments(states[None], method="bp", exact=False, converged=answer.converged, iterations=answer.iterations)
     )
 
 
 def _by_dual(race: _Race, query: Query, seconds: float, nanoseconds: float) -> None:
     sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * seconds / nanoseconds, 3, 200))
     dual = trws.solve(query, trws.TrwsOptions(sweeps, 1e-3, _SHARE_OF_MESSAGES * race.left))
-    found = Assignments(dual.states[None], dual.bound, method="trws", exact=dual.exact, converged=dual.converged)
-    race.offer(replace(found, iterations=dual.iterations))
+    answer = Assignments(dual.states[None], dual.bound, method="trws", exact=dual.exact, converged=dual.converged)
+    race.offer(replace(answer, iterations=dual.iterations))
 
 
 def _as_small_tables(query: Query) -> Query | None:
     """None if those would be wide, or do not fit in memory."""
     if not query.graph.special:
         return query
-    if any(isinstance(own, Tallies) and own.bits.max() > SMALL_BITS for own in query.graph.special):
+    if any(group.sends_messages and group.bits.max() > SMALL_BITS for group in query.graph.special):
         return None
     with suppress(TooLarge):
         return replace(query, graph=without_special(query.graph, query.budget, "'auto'"))

@@ -10,13 +10,12 @@ import numpy as np
 
 from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
 from pgmlang.backends.cpu.constraints import possible_states
-from pgmlang.backends.cpu.tallies import Totals, tallies_of, totals_of
 from pgmlang.errors import Error, Infeasible
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.evidence import Evidence
-from pgmlang.ir.flat import Flat, flatten
+from pgmlang.ir.flat import Flat, joining
 from pgmlang.ir.graph import FactorGraph
-from pgmlang.ir.tallies import Tallies
+from pgmlang.ir.structure import Scores, Structure
 from pgmlang.ir.trace import Trace
 from pgmlang.limits import Budget
 from pgmlang.tensor.energies import score_of
@@ -33,15 +32,34 @@ class Query:
     over: tuple[int, ...] = ()  # for marginal MAP: distinct variables
     trace: Trace | None = None  # if there is one, an engine with steps takes them one at a time, and records each
 
+    def __post_init__(self) -> None:
+        """A graph counts whether this call built it or the model kept it, so that `auto` chooses the same."""
+        for group in self.graph.groups:
+            self.budget.hold(group.scopes, group.tables, group.weights)
+
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure.of(self.graph)
+
+    @cached_property
+    def scores(self) -> Scores:
+        """With the evidence. They are kept, so that `auto` can try one engine after another."""
+        self.budget.require(16.0 * self.graph.variables.state_at[-1], "a score for every state of every variable")
+        if len(groups := joining(self.graph)) > 1:
+            self.budget.require(sum(group.tables.nbytes for group in groups), "a copy of all the tables in one array")
+        return Scores.of(self.graph, self.evidence)
+
     @cached_property
     def flat(self) -> Flat:
-        """Kept, so that `auto` can try one engine after another."""
-        self.budget.require(16.0 * self.graph.variables.state_at[-1], "a score for every state of every variable")
-        return flatten(self.graph, self.evidence)
+        flat = self.structure.flat(self.scores)
+        self.budget.hold(*flat)
+        return flat
 
     @cached_property
     def links(self) -> Adjacency:
-        return adjacency(self.flat)
+        links = adjacency(self.flat)
+        self.budget.hold(*links)
+        return links
 
     @cached_property
     def possible(self) -> Array:
@@ -52,14 +70,6 @@ class Query:
         if not possible.all():
             self.require_a_state(np.where(possible, 0.0, -np.inf))
         return possible
-
-    @cached_property
-    def tallies(self) -> list[Tallies]:
-        return tallies_of(self.graph.special)
-
-    @cached_property
-    def totals(self) -> Totals:
-        return totals_of(self.tallies)
 
     def score(self, states: Array) -> float:
         """With the energies and the evidence: −∞ if the assignment breaks that, or a constraint."""

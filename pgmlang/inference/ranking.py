@@ -12,7 +12,6 @@ from pgmlang.backends.cpu.buckets import build_tree
 from pgmlang.inference import exact
 from pgmlang.inference.options import NoOptions
 from pgmlang.inference.query import Assignments, Query
-from pgmlang.inference.structured import tables_only
 from pgmlang.ir.arrays import Array, ragged_arange
 
 
@@ -22,29 +21,28 @@ def top(query: Query, _: NoOptions) -> Assignments:
     The variables choose in a fixed order. Every other assignment first departs from one already found at some variable,
     and the best of those that do so loses just that variable's regret.
     """
-    wanted, count = query.draws, len(query.graph.variables)
-    with tables_only(query, maximise=True) as plain:
-        bits = min(float(np.log2(query.graph.variables.sizes, dtype=float).sum()), math.log2(wanted))
-        needed = 2**bits * (300.0 + 24.0 * len(plain.graph.variables))
-        query.budget.require(needed, f"the {wanted:,} best assignments", remedy="ask for fewer")
-        solver, state = exact.collected(plain, exact.MOST_ENTRIES, summing=False)
-    variable, own_state = ragged_arange(solver.flat.sizes)
+    wanted = query.draws
+    bits = min(float(np.log2(query.graph.variables.sizes, dtype=float).sum()), math.log2(wanted))
+    needed = 2**bits * (300.0 + 24.0 * (len(query.graph.variables) + sum(len(g.scope) for g in query.graph.special)))
+    query.budget.require(needed, f"the {wanted:,} best assignments", remedy="ask for fewer")
+    pruned, state = exact.collected(query, exact.MOST_ENTRIES, summing=False)
+    variable, state_number = ragged_arange(pruned.flat.sizes)
     place = np.argsort(state.tree.order)
-    found: list[Array] = []
+    ranked: list[Array] = []
     waiting = [(0.0, -1, -1)]  # what it loses against the best; the assignment that it departs from, and by which state
-    while waiting and len(found) < wanted:
+    while waiting and len(ranked) < wanted:
         lost, parent, departure = heapq.heappop(waiting)
-        states = found[parent].copy() if found else np.zeros(len(place), np.int64)
-        if found:
-            states[variable[departure]] = own_state[departure]
-        regrets = traceback.complete(state, states, int(place[variable[departure]]) if found else len(place))
-        left = wanted - len(found) - 1
+        states = ranked[parent].copy() if ranked else np.zeros(len(place), np.int64)
+        if ranked:
+            states[variable[departure]] = state_number[departure]
+        regrets = traceback.complete(state, states, int(place[variable[departure]]) if ranked else len(place))
+        left = wanted - len(ranked) - 1
         for at in np.argpartition(regrets, left)[:left] if left < len(regrets) else range(len(regrets)):
             if regrets[at] < math.inf:
-                heapq.heappush(waiting, (lost + float(regrets[at]), len(found), int(at)))
+                heapq.heappush(waiting, (lost + float(regrets[at]), len(ranked), int(at)))
         waiting = heapq.nsmallest(left, waiting) if len(waiting) > 2 * left else waiting
-        found.append(states)
-    return Assignments(solver.original_states(np.array(found))[:, :count], method="exact")
+        ranked.append(states)
+    return Assignments(pruned.original_states(np.array(ranked)), method="exact")
 
 
 def marginal_best(query: Query, _: NoOptions) -> Assignments:
@@ -52,18 +50,17 @@ def marginal_best(query: Query, _: NoOptions) -> Assignments:
 
     All sums must come before any maximum, so this can cost far more than either question alone.
     """
-    with tables_only(query, maximise=False) as plain:
-        solver = exact.Solver(plain, exact.MOST_ENTRIES, summing=True)
-        late = np.zeros(len(solver.flat.sizes), bool)
-        late[list(query.over)] = True
-        plan = solver.planner.ending_with(late)
-        solver.afford([plan], 8)
-        assert plan.order is not None
-        tree = build_tree(solver.flat, plan.order, plan.barren)
-        state, score = calibrate.collect_mixed(solver.flat, tree, len(query.over), plan.cost)
-        if (score := score + solver.constant + float(solver.totals[~plan.live].sum())) == -math.inf:
-            raise query.infeasible()
+    pruned = exact.Pruned(query, exact.MOST_ENTRIES, summing=True)
+    late = np.zeros(len(pruned.flat.sizes), bool)
+    late[list(query.over)] = True
+    plan = pruned.planner.ending_with(late)
+    pruned.afford([plan], 8)
+    assert plan.order is not None
+    tree = build_tree(pruned.flat, plan.order, plan.barren)
+    state, score = calibrate.collect_mixed(pruned.flat, tree, len(query.over), plan.cost)
+    if (score := score + pruned.constant + float(pruned.totals[~plan.live].sum())) == -math.inf:
+        raise query.infeasible()
     states = np.zeros(len(late), np.int64)
     traceback.complete(state, states, len(query.over))
-    states = solver.original_states(states[None])[:, : len(query.graph.variables)]
+    states = pruned.original_states(states[None])
     return Assignments(states, bound=score, method="exact")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pgmlang.backends.cpu import jit
@@ -13,33 +13,45 @@ from pgmlang.inference import (
     auto,
     bp,
     enumeration,
+    exact,
     gibbs,
     gpu,
     gradient,
     graphcut,
     icm,
+    idle,
+    isolated,
     options,
     ranking,
-    structured,
-    trees,
     trw,
     trws,
 )
 from pgmlang.inference.query import Query
+from pgmlang.inference.solver import EXPECTATIONS, Solver, Task
 from pgmlang.tensor.potentials import without_special
 
 
 @dataclass(frozen=True)
 class Engine:
+    """A method of inference.
+
+    Attributes:
+        options: a dataclass, whose fields are its options.
+        check: raises `TooLarge` or `Unsuited` if the query's graph does not fit.
+        jobs: for each job that it does, a function from a query and the options to the answer.
+        energies: whether it takes energies.
+        special: whether it takes special factors; if not, it gets them as tables.
+        solvers: for the jobs where preparing pays, a function that prepares a structure for many scores. Without
+            one, `predict` runs the job on each example; `fit` needs the one for `expectations`.
+    """
+
     options: type
-    check: Callable[[Query], None]  # raises if the graph does not fit
+    check: Callable[[Query], None]
     jobs: Mapping[str, Callable[[Query, Any], Any]]
-    energies: bool = False  # whether it takes them
-    special: tuple[str, ...] = ()  # the kinds of special factors that it takes; it gets the others as tables
+    energies: bool = False
+    special: bool = False
+    solvers: Mapping[str, Callable[[Task], Solver]] = field(default_factory=dict)
 
-
-_TALLIES = ("count", "noisy-or", "all-different")
-_EVERY_KIND = (*_TALLIES, "tree")
 
 ENGINES = {
     "auto": Engine(
@@ -52,8 +64,9 @@ ENGINES = {
             "top": auto.top,
             "over": auto.marginal_best,
         },
-        True,
-        _TALLIES,
+        energies=True,
+        special=True,
+        solvers={"infer": exact.prepare, "map": exact.prepare, EXPECTATIONS: auto.prepare},
     ),
     "enumerate": Engine(
         options.NoOptions,
@@ -64,31 +77,42 @@ ENGINES = {
             "top": enumeration.top,
             "over": enumeration.marginal_best,
         },
-        True,
-        _EVERY_KIND,
+        energies=True,
+        special=True,
     ),
     "exact": Engine(
         options.NoOptions,
-        structured.check,
+        exact.check,
         {
-            "infer": structured.marginals,
-            "map": structured.best,
-            "sample": structured.samples,
+            "infer": exact.marginals,
+            "map": exact.best,
+            "sample": exact.samples,
             "top": ranking.top,
             "over": ranking.marginal_best,
         },
-        special=_TALLIES,
+        special=True,
+        solvers=dict.fromkeys(("infer", "map", EXPECTATIONS), exact.prepare),
     ),
-    "bp": Engine(options.BpOptions, bp.check, {"infer": bp.marginals, "map": bp.best}, special=_TALLIES),
-    "trw": Engine(options.BpOptions, bp.check, {"infer": trw.marginals}),
-    "gibbs": Engine(gibbs.GibbsOptions, gibbs.check, {"infer": gibbs.marginals, "sample": gibbs.samples}, True),
+    "bp": Engine(
+        options.BpOptions,
+        bp.check,
+        {"infer": bp.marginals, "map": bp.best},
+        special=True,
+        solvers={EXPECTATIONS: bp.BeliefPropagation},
+    ),
+    "trw": Engine(
+        options.BpOptions, bp.check, {"infer": trw.marginals}, special=True, solvers={EXPECTATIONS: trw.prepare}
+    ),
+    "gibbs": Engine(
+        gibbs.GibbsOptions, gibbs.check, {"infer": gibbs.marginals, "sample": gibbs.samples}, energies=True
+    ),
     "trws": Engine(trws.TrwsOptions, trws.check, {"map": trws.best}),
     "graphcut": Engine(graphcut.GraphCutOptions, graphcut.check, {"map": graphcut.best}),
-    "icm": Engine(icm.IcmOptions, icm.check, {"map": icm.best}, True),
-    "anneal": Engine(anneal.AnnealOptions, icm.check, {"map": anneal.best}, True),
-    "meanfield": Engine(options.MeanFieldOptions, gradient.check, {"infer": gradient.marginals}, True),
+    "icm": Engine(icm.IcmOptions, icm.check, {"map": icm.best}, energies=True),
+    "anneal": Engine(anneal.AnnealOptions, icm.check, {"map": anneal.best}, energies=True),
+    "meanfield": Engine(options.MeanFieldOptions, gradient.check, {"infer": gradient.marginals}, energies=True),
     "gradient": Engine(
-        options.GradientOptions, gradient.check, {"infer": gradient.marginals, "map": gradient.best}, True
+        options.GradientOptions, gradient.check, {"infer": gradient.marginals, "map": gradient.best}, energies=True
     ),
 }
 
@@ -98,7 +122,9 @@ def parse_options(job: str, method: str, given: Mapping[str, object]) -> object:
     if method not in names:
         close = did_you_mean(str(method), names)
         raise Error(f"'{job}' has no method '{method}'{close}", hint=f"its methods are {', '.join(names)}")
-    return options.parse(ENGINES[method].options, method, given)
+    parsed: object = options.parse(ENGINES[method].options, method, given)
+    idle.refuse_idle(job, method, given)
+    return parsed
 
 
 def parse_threshold(value: object) -> float | None:
@@ -120,20 +146,20 @@ def _prepared(method: str, query: Query) -> Query:
         )
     for energy in () if ENGINES[method].energies else query.graph.energies:
         raise Unsuited(f"'{method}' needs every term as a table, and '{energy.name}' is an energy", energy.site.span)
-    graph = without_special(query.graph, query.budget, f"'{method}'", ENGINES[method].special)
-    return query if graph is query.graph else replace(query, graph=graph)
+    if query.graph.special and not ENGINES[method].special:
+        return replace(query, graph=without_special(query.graph, query.budget, f"'{method}'"))
+    return query
 
 
-def _apply(job: str, method: str, query: Query, engine: Callable[[Query], Any]) -> Any:
-    """`auto` and `exact` solve the trees by themselves if they can, and leave the rest to the engine."""
-    if method in ("auto", "exact") and job in trees.JOBS and trees.fits(query):
-        return trees.JOBS[job](query, lambda rest: engine(_prepared(method, rest)))
-    return engine(_prepared(method, query))
+def _apply(job: str, method: str, query: Query, engine: Callable[[Query], Any], only_check: bool = False) -> Any:
+    """`auto` and `exact` solve isolated special factors by themselves, and leave the rest to the engine."""
+    query = _prepared(method, query)
+    return isolated.solve(job, query, engine, only_check) if method in ("auto", "exact") else engine(query)
 
 
-def fits(method: str, query: Query, job: str = "check") -> bool:
+def fits(method: str, query: Query, job: str = "infer") -> bool:
     try:
-        _apply("check" if job in trees.JOBS else job, method, query, ENGINES[method].check)
+        _apply(job, method, query, ENGINES[method].check, only_check=True)
     except (TooLarge, Unsuited):
         return False
     except Infeasible:
@@ -145,7 +171,7 @@ def run(job: str, method: str, query: Query, parsed_options: object, advise: boo
     """The engine's answer, and the seconds that it took apart from loading kernels."""
     start, work = jit.clock(), gpu.engine(job, method, query, ENGINES[method].jobs[job])
     try:
-        answer = _apply(job, method, query, lambda own: work(own, parsed_options))
+        answer = _apply(job, method, query, lambda rest: work(rest, parsed_options))
     except (TooLarge, Unsuited) as refusal:
         if not advise:  # finding which others fit takes time
             raise

@@ -6,13 +6,25 @@ one fixed point, and its log Z is an upper bound. A sweep costs the total size o
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
-from pgmlang.backends.cpu.spanning import forest_shares
+from pgmlang.errors import Unsuited
 from pgmlang.inference import bp
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Marginals, Query
+from pgmlang.inference.solver import Solver, Task
+from pgmlang.tensor.potentials import without_special
+
+
+def prepare(task: Task) -> Solver:
+    return bp.BeliefPropagation(task, reweighted=True)
 
 
 def marginals(query: Query, options: BpOptions) -> Marginals:
-    return replace(bp.marginals(query, options, forest_shares(query.flat)), method="trw")
+    """A special factor that is too wide for a table counts whole, as in `bp`. There is then no bound to report."""
+    with suppress(Unsuited):
+        if query.graph.special:
+            query = replace(query, graph=without_special(query.graph, query.budget, "'trw'"))
+    answer = bp.marginals(query, options, reweighted=True)
+    return replace(answer, log_z=None) if query.graph.special else answer

@@ -74,3 +74,18 @@ def _ranks(keys: Array, span: int) -> tuple[Array, int]:
     present[keys] = True
     places = offsets(present)
     return places[keys], int(places[-1])
+
+
+def row_peaks(values: Array, row_at: Array) -> Array:
+    """The highest value of each row of log-scores, or 0 for a row that is all −∞. No row may be empty."""
+    peaks = np.maximum.reduceat(values, row_at[:-1])
+    return np.where(peaks > -np.inf, peaks, 0.0)
+
+
+def log_normalised(values: Array, row_at: Array) -> tuple[Array, Array]:
+    """Each row of log-scores as log-probabilities, and the log of each row's sum. A row that is all −∞ stays so."""
+    peaks, lengths = row_peaks(values, row_at), np.diff(row_at)
+    shifted = values - np.repeat(peaks, lengths)
+    with np.errstate(divide="ignore"):
+        log_sums = np.log(np.add.reduceat(np.exp(shifted), row_at[:-1]))
+    return shifted - np.repeat(np.where(log_sums > -np.inf, log_sums, 0.0), lengths), peaks + log_sums

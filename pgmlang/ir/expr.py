@@ -9,7 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
+
+import numpy as np
 
 from pgmlang.errors import Error, Span
 from pgmlang.ir.arrays import Array
@@ -219,3 +222,21 @@ def map_leaves(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
         args = tuple(copies.get(arg, arg) for arg in node.args)
         copies[node] = replace(node, args=args) if args else change(node)
     return copies.get(root, root)
+
+
+def equal(first: Expr, second: Expr) -> bool:
+    """Return whether two expressions are built alike from equal constants, wherever they were written."""
+
+    def same(a: object, b: object) -> bool:
+        if isinstance(a, Sparse) and isinstance(b, Sparse):
+            return all(map(same, a, b))
+        return isinstance(a, Site) or np.array_equal(np.asarray(a), np.asarray(b))
+
+    partner: dict[Expr, Expr] = {}
+    for a, b in zip_longest(walk(first), walk(second)):
+        if type(a) is not type(b) or [partner[arg] for arg in a.args] != list(b.args):
+            return False
+        if not all(same(value, getattr(b, name)) for name, value in vars(a).items() if name != "args"):
+            return False
+        partner[a] = b
+    return True

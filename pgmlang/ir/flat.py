@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,6 @@ import numpy as np
 from pgmlang.ir.arrays import Array, offsets, ragged_arange, ranges
 from pgmlang.ir.evidence import Evidence
 from pgmlang.ir.graph import FactorGraph, FactorGroup
-
-_EXPANDED_ENTRIES = 2**20  # a weighted group up to this size gets a table per factor, which needs no exp() per use
 
 
 class Flat(NamedTuple):
@@ -41,33 +38,8 @@ def joining(graph: FactorGraph) -> list[FactorGroup]:
     return [group for group in graph.groups if group.arity > 1]
 
 
-def flatten(graph: FactorGraph, evidence: Evidence, extra: Sequence[FactorGroup] = ()) -> Flat:
-    """The factors of `extra` come last."""
-    groups = [*joining(graph), *extra]
-    counts = np.array([group.count for group in groups], np.int64)
-    arities = np.array([group.arity for group in groups], np.int64)
-    expanded = [g.weights is not None and g.count * g.entries <= _EXPANDED_ENTRIES for g in groups]
-    tables = [group.dense() if expand else group.tables for group, expand in zip(groups, expanded, strict=True)]
-    table_starts = offsets(np.array([table.size for table in tables], np.int64))
-    table_at, weight = np.repeat(table_starts[:-1], counts), np.ones(counts.sum())
-    for group, table, expand, first in zip(groups, tables, expanded, offsets(counts).tolist(), strict=False):
-        if len(table) > 1:
-            table_at[first : first + group.count] += np.arange(0, table.size, group.entries)
-        elif group.weights is not None and not expand:
-            weight[first : first + group.count] = group.weights
-    return Flat(
-        graph.variables.sizes.astype(np.int64),
-        graph.variables.state_at,
-        unary_scores(graph, evidence),
-        np.arange(0, 2 * len(weight) + 1, 2) if (arities == 2).all() else offsets(np.repeat(arities, counts)),
-        _joined([group.scopes for group in groups], np.int32),
-        table_at,
-        weight,
-        _joined(tables, np.float64),
-    )
-
-
-def _joined(arrays: list[Array], dtype: type) -> Array:
+def end_to_end(arrays: list[Array], dtype: type) -> Array:
+    """The entries of all the arrays as one vector, which is a view if there is just one array."""
     if len(arrays) == 1:
         return np.require(arrays[0], dtype, ["C", "W"]).ravel()
     return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype)
@@ -83,7 +55,7 @@ def unary_scores(graph: FactorGraph, evidence: Evidence) -> Array:
         if (np.diff(variables) != 1).any():
             unary[state_at[variables][:, None] + np.arange(group.entries)] = group.dense()
         elif group.count == len(sizes) and not evidence:
-            return _joined([group.dense()], np.float64)
+            return end_to_end([group.dense()], np.float64)
         else:
             unary[state_at[variables[0]] : state_at[variables[-1] + 1]].reshape(group.count, -1)[:] = group.dense()
     for variable, logs in evidence.soft:

@@ -68,3 +68,8 @@ class Grounded:
     schema: Schema
     energies: tuple[Energy, ...] = ()
     special: tuple[SpecialGroup, ...] = ()
+
+    @property
+    def whole_terms(self) -> list[Expr]:
+        """The expressions that are not tables: the energies, and the learned numbers of the special factors."""
+        return [*(energy.value for energy in self.energies), *(group.source for group in self.special if group.source)]

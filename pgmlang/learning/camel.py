@@ -11,15 +11,21 @@ tangent, g_i = Σ_c ρ_c·log π_i, in rounds. The simple entropy has no forest 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from pgmlang.backends import beside
+from pgmlang.backends.cpu.exponentials import exponentials
 from pgmlang.backends.cpu.local import Local
 from pgmlang.backends.cpu.spanning import forest_shares
+from pgmlang.inference.batch import BatchSolver, pair_forest
+from pgmlang.inference.isolated import Isolated
+from pgmlang.inference.solver import EXPECTATIONS, Task
+from pgmlang.inference.special_messages import senders
 from pgmlang.ir.arrays import Array, distinct_rows, ranges
 from pgmlang.ir.flat import some_factors
-from pgmlang.learning.exact import Exact, pair_forest
-from pgmlang.learning.graph import Graph, Scores
+from pgmlang.ir.structure import Scores, Structure
 from pgmlang.learning.normaliser import Normaliser
 from pgmlang.limits import Budget
 
@@ -31,26 +37,37 @@ _FLAT = 1e-3  # the least curvature along a multiplier, which bounds its steps
 class Camel(Normaliser):
     """`entropy` is bethe, convex or simple; or None for piecewise."""
 
-    without_kernel = None
-
-    def __init__(self, graph: Graph, entropy: str | None, labels: Array, budget: Budget) -> None:
-        flat = graph.skeleton
+    def __init__(self, structure: Structure, entropy: str | None, labels: Array, budget: Budget) -> None:
+        flat, concave = structure.skeleton, entropy in ("bethe", "convex")
         shares = forest_shares(flat) if entropy == "convex" else np.ones(len(flat.table_at))
-        concave = entropy in ("bethe", "convex")
         kept = pair_forest(flat) & (shares == 1) & concave
         off = np.flatnonzero(~kept)
-        others = some_factors(flat, off)
-        self._graph, self._table = graph, graph.table[off]
-        self._forest, self._local = Exact(graph, budget, kept=kept), Local(others, shares[off])
-        self.inference = "exact" if kept.all() else "trw" if entropy == "convex" else "bp"
+        others, forest, special = (
+            some_factors(flat, off),
+            replace(structure.with_only(kept), special=()),
+            structure.special,
+        )
+        if concave and special:  # an isolated factor is a forest by itself. Any other has ρ = 1
+            isolated = Isolated(structure, False, budget)
+            forest, special = replace(forest, special=tuple(isolated.groups)), isolated.rest.special
+        self._structure, self._table, self._special = structure, structure.table_of[off], senders(special)
+        self._forest, self._local = (
+            BatchSolver(Task(EXPECTATIONS, forest, None, budget), "exact"),
+            Local(others, shares[off]),
+        )
+        exact = kept.all() and not special
+        self.inference = "exact" if exact else "trw" if entropy == "convex" else "bp"
         # A *site* is a state of a variable that some factor off the forest reads.
-        states = ranges(flat.state_at[others.scope], flat.sizes[others.scope])
+        places = [ranges(flat.state_at[others.scope], flat.sizes[others.scope])]
+        places += [group.places(flat.state_at) for group in self._special]
+        states, self._ends = np.concatenate(places), np.cumsum([len(part) for part in places]).tolist()
         one_of, self._site = distinct_rows([states], len(states))
         self._sites, self.multipliers = states[one_of], len(states) if entropy else 0
-        self._share = np.repeat(shares[off], np.diff(self._local.edge_at[others.scope_at]))
+        self._share = np.ones(len(states))
+        self._share[: self._ends[0]] = np.repeat(shares[off], np.diff(self._local.edge_at[others.scope_at]))
         self._degree = np.bincount(self._site, self._share, len(self._sites))
         self._tangent = np.zeros(len(self._sites))  # log π, as g has it
-        self.has_rounds = concave and not kept.all()
+        self.has_rounds = concave and not exact
         if concave:
             variable = np.searchsorted(flat.state_at, self._sites, "right") - 1
             observed = self._sites == flat.state_at[variable] + labels[variable]
@@ -59,35 +76,40 @@ class Camel(Normaliser):
         self._rounds = 1
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
-        graph, plain = self._graph, self._graph.plain(scores.tables)
-        if not len(self._table):
-            return self._forest.expectations(scores, plain), multipliers
+        structure, plain = self._structure, exponentials(scores.tables, self._structure.table_at)
+        if not len(self._site):
+            return self._forest.solve(scores, plain).marginals or scores._replace(constant=-np.inf), multipliers
         unary, added = scores.unary, np.zeros(len(self._site), like=scores.unary)
         self._share, self._degree, self._tangent = (
-            beside(own, unary) for own in (self._share, self._degree, self._tangent)
+            beside(array, unary) for array in (self._share, self._degree, self._tangent)
         )
         if self.multipliers:  # δ is counted from ρ·log π, so that it keeps pace with g, which it then cancels
             unary, added = unary.copy(), multipliers + self._share * self._tangent[self._site]
             unary[self._sites] -= np.bincount(self._site, multipliers)
-        forest = self._forest.expectations(scores._replace(unary=unary), plain)
+        if not (forest := self._forest.solve(scores._replace(unary=unary), plain).marginals):
+            return scores._replace(constant=-np.inf), multipliers
         value, self._factor_beliefs, tables = self._local.expectations(
-            scores.tables, plain, plain.peaks[self._table], graph.shared, added
+            scores.tables, plain, plain.peaks[self._table], structure.shared, added[: self._ends[0]]
         )
+        for group, start, stop in zip(self._special, self._ends, self._ends[1:], strict=False):
+            beliefs, log_z, gradients = group.with_scores(scores.special).expectations(added[start:stop])
+            group.add_gradients(gradients, forest.special)
+            value, self._factor_beliefs = value + float(log_z.sum()), np.append(self._factor_beliefs, beliefs)
         tables += forest.tables
         self._beliefs = forest.unary[self._sites]
         disagreement = self._factor_beliefs - self._beliefs[self._site] if self.multipliers else multipliers
-        return Scores(forest.unary, tables, forest.constant + value), disagreement
+        return Scores(forest.unary, tables, forest.special, forest.constant + value), disagreement
 
     def curvature(self) -> Array:
         if not self.multipliers:
             return np.empty(0)
-        own, factors = self._beliefs[self._site], self._factor_beliefs
-        return own * (1 - own) + factors * (1 - factors) / self._share + _FLAT
+        variables, factors = self._beliefs[self._site], self._factor_beliefs
+        return variables * (1 - variables) + factors * (1 - factors) / self._share + _FLAT
 
     def agree(self, multipliers: Array) -> None:
         """At each variable, its factors and itself go halfway to the geometric mean of their beliefs."""
-        own, factors = np.log(self._beliefs + _TINY), np.log(self._factor_beliefs + _TINY)
-        mean = (own + np.bincount(self._site, self._share * factors)) / (1 + self._degree)
+        variables, factors = np.log(self._beliefs + _TINY), np.log(self._factor_beliefs + _TINY)
+        mean = (variables + np.bincount(self._site, self._share * factors)) / (1 + self._degree)
         multipliers += 0.5 * self._share * (mean[self._site] - factors)
 
     def next_round(self) -> None:

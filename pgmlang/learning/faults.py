@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from pgmlang.errors import Error, Infeasible
 from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples
 from pgmlang.ir.problem import Grounded
-from pgmlang.learning import trees
+from pgmlang.ir.special import SpecialGroup, joined
 from pgmlang.learning.options import Likelihood, Training
 from pgmlang.limits import Budget
 from pgmlang.tensor.groups import group_of
@@ -26,7 +27,11 @@ def _place(data: Grounded, examples: Examples, variable: int) -> str:
 
 
 def can_teach(data: Grounded) -> bool:
-    return bool((data.labels >= 0).any()) or any(own.emission for own in data.potentials)
+    return (
+        bool((data.labels >= 0).any())
+        or any(p.emission for p in data.potentials)
+        or any(g.emission for g in data.special)
+    )
 
 
 def no_labels(variables: Iterable[str], place: str | None) -> Error:
@@ -47,7 +52,35 @@ def check_gaps(data: Grounded, examples: Examples, options: Training) -> None:
         first = int(missing.argmax())
         cause = f"'{options.method}' needs every label, and '{data.variables.name_of(first)}' has none"
         raise Error(cause, _place(data, examples, first), "the method 'likelihood' sums missing labels out")
-    trees.check_labels(data, examples)
+    check_special_factors(data, examples)
+
+
+def check_special_factors(data: Grounded, examples: Examples) -> None:
+    """Refuses labels that break a special factor with no parameters, or leave it no possible assignment."""
+    if (data.labels >= 0).any():
+        _check_groups(data, joined(group for group in data.special if not group.learned), examples)
+
+
+def _check_groups(data: Grounded, groups: Iterable[SpecialGroup], examples: Examples) -> None:
+    broken: list[SpecialGroup] = []
+    for group in groups:
+        known = np.bincount(group.factor_of_edge, data.labels[group.scope] >= 0, group.count)
+        whole = group.take(np.flatnonzero(known == group.arities))
+        part = group.take(np.flatnonzero((known > 0) & (known < group.arities)))
+        if whole.count:
+            broken.append(whole.take(np.flatnonzero(whole.scores(data.labels[whole.scope]) == -np.inf)[:1]))
+        if part.count:  # each edge gets a variable of its own, so that no factor's choice binds another
+            states, apart = (
+                data.labels[part.scope][None],
+                replace(part, scope=np.arange(len(part.scope), dtype=np.int32)),
+            )
+            apart.choose(np.zeros(part.state_at[-1]), states, np.arange(part.count), None)
+            broken.append(part.take(part.factor_of_edge[states[0] < 0][:1]))
+    for factor in sorted((group for group in broken if group.count), key=lambda group: group.scope[0])[:1]:
+        edge, fault, hint = factor.explain(data.labels[factor.scope])
+        line, variable = f"'{factor.name}' (line {factor.site.span.line} of the model)", int(factor.scope[edge])
+        cause = f"the labels break {line}: {fault.format(data.variables.name_of(variable))}"
+        raise Infeasible(cause, _place(data, examples, variable), hint)
 
 
 def check_scores(data: Grounded, params: Mapping[str, Array], budget: Budget, examples: Examples | None = None) -> None:
@@ -70,6 +103,13 @@ def check_scores(data: Grounded, params: Mapping[str, Array], budget: Budget, ex
             cause = f"{fault}{potential.site.turn([turn_of(potential, row)])}{': ' + values if scope else ''}"
             place = _place(data, examples, max(scope)) if scope else examples.place(0)
             raise Infeasible(cause, place, "correct the data, or loosen the model")
+    for special, source in ((group, group.source) for group in data.special if group.source):
+        values = Tape([source]).forward(params)[0][0]
+        if not values.max() <= limits.SCORE:
+            hint = "look for a division by zero, the log or root of a negative number, or an overflow"
+            raise Error(f"the score of '{special.name}' is not a number, or +infinity", special.site.span, hint)
+        if examples:
+            _check_groups(data, [special.with_scores(values)], examples)
 
 
 def check_gradients(gradients: Mapping[str, Array]) -> None:

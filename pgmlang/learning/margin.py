@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import numpy as np
 
+from pgmlang.inference.batch import BatchSolver
+from pgmlang.inference.solver import Task
 from pgmlang.ir.arrays import Array
-from pgmlang.learning.graph import Graph, Scores
+from pgmlang.ir.structure import Scores, Structure
 from pgmlang.learning.normaliser import Normaliser
-from pgmlang.learning.solver import Decoder, Solver
+from pgmlang.learning.solver import Decoder
 from pgmlang.limits import Budget
 
 
 class Margin(Normaliser):
-    def __init__(self, graph: Graph, labels: Array, decoder: Decoder, budget: Budget) -> None:
-        self._graph, self._labels, self._decoder = graph, labels, decoder
-        self._solve = Solver(graph, budget, lambda _: None)
+    def __init__(self, structure: Structure, labels: Array, decoder: Decoder, budget: Budget) -> None:
+        self._structure, self._labels = structure, labels
+        self._solver = BatchSolver(Task("map", structure, decoder.options, budget), decoder.method)
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
-        graph, unary = self._graph, scores.unary + 1.0
-        unary[graph.skeleton.state_at[:-1] + self._labels] -= 1.0
+        structure, labels, unary = self._structure, self._labels, scores.unary + 1.0
+        unary[structure.state_at[:-1] + labels] -= 1.0
         augmented = scores._replace(unary=unary)
-        found = self._solve(augmented, self._decoder)
-        self.inference = min(found.methods, default=self.inference)
+        solution = self._solver.solve(augmented)
+        assert solution.states is not None
+        self.inference = min(solution.methods, default=self.inference)
         # An approximate search may do worse than the labels themselves, and the hinge is then zero.
-        rivals, own = graph.score_by_example(augmented, found.states), graph.score_by_example(augmented, self._labels)
-        states, entries, counts = graph.labelled(
-            np.where(np.repeat(rivals > own, np.diff(graph.example_at)), found.states, self._labels)
-        )
-        picked = Scores(np.zeros(len(unary)), np.zeros(len(scores.tables)), float(np.maximum(rivals, own).sum()))
-        picked.unary[states], picked.tables[entries] = 1.0, counts
-        return picked, multipliers
+        rivals, gold = (structure.score_by_example(augmented, states) for states in (solution.states, labels))
+        states = np.where(np.repeat(rivals > gold, np.diff(structure.example_at)), solution.states, labels)
+        by_unary, by_tables, by_special = (np.zeros(len(part)) for part in scores[:3])
+        places, entries, counts = structure.statistics(states)
+        by_unary[places], by_tables[entries] = 1.0, counts
+        for group in (group for group in structure.special if group.learned):
+            group.add_gradients(group.with_scores(scores.special).score_gradients(states[group.scope]), by_special)
+        return Scores(by_unary, by_tables, by_special, float(np.maximum(rivals, gold).sum())), multipliers

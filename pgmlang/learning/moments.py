@@ -20,6 +20,7 @@ from pgmlang.limits import Budget
 from pgmlang.tensor import build
 from pgmlang.tensor.groups import Group, group_of
 from pgmlang.tensor.merge import scope_keys
+from pgmlang.tensor.potentials import tabulated
 from pgmlang.tensor.tape import Tape
 
 _LEAST_COUNT = 1e-9  # in place of 0, so that the weights stay finite
@@ -58,7 +59,7 @@ def _entries(potential: Potential, group: Group, params: Mapping[str, Array], ma
 def solve(
     data: Grounded, params: Mapping[str, Array], wanted: set[str], options: Moments, budget: Budget
 ) -> dict[str, Array]:
-    potentials = [own for own in data.potentials if own.shape or own.emission]
+    potentials = [own for own in tabulated(data, budget, "'moments'").potentials if own.shape or own.emission]
     directed = all(own.conditional or own.emission for own in potentials)
     weights = np.concatenate([np.empty(0), *params.values()], axis=None)
     marks = np.cumsum(np.random.default_rng(0).uniform(1, 2, len(weights)))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pgmlang.ir.arrays import Array
-from pgmlang.learning.graph import Scores
-from pgmlang.limits import Budget
+from pgmlang.ir.structure import Scores
 
 
 class Normaliser:
@@ -16,11 +15,6 @@ class Normaliser:
     multipliers = 0
     has_rounds = False  # whether it stands for a series of problems, whose minima rise to the objective
     converged = True  # whether the inference inside the last call did
-    without_kernel: str | None = "the inference that this objective needs"  # what cannot run on a GPU, if anything
-
-    def takes(self, scores: Scores, budget: Budget) -> Scores:
-        """The scores, where it can work on them."""
-        return scores.on_host(budget, self.without_kernel) if self.without_kernel else scores
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
         """The marginals, with the value in place of the constant; and the gradient of the multipliers."""

@@ -15,6 +15,7 @@ import numpy as np
 from pgmlang.backends import beside
 from pgmlang.errors import Error, NotFinite
 from pgmlang.inference.descent import back_through, descend
+from pgmlang.inference.gradient import states_of
 from pgmlang.inference.options import GradientOptions, MeanFieldOptions
 from pgmlang.inference.relaxation import Relaxation
 from pgmlang.ir import expr as ex
@@ -28,12 +29,14 @@ from pgmlang.learning.solver import Decoded, Decoder
 from pgmlang.limits import Budget
 from pgmlang.tensor.build import Builder
 from pgmlang.tensor.groups import group_of
+from pgmlang.tensor.potentials import tabulated
 from pgmlang.tensor.slopes import slopes_of
 
 _TIGHT = 1e-5  # a smaller tolerance is lost in the rounding of float32
 
 
 def _relaxation(data: Grounded, slopes: ex.Expr | None, budget: Budget) -> Relaxation:
+    data = tabulated(data, budget, "gradient inference")
     variables = data.variables
     budget.require(150.0 * len(variables), "gradient inference", remedy="use fewer examples at once")
     groups = [] if slopes else [(own.name, group_of(own, budget)) for own in data.potentials if own.shape]
@@ -114,7 +117,8 @@ class RelaxedPredictor:
         self._relaxation.bind(params, allowed=self._allowed)
         found, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
         if self._relaxation.tabled:
-            answer = Decoded(np.zeros(len(self._variables), np.int64), space.probabilities(found.point))
+            probabilities = np.asarray(space.probabilities(found.point))
+            answer = Decoded(states_of(probabilities, self._variables, decoder.threshold), probabilities)
         else:
             answer = Truths(found.point, decoder.threshold)
         answer.methods, answer.unconverged = {decoder.method}, np.flatnonzero(~found.converged).tolist()

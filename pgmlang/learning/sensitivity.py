@@ -58,7 +58,7 @@ class Sketcher(Protocol):
 def needs_of(data: Grounded) -> Needs:
     """Looks at the numbers that the weights multiply. Indicator features, however many, cost nothing here."""
     scores = [potential.score for potential in data.potentials if isinstance(potential.score, ex.Expr)]
-    nodes = ex.walk(*scores, *(energy.value for energy in data.energies))
+    nodes = ex.walk(*scores, *data.whole_terms)
     needs, examples = Needs(spreads=any(map(_is_learned_normal, nodes))), len(data.variables.example_at) - 1
     for node in nodes:
         if isinstance(node, ex.SparseProduct) and node.learned and len(node.matrix.values):
@@ -187,7 +187,7 @@ class Sensitivity:
         self._sizes, self._wanted, self._seed = data.variables.sizes, wanted, seed
         learned = [own for own in data.potentials if isinstance(own.score, ex.Expr) and own.score.learned]
         groups = [group_of(potential, budget) for potential in learned]
-        nodes = ex.walk(*(group.tables for group in groups), *(energy.value for energy in data.energies))
+        nodes = ex.walk(*(group.tables for group in groups), *data.whole_terms)
         weighted, affine = _affine_nodes(nodes)
         counted = (
             group.tables in affine or (moving and not own.emission and _reads_numbers(group.tables))

@@ -18,10 +18,11 @@ from pgmlang.ir.arrays import Array
 from pgmlang.ir.examples import Examples, blaming
 from pgmlang.ir.problem import Grounded
 from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, interrupts, lbfgs, minibatch, moments, relaxed, sampled, warm_restarts
+from pgmlang.learning import faults, interrupts, lbfgs, minibatch, moments, relaxed, warm_restarts
 from pgmlang.learning.full_batch import FullBatch
 from pgmlang.learning.keeper import Keeper
 from pgmlang.learning.labelwise import Logistic
+from pgmlang.learning.likelihood import share_chains
 from pgmlang.learning.loss import Loss, as_single
 from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
 from pgmlang.learning.objective import Objective
@@ -38,17 +39,17 @@ log = logging.getLogger("pgmlang")
 
 def in_use(data: Grounded, options: Training) -> Grounded:
     """`use` chooses among factors and energies. A `prob` or a `require` has no name, and always holds."""
-    potentials = tuple(own for own in data.potentials if options.uses(own.name) or not own.optional)
-    if isinstance(options, Pooling):
-        return replace(data, potentials=tuple(potential for potential in potentials if potential.emission), energies=())
-    return replace(data, potentials=potentials, energies=tuple(own for own in data.energies if options.uses(own.name)))
+    potentials = tuple(factors for factors in data.potentials if options.uses(factors.name) or not factors.optional)
+    special = tuple(group for group in data.special if options.uses(group.name) or not group.optional)
+    energies = tuple(energy for energy in data.energies if options.uses(energy.name))
+    return replace(data, potentials=potentials, energies=energies, special=special)
 
 
 def reads(data: Grounded, options: Training) -> tuple[set[str], bool]:
     """The parameters that a stage's terms read, and whether they have dropout."""
     data = in_use(data, options)
     scores = [own.score for own in data.potentials if isinstance(own.score, ex.Expr)]
-    nodes = ex.walk(*scores, *(own.value for own in data.energies))
+    nodes = ex.walk(*scores, *data.whole_terms)
     return {node.name for node in nodes if isinstance(node, ex.Param)}, any(isinstance(node, ex.Mask) for node in nodes)
 
 
@@ -251,7 +252,7 @@ def _in_batches(task: Task, options: Optimised, packing: Packing, noisy: bool, m
         batches.append(minibatch.Batch(objective, len(numbers)))
         value += own
     if task.examples.columns.keys() <= task.data.variables.declared.keys():
-        sampled.pool(batch.objective for batch in batches)
+        share_chains(batch.objective for batch in batches)
     approximate = (batch.objective for batch in batches if batch.objective.inference != "exact")
     first = _begin(next(approximate, objective), value, options, packing, monitor)
     monitor.entry["converged"] = minibatch.train(batches, packing, options, random, monitor)

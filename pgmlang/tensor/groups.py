@@ -45,10 +45,12 @@ class Group:
 
 def group_of(potential: Potential, budget: Budget) -> Group:
     count, span = len(potential.scopes), potential.site.span if potential.site else None
+    needed = 0.0
     if isinstance(potential.score, ex.Expr) and potential.score.varies:
         needed = 40.0 * count * math.prod(potential.shape)
         budget.require(needed, f"a table and its gradient for each of {count:,} factors", span, "use fewer examples")
     tables = build.stacked(tables_of(potential, build.Builder(budget, span)), count)
+    budget.reserve(needed, tables)  # a tape allocates them at each evaluation
     return Group(potential.scopes, tables, np.arange(count) if tables.shape[0] > 1 else np.zeros(count, np.int64))
 
 
@@ -64,14 +66,13 @@ def fixed_at(group: Group, positions: Sequence[int], states: Array, builder: bui
 
 
 def conditioned(groups: Sequence[Group], states: Array, builder: build.Builder) -> list[Group]:
-    """The factors on the variables whose state is -1, numbered anew, given the states of the others."""
-    number, result = offsets(states < 0).astype(np.int32), []
+    """The factors on the variables whose state is -1, given the states of the others."""
+    result = []
     for group in groups:
         known = states[group.scopes] >= 0
         for rows in equal_rows(known):
             part = group if len(rows) == len(known) else group.take(rows)
-            part = fixed_at(part, np.flatnonzero(known[rows[0]]).tolist(), states, builder)
-            result.append(replace(part, scopes=number[part.scopes]))
+            result.append(fixed_at(part, np.flatnonzero(known[rows[0]]).tolist(), states, builder))
     return result
 
 

@@ -102,7 +102,7 @@ def _sum(pieces: list[Piece], budget: Budget) -> tuple[FactorGroup, float]:
             return FactorGroup(name, scopes, compact[0][None], compact[1]), compact[2]
     shape = parts[0].shape
     budget.require(16.0 * len(scopes) * math.prod(shape), f"merging the factors of {name}, which have the same scopes,")
-    tables = np.zeros((len(scopes), *shape))
+    budget.hold(tables := np.zeros((len(scopes), *shape)))
     for part, rows in zip(parts, targets, strict=True):
         if (np.diff(rows) > 0).all():
             tables[rows] += part.dense()

@@ -14,10 +14,13 @@ from pgmlang.tensor.tabulate import read_states
 
 def tables_of(potential: Potential, builder: build.Builder) -> ex.Expr:
     """Its shape is the potential's. What depends on no parameter is computed now."""
-    score, arity = potential.score, len(potential.shape)
-    if not isinstance(score, ex.Expr):
-        return build.per_row(score)
-    grids = np.indices(potential.shape, sparse=True)
+    score = potential.score
+    return over_states(score, potential.shape, builder) if isinstance(score, ex.Expr) else build.per_row(score)
+
+
+def over_states(score: ex.Expr, sizes: tuple[int, ...], builder: build.Builder) -> ex.Expr:
+    """The expression with an axis before its own for each variable of a scope, which have these `sizes`."""
+    arity, grids = len(sizes), np.indices(sizes, sparse=True)
     spread: dict[ex.Expr, ex.Expr] = {}  # each node, with an axis for each variable of the scope before its own
 
     def widened(node: ex.Expr) -> ex.Expr:
@@ -30,10 +33,10 @@ def tables_of(potential: Potential, builder: build.Builder) -> ex.Expr:
             spread[node] = build.per_row(np.moveaxis(values, arity, 0))
         elif isinstance(node, ex.Gather) and node.random:
             base, indices = spread.get(node.args[0], node.args[0]), [widened(index) for index in node.args[1:]]
-            own = np.indices(base.shape[:arity], sparse=True) if node.args[0].random else ()
+            axes = np.indices(base.shape[:arity], sparse=True) if node.args[0].random else ()
             rank = len(node.args[1].shape)
             spread[node] = builder.gather(
-                base, [*(build.insert_axes(build.const(i), arity, rank) for i in own), *indices]
+                base, [*(build.insert_axes(build.const(i), arity, rank) for i in axes), *indices]
             )
         elif node.random:
             args = tuple(map(widened, node.args))
@@ -43,7 +46,7 @@ def tables_of(potential: Potential, builder: build.Builder) -> ex.Expr:
             if isinstance(wide, ex.Transpose):
                 wide.order = (*range(-len(wide.shape), -len(node.shape)), *wide.order)
             spread[node] = builder.node(wide)
-    tables = widened(score)
-    if tables.shape == potential.shape and not (isinstance(tables, ex.Const) and tables.value.dtype != float):
+    tables, shape = widened(score), sizes + score.shape
+    if tables.shape == shape and not (isinstance(tables, ex.Const) and tables.value.dtype != float):
         return tables
-    return builder.apply("+", tables, build.const(np.zeros(potential.shape)))
+    return builder.apply("+", tables, build.const(np.zeros(shape)))

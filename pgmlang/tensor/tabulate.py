@@ -56,7 +56,7 @@ def _tables(root: ex.Expr, shape: tuple[int, ...], potential: Potential, budget:
     free = shape[fixed:]
     step = max(1, _CHUNK_ENTRIES // max(1, widest * math.prod(free)))
     grids = np.indices(free, sparse=True)
-    tables = np.empty((rows, *shape))
+    budget.hold(tables := np.empty((rows, *shape)))
     for prefix in np.ndindex(shape[:fixed]):
         evaluate = Evaluator(root, partial(read_states, [*map(np.array, prefix), *grids]))
         for first in range(0, rows, step):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.compiler import tallies
+from pgmlang import limits
+from pgmlang.factors import registry
 from pgmlang.limits import Budget
-from pgmlang.tensor import unfold
 
 DECLARATIONS = """
 const w = [2, -3, 0, 1, 5, 1]
@@ -159,7 +159,7 @@ def scores(graph, unfolded=False):
     found = np.full(len(states), graph.constant)
     for group in graph.special:
         if unfolded:
-            groups += unfold.as_tables(group, sizes, Budget(), "")
+            groups += group.as_tables(Budget(), "")
         else:
             found += group.score(states)
     for group in groups:
@@ -169,13 +169,12 @@ def scores(graph, unfolded=False):
 
 
 def test_random_formulas_score_as_their_tables(monkeypatch):
-    monkeypatch.setattr(tallies, "_PLAIN_DIFFERENT_BITS", 2)
-    monkeypatch.setattr(unfold, "SMALL_BITS", 0)
+    monkeypatch.setattr(limits, "SMALL_BITS", 2)
     found = Counter()
     for source in map(source_of, range(100)):
         graph = grounded(source)
         with monkeypatch.context() as patch:
-            patch.setattr(tallies, "find", lambda *_: [])
+            patch.setattr(registry, "KINDS", [])
             plain = grounded(source)
         assert isinstance(graph, pgmlang.Error) == isinstance(plain, pgmlang.Error), source
         if not isinstance(graph, pgmlang.Error) and graph.special:

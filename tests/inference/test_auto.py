@@ -31,7 +31,10 @@ def calls(monkeypatch, module, name):
 
 
 def best_within(model, memory):
-    query = Query(model.ground(), budget=Budget(memory))
+    """With `memory` bytes beside the graph."""
+    probe = Query(model.ground())
+    assert probe.links
+    query = Query(probe.graph, budget=Budget(probe.budget.held + memory))
     found = registry.run("map", "auto", query, registry.parse_options("map", "auto", {}))[0]
     assert -np.inf < query.score(found.states[0]) <= found.bound
     return found

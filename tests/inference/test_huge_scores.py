@@ -50,3 +50,14 @@ def test_small_scores_decide_among_the_assignments_that_huge_ones_leave(size):
     model = pgmlang.compile(f"var a, b : bool\nfactor either = {size} * (a or b)\nfactor own = log(2) * b")
     assert model.infer(method="exact")["a"][1] == pytest.approx(3 / 5)
     assert model.sample(n=2000, method="exact", seed=0)["a"].mean() == pytest.approx(3 / 5, abs=0.04)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_long_counts(size):
+    scores = np.random.default_rng(0).uniform(-1, 1, 14) * size
+    three = pgmlang.compile(
+        f"var x[14] : bool\nfactor f = {scores.tolist()}[i] * x[i] for i in 14\nrequire sum(x) == 3"
+    )
+    assert (three.sample(n=3, method="exact", seed=0)["x"] == (scores >= np.sort(scores)[-3])).all()
+    any_three = pgmlang.compile(f"var x[14] : bool\nfactor f = {size} * (sum(x) == 3)")
+    assert any_three.infer(method="exact")["x"][:, 1] == pytest.approx(3 / 14)

@@ -9,9 +9,9 @@ import pytest
 from scipy.special import logsumexp
 
 import pgmlang
+from pgmlang import limits
 from pgmlang.errors import TooLarge
 from pgmlang.inference import auto
-from pgmlang.tensor import unfold
 from tests.inference.test_special import P, W, hard, log, off
 from tests.truth import marginal
 
@@ -81,7 +81,7 @@ def states_of(best, names=NAMES):
 
 @pytest.fixture(autouse=True)
 def never_a_table(monkeypatch):
-    monkeypatch.setattr(unfold, "SMALL_BITS", 0)
+    monkeypatch.setattr(limits, "SMALL_BITS", 0)
 
 
 def test_marginals():

@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 from scipy.stats import binom, chisquare
 
 import pgmlang
+from pgmlang import limits
 from pgmlang.backends.cpu import jit
 from pgmlang.errors import NotFound, Unsuited
-from pgmlang.tensor import unfold
 from tests.truth import marginal
 
 W = np.array([2, -3, 0, 1, 5, 1, 2])
@@ -94,7 +94,7 @@ def both_ways(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def never_a_table(monkeypatch):
-    monkeypatch.setattr(unfold, "SMALL_BITS", 0)
+    monkeypatch.setattr(limits, "SMALL_BITS", 0)
 
 
 def build(line, scale, link=False):
@@ -172,8 +172,10 @@ def test_a_wide_count_beside_a_chain():
     model = pgmlang.compile(source)
     assert (model.map().score, model.map().exact) == (198, True)
     assert model.map(method="bp")["x"].sum() == 3
-    with pytest.raises(Unsuited, match=r"'trw' needs every factor as a table.*\n.*\n.*\n.*'exact' or 'bp'"):
-        model.infer(method="trw")
+    beliefs = model.infer(method="trw")
+    assert beliefs.log_z is None and beliefs["x"][:, 1].sum() == pytest.approx(3, abs=0.01)
+    with pytest.raises(Unsuited, match=r"'trws' needs every factor as a table.*\n.*\n.*\n.*'exact'.*'bp'"):
+        model.map(method="trws")
 
 
 def test_a_noisy_or_of_many_causes():

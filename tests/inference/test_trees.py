@@ -42,7 +42,7 @@ def test_the_score_is_the_definition(kind):
         every = np.array(list(product(range(n), repeat=n)))
         wanted = np.array([0.0 if is_tree(own, *kind) else -np.inf for own in every.tolist()])
         assert np.array_equal(group.score(every.reshape(n, -1, n)).ravel(), wanted)
-        assert np.array_equal(group.table().ravel(), wanted)
+        assert np.array_equal(group.tabulate((n,) * n).ravel(), wanted)
 
 
 @kinds
@@ -153,13 +153,22 @@ def test_factors_between_heads():
     trees, totals = tree_scores(scores, False, True)
     totals += 0.8 * (trees[:, 1:] == trees[:, :-1]).sum(axis=1)
     assert np.allclose(model.infer(inputs(scores))["head"], marginals_of(trees, totals))
+    scores = np.random.default_rng(5).normal(size=(20, 20))
     with pytest.raises(pgmlang.Error, match="tree"):
-        model.infer(inputs(np.zeros((20, 20))))
+        model.infer(inputs(scores), method="exact")
+    beliefs, best = model.infer(inputs(scores)), model.map(inputs(scores))
+    assert beliefs.method == "bp" and beliefs.converged and is_tree(best["head"].tolist(), False, True)
+    first_order = parser((False, True)).map(inputs(scores))["head"]
+    assert best.score >= model.score({"head": first_order}, inputs(scores))
 
 
-def test_other_methods_refuse_a_long_tree():
-    with pytest.raises(pgmlang.Error, match=r"(?s)tree.*'exact'"):
-        parser((False, True)).infer(inputs(np.zeros((20, 20))), method="bp")
+@kinds
+def test_belief_propagation_is_exact_on_one_tree(kind):
+    given = inputs(np.random.default_rng(6).normal(size=(20, 20)))
+    exact, by_messages = (parser(kind).infer(given, method=method) for method in ("exact", "bp"))
+    assert np.allclose(by_messages["head"], exact["head"], atol=1e-5) and by_messages.log_z == pytest.approx(
+        exact.log_z
+    )
 
 
 def test_several_trees():

@@ -88,3 +88,17 @@ fitted.infer({{"x": [1, -1, 2]}}, method="bp", iterations=1)
 """
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
     assert errors.count("did not converge") == 3
+
+
+@pytest.mark.parametrize(
+    ("job", "name", "options"),
+    [
+        ("sample", "damping", {"damping": 0.2}),
+        ("infer", "thin", {"method": "gibbs", "thin": 2}),
+        ("infer", "nesterov", {"method": "gradient", "nesterov": True}),
+        ("predict", "threshold", {"decode": "map", "threshold": 0.3}),
+    ],
+)
+def test_an_idle_option_of_inference_is_refused(job, name, options):
+    with pytest.raises(pgmlang.Error, match=f"would ignore the option '{name}': "):
+        getattr(pgmlang.compile(SOURCE), job)(DATA if job == "predict" else {"x": X[0]}, **options)

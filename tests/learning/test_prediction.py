@@ -28,7 +28,10 @@ def test_a_batch_equals_its_examples(tagger, method, observe):
         asked = {"word": example["word"]}, {name: example[name] for name in observe}
         beliefs = tagger.infer(*asked, method="enumerate")["tag"]
         assert best["tag"].tolist() == tagger.map(*asked, method="enumerate")["tag"].tolist()
-        assert likeliest["tag"].tolist() == values[beliefs.argmax(axis=1)].tolist()
+        # Of the possible labellings, the one with the most right labels on average
+        possible = [one["tag"] for one in tagger.top(3**8, *asked, method="enumerate")]
+        most_right = max(possible, key=lambda tags: beliefs[tags[:, None] == values].sum())
+        assert likeliest["tag"].tolist() == most_right.tolist()
         assert_allclose(marginals["tag"], beliefs, atol=1e-9)
 
 

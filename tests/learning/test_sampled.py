@@ -8,7 +8,7 @@ import pytest
 from scipy.special import logsumexp
 
 import pgmlang
-from pgmlang.learning import exact
+from pgmlang.inference import exact
 
 LOOP = """
     input x[4] : real
@@ -36,7 +36,8 @@ def test_the_weights_approach_maximum_likelihood(states, extra, hidden, monkeypa
     model, rows = examples(states, extra, hidden)
     truth = model.fit(rows, inference="exact", l2=5)
     with monkeypatch.context() as patch:  # so that the missing labels need a chain too
-        patch.setattr(exact, "affordable_entries", lambda *_: 1.0)
+        patch.setattr(exact, "_FEW_ENTRIES", 1.0)
+        patch.setattr(exact, "_GROWTH", 0.0)
         fitted = model.fit(rows, inference="gibbs", l2=5, sweeps=3, batch=128, rate=0.02, epochs=250, average=0.99)
     assert fitted.history[0]["inference"] == "gibbs"
     for name, values in truth.params.items():

@@ -147,10 +147,11 @@ def test_with_other_variables(more):
     assert {"uas", "accuracy", "macro_f1"} <= model.evaluate(data).keys()
 
 
-def test_joined_heads_of_a_long_sentence_are_refused():
+def test_joined_heads_of_a_long_sentence_are_trained_by_belief_propagation():
     source = ARCS + "require tree(head)\nfactor same = head[s] == head[t] for s, t in chain(T)"
-    with pytest.raises(pgmlang.Error, match=r"(?s)must be a table here; for 12 words.*example 1"):
-        pgmlang.compile(source).fit([{"pos": ["a"] * n, "head": [0] * n} for n in (2, 12)])
+    data = [{"pos": ["v"] + ["a"] * (n - 1), "head": [0] * n} for n in (2, 12)]
+    fitted = pgmlang.compile(source).fit(data, l2=0.1)
+    assert fitted.history[-1]["inference"] == "bp" and fitted.evaluate(data)["uas"] == 1
 
 
 def test_a_tree_with_prob_lines_is_normalised():
@@ -185,16 +186,22 @@ def test_an_example_that_has_no_tree():
             model.predict([{"pos": ["n", "v"]}, {"pos": ["v", "n", "v"]}], decode=decode)
 
 
+def test_camel_equals_likelihood_on_trees():
+    data = sentences(KINDS[1])
+    model = with_weights(ARCS + "require tree(head)", data)
+    assert model.loss(data, method="camel")[0] == pytest.approx(model.loss(data)[0])
+
+
 def test_methods_that_would_ignore_the_tree():
     data = sentences(KINDS[1])
     model = with_weights(ARCS + "require tree(head)", data)
-    for method in ("camel", "piecewise", "pseudolikelihood", "moments", "unrolled"):
-        with pytest.raises(pgmlang.Error, match=f"'{method}' cannot keep to the constraint 'tree'"):
-            model.fit(data, method=method)
-    with pytest.raises(pgmlang.Error, match="'ssvm' with inference=gradient cannot keep"):
-        model.fit(data, method="ssvm", inference="gradient")
+    with pytest.raises(pgmlang.Error, match="'moments' has no closed form"):
+        model.fit(data, method="moments")
+    for options in ({"method": "unrolled"}, {"method": "ssvm", "inference": "gradient"}):
+        with pytest.raises(pgmlang.Error, match=r"tree\(head\)' rules out"):
+            model.fit(data, **options)
     for method in ("gradient", "meanfield"):
-        with pytest.raises(pgmlang.Error, match=f"'{method}' cannot keep"):
+        with pytest.raises(pgmlang.Error, match=r"tree\(head\)' rules out"):
             model.predict(data, method=method)
 
 

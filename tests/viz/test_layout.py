@@ -63,7 +63,9 @@ def test_a_ring_is_round():
 
 def test_special_factors_follow_the_tables_and_energies_stand_apart():
     graph = pgmlang.compile("var y[6] : bool\nfactor f = y[i] for i in 6\nenergy e = sum(y) ** 2").ground()
-    found = place(replace(graph, special=(SpecialGroup("c", None, np.array([0, 2, 6]), np.arange(6)),)))
+    found = place(
+        replace(graph, special=(SpecialGroup("c", None, np.array([0, 2, 6]), np.arange(6), 2 * np.arange(7)),))
+    )
     assert found.factors[:, 0].tolist() == [*range(6), 0.5, 3.5, 2.5]
 
 

@@ -110,7 +110,9 @@ def test_energies_and_special_factors_are_drawn():
     class Count(SpecialGroup):
         kind = "count"
 
-    graph = replace(pgmlang.compile(TWO).ground(), special=(Count("few", None, np.array([0, 2]), np.arange(2)),))
+    graph = replace(
+        pgmlang.compile(TWO).ground(), special=(Count("few", None, np.array([0, 2]), np.arange(2), 2 * np.arange(3)),)
+    )
     picture = network.picture(Scene("both", graph.variables, graph))
     assert {"few (count)", "energy e"} <= set(legible(picture))
     assert re.findall(r"v\d -> f[23]", picture._dot()) == ["v0 -> f2", "v1 -> f2", "v0 -> f3", "v1 -> f3"]

@@ -1,0 +1,1 @@
+"""What counts and noisy-ORs share: both see their variables only through a total."""

@@ -1,0 +1,218 @@
+"""Inference on a batch of examples, for training and prediction.
+
+Each example gets the cheapest solver that suits it. Isolated special factors and forests of pairs are solved exactly,
+all at once, whatever the method. The other examples are cut into parts, and the method's engine prepares each part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from pgmlang.backends import choice, on_device
+from pgmlang.backends.cpu import team
+from pgmlang.backends.cpu.exponentials import Exponentials, exponentials, softmax
+from pgmlang.backends.cpu.forest import Forest
+from pgmlang.backends.cpu.spanning import spanning
+from pgmlang.errors import Error, Infeasible, TooLarge
+from pgmlang.inference import registry
+from pgmlang.inference.isolated import ImpossibleFactor, Isolated
+from pgmlang.inference.query import Query
+from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
+from pgmlang.ir.arrays import Array, offsets
+from pgmlang.ir.flat import Flat, some_factors
+from pgmlang.ir.structure import Part, Scores
+from pgmlang.tensor.potentials import with_tables
+
+_PART = 1000  # variables and factors, so that Python's share of the work on a part is small
+
+Place = Callable[[int], str | None]  # names an example in an error
+
+
+def pair_forest(flat: Flat) -> Array:
+    """Which factors are in a spanning forest of pairs. It prefers near neighbours, so a skip chain gives its chain."""
+    pairs = np.flatnonzero(np.diff(flat.scope_at) == 2)
+    distance = np.abs(flat.scope[flat.scope_at[pairs]] - flat.scope[flat.scope_at[pairs] + 1])
+    return spanning(flat, pairs[np.argsort(distance, kind="stable")])
+
+
+class BatchSolver(Solver):
+    """For `infer` and `map`, an example with no possible assignment is an error, which `place` locates."""
+
+    def __init__(self, task: Task, method: str, place: Place = lambda _: None) -> None:
+        self._task, self._method, self._place, structure = task, method, place, task.structure
+        self._isolated: Isolated | None = None
+        if structure.special and method != "enumerate":
+            self._isolated = Isolated(structure, task.job == "map", task.budget)
+            structure = self._isolated.rest
+        self._structure, flat = structure, structure.skeleton
+        example_of_factor = structure.example_of(flat.scope[flat.scope_at[:-1]])
+        self._loopy = np.full(structure.example_count, method == "enumerate")
+        self._loopy[example_of_factor[~pair_forest(flat)]] = True
+        for group in structure.special:
+            self._loopy[structure.example_of(group.scope[group.scope_at[:-1]])] = True
+        self._in_forest = np.flatnonzero(~self._loopy[example_of_factor])
+        self._work = np.diff(structure.example_at) + np.bincount(example_of_factor, minlength=len(self._loopy))
+        self._parts = self._prepare(np.flatnonzero(self._loopy), method)
+        self.method = next((solver.method for _, solver in self._parts if solver.method != "exact"), "exact")
+
+    def _prepare(self, examples: Array, method: str) -> list[tuple[Part, Solver]]:
+        """Small examples share a part. Where the engine prepares no solver, each example is a query of its own."""
+        work, task = offsets(self._work[examples]), self._task
+        large = np.flatnonzero(np.diff(work) > _PART / 4)
+        ends = np.searchsorted(work, np.arange(0, work[-1], _PART))
+        bounds = np.unique(np.concatenate([[0, len(examples)], ends, large, large + 1])).tolist()
+        prepare, parts = registry.ENGINES[method].solvers.get(task.job), list[tuple[Part, Solver]]()
+        for first, stop in pairwise(bounds):
+            try:
+                if prepare:
+                    part = self._structure.part(examples[first:stop])
+                    share = len(part.variables) / max(len(self._structure.sizes), 1)
+                    parts.append((part, prepare(replace(task, structure=part.structure, share=share))))
+                    continue
+            except TooLarge:
+                if task.job == EXPECTATIONS:
+                    raise
+            parts += self._one_by_one(examples[first:stop])
+        return parts
+
+    def _one_by_one(self, examples: Array) -> list[tuple[Part, Solver]]:
+        parts = [self._structure.part(example) for example in examples[:, None]]
+        return [(p, _Query(replace(self._task, structure=p.structure), self._method, self._place, p)) for p in parts]
+
+    @cached_property
+    def _forest(self) -> Forest:
+        flat = self._structure.skeleton
+        return Forest(flat if len(self._in_forest) == len(flat.table_at) else some_factors(flat, self._in_forest))
+
+    @cached_property
+    def _forest_in_logs(self) -> list[tuple[Part, Solver]]:
+        """For scores too far apart for the forest's plain products."""
+        return self._prepare(np.flatnonzero(~self._loopy), "exact")
+
+    def accept(self) -> None:
+        for _, solver in self._parts:
+            solver.accept()
+
+    def restart(self, random: np.random.Generator | None) -> None:
+        for _, solver in self._parts:
+            solver.restart(random)
+
+    def solve(self, scores: Scores, plain: Exponentials | None = None) -> Solution:
+        """`plain` are the exponentials of the tables, if the caller has them."""
+        if not (isolated := self._isolated):
+            return self._solve_connected(scores, plain)
+        if isolated.is_all:
+            solution = self._blank(scores, scores.constant + isolated.log_states)
+        else:
+            solution = self._solve_connected(isolated.without(scores), plain)
+        try:
+            if solution.states is not None:
+                isolated.choose(scores, solution.states[None])
+            elif marginals := solution.marginals:
+                log_z = marginals.constant - isolated.log_states + isolated.expectations(scores, marginals)
+                solution.marginals = marginals._replace(constant=log_z)
+        except ImpossibleFactor as failure:
+            if self._task.job == EXPECTATIONS:
+                return Solution(possible=False)
+            place = self._place(int(self._structure.example_of(np.array(failure.variable))))
+            raise Infeasible(f"no {failure.group.describe()} is possible for this example", place) from None
+        return solution
+
+    def _blank(self, scores: Scores, log_z: float) -> Solution:
+        if self._task.job == "map":
+            return Solution(states=np.zeros(len(self._structure.sizes), np.int64))
+        unary, tables, special = (np.zeros(len(part)) for part in scores[:3])
+        return Solution(marginals=Scores(unary, tables, special, log_z))
+
+    def _solve_connected(self, scores: Scores, plain: Exponentials | None) -> Solution:
+        parts, job = self._parts, self._task.job
+        if parts and on_device(scores):  # an engine takes its one example to the GPU by itself, or is refused
+            if any(not isinstance(solver, _Query) for _, solver in parts):
+                choice.cpu_only(self._task.budget, "the junction tree")
+            scores, plain = scores.on_host(), None
+        if self._loopy.all():
+            solution = self._blank(scores, scores.constant)
+        elif job == "map":
+            states, possible = self._forest.best(scores.unary, scores.tables)
+            impossible = np.unique(self._structure.example_of(np.flatnonzero(~possible)))
+            solution, parts = Solution(states=states), self._one_by_one(impossible[:1]) + parts
+        elif (marginals := self._sum_over_forest(scores, plain)) and marginals.constant > -np.inf:
+            solution = Solution(marginals=marginals)
+        else:
+            scores = scores.on_host()
+            solution, parts = self._blank(scores, scores.constant), self._forest_in_logs + parts
+        return self._add_parts(solution, scores, parts)
+
+    def _sum_over_forest(self, scores: Scores, plain: Exponentials | None) -> Scores | None:
+        """None if products are not safe. The variables of the other examples count for nothing."""
+        structure, unary, log_z = self._structure, scores.unary, scores.constant
+        if self._parts:
+            elsewhere = np.repeat(self._loopy, np.diff(structure.example_at))
+            unary = np.where(np.repeat(elsewhere, structure.sizes), 0.0, unary)
+            log_z -= float(np.log(structure.sizes[elsewhere]).sum())
+        if not len(self._in_forest):
+            log_sum, marginals = softmax(unary, structure.state_at)
+            return Scores(marginals, np.zeros_like(scores.tables), np.zeros(len(scores.special)), log_z + log_sum)
+        plain = plain or exponentials(scores.tables, structure.table_at)
+        if (result := self._forest.expectations(unary, structure.state_at, plain, structure.shared)) is None:
+            return None
+        log_z += result[0] + float(plain.peaks[self._forest_tables].sum())
+        return Scores(result[1], result[2], np.zeros(len(scores.special)), log_z)
+
+    @cached_property
+    def _forest_tables(self) -> Array:
+        return self._structure.table_of[self._in_forest]
+
+    def _add_parts(self, whole: Solution, scores: Scores, parts: list[tuple[Part, Solver]]) -> Solution:
+        def solve(at: int) -> Solution:
+            return parts[at][1].solve(parts[at][0].scores(scores))
+
+        solutions = team.share(solve, len(parts), sum(solver.cost for _, solver in parts))
+        for (part, _), solution in zip(parts, solutions, strict=True):
+            if not solution.possible and self._task.job == EXPECTATIONS:
+                return solution
+            if not solution.possible:  # one of them says which example it is
+                self._add_parts(whole, scores, self._one_by_one(part.examples))
+            elif whole.states is not None:
+                whole.states[part.variables] = solution.states
+            elif (total := whole.marginals) and (marginals := solution.marginals):
+                total.unary[part.states] = marginals.unary
+                if self._task.job == EXPECTATIONS:
+                    total.tables[part.entries] += marginals.tables
+                    total.special[part.special] += marginals.special
+                whole.marginals = total._replace(constant=total.constant + marginals.constant)
+            whole.methods |= solution.methods
+            whole.unconverged += part.examples[solution.unconverged].tolist()
+        whole.unconverged.sort()
+        return whole
+
+
+class _Query(Solver):
+    """Runs an engine on one example, as `Model.infer` and `Model.map` do."""
+
+    def __init__(self, task: Task, method: str, place: Place, part: Part) -> None:
+        self._task, self.method, self._place, self._example = task, method, place, int(part.examples[0])
+        edges = sum(group.scopes.size for group in part.structure.groups)
+        self.cost = 200.0 * (edges + sum(len(group.scope) for group in part.structure.special))
+
+    def solve(self, scores: Scores) -> Solution:
+        task, graph = self._task, self._task.structure.graph(scores)
+        query = Query(with_tables(graph, (), task.budget), budget=task.budget, seed=0)  # predictions are repeatable
+        try:
+            answer, _ = registry.run(task.job, self.method, query, task.options)
+        except Infeasible:
+            raise Infeasible("no labels are possible for this example", self._place(self._example)) from None
+        except Error as failure:
+            raise type(failure)(failure.cause, self._place(self._example), failure.hint) from None
+        methods, unconverged = set() if answer.exact else {answer.method}, [] if answer.converged else [0]
+        solution = Solution(methods=methods, unconverged=unconverged)
+        if task.job == "map":
+            solution.states = answer.states[0]
+        else:
+            solution.marginals = Scores(answer.probabilities, np.empty(0))
+        return solution

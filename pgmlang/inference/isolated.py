@@ -1,0 +1,199 @@
+"""Special factors whose variables are in no other factor, apart from factors on one variable.
+
+Such an *isolated* factor is independent of the rest of the graph, and its own algorithm solves it exactly. This is how
+a parser finds its tree, and how a multi-label model keeps to `sum(y) <= 3`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pgmlang.errors import Infeasible, TooLarge
+from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.ir.arrays import Array
+from pgmlang.ir.evidence import Evidence
+from pgmlang.ir.special import SpecialGroup
+from pgmlang.ir.structure import Scores, Structure
+from pgmlang.limits import Budget
+
+_MOST_RUNS = 10_000  # for one joint marginal
+
+
+class Isolated:
+    """The isolated factors of a structure that can be solved exactly for sums, or for maxima.
+
+    Attributes:
+        variables: marks those that the isolated factors have.
+        rest: the structure without those factors.
+    """
+
+    def __init__(self, structure: Structure, maximise: bool, budget: Budget) -> None:
+        scopes = [structure.skeleton.scope, *(group.scope for group in structure.special)]
+        shared = np.bincount(np.concatenate(scopes), minlength=len(structure.sizes)) > 1
+        self.groups, connected, self.variables = list[SpecialGroup](), [], np.zeros(len(shared), bool)
+        for group in structure.special:
+            alone = ~np.logical_or.reduceat(shared[group.scope], group.scope_at[:-1]) & group.is_exact(maximise)
+            if not alone.all():
+                connected.append(group.take(np.flatnonzero(~alone)))
+            if alone.any():
+                self.groups.append(group if alone.all() else group.take(np.flatnonzero(alone)))
+                self.variables[self.groups[-1].scope] = True
+        self.rest, self.is_all = replace(structure, special=tuple(connected)), bool(self.variables.all())
+        self._places = [group.places(structure.state_at) for group in self.groups]
+        self._maximise, self._budget = maximise, budget
+        # What the rest counts in its log Z, if it sees these variables with no scores
+        self.log_states = float(np.log(structure.sizes[self.variables]).sum())
+
+    def without(self, scores: Scores) -> Scores:
+        """The scores for the rest, in which all the states of an isolated variable are alike."""
+        unary = scores.unary.copy()
+        for places in self._places:
+            unary[places] = 0.0
+        return scores._replace(unary=unary)
+
+    def check(self, scores: Scores) -> list[SpecialGroup]:
+        """Returns the groups with their scores, unless one is too large to solve."""
+        groups = [group.with_scores(scores.special) for group in self.groups]
+        for group in groups:
+            group.check(self._maximise, self._budget)
+        return groups
+
+    def expectations(self, scores: Scores, marginals: Scores) -> float:
+        """Returns log Z of these factors. It writes their variables' marginals, and adds their gradients."""
+        total = 0.0
+        for template, group, places in zip(self.groups, self.check(scores), self._places, strict=True):
+            marginals.unary[places], log_z, gradients = group.expectations(scores.unary[places])
+            _require(group, log_z > -math.inf)
+            template.add_gradients(gradients, marginals.special)
+            total += float(log_z.sum())
+        return total
+
+    def choose(self, scores: Scores, states: Array, random: np.random.Generator | None = None) -> None:
+        """Writes their best states into `states` [draws, variables], or with `random` draws of them."""
+        states[:, self.variables] = -1
+        for group, places in zip(self.check(scores), self._places, strict=True):
+            group.choose(scores.unary[places], states, np.arange(group.count), random)
+            _require(group, np.minimum.reduceat(states[0, group.scope], group.scope_at[:-1]) >= 0)
+
+
+class ImpossibleFactor(Exception):
+    """A factor of `group`, which has the variable with this number, has no possible assignment."""
+
+    def __init__(self, group: SpecialGroup, variable: int) -> None:
+        self.group, self.variable = group, variable
+
+
+def _require(group: SpecialGroup, possible: Array) -> None:
+    if not possible.all():
+        raise ImpossibleFactor(group, int(group.scope[group.scope_at[possible.argmin()]]))
+
+
+# One query. `engine` answers it for the rest of the graph.
+
+
+def solve(job: str, query: Query, engine: Callable[[Query], Any], only_check: bool = False) -> Any:
+    """The answer to a job, with any isolated factors solved apart. With `only_check`, `engine` is a check too."""
+    if job not in _JOBS or not query.graph.special or query.graph.energies:
+        return engine(query)
+    if not (isolated := Isolated(query.structure, job == "map", query.budget)).groups:
+        return engine(query)
+    query.require_a_state(query.scores.unary)
+    if query.graph.constant == -math.inf:
+        raise query.infeasible()
+    try:
+        return (_check if only_check else _JOBS[job])(query, isolated, engine)
+    except ImpossibleFactor as failure:
+        allowed = "the evidence and the model allow" if query.evidence else "the model allows"
+        name = query.graph.variables.name_of(failure.variable)
+        cause = f"the values that {allowed} form no {failure.group.describe()}, at '{name}'"
+        raise Infeasible(cause, failure.group.site.span) from None
+
+
+def _rest_of(query: Query, isolated: Isolated) -> Query:
+    """The query in which the isolated variables have no factors and no evidence."""
+    graph, evidence, other = query.graph, query.evidence, ~isolated.variables
+    groups = (group.take(kept) for group in graph.groups if (kept := other[group.scopes[:, 0]]).any())
+    given, soft = other[evidence.variables], tuple(pair for pair in evidence.soft if other[pair[0]])
+    joints = (tuple(variable for variable in joint if other[variable]) for joint in query.joints)
+    return replace(
+        query,
+        graph=replace(graph, groups=tuple(groups), special=isolated.rest.special),
+        evidence=Evidence(evidence.variables[given], evidence.states[given], soft),
+        joints=tuple(dict.fromkeys(joint for joint in joints if len(joint) > 1)),
+    )
+
+
+def _check(query: Query, isolated: Isolated, engine: Callable[[Query], object]) -> None:
+    isolated.check(query.scores)
+    if not isolated.is_all:
+        engine(_rest_of(query, isolated))
+
+
+def _marginals(query: Query, isolated: Isolated, engine: Callable[[Query], Marginals]) -> Marginals:
+    rest, state_at, joints = _rest_of(query, isolated), query.structure.state_at, []
+    if isolated.is_all:
+        answer = Marginals(np.empty(state_at[-1]), query.graph.constant + isolated.log_states, [], method="exact")
+    else:
+        answer = engine(rest)
+    probabilities = answer.probabilities.copy()
+    log_z = isolated.expectations(query.scores, query.scores._replace(unary=probabilities)) - isolated.log_states
+    for joint in query.joints:
+        inside = [variable for variable in joint if isolated.variables[variable]]
+        outside = tuple(variable for variable in joint if variable not in inside)
+        if (runs := math.prod(query.structure.sizes[inside[:-1]].tolist())) > _MOST_RUNS:
+            cause = f"the joint marginal of {len(inside)} variables takes {runs:,} runs; the limit is {_MOST_RUNS:,}"
+            raise TooLarge(cause, hint="ask for fewer at once")
+        parts = [_joint(isolated, inside, query.scores, probabilities)] if inside else []
+        if len(outside) == 1:
+            parts.append(probabilities[state_at[outside[0]] : state_at[outside[0] + 1]])
+        elif outside:
+            parts.append(answer.joints[rest.joints.index(outside)])
+        joints.append(reduce(np.multiply.outer, parts).transpose([[*inside, *outside].index(v) for v in joint]))
+    total = None if answer.log_z is None else answer.log_z + log_z
+    return replace(answer, probabilities=probabilities, log_z=total, joints=joints)
+
+
+def _joint(isolated: Isolated, variables: Sequence[int], scores: Scores, marginals: Array) -> Array:
+    """By the chain rule: one more run for each state of all but the last."""
+    first = slice(*isolated.rest.state_at[variables[0] : variables[0] + 2])
+    if len(variables) == 1:
+        return marginals[first]
+    table = np.zeros(isolated.rest.sizes[variables])
+    for state in np.flatnonzero(marginals[first]):
+        given, conditional = scores._replace(unary=scores.unary.copy()), np.zeros(len(marginals))
+        given.unary[first] = np.where(np.arange(len(table)) == state, 0.0, -np.inf)
+        isolated.expectations(given, scores._replace(unary=conditional))
+        table[state] = marginals[first][state] * _joint(isolated, variables[1:], given, conditional)
+    return table
+
+
+def _assignments(
+    query: Query, isolated: Isolated, engine: Callable[[Query], Assignments], random: np.random.Generator | None = None
+) -> Assignments:
+    states = np.zeros((query.draws, len(isolated.variables)), np.int64)
+    isolated.choose(query.scores, states, random)
+    if isolated.is_all:
+        return Assignments(states, method="exact")
+    answer = engine(rest := _rest_of(query, isolated))
+    states = np.where(isolated.variables, states, answer.states)
+    bound = None if answer.bound is None else answer.bound + query.score(states[0]) - rest.score(states[0])
+    return replace(answer, states=states, bound=bound)
+
+
+def _samples(query: Query, isolated: Isolated, engine: Callable[[Query], Assignments]) -> Assignments:
+    query.require_room_for_draws()
+    (random,) = np.random.default_rng(query.seed).spawn(1)  # the rest uses the seed's own stream
+    return _assignments(query, isolated, engine, random)
+
+
+_JOBS: dict[str, Callable[[Query, Isolated, Any], Any]] = {
+    "infer": _marginals,
+    "map": _assignments,
+    "sample": _samples,
+}
