@@ -105,32 +105,84 @@ def test_max_product_equals_plain_tables(kind, size):
     np.testing.assert_allclose(beliefs - beliefs.max(axis=1, keepdims=True), truth, atol=1e-4)
 
 
-@pytest.mark.parametrize("schedule", ["parallel", "sequential"])
 @pytest.mark.parametrize(
-    ("kind", "size", "scale", "precision"),
+    ("kind", "size", "scale", "schedule"),
     [
-        ("table", 2, 8, "single"),
-        ("table", 2, 25, "single"),
-        ("table", 3, 20, "single"),
-        ("potts", 9, 80, "single"),
-        ("potts", 9, 90, "double"),
-        ("table", 3, 1000, "double"),
+        ("table", 2, 8, "parallel"),
+        ("table", 2, 200, "parallel"),
+        ("table", 2, 25, "sequential"),
+        ("table", 3, 20, "parallel"),
+        ("table", 3, 1000, "parallel"),
+        ("scaled", 4, 300, "parallel"),
+        ("mixed-sign potts", 4, 300, "parallel"),
+        ("potts", 9, 80, "sequential"),
+        ("potts", 9, 300, "parallel"),
+        ("weighted potts", 9, 100, "parallel"),
+        ("truncated", 9, 100, "parallel"),
     ],
 )
-def test_strong_potentials_take_a_safe_path(kind, size, scale, precision, schedule):
+@pytest.mark.parametrize("strong_unary", [False, True])
+def test_strong_potentials_stay_exact_on_trees(kind, size, scale, schedule, strong_unary):
     model, inputs, _ = problem(kind, size, scale, tree=True)
-    inputs["unary"] *= scale
-    assert single_precision(model, inputs, schedule=schedule).precision == precision
+    inputs["unary"] *= scale if strong_unary else 1
+    assert single_precision(model, inputs, schedule=schedule).precision == "single"
     truth = model.infer(inputs, method="exact")
     beliefs = model.infer(inputs, method="bp", precision="single", schedule=schedule)
+    assert beliefs.converged
     np.testing.assert_allclose(beliefs["x"], truth["x"], atol=5e-5)
     assert beliefs.log_z == pytest.approx(truth.log_z, abs=1e-3)
 
 
-def test_a_zero_in_a_table_takes_the_safe_path():
-    model, inputs, _ = problem("table", 3, tree=True)
-    inputs["tables"][4, 0, 1] = -np.inf
-    assert single_precision(model, inputs).precision == "double"
+@pytest.mark.parametrize("size", [2, 3])
+def test_forbidden_pairs_give_exact_zeros(size):
+    model, inputs, _ = problem("table", size, tree=True)
+    inputs["tables"][:, 1, 0] = inputs["tables"][::2, 0, 1] = -np.inf
+    inputs["unary"][5, 0] = 0.0
+    assert single_precision(model, inputs).precision == "single"
+    truth = model.infer(inputs, method="exact")
+    beliefs = model.infer(inputs, method="bp", precision="single")
+    np.testing.assert_allclose(beliefs["x"], truth["x"], atol=2e-5)
+    assert beliefs.log_z == pytest.approx(truth.log_z, abs=1e-3)
+
+    fast = single_precision(model, inputs, maximise=True)
+    fast.sweep(0, 20, 0.0, 0.0)
+    inputs["unary"][7, 1] = 0.0  # so that no possible state underflows
+    impossible = model.infer(inputs, method="exact")["x"] == 0
+    assert impossible.sum() > size - 1
+    assert (beliefs["x"][impossible] == 0).all()
+    np.testing.assert_array_equal(fast.log_beliefs().reshape(-1, size) == -np.inf, impossible)
+    best = model.map(inputs, method="bp", precision="single")
+    assert best.score == pytest.approx(model.map(inputs, method="exact").score, abs=1e-4)
+
+
+EQUAL_CHAIN = """
+input unary[N, 3], tables[M, 3, 3] : real
+var x[N] : 0..2
+factor alone = unary[i, x[i]] for i in N
+factor pair = tables[i, x[i], x[i + 1]] for i in M
+"""
+
+
+def equal_chain():
+    random = np.random.default_rng(0)
+    return {"unary": random.normal(size=(6, 3)), "tables": np.where(np.eye(3), random.normal(size=(5, 3, 3)), -np.inf)}
+
+
+@pytest.mark.parametrize("job", ["infer", "map"])
+def test_forbidden_pairs_that_leave_no_assignment(job):
+    inputs = equal_chain()
+    inputs["unary"][0, 1:] = inputs["unary"][-1, 0] = -np.inf
+    with pytest.raises(pgmlang.Infeasible):
+        getattr(pgmlang.compile(EQUAL_CHAIN), job)(inputs, method="bp", precision="single")
+
+
+@pytest.mark.parametrize("score", [1e5, 1e9])
+def test_huge_scores_that_cancel_across_constraints_go_on_in_float64(score):
+    model, inputs = pgmlang.compile(EQUAL_CHAIN), equal_chain()
+    inputs["unary"][0, 0] += score
+    inputs["unary"][-1, 1] += score
+    beliefs = model.infer(inputs, method="bp", precision="single")
+    np.testing.assert_allclose(beliefs["x"], model.infer(inputs, method="exact")["x"], atol=2e-5)
 
 
 @pytest.mark.parametrize("schedule", ["parallel", "sequential"])

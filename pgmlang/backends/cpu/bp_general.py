@@ -36,13 +36,18 @@ _SCHEDULES = {"parallel": _PARALLEL, "sequential": _SEQUENTIAL, "residual": _RES
 _PRODUCTS, _MAXIMA, _EXPONENTIALS = range(3)  # the passes over a table
 
 
+class Border(NamedTuple):
+    """Some variables of a kernel's graph."""
+
+    variables: Array
+    places: Array  # of all their states, in `Flat.unary`
+
+
 class _State(NamedTuple):
     flat: Flat
     links: Adjacency
     plain: Plain
-    shares: (
-        Array  # [factors]: each one's share ρ of its entropy, which is 1 in plain BP; `flat.weight` is divided by it
-    )
+    shares: Array  # [factors]: the share ρ of each one's entropy, 1 in plain BP; `flat.weight` is divided by it
     message_at: Array  # [edges + 1]
     messages: Array
     beliefs: Array  # unary + incoming messages, laid out as `flat.unary`
@@ -65,7 +70,7 @@ class _Scratch(NamedTuple):
 
 
 class GeneralMessages:
-    precision = "double"
+    precision, imprecise = "double", False
 
     def __init__(
         self,
@@ -75,14 +80,18 @@ class GeneralMessages:
         schedule: str,
         shares: Array | None = None,
         messages: Array | None = None,
+        floor: float = 0.0,
     ) -> None:
-        """With `shares`, it is tree-reweighted. It starts from `messages`, and updates them in place."""
+        """With `shares`, it is tree-reweighted. It starts from `messages`, and updates them in place.
+
+        If `flat` is part of a larger graph, `floor` is the `message_floor` of the whole.
+        """
         message_at = offsets(flat.sizes[flat.scope])
         flat = flat if shares is None else flat._replace(weight=flat.weight / shares)
         plain = plain_tables(flat)
         work = offsets(entry_counts(flat) + 6 * np.diff(message_at[flat.scope_at]))
         self._steps = float(work[-1] + len(flat.unary))
-        self.nanoseconds = 4 * self._steps
+        self.nanoseconds = 4 * self._steps if len(flat.table_at) else 0.0
         self._tasks = team.task_count(self.nanoseconds / 4) if schedule == "parallel" else 1
         self._widest = int(np.diff(message_at[flat.scope_at]).max(initial=0))
         self._state = _State(
@@ -98,7 +107,7 @@ class GeneralMessages:
             new_heap(len(flat.sizes) if schedule == "residual" else 0, -np.inf),
             _SCHEDULES[schedule],
             maximise,
-            message_floor(flat),
+            min(floor, message_floor(flat)),
         )
 
     @staticmethod
@@ -112,6 +121,16 @@ class GeneralMessages:
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
         run = team.new_run(first, count, self._tasks, damping, tol)
         return team.together(_sweeps, self._state, run, self._scratch, count * self._steps)
+
+    def received(self, border: Border) -> Array:
+        sums, state = np.zeros(len(border.places)), self._state
+        _sum_received.sized(len(state.messages))(
+            state.links, state.message_at, state.messages, state.flat.sizes, border.variables, sums
+        )
+        return sums
+
+    def set_unary(self, border: Border, scores: Array) -> None:
+        self._state.flat.unary[border.places] = scores
 
     def edge_messages(self) -> Array:
         return self._state.messages.copy()
@@ -139,14 +158,19 @@ class GeneralMessages:
 
 
 def message_floor(flat: Flat, scores: Sequence[Array] = (), terms: int = 0) -> float:
-    """Loops of hard constraints can push a finite message down without end. This is below any sum of the graph's
-    scores, and of so many more `terms` that are drawn from `scores`."""
-    scale = max(np.abs(own[own > -np.inf]).max(initial=0.0) for own in (flat.unary, flat.tables, *scores))
+    """Returns a floor for finite messages, which loops of hard constraints can push down without end.
+
+    It is below any sum of the graph's scores, and of so many more `terms` that are drawn from `scores`.
+    """
+    scale = max(
+        max(values.max(initial=0.0), -values.min(initial=0.0, where=values > -np.inf))
+        for values in (flat.unary, flat.tables, *scores)
+    )
     return -1000.0 - 2 * float(scale) * (len(flat.sizes) + float(np.abs(flat.weight).sum()) + terms)
 
 
 def sum_messages(flat: Flat, messages: Array, message_at: Array) -> Array:
-    """Each variable's unary scores plus its incoming log-messages."""
+    """Returns each variable's unary scores plus its incoming log-messages."""
     beliefs = flat.unary.copy()
     _add_messages.sized(len(messages))(flat, messages, message_at, beliefs)
     return beliefs
@@ -158,6 +182,18 @@ def _add_messages(flat: Flat, messages: Array, message_at: Array, beliefs: Array
         variable = flat.scope[edge]
         for state in range(flat.sizes[variable]):
             beliefs[flat.state_at[variable] + state] += messages[message_at[edge] + state]
+
+
+@kernel
+def _sum_received(
+    links: Adjacency, message_at: Array, messages: Array, sizes: Array, variables: Array, sums: Array
+) -> None:
+    start = 0
+    for variable in variables:
+        for at in range(links.edge_at[variable], links.edge_at[variable + 1]):
+            for state in range(sizes[variable]):
+                sums[start + state] += messages[message_at[links.edges[at]] + state]
+        start += sizes[variable]
 
 
 @kernel
@@ -190,7 +226,7 @@ def _pass(s: _State, factor: int, scratch: _Scratch, kind: int) -> None:
     flat, (_, inputs, peaks, sums, states) = s.flat, scratch
     first, last = flat.scope_at[factor], flat.scope_at[factor + 1] - 1
     base, size = s.message_at[first], flat.sizes[flat.scope[last]]
-    own, weight = s.message_at[last] - base, flat.weight[factor]
+    last_at, weight = s.message_at[last] - base, flat.weight[factor]
     for row in range(flat.table_at[factor], flat.table_at[factor] + entry_count(flat, factor), size):
         common = 1.0 if kind == _PRODUCTS else 0.0
         for edge in range(first, last):
@@ -199,19 +235,19 @@ def _pass(s: _State, factor: int, scratch: _Scratch, kind: int) -> None:
         total, peak = 0.0, -np.inf
         if kind == _PRODUCTS:
             for state in range(size):
-                value = common * inputs[own + state] * s.plain.tables[row + state]
-                sums[own + state] += value
+                value = common * inputs[last_at + state] * s.plain.tables[row + state]
+                sums[last_at + state] += value
                 total += value
         elif common > -np.inf:
             for state in range(size):
-                value = common + inputs[own + state] + weight * flat.tables[row + state]
-                peaks[own + state] = max(peaks[own + state], value)
+                value = common + inputs[last_at + state] + weight * flat.tables[row + state]
+                peaks[last_at + state] = max(peaks[last_at + state], value)
                 peak = max(peak, value)
         if kind == _EXPONENTIALS and peak > -np.inf:
             for state in range(size):
-                value = common + inputs[own + state] + weight * flat.tables[row + state]
+                value = common + inputs[last_at + state] + weight * flat.tables[row + state]
                 if value > -np.inf:
-                    sums[own + state] += np.exp(value - peaks[own + state])
+                    sums[last_at + state] += np.exp(value - peaks[last_at + state])
                     total += np.exp(value - peak)
         for edge in range(first, last):
             at = s.message_at[edge] - base + states[edge - first]
@@ -236,8 +272,8 @@ def _factor_belief(s: _State, factor: int, scratch: _Scratch) -> float:
         for at in range(start, end):
             belief = s.beliefs[beliefs_at + at]
             cavity[at] = belief - s.messages[base + at] / s.shares[factor] if belief > -np.inf else belief
-        peak, own_spread = finite_range(cavity, start, end)
-        spread, offset = spread + own_spread, offset + peak
+        peak, cavity_spread = finite_range(cavity, start, end)
+        spread, offset = spread + cavity_spread, offset + peak
         for at in range(start, end):
             cavity[at] -= peak
     width = s.message_at[stop] - base

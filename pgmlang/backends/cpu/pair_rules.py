@@ -3,6 +3,8 @@
 A message is `WIDTH` floats, or any multiple of `LANES` if `WIDTH` is 0. For sum-product the cavity is plain numbers
 that add up to 1, and 0 past the last state. For max-product it is logs whose largest is 0, and −∞ there. Tables are
 scaled so that their largest entry is 1, or 0. Past the last state, a message may be anything but a zero.
+
+A *strong* table has zeros, or entries too small for float32. Under sum-product it has a rule that works in logs.
 """
 
 from __future__ import annotations
@@ -11,23 +13,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgmlang.backends.cpu.intrinsics import fma, if_less, lane_max, lane_sum, larger, load, splat, store
+from pgmlang.backends.cpu.intrinsics import fma, if_less, lane_max, lane_sum, larger, load, magnitude, splat, store
 from pgmlang.backends.cpu.jit import helper
-from pgmlang.backends.cpu.vector_math import vector_exp
+from pgmlang.backends.cpu.vector_math import vector_exp, vector_log
 from pgmlang.ir.arrays import Array
 
 # Set for each compiled variant
 LANES, WIDTH, MAXIMISE = 8, 0, 0
-HAS_BAND = HAS_WIDE = HAS_REPEL = HAS_TABLE = HAS_SCALED = 0
+HAS_BAND = HAS_WIDE = HAS_REPEL = HAS_TABLE = HAS_SCALED = HAS_STRONG_BAND = HAS_STRONG_TABLE = 0
 
-BAND, WIDE, REPEL, TABLE, SCALED = range(5)
+RULE_NAMES = ("BAND", "WIDE", "REPEL", "TABLE", "SCALED", "STRONG_BAND", "STRONG_TABLE", "STRONG_SCALED")
+BAND, WIDE, REPEL, TABLE, SCALED, STRONG_BAND, STRONG_TABLE, STRONG_SCALED = range(len(RULE_NAMES))
+LOWEST = -1e30  # stands in for a peak of −∞, which cannot be subtracted
+_NEGLIGIBLE = -20.0  # float32 cannot tell 1 − e^x from 1 below this
+_SMALLEST_SUM = 1e-28  # above this, the terms that float32 has dropped from a sum do not matter
 WIDEST_BAND = 16  # beyond this reach, a scalar recursion beats shifted vectors; a cavity has this margin on both sides
 
 Vector = Any
 
 
 class Rules(NamedTuple):
-    """An entry for each factor."""
+    """The rule of each factor, and its numbers.
+
+    STRONG_BAND is as BAND, in logs. STRONG_SCALED is as SCALED. STRONG_TABLE has two tables as TABLE, and after them
+    their logs, as SCALED.
+    """
 
     rule: Array  # int8
     where: Array  # TABLE, SCALED: the start of its two tables, one for each direction. BAND, WIDE: its reach
@@ -79,8 +89,8 @@ def _band(rules: Rules, factor: Any, scratch: Array, at: int, out: int) -> None:
     """Potts (reach 0) and truncated linear: everything at the floor, and the states within reach above it."""
     width, step, floor = width_of(rules), rules.step[factor], rules.floor[factor]
     for lane in range(0, width, LANES):
-        own = load(scratch, at + lane, LANES)
-        result = larger(own, floor) if MAXIMISE else fma(own, np.float32(1) - floor, floor)
+        cavity = load(scratch, at + lane, LANES)
+        result = larger(cavity, floor) if MAXIMISE else fma(cavity, np.float32(1) - floor, floor)
         level = step
         for distance in range(1, rules.where[factor] + 1):
             near = plus(load(scratch, at + lane - distance, LANES), load(scratch, at + lane + distance, LANES))
@@ -117,18 +127,18 @@ def _repel(rules: Rules, factor: Any, scratch: Array, at: int, out: int) -> None
     width, step = width_of(rules), rules.step[factor]
     peak, ties, rest = largest_of(scratch, at, width), splat(0, LANES), zeros()
     for lane in range(0, width, LANES):
-        own = load(scratch, at + lane, LANES)
-        ties, rest = ties + if_less(own, peak, 0, 1), plus(rest, if_less(own, peak, own, zeros()))
+        cavity = load(scratch, at + lane, LANES)
+        ties, rest = ties + if_less(cavity, peak, 0, 1), plus(rest, if_less(cavity, peak, cavity, zeros()))
     more = lane_sum(ties) - np.float32(1)
     without_peak = (peak if more > 0 else lane_max(rest)) if MAXIMISE else lane_sum(rest) + more * peak
     for lane in range(0, width, LANES):
-        own = load(scratch, at + lane, LANES)
-        others = splat(peak, LANES) if MAXIMISE else (without_peak + peak) - own
-        others = if_less(own, peak, others, without_peak)
+        cavity = load(scratch, at + lane, LANES)
+        others = splat(peak, LANES) if MAXIMISE else (without_peak + peak) - cavity
+        others = if_less(cavity, peak, others, without_peak)
         store(
             scratch,
             out + lane,
-            add_product(others + rules.floor[factor] if MAXIMISE else others * rules.floor[factor], own, step),
+            add_product(others + rules.floor[factor] if MAXIMISE else others * rules.floor[factor], cavity, step),
         )
 
 
@@ -167,7 +177,7 @@ def _scaled(rules: Rules, factor: Any, side: int, scratch: Array, at: int, out: 
 
 @helper
 def apply_rule(rules: Rules, factor: Any, side: int, scratch: Array, at: int, out: int) -> None:
-    """From the cavity at `at`, of position `side` of the scope: the message to the other at `out`."""
+    """Writes at `out` the message that the cavity at `at`, of position `side` of the scope, sends to the other."""
     rule = rules.rule[factor]
     if HAS_BAND:  # noqa: SIM102 (numba drops a branch only if its whole condition is a constant)
         if rule == BAND:
@@ -184,3 +194,62 @@ def apply_rule(rules: Rules, factor: Any, side: int, scratch: Array, at: int, ou
     if HAS_SCALED:  # noqa: SIM102
         if rule == SCALED:
             _scaled(rules, factor, side, scratch, at, out)
+
+
+@helper
+def _strong_band(rules: Rules, factor: Any, scratch: Array, logs: int, scale: Any, out: int) -> None:
+    """As `_band`, with the larger of the floor and the best term within reach taken out of the sum."""
+    step, floor, reach = rules.step[factor], rules.floor[factor], rules.where[factor]
+    for lane in range(0, width_of(rules), LANES):
+        best, near = load(scratch, logs + lane, LANES), splat(1, LANES)
+        if reach or floor > _NEGLIGIBLE:
+            best, near = splat(LOWEST, LANES), splat(0, LANES)
+            for distance in range(-reach, reach + 1):
+                best = larger(load(scratch, logs + lane + distance, LANES) + step * np.float32(abs(distance)), best)
+            for distance in range(-reach, reach + 1):
+                level = step * np.float32(abs(distance))
+                above_floor = -np.expm1(floor - level) if floor - level > _NEGLIGIBLE else np.float32(1)
+                near = fma(vector_exp(load(scratch, logs + lane + distance, LANES) + level - best), above_floor, near)
+        lesser = vector_exp(0 - magnitude(best - floor))
+        total = if_less(best, floor, fma(near * scale, lesser, 1), fma(near, scale, lesser))
+        store(scratch, out + lane, larger(best, floor) + vector_log(total))
+
+
+@helper
+def _log_sums(rules: Rules, factor: Any, start: int, scratch: Array, logs: int, scale: Any, out: int) -> None:
+    """Sums over the table of logs at `start`, with the largest term of each sum taken out. An empty sum is −∞."""
+    size, width, weight, offset = rules.size, width_of(rules), rules.step[factor], rules.floor[factor]
+    for lane in range(0, width, LANES):
+        best, total = splat(-np.inf, LANES), splat(0, LANES)
+        for state in range(size):
+            scores = fma(load(rules.tables, start + state * width + lane, LANES), weight, offset)
+            best = larger(scores + scratch[np.uint64(logs + state)], best)
+        for state in range(size):
+            scores = fma(load(rules.tables, start + state * width + lane, LANES), weight, offset)
+            total += vector_exp(scores + scratch[np.uint64(logs + state)] - larger(best, LOWEST))
+        store(scratch, out + lane, best + vector_log(total * scale))
+
+
+@helper
+def apply_strong_rule(rules: Rules, factor: Any, side: int, scratch: Array, at: int, logs: int, out: int) -> None:
+    """Writes the log of a sum-product message at `out`, for a factor with any rule.
+
+    The cavity is at `at`, and also at `logs` as logs whose largest is 0. A table is tried in plain numbers first.
+    """
+    rule, width = rules.rule[factor], width_of(rules)
+    apply_rule(rules, factor, side, scratch, at, out)
+    start, plain = rules.where[factor] + side * rules.size * width, rule < STRONG_BAND
+    if HAS_STRONG_TABLE:  # noqa: SIM102
+        if rule == STRONG_TABLE:
+            _table(rules, factor, side, scratch, at, out)
+            negated = splat(-1, LANES)
+            for lane in range(0, width, LANES):
+                negated = larger(0 - load(scratch, out + lane, LANES), negated)
+            start, plain = start + 2 * rules.size * width, -lane_max(negated) > _SMALLEST_SUM
+    if plain:
+        for lane in range(0, width, LANES):
+            store(scratch, out + lane, vector_log(load(scratch, out + lane, LANES)))
+    elif rule != STRONG_BAND:
+        _log_sums(rules, factor, start, scratch, logs, largest_of(scratch, at, width), out)
+    elif HAS_STRONG_BAND:
+        _strong_band(rules, factor, scratch, logs, largest_of(scratch, at, width), out)
