@@ -17,7 +17,7 @@ factor pair = 0.5 * (y[p] == y[q]) for p, q in grid(H, W)
 """
 CHANGES = {
     "unrelated variable": "var z : 0..19\nfactor f = 0.1 * z",
-    "unrelated pair": "var z[2] : 0..19\nfactor f = sin(z[0] * z[1])",
+    "unrelated pair": "var z[2] : 0..19\nfactor f = 0.2 * (z[0] * z[1] % 7)",
     "forbidden pair": "require y[0, 0] != y[5, 5]",
     "forbidden neighbours": "require y[0, 0] > y[0, 1]",
     "three variables": "factor f = 2 * (y[0, 0] + y[3, 3] == y[5, 5])",
@@ -25,8 +25,8 @@ CHANGES = {
     "three-valued variable": "var z : 0..2\nfactor f = 0.3 * (y[0, j] == z) for j in W",
     "hub": "var z : 0..2\nfactor f = 2 * (y[0, j] == z) for j in W",
     "second grid": """var z[H, W] : bool
-        factor f = 0.4 * (z[p] == z[q]) for p, q in grid(H, W)
-        factor g = z[0, j] * (y[0, j] - 1) for j in W""",
+factor f = 0.4 * (z[p] == z[q]) for p, q in grid(H, W)
+factor g = z[0, j] * (y[0, j] - 1) for j in W""",
 }
 
 
@@ -69,7 +69,7 @@ def test_the_best_assignment_of_a_divided_tree(size):
         var z[2] : 0..10
         factor alone = unary[i, y[i]] for i in N
         factor pair = 0.5 * (y[i] == y[j]) for i, j in chain(N) if i != 9
-        factor f = 3 * sin(y[9] + 2 * y[10] * z[0])
+        factor f = (y[9] + 2 * y[10] * z[0]) % 5
         require z[1] + y[30] == 1
     """)
     inputs = {"unary": np.random.default_rng(0).normal(size=(9000, size))}

@@ -10,7 +10,7 @@ until low messages meet in every state of one variable, and the kernel reports w
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -311,7 +311,7 @@ def _nan_as_impossible(logs: Vector) -> Vector:
 
 
 @helper
-def _apply(s: _State, factor: int, side: int, scratch: Array, number: int) -> None:
+def _apply(s: _State, factor: Any, side: int, scratch: Array, number: int) -> None:
     """Makes a message from the cavity in slot `number`."""
     at, out = _slot(s, number), _slot(s, _BATCH + number)
     if MAXIMISE:

@@ -59,7 +59,7 @@ class _Batch(NamedTuple):
 
     size: int  # the most states of a variable
     needs: int
-    count: int
+    factors: int
     float64_nanoseconds: float  # for a sweep of them on the general kernel
     members: list[tuple[int, Array | None]]  # a group's number, and which of its factors (None for all)
 
@@ -68,7 +68,7 @@ class _Batch(NamedTuple):
         return _Batch(
             max(self.size, other.size),
             self.needs | other.needs | padding,
-            self.count + other.count,
+            self.factors + other.factors,
             self.float64_nanoseconds + other.float64_nanoseconds,
             self.members + other.members,
         )
@@ -99,7 +99,7 @@ def uniform_messages(
         budget.require(GeneralMessages.bytes_needed(flat), "belief propagation", remedy=_REMEDY)
         return GeneralMessages(flat, links, maximise, schedule, shares)
     batch = batches[0]
-    if batch.count == len(flat.table_at) and _fits(batch, flat.sizes).all() and not _may_be_imprecise(batch):
+    if batch.factors == len(flat.table_at) and _fits(batch, flat.sizes).all() and not _may_be_imprecise(batch):
         return _float32_kernel(batch, flat, links, groups, maximise, schedule, budget)
     return JoinedMessages(flat, _parts(batches, flat, links, groups, maximise, schedule, budget), maximise, schedule)
 
@@ -133,10 +133,10 @@ def _plan(
     if schedule == "residual" or not has_pairs or not wants_single(groups, precision, shares):
         return []
     batches = _sorted_pairs(flat, links, groups, maximise, schedule)
-    uses_float64 = sum(batch.count for batch in batches) < len(flat.table_at)
+    uses_float64 = sum(batch.factors for batch in batches) < len(flat.table_at)
     kernels: list[_Batch] = []
     for batch in sorted(batches, key=lambda batch: -batch.float64_nanoseconds):
-        border = _NANOSECONDS_PER_SHARED_STATE * min(2 * batch.count * batch.size, len(flat.unary))
+        border = _NANOSECONDS_PER_SHARED_STATE * min(2 * batch.factors * batch.size, len(flat.unary))
         another_part = EXCHANGE_NANOSECONDS + border if kernels or uses_float64 else 0.0
         alone = _nanoseconds(batch, maximise) + another_part
         in_float64 = batch.float64_nanoseconds + (border * bool(kernels) if uses_float64 else another_part)
@@ -202,7 +202,7 @@ def _nanoseconds(batch: _Batch, maximise: bool) -> float:
         slowdown = 3.0 if batch.needs & _Needs.STRONG else 2.0 if batch.needs & _Needs.LOGS else 1.0
     else:
         message, slowdown = bp_binary.MESSAGE_NANOSECONDS, 3.0 if batch.needs & _Needs.LOG_ODDS else 1.0
-    return 2 * batch.count * message * (1.0 if maximise else slowdown)
+    return 2 * batch.factors * message * (1.0 if maximise else slowdown)
 
 
 def _fits(batch: _Batch, sizes: Array) -> Array:
@@ -247,8 +247,8 @@ def _parts(
 ) -> list[Part]:
     """Returns a part for each batch and one in float64 for what is left, the costliest last."""
     first_factor = offsets(np.array([group.count for group in groups], np.int64))
-    left, parts = np.ones(len(flat.table_at), bool), []
-    unplaced = np.ones(len(flat.sizes), bool)
+    left, unplaced = np.ones(len(flat.table_at), bool), np.ones(len(flat.sizes), bool)
+    parts: list[Part] = []
     for batch in batches:
         chosen, members = np.zeros(len(left), bool), []
         for number, rows in batch.members:
