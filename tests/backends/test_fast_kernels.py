@@ -122,10 +122,15 @@ def test_max_product_equals_plain_tables(kind, size):
     ],
 )
 @pytest.mark.parametrize("strong_unary", [False, True])
-def test_strong_potentials_stay_exact_on_trees(kind, size, scale, schedule, strong_unary):
+def test_strong_potentials_stay_in_float32(kind, size, scale, schedule, strong_unary):
+    test_strong_potentials_take_a_safe_path(kind, size, scale, "single", schedule, strong_unary)
+
+
+@pytest.mark.parametrize(("kind", "size", "scale", "precision", "schedule"), [("table", 3, 1e7, "double", "parallel")])
+def test_strong_potentials_take_a_safe_path(kind, size, scale, precision, schedule, strong_unary=True):
     model, inputs, _ = problem(kind, size, scale, tree=True)
     inputs["unary"] *= scale if strong_unary else 1
-    assert single_precision(model, inputs, schedule=schedule).precision == "single"
+    assert single_precision(model, inputs, schedule=schedule).precision == precision
     truth = model.infer(inputs, method="exact")
     beliefs = model.infer(inputs, method="bp", precision="single", schedule=schedule)
     assert beliefs.converged
