@@ -27,7 +27,7 @@ bench: .venv/peers
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
 gpu-test:
-	PGMLANG_TEST_GPU=1 $(GPU_PYTHON) -m pytest -q tests/backends/cuda
+	PGMLANG_TEST_GPU=1 $(GPU_PYTHON) -m pytest -q tests/kernels/cuda
 
 gpu-bench:
 	PYTHONPATH=. $(GPU_PYTHON) benchmarks/gpu.py

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pgmlang.formats import files
+from pgmlang.io import files
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"

@@ -189,7 +189,7 @@ def source():
 
 def streaming_limit():
     """Bytes a second read and written by all cores, in place, over arrays far larger than the cache."""
-    from pgmlang.backends.cpu.team import thread_count
+    from pgmlang.kernels.runtime.parallel import thread_count
 
     arrays = [np.ones(2**27 // thread_count(), np.float32) for _ in range(thread_count())]
 

@@ -36,8 +36,8 @@ def received():
 
 def drive(path, workers, iterations):
     import pgmlang
-    from pgmlang.cluster.connection import connected
-    from pgmlang.learning.monitor import Monitor
+    from pgmlang.learning.cluster.connection import connected
+    from pgmlang.learning.optim.monitor import Monitor
 
     counts, step = {}, Monitor.step
 

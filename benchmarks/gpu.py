@@ -14,13 +14,13 @@ from bp import ising, potts
 from common import fastest, table, timed
 
 import pgmlang
-from pgmlang.backends import choice
-from pgmlang.backends.cuda import arrays
-from pgmlang.backends.cuda.device import device
-from pgmlang.backends.cuda.messages import gpu_messages
+from pgmlang.base.limits import Budget
+from pgmlang.graph.flat import joining
 from pgmlang.inference.query import Query
-from pgmlang.ir.flat import joining
-from pgmlang.limits import Budget
+from pgmlang.kernels import devices
+from pgmlang.kernels.cuda import arrays
+from pgmlang.kernels.cuda.device import device
+from pgmlang.kernels.cuda.messages import gpu_messages
 
 SKIP_CHAIN = """
     input word[T] : text
@@ -136,7 +136,7 @@ def spen(tiny):
 
 def main(words):
     parts = {"bp": bp, "camel": camel, "spen": spen}
-    seconds, failure = timed(choice.obstacle)
+    seconds, failure = timed(devices.obstacle)
     if failure:
         sys.exit(str(failure))
     print(f"opening the {device().name} and checking it took {seconds:.1f} s")

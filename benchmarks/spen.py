@@ -14,7 +14,7 @@ import numpy as np
 from common import fastest, need_data, table, timed
 
 import pgmlang
-from pgmlang import resources
+from pgmlang.base import resources
 
 SEEDS = range(int(os.environ.get("PGMLANG_SEEDS", 3)))
 EPOCHS = 6  # that are timed together, in both libraries

@@ -18,7 +18,8 @@ import numpy as np
 from common import need_data, table
 
 import pgmlang
-from pgmlang.formats import files, uai_results
+from pgmlang.io import files
+from pgmlang.io.models import uai_results
 
 SECONDS = 10
 

@@ -2,23 +2,23 @@
 
 from typing import TYPE_CHECKING
 
-from pgmlang.errors import Error, Infeasible
-from pgmlang.loading import compile, load
-from pgmlang.model import Model
-from pgmlang.results import Beliefs, Best, Samples
+from pgmlang.api.loading import compile, load
+from pgmlang.api.model import Model
+from pgmlang.api.results import Beliefs, Best, Samples
+from pgmlang.base.errors import Error, Infeasible
 from pgmlang.viz.picture import Picture
 
 if TYPE_CHECKING:
-    from pgmlang.comparison import Comparison
-    from pgmlang.predictions import Evaluation, Predictions
+    from pgmlang.api.comparison import Comparison
+    from pgmlang.learning.predictions import Evaluation, Predictions
 else:  # a type checker that saw this function would accept any misspelt name
 
     def __getattr__(name: str) -> type:
         """Imports these classes on first use, since plain inference should not wait for what they import."""
         if name not in __all__:
             raise AttributeError(f"module 'pgmlang' has no attribute '{name}'")
-        from pgmlang.comparison import Comparison
-        from pgmlang.predictions import Evaluation, Predictions
+        from pgmlang.api.comparison import Comparison
+        from pgmlang.learning.predictions import Evaluation, Predictions
 
         return {"Comparison": Comparison, "Evaluation": Evaluation, "Predictions": Predictions}[name]
 
@@ -42,6 +42,6 @@ __version__ = "0.2.0"
 
 def load_ipython_extension(shell: object) -> None:
     """Adds the `%%pgm` magic. IPython calls this for `%load_ext pgmlang`."""
-    from pgmlang import magic
+    from pgmlang.cli import magic
 
     magic.register(shell)

@@ -1,4 +1,4 @@
-"""The parser's cache and CuPy's are never fatal. That of kernels has `backends/test_kernel_cache.py`."""
+"""The parser's cache and CuPy's are never fatal. That of kernels has `kernels/test_kernel_cache.py`."""
 
 import importlib.util
 import os
@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import pgmlang
-from pgmlang.syntax import parser
+from pgmlang.language.syntax import parser
 
 
 @pytest.mark.parametrize("fault", ["empty", "cut", "zeroed", "a folder", "no folder", "full"])
@@ -44,7 +44,7 @@ def test_the_parser_cache(tmp_path, monkeypatch, capsys, fault):
 def test_cupy_keeps_its_kernels_in_memory_if_it_must(tmp_path, writable):
     (tmp_path / "file").touch()
     code = """import os
-from pgmlang.backends.cuda import device
+from pgmlang.kernels.cuda import device
 device._avoid_unusable_cache()
 import cupy
 print(os.environ.get("CUPY_CACHE_IN_MEMORY"))"""

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang import errors, resources
-from pgmlang.backends.cpu import jit
+from pgmlang.base import errors, resources
+from pgmlang.kernels.runtime import jit
 from tests.learning.tagging import CHAIN, SKIP, sentences
 
 DATA = sentences(30)

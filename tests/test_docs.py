@@ -11,7 +11,7 @@ import click
 import pytest
 
 import pgmlang
-from pgmlang import resources
+from pgmlang.base import resources
 from pgmlang.cli.commands import app
 from tests import stand_ins
 from tests.test_magic import shell  # noqa: F401  (a fixture)

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang import resources
-from pgmlang.errors import Source
-from pgmlang.formats import inputs, uai_evidence, uai_results
-from tests.compiler import test_errors, test_meaning
-from tests.formats import test_inputs, test_networks
+from pgmlang.base import resources
+from pgmlang.base.errors import Source
+from pgmlang.io import inputs
+from pgmlang.io.models import uai_evidence, uai_results
+from tests.io import test_inputs, test_networks
+from tests.language import test_errors, test_meaning
 
 ROUNDS = int(os.environ.get("PGMLANG_FUZZ_ROUNDS", "1500"))
 TOKEN = re.compile(r'\d+\.\d+|\w+|"[^"\n]*"|\.\.|\*\*|//|[=!<>]=|\s+|.', re.DOTALL)

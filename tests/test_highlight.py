@@ -12,11 +12,11 @@ from babi.highlight import Grammars, highlight_line
 from lark import Lark
 from pygments import token
 
-from pgmlang import resources
-from pgmlang.errors import Source
-from pgmlang.highlight import FUNCTIONS, PgmLexer
-from pgmlang.syntax.builder import current_source
-from pgmlang.syntax.parser import _Layout
+from pgmlang.base import resources
+from pgmlang.base.errors import Source
+from pgmlang.language.highlight import FUNCTIONS, PgmLexer
+from pgmlang.language.syntax.builder import current_source
+from pgmlang.language.syntax.parser import _Layout
 
 ROOT = Path(__file__).parents[1]
 TEXTMATE = ROOT / "grammar" / "pgm.tmLanguage.json"

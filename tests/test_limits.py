@@ -11,9 +11,9 @@ import numpy as np
 import psutil
 import pytest
 
-from pgmlang import limits
-from pgmlang.errors import OverBudget
-from pgmlang.limits import Budget
+from pgmlang.base import limits
+from pgmlang.base.errors import OverBudget
+from pgmlang.base.limits import Budget
 
 MB = 10**6
 
@@ -99,7 +99,7 @@ def test_the_limits_of_a_container(tmp_path, monkeypatch, files, expected):
 @pytest.mark.parametrize(("limit", "used"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
 def test_ulimit(limit, used):
     code = f"""import psutil, resource
-from pgmlang.limits import Budget
+from pgmlang.base.limits import Budget
 resource.setrlimit(resource.{limit}, (psutil.Process().memory_info().{used} + 200 * 10**6,) * 2)
 print(Budget().bytes)"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.errors import OverBudget
+from pgmlang.base.errors import OverBudget
 
 LIMIT = 12e6
 HEAD = "input x[N] : real\nvar y[N] : 0..15\n"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang import resources
+from pgmlang.base import resources
 
 
 def test_evidence_is_a_value_in_any_spelling():

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pgmlang.progress import Bar
+from pgmlang.base.progress import Bar
 
 
 @pytest.mark.parametrize("terminal", [False, True])

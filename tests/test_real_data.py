@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import pgmlang
-from pgmlang.formats import files, uai_results
+from pgmlang.io import files
+from pgmlang.io.models import uai_results
 
 NETWORKS = [
     "alarm",

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang import tracing
+from pgmlang.api import tracing
+from pgmlang.graph.trace import Trace
 from pgmlang.inference import registry
 from pgmlang.inference.query import Query
-from pgmlang.ir.trace import Trace
 from tests.learning import tagging
 
 LOOP = """

@@ -9,8 +9,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from pgmlang.base.errors import Error
 from pgmlang.cli.commands import app
-from pgmlang.errors import Error
 
 _OUTPUT_FAILURES = (errno.EPIPE, errno.EBADF, errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # closed or full
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import click
 
-from pgmlang.errors import Error
-from pgmlang.formats import inputs as input_files
-from pgmlang.formats.delimited import Wanted
-from pgmlang.loading import load
-from pgmlang.model import Model
+from pgmlang.api.loading import load
+from pgmlang.api.model import Model
+from pgmlang.base.errors import Error
+from pgmlang.io import inputs as input_files
+from pgmlang.io.text_input import Wanted
 
 _NOT_OPTIONS = (
     "self",

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from pgmlang.base.errors import Error, listing, plural
+from pgmlang.base.limits import Budget
 from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns
-from pgmlang.errors import Error, listing, plural
+from pgmlang.factors.potentials import factor_graph
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.groups import FactorGroup
+from pgmlang.graph.special import SpecialGroup
 from pgmlang.inference import options as method_options
 from pgmlang.inference import registry
 from pgmlang.inference.query import Query
-from pgmlang.ir.graph import FactorGraph, FactorGroup
-from pgmlang.ir.special import SpecialGroup
-from pgmlang.limits import Budget
-from pgmlang.tensor.potentials import factor_graph
 
 _MOST_GROUPS = 40
 

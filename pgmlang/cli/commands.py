@@ -12,15 +12,15 @@ from typing import Any
 import click
 
 import pgmlang
-from pgmlang import resources
+from pgmlang.api.pictures import VIEWS
+from pgmlang.api.results import Beliefs, Best, Ranking, Samples
+from pgmlang.base import resources
+from pgmlang.base.errors import Error
 from pgmlang.cli import arguments, learning, report
 from pgmlang.cli import check as checking
 from pgmlang.cli import info as machine
 from pgmlang.cli import show as showing
 from pgmlang.cli.arguments import Subject
-from pgmlang.errors import Error
-from pgmlang.pictures import VIEWS
-from pgmlang.results import Beliefs, Best, Ranking, Samples
 
 Command = Callable[..., None]
 

@@ -7,30 +7,30 @@ from contextlib import suppress
 from typing import Any
 
 import pgmlang
-from pgmlang.backends import choice
-from pgmlang.backends.cpu import team
-from pgmlang.errors import plural
-from pgmlang.limits import show_bytes
+from pgmlang.base.errors import plural
+from pgmlang.base.limits import show_bytes
+from pgmlang.kernels import devices
+from pgmlang.kernels.runtime import parallel
 
 
 def summarise() -> dict[str, Any]:
     from importlib import metadata
 
-    from pgmlang.backends.cuda.device import device
+    from pgmlang.kernels.cuda.device import device
 
     versions = {"pgmlang": pgmlang.__version__, "python": platform.python_version()}
     for name in ("numpy", "scipy", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     cuda: dict[str, Any]
-    if failure := choice.obstacle():
+    if failure := devices.obstacle():
         cuda = {"usable": False, "cause": failure.cause, "hint": failure.hint}
     else:
         gpu = device()
         major, minor = divmod(gpu.cupy.cuda.runtime.driverGetVersion() // 10, 100)
         cuda = {"usable": True, "name": gpu.name, "memory": gpu.memory, "free": gpu.free_bytes()}
         versions["CUDA driver"] = f"{major}.{minor}"
-    cpu = {"usable": True, "name": platform.machine(), "threads": team.thread_count()}
+    cpu = {"usable": True, "name": platform.machine(), "threads": parallel.thread_count()}
     return {"versions": versions, "backends": {"cpu": cpu, "cuda": cuda}}
 
 

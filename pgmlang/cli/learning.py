@@ -10,19 +10,19 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pgmlang import datasets
+from pgmlang.api import datasets
+from pgmlang.api.model import Model
+from pgmlang.base.errors import Diverged, plural
 from pgmlang.cli import arguments, saving
 from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns, not_converged
-from pgmlang.errors import Diverged, plural
-from pgmlang.formats import pgmz
-from pgmlang.ir.examples import Examples
-from pgmlang.model import Model
+from pgmlang.graph.examples import Examples
+from pgmlang.io.models import pgmz
 
 if TYPE_CHECKING:
-    from pgmlang.cluster.shares import Files
+    from pgmlang.learning.cluster.partition import Files
     from pgmlang.learning.metrics import Table
-    from pgmlang.predictions import Evaluation, Predictions
+    from pgmlang.learning.predictions import Evaluation, Predictions
 
 Flags = dict[str, Any]
 _MOST_LABELS = 100
@@ -41,7 +41,7 @@ def _data(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -
     """Returns the examples, or on a cluster the files for the workers to read."""
     if flags.get("cluster") is None:
         return _read(model, paths, flags, labelled)
-    from pgmlang.cluster.shares import Files
+    from pgmlang.learning.cluster.partition import Files
 
     return Files(paths, *_how_to_read(flags))
 
@@ -49,7 +49,7 @@ def _data(model: Model, paths: tuple[Path, ...], flags: Flags, labelled: bool) -
 def _client(flags: Flags) -> AbstractContextManager[Any]:
     if flags["cluster"] is None:
         return nullcontext()
-    from pgmlang.cluster.connection import connected
+    from pgmlang.learning.cluster.connection import connected
 
     return connected(flags["cluster"])
 
@@ -60,7 +60,7 @@ def _shared(flags: Flags) -> Flags:
 
 def train(flags: Flags) -> None:
     """Trains and saves. After Ctrl-C or SIGTERM it saves beside the output, and exits with 128 plus the signal."""
-    from pgmlang.learning import interrupts
+    from pgmlang.learning.optim import interrupts
 
     output = flags["output"]
     pgmz.check_path(output)  # before the work, not after
@@ -91,7 +91,7 @@ def train(flags: Flags) -> None:
 
 def _fit(flags: Flags) -> tuple[Model, list[Flags], int | None]:
     """Returns the trained model, the history of this run, and the number of examples if that is known."""
-    from pgmlang import fitting
+    from pgmlang.learning import fitting
 
     shared, model = _shared(flags), Subject.open(flags["model"], flags["constants"], (), flags["encoding"]).model
     compiled = model._definition.require_compiled()
@@ -145,7 +145,7 @@ def _say_if_approximate(result: Predictions | Evaluation, count: int) -> None:
 
 
 def predict(flags: Flags) -> None:
-    from pgmlang.predictions import check_path
+    from pgmlang.learning.predictions import check_path
 
     output = flags["output"]
     if output:

@@ -9,9 +9,9 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
-from pgmlang.errors import plural
+from pgmlang.api.results import Beliefs, Best, Samples
+from pgmlang.base.errors import plural
 from pgmlang.inference.options import RELAXED
-from pgmlang.results import Beliefs, Best, Samples
 
 _MOST_LINES = 1000
 _MOST_COLUMNS = 100

@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from pgmlang.errors import Error
-from pgmlang.model import Model
+from pgmlang.api.model import Model
+from pgmlang.base.errors import Error
 
 
 def beside(path: Path, prefix: str) -> Path:

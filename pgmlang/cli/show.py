@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from pgmlang.base.errors import Error, plural
 from pgmlang.cli import arguments, learning
 from pgmlang.cli.arguments import Subject
-from pgmlang.errors import Error, plural
-from pgmlang.formats import files
+from pgmlang.io import files
 from pgmlang.viz.picture import Picture, check_path
 
 

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from pgmlang.autodiff.build import Builder
+from pgmlang.base.limits import Budget
 from pgmlang.factors.terms import Splitter
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array
-from pgmlang.limits import Budget
-from pgmlang.tensor.build import Builder
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pgmlang.errors import OverBudget
+from pgmlang.base.errors import OverBudget
 from pgmlang.factors.all_different.group import AllDifferent
 from pgmlang.factors.count.group import Counts
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.noisy_or.group import NoisyOrs
-from pgmlang.ir.problem import Potential
-from pgmlang.ir.special import SpecialGroup
+from pgmlang.graph.problem import Potential
+from pgmlang.graph.special import SpecialGroup
 
 # The first that recognises a formula gets it. A dependency tree is not among them, since `tree(…)` names it.
 KINDS: list[type[SpecialGroup]] = [AllDifferent, Counts, NoisyOrs]

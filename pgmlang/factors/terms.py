@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array
-from pgmlang.tensor import build
-from pgmlang.tensor.evaluate import compute
-from pgmlang.tensor.states import over_states
+from pgmlang.autodiff import build
+from pgmlang.autodiff.evaluate import compute
+from pgmlang.factors.table.expressions import over_states
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array
 
 _OPERATOR = {"sum": "+", "prod": "*", "any": "or", "all": "and", "max": "max", "min": "min"}
 REDUCTION = {operator: reduction for reduction, operator in _OPERATOR.items()}

@@ -1,1 +1,1 @@
-"""The engines for `infer`, `map` and `sample`, one module each, and the registry that names them."""
+"""The engines for `infer`, `map`, `sample`, `fit` and `predict`, and the registry that names them."""

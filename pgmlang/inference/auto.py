@@ -9,27 +9,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.backends.cpu import jit
-from pgmlang.errors import NotFinite, NotFound, TooLarge, Unsuited
-from pgmlang.inference import (
-    anneal,
-    bp,
-    enumeration,
-    exact,
-    gibbs,
-    gradient,
-    graphcut,
-    portfolio,
-    ranking,
-    trw,
-)
-from pgmlang.inference.cut_conditions import one_exact_cut
+from pgmlang.base.errors import NotFinite, NotFound, TooLarge, Unsuited
+from pgmlang.factors.potentials import without_special
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.variables import Variables
+from pgmlang.inference.exact import engine as exact
+from pgmlang.inference.exact import enumeration, ranking
+from pgmlang.inference.map import anneal, graphcut, portfolio
+from pgmlang.inference.map.cut_plan import one_exact_cut
+from pgmlang.inference.mcmc import gibbs
 from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.relaxed import gradient
 from pgmlang.inference.solver import Solver, Task
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.variables import Variables
-from pgmlang.tensor.potentials import without_special
+from pgmlang.inference.variational import bp, trw
+from pgmlang.kernels.runtime import jit
 
 _DEFAULT_SECONDS = 20.0
 _MOST_ENUMERATED_BITS = 16

@@ -13,20 +13,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from pgmlang.backends import choice, on_device
-from pgmlang.backends.cpu import team
-from pgmlang.backends.cpu.exponentials import Exponentials, exponentials, softmax
-from pgmlang.backends.cpu.forest import Forest
-from pgmlang.backends.cpu.spanning import spanning
-from pgmlang.errors import Error, Infeasible, TooLarge
+from pgmlang.base.errors import Error, Infeasible, TooLarge
+from pgmlang.factors.potentials import with_tables
+from pgmlang.graph.arrays import Array, offsets
+from pgmlang.graph.flat import Flat, some_factors
+from pgmlang.graph.structure import Part, Scores
 from pgmlang.inference import registry
 from pgmlang.inference.isolated import ImpossibleFactor, Isolated
 from pgmlang.inference.query import Query
 from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
-from pgmlang.ir.arrays import Array, offsets
-from pgmlang.ir.flat import Flat, some_factors
-from pgmlang.ir.structure import Part, Scores
-from pgmlang.tensor.potentials import with_tables
+from pgmlang.kernels import devices, on_device
+from pgmlang.kernels.bp.forward_backward import Forest
+from pgmlang.kernels.graphs.softmax import Exponentials, exponentials, softmax
+from pgmlang.kernels.graphs.spanning_forest import spanning
+from pgmlang.kernels.runtime import parallel
 
 _PART = 1000  # variables and factors, so that Python's share of the work on a part is small
 
@@ -133,7 +133,7 @@ class BatchSolver(Solver):
         parts, job = self._parts, self._task.job
         if parts and on_device(scores):  # an engine takes its one example to the GPU by itself, or is refused
             if any(not isinstance(solver, _Query) for _, solver in parts):
-                choice.cpu_only(self._task.budget, "the junction tree")
+                devices.cpu_only(self._task.budget, "the junction tree")
             scores, plain = scores.on_host(), None
         if self._loopy.all():
             solution = self._blank(scores, scores.constant)
@@ -172,7 +172,7 @@ class BatchSolver(Solver):
         def solve(at: int) -> Solution:
             return parts[at][1].solve(parts[at][0].scores(scores))
 
-        solutions = team.share(solve, len(parts), sum(solver.cost for _, solver in parts))
+        solutions = parallel.share(solve, len(parts), sum(solver.cost for _, solver in parts))
         for (part, _), solution in zip(parts, solutions, strict=True):
             if not solution.possible and self._task.job == EXPECTATIONS:
                 return solution

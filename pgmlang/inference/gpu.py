@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.backends import choice
-from pgmlang.backends.cpu.forest import Forest
-from pgmlang.backends.cpu.spanning import spanning
-from pgmlang.inference import bp, gradient
+from pgmlang.base.limits import Budget
+from pgmlang.graph.flat import joining
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
-from pgmlang.ir.flat import joining
-from pgmlang.limits import Budget
+from pgmlang.inference.relaxed import gradient
+from pgmlang.inference.variational import bp
+from pgmlang.kernels import devices
+from pgmlang.kernels.bp.forward_backward import Forest
+from pgmlang.kernels.graphs.spanning_forest import spanning
 
 Job = Callable[[Query, Any], Any]
 
@@ -43,12 +44,12 @@ def _on_forest(query: Query) -> tuple[Forest, Any, Any]:
         query.budget.require(16.0 * float(entries.sum()), "a table for each factor", remedy="use 'bp'")
         tables = np.concatenate([group.dense() for group in groups], axis=None)
         flat = flat._replace(table_at=np.cumsum(entries) - entries, tables=tables)
-    scores = choice.placed({"unary": flat.unary, "tables": flat.tables}, query.budget, math.inf)
+    scores = devices.placed({"unary": flat.unary, "tables": flat.tables}, query.budget, math.inf)
     return Forest(flat), scores["unary"], scores["tables"]
 
 
 def _forest_marginals(query: Query, _: object) -> Marginals:
-    from pgmlang.backends.cuda.forest import sum_product
+    from pgmlang.kernels.cuda.forest import sum_product
 
     log_z, marginals, _ = sum_product(*_on_forest(query))
     if (log_z := log_z + query.graph.constant) == -math.inf:
@@ -57,7 +58,7 @@ def _forest_marginals(query: Query, _: object) -> Marginals:
 
 
 def _forest_best(query: Query, _: object) -> Assignments:
-    from pgmlang.backends.cuda.forest import best
+    from pgmlang.kernels.cuda.forest import best
 
     states, possible = best(*_on_forest(query))
     if not possible.all() or query.graph.constant == -math.inf:
@@ -69,9 +70,9 @@ def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
     """The method `auto` chooses among the engines that have kernels."""
     graph, budget, summing = query.graph, query.budget, job == "infer"
     if method not in _WITH_KERNELS.get(job, ()):
-        choice.cpu_only(budget, f"the method '{method}'" if job in _WITH_KERNELS else f"'{job}'")
+        devices.cpu_only(budget, f"the method '{method}'" if job in _WITH_KERNELS else f"'{job}'")
     for group in graph.special:
-        choice.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
+        devices.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
     if method not in ("auto", "exact"):
         return usual
     if graph.energies or len(graph.variables.real):
@@ -80,7 +81,7 @@ def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
     if _is_forest(query):
         return _forest_marginals if summing else _forest_best
     if method == "exact":
-        choice.cpu_only(budget, "the junction tree, which 'exact' needs here,", "use the method 'bp'")
+        devices.cpu_only(budget, "the junction tree, which 'exact' needs here,", "use the method 'bp'")
     return bp.marginals if summing else bp.best
 
 
@@ -92,6 +93,6 @@ def engine(job: str, method: str, query: Query, usual: Job) -> Job:
         def attempt(budget: Budget) -> Any:
             return chosen(query if budget is query.budget else replace(query, budget=budget), options)
 
-        return choice.within_memory(query.budget, attempt)
+        return devices.within_memory(query.budget, attempt)
 
     return run

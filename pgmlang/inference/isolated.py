@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.errors import Infeasible, TooLarge
+from pgmlang.base.errors import Infeasible, TooLarge
+from pgmlang.base.limits import Budget
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.evidence import Evidence
+from pgmlang.graph.special import SpecialGroup
+from pgmlang.graph.structure import Scores, Structure
 from pgmlang.inference.query import Assignments, Marginals, Query
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.evidence import Evidence
-from pgmlang.ir.special import SpecialGroup
-from pgmlang.ir.structure import Scores, Structure
-from pgmlang.limits import Budget
 
 _MOST_RUNS = 10_000  # for one joint marginal
 

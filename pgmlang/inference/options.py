@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
-from pgmlang.errors import Error, did_you_mean
+from pgmlang.base.errors import Error, did_you_mean
 
 Options = TypeVar("Options")
 

@@ -8,17 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmlang.backends.cpu.adjacency import Adjacency, adjacency
-from pgmlang.backends.cpu.constraints import possible_states
-from pgmlang.errors import Error, Infeasible
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.evidence import Evidence
-from pgmlang.ir.flat import Flat, joining
-from pgmlang.ir.graph import FactorGraph
-from pgmlang.ir.structure import Scores, Structure
-from pgmlang.ir.trace import Trace
-from pgmlang.limits import Budget
-from pgmlang.tensor.energies import score_of
+from pgmlang.base.errors import Error, Infeasible
+from pgmlang.base.limits import Budget
+from pgmlang.factors.energy import score_of
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.evidence import Evidence
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.flat import Flat, joining
+from pgmlang.graph.structure import Scores, Structure
+from pgmlang.graph.trace import Trace
+from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
+from pgmlang.kernels.graphs.arc_consistency import possible_states
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,29 +6,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pgmlang.backends.cpu import jit
-from pgmlang.errors import Error, Infeasible, TooLarge, Unsuited, did_you_mean
-from pgmlang.inference import (
-    anneal,
-    auto,
-    bp,
-    enumeration,
-    exact,
-    gibbs,
-    gpu,
-    gradient,
-    graphcut,
-    icm,
-    idle,
-    isolated,
-    options,
-    ranking,
-    trw,
-    trws,
-)
+from pgmlang.base.errors import Error, Infeasible, TooLarge, Unsuited, did_you_mean
+from pgmlang.factors.potentials import without_special
+from pgmlang.inference import auto, gpu, ignored_options, isolated, options
+from pgmlang.inference.exact import engine as exact
+from pgmlang.inference.exact import enumeration, ranking
+from pgmlang.inference.map import anneal, graphcut, icm, trws
+from pgmlang.inference.mcmc import gibbs
 from pgmlang.inference.query import Query
+from pgmlang.inference.relaxed import gradient
 from pgmlang.inference.solver import EXPECTATIONS, Solver, Task
-from pgmlang.tensor.potentials import without_special
+from pgmlang.inference.variational import bp, trw
+from pgmlang.kernels.runtime import jit
 
 
 @dataclass(frozen=True)
@@ -123,7 +112,7 @@ def parse_options(job: str, method: str, given: Mapping[str, object]) -> object:
         close = did_you_mean(str(method), names)
         raise Error(f"'{job}' has no method '{method}'{close}", hint=f"its methods are {', '.join(names)}")
     parsed: object = options.parse(ENGINES[method].options, method, given)
-    idle.refuse_idle(job, method, given)
+    ignored_options.refuse_idle(job, method, given)
     return parsed
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.structure import Scores, Structure
-from pgmlang.limits import Budget
+from pgmlang.base.limits import Budget
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.structure import Scores, Structure
 
 EXPECTATIONS = "expectations"  # the job of training: log Z and its gradient
 

@@ -9,11 +9,11 @@ from statistics import fmean
 
 import numpy as np
 
-from pgmlang.errors import Error, listing
-from pgmlang.ir.arrays import Array, ranges
-from pgmlang.ir.examples import Column, Examples
-from pgmlang.ir.layout import Layout
-from pgmlang.ir.variables import Interval, element_name, label
+from pgmlang.base.errors import Error, listing
+from pgmlang.graph.arrays import Array, ranges
+from pgmlang.graph.examples import Column, Examples
+from pgmlang.graph.layout import Layout
+from pgmlang.graph.variables import Interval, element_name, label
 from pgmlang.learning.metrics import Measures, measure, measure_sets
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
 
 PREFIXES = ("B-", "I-", "E-", "S-", "L-", "U-")
 OPENING = ("B", "S", "U")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-from pgmlang.errors import Error, did_you_mean
+from pgmlang.base.errors import Error, did_you_mean
 from pgmlang.inference import options as checks
 
 

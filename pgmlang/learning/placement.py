@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.backends import choice, on_device
+from pgmlang.base.limits import Budget
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.problem import Grounded
 from pgmlang.inference.options import RELAXED
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.problem import Grounded
-from pgmlang.learning import minibatch, stages
-from pgmlang.learning.monitor import Judge, Params, Progress
+from pgmlang.kernels import devices, on_device
+from pgmlang.learning import stages
+from pgmlang.learning.decoding import Decoded, Decoder
+from pgmlang.learning.optim import minibatch
+from pgmlang.learning.optim.monitor import Judge, Params, Progress
 from pgmlang.learning.options import Optimised, Training
-from pgmlang.learning.solver import Decoded, Decoder
-from pgmlang.limits import Budget
 
 _WITH_KERNELS = ("likelihood", "camel", "piecewise", "pseudolikelihood")  # and those that use gradient inference
 _FEWEST_EXAMPLES = 64  # at once, since kernels share out the examples
@@ -37,7 +38,7 @@ def _steps(data: Grounded, params: Params, batch: float = math.inf) -> float:
 
 def _tables_only(data: Grounded, budget: Budget) -> bool:
     for group in data.special:
-        choice.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
+        devices.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
     return not data.special
 
 
@@ -45,9 +46,9 @@ def _placed(task: stages.Task, options: Training, params: Params, steps: float) 
     if not (task.decoder and task.decoder.method in RELAXED):
         inference = getattr(options, "inference", None)
         if options.method not in _WITH_KERNELS or inference not in (None, "auto", "exact"):
-            choice.cpu_only(task.budget, f"'{options.method}'" + (f" with inference={inference}" if inference else ""))
+            devices.cpu_only(task.budget, f"'{options.method}'" + (f" with inference={inference}" if inference else ""))
             return params
-    return choice.placed(params, task.budget, steps) if _tables_only(task.data, task.budget) else params
+    return devices.placed(params, task.budget, steps) if _tables_only(task.data, task.budget) else params
 
 
 def train(
@@ -73,7 +74,7 @@ def train(
             name: np.asarray(found) for name, found in stages.run(own, options, weights, judge, progress, entry).items()
         }
 
-    return choice.within_memory(task.budget, attempt)
+    return devices.within_memory(task.budget, attempt)
 
 
 def loss(task: stages.Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
@@ -85,7 +86,7 @@ def loss(task: stages.Task, options: Optimised, params: Params, wanted: set[str]
         value, gradients = stages.loss(own, options, weights, wanted)
         return value, {name: np.asarray(gradient) for name, gradient in gradients.items()}
 
-    return choice.within_memory(task.budget, attempt)
+    return devices.within_memory(task.budget, attempt)
 
 
 def on_host(found: Decoded) -> Decoded:
@@ -99,4 +100,4 @@ def label(
     if not _tables_only(data, budget):
         return labeller(params, decoder)
     steps = _steps(data, params) / _PASSES
-    return choice.within_memory(budget, lambda own: on_host(labeller(choice.placed(params, own, steps), decoder)))
+    return devices.within_memory(budget, lambda own: on_host(labeller(devices.placed(params, own, steps), decoder)))

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.problem import Grounded
-from pgmlang.learning.loss import Loss
+from pgmlang.autodiff.reverse_mode import Tape
+from pgmlang.base.limits import Budget
+from pgmlang.factors.table.learned import group_of
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.problem import Grounded
+from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.options import Likelihood
-from pgmlang.limits import Budget
-from pgmlang.tensor.groups import group_of
-from pgmlang.tensor.tape import Tape
 
 
 @dataclass(frozen=True)

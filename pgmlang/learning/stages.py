@@ -10,29 +10,30 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pgmlang.backends.cpu import jit
-from pgmlang.errors import Diverged, Error
+from pgmlang.base.errors import Diverged, Error
+from pgmlang.base.limits import Budget
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.examples import Examples, blaming
+from pgmlang.graph.problem import Grounded
+from pgmlang.graph.trace import Trace
 from pgmlang.inference.options import RELAXED
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Examples, blaming
-from pgmlang.ir.problem import Grounded
-from pgmlang.ir.trace import Trace
-from pgmlang.learning import faults, interrupts, lbfgs, minibatch, moments, relaxed, warm_restarts
-from pgmlang.learning.full_batch import FullBatch
-from pgmlang.learning.keeper import Keeper
-from pgmlang.learning.labelwise import Logistic
-from pgmlang.learning.likelihood import share_chains
-from pgmlang.learning.loss import Loss, as_single
-from pgmlang.learning.monitor import Judge, Monitor, Params, Progress
-from pgmlang.learning.objective import Objective
+from pgmlang.kernels.runtime import jit
+from pgmlang.learning.decoding import Decoder
+from pgmlang.learning.objectives import checks, moments, relaxed
+from pgmlang.learning.objectives.likelihood import share_chains
+from pgmlang.learning.objectives.logistic import Logistic
+from pgmlang.learning.objectives.loss import Loss, as_single
+from pgmlang.learning.objectives.objective import Objective
+from pgmlang.learning.optim import interrupts, lbfgs, minibatch, warm_restarts
+from pgmlang.learning.optim.checkpointing import Keeper
+from pgmlang.learning.optim.full_batch import FullBatch
+from pgmlang.learning.optim.monitor import Judge, Monitor, Params, Progress
+from pgmlang.learning.optim.packing import Packing
+from pgmlang.learning.optim.preconditioning import FEW_WEIGHTS, Preconditioned
+from pgmlang.learning.optim.sensitivity import Needs, Sensitivity, Sketcher, needs_of
 from pgmlang.learning.options import Likelihood, Moments, Optimised, Ssvm, Training, Unrolled
-from pgmlang.learning.packing import Packing
 from pgmlang.learning.pooled import Pooled, Pooling
-from pgmlang.learning.preconditioning import FEW_WEIGHTS, Preconditioned
-from pgmlang.learning.sensitivity import Needs, Sensitivity, Sketcher, needs_of
-from pgmlang.learning.solver import Decoder
-from pgmlang.limits import Budget
 
 log = logging.getLogger("pgmlang")
 
@@ -81,7 +82,7 @@ class Task:
     standardized: bool = False  # whether the inputs are already centred and scaled
 
     def reads(self, options: Training) -> tuple[set[str], bool]:
-        faults.check_labels(in_use(self.data, options), self.examples, options)
+        checks.check_labels(in_use(self.data, options), self.examples, options)
         return reads(self.data, options)
 
     def needs(self, options: Training) -> Needs:
@@ -125,8 +126,8 @@ class Task:
                     return objective, loss, gradients
             loss, gradients, _ = objective(params, wanted, multipliers)
             if not math.isfinite(loss):
-                raise faults.infinite_loss(data, params, self.budget, examples)
-            faults.check_gradients(gradients)
+                raise checks.infinite_loss(data, params, self.budget, examples)
+            checks.check_gradients(gradients)
             return objective, loss, gradients
 
         return blaming(self.examples, attempt)
@@ -134,7 +135,7 @@ class Task:
 
 def loss(task: Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
     """Without the regulariser, and with any multipliers at their optimum."""
-    faults.check_labels(task.data, task.examples, options)
+    checks.check_labels(task.data, task.examples, options)
     objective, value, gradients = task.loss(options, params, wanted)
     converged = objective.converged
     if objective.normaliser.multipliers:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
 from pgmlang.learning import stages
-from pgmlang.learning.monitor import Params
+from pgmlang.learning.optim.monitor import Params
+from pgmlang.learning.optim.preconditioning import units_of
 from pgmlang.learning.options import Likelihood, Training
 from pgmlang.learning.pooled import Pooling
-from pgmlang.learning.preconditioning import units_of
 
 _NUDGE = 0.1
 _APART = 0.5  # standard deviations. States that start closer together lie on a plateau of the likelihood

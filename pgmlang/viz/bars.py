@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.figure import Figure
 
-from pgmlang.errors import TooLarge
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.variables import Variables
+from pgmlang.base.errors import TooLarge
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.variables import Variables
 from pgmlang.viz import palette
 from pgmlang.viz.canvas import NAME, Canvas, Key, Pen, ink_on, percent, width_of
 from pgmlang.viz.nodes import shared_labels

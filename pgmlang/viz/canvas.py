@@ -20,7 +20,7 @@ from matplotlib.transforms import Affine2D
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
 from pgmlang.viz import palette
 from pgmlang.viz.picture import printable
 

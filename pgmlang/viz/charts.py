@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.trace import Trace
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.trace import Trace
 from pgmlang.viz import palette
 from pgmlang.viz.canvas import SMALL, TITLE, width_of, wrapped
 from pgmlang.viz.picture import Picture, printable

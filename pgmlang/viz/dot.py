@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pgmlang.ir.graph import FactorGraph
-from pgmlang.ir.variables import REAL_STEPS, Interval
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.variables import REAL_STEPS, Interval
 from pgmlang.viz import palette
-from pgmlang.viz.diagram import TERMS, Item, by_plate
 from pgmlang.viz.picture import printable
+from pgmlang.viz.plate_items import TERMS, Item, by_plate
 from pgmlang.viz.scene import Scene
 from pgmlang.viz.scopes import Scopes, factor_names
 

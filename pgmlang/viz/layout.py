@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.graph import FactorGraph
-from pgmlang.ir.variables import Block
-from pgmlang.viz.layers import Routes, in_layers
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.variables import Block
+from pgmlang.viz.layout_layered import Routes, in_layers
+from pgmlang.viz.layout_stress import by_distance
 from pgmlang.viz.scopes import Scopes
-from pgmlang.viz.stress import by_distance
 
 Shape = Literal["rows", "grid", "layers", "free"]
 

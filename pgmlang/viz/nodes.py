@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.variables import REAL_STEPS, Domain, Interval, Variables
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.variables import REAL_STEPS, Domain, Interval, Variables
 from pgmlang.viz import palette
 from pgmlang.viz.canvas import DASHED, EVIDENCE, NAME, VARIABLE, Canvas, Key, Pen, percent, tint, width_of
 from pgmlang.viz.picture import printable

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pgmlang.errors import Error, did_you_mean
-from pgmlang.formats import files
+from pgmlang.base.errors import Error, did_you_mean
+from pgmlang.io import files
 from pgmlang.viz import palette
 
 if TYPE_CHECKING:

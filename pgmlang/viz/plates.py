@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 from matplotlib.figure import Figure
 
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
 from pgmlang.viz import dot, palette
 from pgmlang.viz.canvas import (
     DASHED,
@@ -28,8 +28,8 @@ from pgmlang.viz.canvas import (
     tint,
     width_of,
 )
-from pgmlang.viz.diagram import TERMS, Item, by_plate
 from pgmlang.viz.picture import Picture, printable
+from pgmlang.viz.plate_items import TERMS, Item, by_plate
 
 _PAD, _GAP, _LINE, _BETWEEN_ROWS = 14.0, 22.0, 18.0, 84.0
 _TRIES, _CROSSING = 120, 250.0  # a crossing is as bad as an edge that is this much longer

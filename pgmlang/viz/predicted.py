@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgmlang.errors import listing, require_names
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.examples import Column, Examples
-from pgmlang.ir.variables import BOOL, Block, Domain, Interval, Variables, label
+from pgmlang.base.errors import listing, require_names
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.examples import Column, Examples
+from pgmlang.graph.variables import BOOL, Block, Domain, Interval, Variables, label
 from pgmlang.viz.picture import Picture, printable
 from pgmlang.viz.scene import Scene
 
 if TYPE_CHECKING:
-    from pgmlang.viz.tags import Token
+    from pgmlang.viz.tagged_text import Token
 
 _MOST_TOKENS = 100
 _UNLIKELY = 0.1  # a label that is off, in the data too, is left out below this probability
@@ -55,7 +55,7 @@ class PredictedExample:
 
 def picture(prediction: PredictedExample, var: str | None, status: str) -> Picture:
     """Draws a variable of two or more axes as an image, and any other as a row of labelled tokens."""
-    from pgmlang.viz import heat, tags
+    from pgmlang.viz import heatmap, tagged_text
 
     columns, number = prediction.columns, prediction.number
     name = max(columns, key=lambda key: columns[key].shapes[number].prod()) if var is None else str(var)
@@ -63,16 +63,16 @@ def picture(prediction: PredictedExample, var: str | None, status: str) -> Pictu
     place = prediction.examples.place(number).replace("\\", "/").rpartition("/")[2]
     notes, values = [printable(place, 60), status], prediction.values(name)
     if values.ndim > 1 and values.size:
-        return heat.image(*_as_scene("; ".join(notes), name, values, *prediction.marginals(name)))
+        return heatmap.image(*_as_scene("; ".join(notes), name, values, *prediction.marginals(name)))
     scalars = [key for key, column in columns.items() if not column.shapes.shape[1]]
     names = scalars if var is None and not values.ndim else [name]
     tokens = [token for key in names[:_MOST_TOKENS] for token in _tokens(prediction, key, notes)]
-    return tags.picture(f"{listing(names, 3)}, predicted", "; ".join(notes), tokens)
+    return tagged_text.picture(f"{listing(names, 3)}, predicted", "; ".join(notes), tokens)
 
 
 def _tokens(prediction: PredictedExample, name: str, notes: list[str]) -> Iterator[Token]:
     """Yields a token for each entry of a variable, and adds a remark to `notes` if some are left out."""
-    from pgmlang.viz.tags import Token
+    from pgmlang.viz.tagged_text import Token
 
     values, (labels, table) = prediction.values(name), prediction.marginals(name)
     gold, boolean = prediction.examples.columns.get(name), values.dtype == bool

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.evidence import Evidence
-from pgmlang.ir.graph import FactorGraph
-from pgmlang.ir.variables import Variables
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.evidence import Evidence
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.variables import Variables
 
 # The largest graphs that are drawn node by node: by default, and on request.
 READABLE, READABLE_IN_A_ROW, READABLE_EDGES = 100, 40, 800

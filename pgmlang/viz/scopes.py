@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array, offsets
-from pgmlang.ir.expr import Read, walk
-from pgmlang.ir.graph import FactorGraph
+from pgmlang.graph.arrays import Array, offsets
+from pgmlang.graph.expr import Read, walk
+from pgmlang.graph.factor_graph import FactorGraph
 
 
 @dataclass(frozen=True, eq=False)

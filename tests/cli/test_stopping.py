@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import pgmlang
+from pgmlang.base.progress import Bar
 from pgmlang.cli import learning
-from pgmlang.formats import files
-from pgmlang.learning.monitor import Monitor
-from pgmlang.progress import Bar
+from pgmlang.io import files
+from pgmlang.learning.optim.monitor import Monitor
 from tests.learning.tagging import CHAIN, conll, sentences
 
 SIGNALS = pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
@@ -111,7 +111,7 @@ def test_a_signal_to_the_whole_process_group(number, cluster):
     # The driver rests after its third step, so that the signal finds it still training.
     code = """import sys, time
 from pgmlang.cli import main
-from pgmlang.learning.monitor import Monitor
+from pgmlang.learning.optim.monitor import Monitor
 def step(monitor, *arguments, step=Monitor.step):
     step(monitor, *arguments)
     if monitor.steps == 3:

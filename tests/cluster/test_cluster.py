@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.cluster import connection
-from pgmlang.cluster.crew import WorkerPool
-from pgmlang.formats import checkpoint
-from pgmlang.learning.monitor import Monitor
+from pgmlang.io.models import checkpoint
+from pgmlang.learning.cluster import connection
+from pgmlang.learning.cluster.pool import WorkerPool
+from pgmlang.learning.optim.monitor import Monitor
 from tests.learning.stopping import DRIVER, stopped_at
 from tests.learning.tagging import CHAIN, NAMED, SKIP, conll, sentences
 
@@ -35,7 +35,7 @@ PATIENCE = 300  # seconds, which only a failing test waits for
 PATIENT_DRIVER = [
     sys.executable,
     "-c",
-    f"import runpy, pgmlang.cluster.connection as c; c.CONNECT_SECONDS = {PATIENCE}; "
+    f"import runpy, pgmlang.learning.cluster.connection as c; c.CONNECT_SECONDS = {PATIENCE}; "
     f"runpy.run_path({DRIVER[-1]!r}, run_name='__main__')",
 ]
 
@@ -44,8 +44,8 @@ PATIENT_DRIVER = [
 def client():
     """No deadline is short enough for a busy machine to miss it."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("connection.CONNECT_SECONDS", "connection.WORKER_SECONDS", "crew._NOTICE_SECONDS"):
-            patch.setattr(f"pgmlang.cluster.{name}", PATIENCE)
+        for name in ("connection.CONNECT_SECONDS", "connection.WORKER_SECONDS", "pool._NOTICE_SECONDS"):
+            patch.setattr(f"pgmlang.learning.cluster.{name}", PATIENCE)
         with connection.connected("local:2") as own:
             yield own
 
@@ -317,7 +317,9 @@ def pause(client):
 
 @pytest.mark.parametrize("call", ["call", "setup"], ids=["a task", "data"])
 def test_a_paused_worker_is_named_as_the_cause(client, pause, monkeypatch, call):
-    monkeypatch.setattr("pgmlang.cluster.crew._PAUSE_SECONDS", 2.5 if call == "setup" else 0)  # past Dask's 2 s
+    monkeypatch.setattr(
+        "pgmlang.learning.cluster.pool._PAUSE_SECONDS", 2.5 if call == "setup" else 0
+    )  # past Dask's 2 s
     with closing(WorkerPool(client, [[], []], connection.workers_of(client))) as pool:
         assert pool.call(len) == [0, 0]
         with pytest.raises(pgmlang.Error, match=rf"paused the worker {pause()} for lack of memory.*\n.*--memory-limit"):
@@ -330,7 +332,7 @@ def test_a_worker_that_is_paused_for_a_while_is_awaited(client, pause, train, mo
         pause(False)
 
     warnings, address = [], pause()
-    monkeypatch.setattr("pgmlang.cluster.crew.log", SimpleNamespace(warning=resume))
+    monkeypatch.setattr("pgmlang.learning.cluster.pool.log", SimpleNamespace(warning=resume))
     model = pgmlang.compile(AUTO)
     assert_same(model.fit(train, client=client, **FEW), model.fit(train, **FEW), 1e-5)
     assert len(warnings) == 1 and address in warnings[0]
@@ -355,7 +357,7 @@ def test_a_faulty_address_is_refused(train, address):
 
 
 def test_dask_is_needed_only_for_a_cluster(train, cli, monkeypatch):
-    code = "import sys, json, pgmlang.cli, pgmlang.cluster.training; print(json.dumps(list(sys.modules)))"
+    code = "import sys, json, pgmlang.cli, pgmlang.learning.cluster.training; print(json.dumps(list(sys.modules)))"
     assert not {"dask", "distributed"} & set(json.loads(subprocess.check_output([sys.executable, "-c", code])))
     monkeypatch.setitem(sys.modules, "distributed", None)
     status, _, err = cli("train", "ner_chain", "--data", train, "--cluster", "local:2", "-o", "m.pgmz")

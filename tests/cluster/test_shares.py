@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.cluster import merging, shares
-from pgmlang.formats.data import aligned
-from pgmlang.formats.data.digest import digest
-from pgmlang.ir import sparse
-from pgmlang.ir.examples import Column, Examples, SparseColumn
-from pgmlang.limits import Budget
+from pgmlang.base.limits import Budget
+from pgmlang.graph import sparse
+from pgmlang.graph.examples import Column, Examples, SparseColumn
+from pgmlang.io.datasets import aligned
+from pgmlang.io.datasets.digest import digest
+from pgmlang.learning.cluster import merging, partition
 from tests.learning.tagging import conll, sentences
 
 MODEL = """
@@ -33,8 +33,8 @@ def test_the_shares_add_up_to_the_data(tmp_path, lengths, workers):
     model, paths = pgmlang.compile(MODEL), [tmp_path / f"{at}.conll" for at in range(len(lengths))]
     for seed, (path, length) in enumerate(zip(paths, lengths, strict=True)):
         path.write_text(conll(sentences(length, seed)))
-    files, whole = shares.Files(paths), model.read(paths)
-    read = [own.read(model._definition.compiled, True) for own in shares.of_files(files, files.sizes(), workers)]
+    files, whole = partition.Files(paths), model.read(paths)
+    read = [own.read(model._definition.compiled, True) for own in partition.of_files(files, files.sizes(), workers)]
     parts = [examples for examples, _ in read if examples]
     assert [own["word"].tolist() for part in parts for own in part] == [own["word"].tolist() for own in whole]
     assert [sum(counts.get(at, 0) for _, counts in read) for at in range(len(paths))] == lengths
@@ -55,8 +55,8 @@ def test_the_shares_add_up_to_the_data(tmp_path, lengths, workers):
 
 
 def test_files_of_about_one_size_are_each_read_once(tmp_path):
-    files = shares.Files([tmp_path / name for name in "abcd"])
-    assert [len(own.source.paths) for own in shares.of_files(files, [100, 103, 99, 98], 4)] == [1] * 4
+    files = partition.Files([tmp_path / name for name in "abcd"])
+    assert [len(own.source.paths) for own in partition.of_files(files, [100, 103, 99, 98], 4)] == [1] * 4
 
 
 def test_shares_whose_columns_are_in_another_order_are_matched_by_name(tmp_path):

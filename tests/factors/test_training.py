@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgmlang
-from pgmlang import limits
+from pgmlang.base import limits
 from pgmlang.factors import registry
 
 LABELS = "input x[L] : real\nvar y[L] : bool\nparam w, b\nfactor f = (w * x[i] + b) * y[i] for i in L\n"

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import pgmlang
-from pgmlang.backends.cpu import jit
+from pgmlang.kernels.runtime import jit
 from tests.truth import Graph, marginal
 
 SCHEDULES = ["parallel", "sequential", "residual"]

@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.backends.cpu import constraints, jit
-from pgmlang.backends.cpu.bp_general import GeneralMessages
-from pgmlang.errors import NotFound, TooLarge
-from pgmlang.inference import exact, planning, reduced, registry
+from pgmlang.base.errors import NotFound, TooLarge
+from pgmlang.base.limits import Budget
+from pgmlang.inference import registry
+from pgmlang.inference.exact import elimination_order
+from pgmlang.inference.exact import engine as exact
+from pgmlang.inference.mcmc import state_space
 from pgmlang.inference.query import Query
-from pgmlang.limits import Budget
+from pgmlang.kernels.bp.general import GeneralMessages
+from pgmlang.kernels.graphs import arc_consistency
+from pgmlang.kernels.runtime import jit
 
 
 def grid(side, states, more=""):
@@ -50,7 +54,7 @@ def test_an_answer_is_kept_when_the_tables_of_counts_do_not_fit_in_memory():
 
 
 def test_one_wide_count_needs_no_search(monkeypatch):
-    searches = calls(monkeypatch, constraints, "search")
+    searches = calls(monkeypatch, arc_consistency, "search")
     assert grid(32, 2, "require sum(x) == 300").map(seconds=0.01)["x"].sum() == 300
     assert not searches
 
@@ -67,15 +71,15 @@ def test_without_seconds_a_slow_machine_gives_the_same_answer(monkeypatch):
 @pytest.mark.parametrize("method", ["trws", "icm", "anneal", "gibbs"])
 def test_the_search_for_a_possible_assignment_keeps_to_seconds(monkeypatch, method):
     pigeons = pgmlang.compile("var x[14] : 1..13\nrequire x[i] != x[j] for i, j in pairs(14)")
-    searches = calls(monkeypatch, constraints, "search")
+    searches = calls(monkeypatch, arc_consistency, "search")
     with pytest.raises(NotFound):
         (pigeons.infer if method == "gibbs" else pigeons.map)(method=method, seconds=0.01)
     assert sum(steps for *_, steps in searches) < 2e7
 
 
 def test_the_search_for_an_order_keeps_to_seconds_and_does_not_fail_twice(monkeypatch):
-    monkeypatch.setattr(planning, "_failed", {})
-    tries, graph = calls(monkeypatch, planning, "eliminate"), grid(12, 4).ground()
+    monkeypatch.setattr(elimination_order, "_failed", {})
+    tries, graph = calls(monkeypatch, elimination_order, "eliminate"), grid(12, 4).ground()
     for expected in (range(4, 30), [0]):
         tries.clear()
         with pytest.raises(TooLarge):
@@ -86,14 +90,14 @@ def test_the_search_for_an_order_keeps_to_seconds_and_does_not_fail_twice(monkey
 
 
 def test_the_search_for_an_order_is_shorter_if_there_is_less_time(monkeypatch):
-    graph, eliminate, steps = grid(40, 2).ground(), planning.eliminate, []
+    graph, eliminate, steps = grid(40, 2).ground(), elimination_order.eliminate, []
 
     def counted(*arguments):
         steps.append((found := eliminate(*arguments)).steps)
         return found
 
-    monkeypatch.setattr(planning, "_failed", {})
-    monkeypatch.setattr(planning, "eliminate", counted)
+    monkeypatch.setattr(elimination_order, "_failed", {})
+    monkeypatch.setattr(elimination_order, "eliminate", counted)
     with pytest.raises(TooLarge):
         exact.collected(Query(graph), 2e6, summing=False)
     assert 0 < sum(steps) < 2e6
@@ -112,7 +116,7 @@ def test_bp_stops_within_a_sweep_of_its_deadline(monkeypatch):
 
 
 def test_the_chains_of_gibbs_share_the_time_to_find_their_starts(monkeypatch):
-    now, repaired = [0.0], reduced.repaired
+    now, repaired = [0.0], state_space.repaired
 
     def slow(query, states, beliefs, method, seconds):
         now[0] += min(seconds, 4.0)
@@ -120,10 +124,10 @@ def test_the_chains_of_gibbs_share_the_time_to_find_their_starts(monkeypatch):
             raise NotFound("no time")
         return repaired(query, states, beliefs, method, seconds)
 
-    monkeypatch.setattr(reduced, "repaired", slow)
-    monkeypatch.setattr(reduced, "clock", lambda: now[0])
+    monkeypatch.setattr(state_space, "repaired", slow)
+    monkeypatch.setattr(state_space, "clock", lambda: now[0])
     graph = pgmlang.compile("var x[3] : 0..2\nrequire x[i] != x[j] for i, j in pairs(3)").ground()
-    starts = reduced.Reduced(Query(graph), 10.0).dispersed(4, "gibbs", np.random.default_rng(0))
+    starts = state_space.Reduced(Query(graph), 10.0).dispersed(4, "gibbs", np.random.default_rng(0))
     assert now[0] == 10 and (np.sort(starts) == [0, 1, 2]).all()
 
 

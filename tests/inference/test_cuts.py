@@ -8,10 +8,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import maximum_flow
 
 import pgmlang
-from pgmlang.backends.cpu import jit, moves, team
-from pgmlang.inference import graphcut
-from pgmlang.inference.cut_conditions import one_exact_cut, plan_cuts
+from pgmlang.inference.map import graphcut
+from pgmlang.inference.map.cut_plan import one_exact_cut, plan_cuts
 from pgmlang.inference.query import Query
+from pgmlang.kernels.cuts import moves
+from pgmlang.kernels.runtime import jit, parallel
 from tests.truth import Graph
 
 GRID = """
@@ -192,7 +193,7 @@ def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
     model, inputs = grid(f"-{POTTS}", 270, 270, 3)
     inputs["own"], answers = np.round(inputs["own"], 1), []
     for threads in (1, 3):
-        monkeypatch.setattr(team, "thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(parallel, "thread_count", lambda threads=threads: threads)
         answers.append(model.map(inputs, method="graphcut")["s"])
     np.testing.assert_array_equal(*answers)
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import pgmlang
-from pgmlang.errors import Unsuited
+from pgmlang.base.errors import Unsuited
 from pgmlang.inference import auto, registry
 from tests.truth import Graph, marginal
 
@@ -119,7 +119,7 @@ def test_draws(method):
 @pytest.fixture
 def never_exact(monkeypatch):
     def refuse(*_):
-        raise pgmlang.errors.TooLarge("")
+        raise pgmlang.base.errors.TooLarge("")
 
     for job in ("best", "marginals", "samples"):
         monkeypatch.setattr(auto.structured, job, refuse)

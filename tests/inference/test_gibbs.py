@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 from scipy.stats import chisquare
 
 import pgmlang
-from pgmlang.backends.cpu import jit
-from pgmlang.inference.diagnostics import Batches
+from pgmlang.inference.mcmc.diagnostics import Batches
+from pgmlang.kernels.runtime import jit
 from tests.inference.test_against_enumeration import cases
 from tests.inference.test_local_search import ENERGY, glass
 from tests.truth import Graph, marginal

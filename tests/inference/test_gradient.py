@@ -9,9 +9,9 @@ import pytest
 import scipy.optimize
 
 import pgmlang
-from pgmlang.inference import descent, gradient
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.query import Query
+from pgmlang.inference.relaxed import descent, gradient
 
 RANDOM = np.random.default_rng(0)
 C, T = RANDOM.normal(size=(2, 4)), RANDOM.normal(size=(3, 3))

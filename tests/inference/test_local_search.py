@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 
 import pgmlang
-from pgmlang.backends.cpu import local_search
-from pgmlang.formats import files, uai_results
-from pgmlang.inference import anneal, icm
+from pgmlang.inference.map import anneal, icm
 from pgmlang.inference.query import Query
+from pgmlang.io import files
+from pgmlang.io.models import uai_results
+from pgmlang.kernels.mcmc import annealing
 from tests.inference.test_against_enumeration import cases, check_best
 
 ENERGY = """
@@ -95,13 +96,13 @@ def test_a_start_is_never_made_worse():
 
 def test_fusion_takes_the_best_mixture_of_separate_parts():
     query, random = Query(glass(4).ground()), np.random.default_rng(0)
-    land, parts = local_search.landscape(query.flat, query.links), [[0, 1], [3, 7], [12, 13], [10]]
+    land, parts = annealing.landscape(query.flat, query.links), [[0, 1], [3, 7], [12, 13], [10]]
     for _ in range(20):
         ours = random.integers(2, size=16)
         flips = [np.isin(range(16), [*itertools.compress(itertools.chain(*parts), np.repeat(on, [2, 2, 2, 1]))])
                  for on in itertools.product([0, 1], repeat=4)]  # fmt: skip
         expected = max(query.score(ours ^ flip) for flip in flips)
-        local_search.fuse(land, ours, ours ^ flips[-1])
+        annealing.fuse(land, ours, ours ^ flips[-1])
         assert query.score(ours) == pytest.approx(expected)
 
 

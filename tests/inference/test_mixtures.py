@@ -9,8 +9,8 @@ import pytest
 from scipy.special import logsumexp
 
 import pgmlang
-from pgmlang import limits
-from pgmlang.errors import TooLarge
+from pgmlang.base import limits
+from pgmlang.base.errors import TooLarge
 from pgmlang.inference import auto
 from tests.inference.test_special import P, W, hard, log, off
 from tests.truth import marginal

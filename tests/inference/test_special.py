@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 from scipy.stats import binom, chisquare
 
 import pgmlang
-from pgmlang import limits
-from pgmlang.backends.cpu import jit
-from pgmlang.errors import NotFound, Unsuited
+from pgmlang.base import limits
+from pgmlang.base.errors import NotFound, Unsuited
+from pgmlang.kernels.runtime import jit
 from tests.truth import marginal
 
 W = np.array([2, -3, 0, 1, 5, 1, 2])

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from scipy.optimize import linprog
 
 import pgmlang
-from pgmlang.backends.cpu import jit, sequential
-from pgmlang.inference import trws
+from pgmlang.inference.map import trws
 from pgmlang.inference.query import Query
+from pgmlang.kernels.runtime import jit
+from pgmlang.kernels.trws import sweeps as sequential
 from tests.inference.test_against_enumeration import both_ways, cases  # noqa: F401
 from tests.inference.test_cuts import LINEAR, POTTS, SQUARE, grid, states_of
 from tests.truth import Graph

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 from pgmlang.cli import main
-from pgmlang.learning import keeper
-from pgmlang.learning.monitor import Monitor
+from pgmlang.learning.optim import checkpointing
+from pgmlang.learning.optim.monitor import Monitor
 
 DRIVER = [sys.executable, __file__]
 
@@ -30,7 +30,10 @@ def at_step(step, action):
             action()
         original(monitor, *args)
 
-    with mock.patch.object(Monitor, "step", counted), mock.patch.multiple(keeper, LEAST_SECONDS=0, TIME_SHARE=1e99):
+    with (
+        mock.patch.object(Monitor, "step", counted),
+        mock.patch.multiple(checkpointing, LEAST_SECONDS=0, TIME_SHARE=1e99),
+    ):
         yield
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.errors import Error
-from pgmlang.formats import checkpoint, files
+from pgmlang.base.errors import Error
+from pgmlang.io import files
+from pgmlang.io.models import checkpoint
 from tests.learning.stopping import DRIVER, at_step, stopped_at
 from tests.learning.tagging import CHAIN, NAMED, SKIP, conll, sentences
 

@@ -7,7 +7,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
 import pgmlang
-from tests.compiler.batches import check_gradients, random_weights
+from tests.language.batches import check_gradients, random_weights
 
 NETWORK = """
     var a : {no, yes}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.compiler import label_sets
-from pgmlang.datasets import as_examples
-from pgmlang.limits import Budget
+from pgmlang.api.datasets import as_examples
+from pgmlang.base.limits import Budget
+from pgmlang.language import label_sets
 
 SOURCE = """
 input x[D] : real

@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import pgmlang
-from pgmlang import fitting
-from pgmlang.datasets import as_examples
-from pgmlang.learning.objective import Objective
-from pgmlang.limits import Budget
-from tests.compiler.batches import check_gradients
+from pgmlang.api.datasets import as_examples
+from pgmlang.base.limits import Budget
+from pgmlang.learning import fitting
+from pgmlang.learning.objectives.objective import Objective
+from tests.language.batches import check_gradients
 from tests.learning import fields
 from tests.learning.fields import LOOPY, PAIRS, SECOND_ORDER, TREE, TRIPLE, Field, flat
 from tests.learning.tagging import NAMED

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import pgmlang
-from pgmlang.cluster import connection
+from pgmlang.learning.cluster import connection
 from tests.learning.stopping import stopped_at
 
 COUNT = 200

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pgmlang
-from tests.compiler.batches import with_random_weights
+from tests.language.batches import with_random_weights
 from tests.learning.fields import PAIRS, TREE, TRIPLE
 from tests.learning.tagging import BIO, CHAIN, NAMED, SKIP, sentences
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import logsumexp
 
 import pgmlang
-from pgmlang.inference import exact
+from pgmlang.inference.exact import engine as exact
 
 LOOP = """
     input x[4] : real

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmlang
-from pgmlang import labelling
-from pgmlang.learning.monitor import Monitor
-from tests.compiler.batches import check_against_single_examples, check_gradients, with_random_weights
+from pgmlang.learning import labelling
+from pgmlang.learning.optim.monitor import Monitor
+from tests.language.batches import check_against_single_examples, check_gradients, with_random_weights
 from tests.learning import fields
 from tests.learning.fields import PAIRS, TREE, flat
 from tests.learning.tagging import BIO, CHAIN, SKIP, sentences

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.learning import fusing
+from pgmlang.learning.objectives import unary_scores
 from tests.dependencies import KINDS, all_trees, is_tree, marginals_of, requirement, tree_scores
 
 kinds = pytest.mark.parametrize("kind", KINDS)
@@ -253,10 +253,10 @@ def test_sentences_of_many_lengths_share_one_product(monkeypatch):
         "param weight[arc] = randn(1)\nfactor attach = arc[head[m], m] @ weight for m in T\nrequire tree(head)"
     )
     data = [{"word": list("abcab"[:length]), "head": [0] * length} for length in range(2, 6)]
-    joined, stacked = [], fusing.stacked
-    monkeypatch.setattr(fusing, "stacked", lambda blocks: joined.append(len(blocks)) or stacked(blocks))
+    joined, stacked = [], unary_scores.stacked
+    monkeypatch.setattr(unary_scores, "stacked", lambda blocks: joined.append(len(blocks)) or stacked(blocks))
     value, gradients = model.loss(data)
     assert joined == [4]
-    monkeypatch.setattr(fusing, "_FEWEST", 5)
+    monkeypatch.setattr(unary_scores, "_FEWEST", 5)
     apart, expected = model.loss(data)
     assert joined == [4] and value == pytest.approx(apart) and gradients["weight"] == pytest.approx(expected["weight"])

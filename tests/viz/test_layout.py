@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pgmlang
-from pgmlang.ir.graph import FactorGraph, FactorGroup
-from pgmlang.ir.special import SpecialGroup
-from pgmlang.ir.variables import BOOL, Block, Variables
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.groups import FactorGroup
+from pgmlang.graph.special import SpecialGroup
+from pgmlang.graph.variables import BOOL, Block, Variables
 from pgmlang.viz.layout import place
 
 

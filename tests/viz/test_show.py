@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 import pgmlang
-from pgmlang import resources
-from pgmlang.ir.special import SpecialGroup
-from pgmlang.viz import bars, network
+from pgmlang.base import resources
+from pgmlang.graph.special import SpecialGroup
+from pgmlang.viz import bars, factor_graph
 from pgmlang.viz.scene import Scene
 from tests.viz.looking import legible, struck_through, svg_texts
 
@@ -113,7 +113,7 @@ def test_energies_and_special_factors_are_drawn():
     graph = replace(
         pgmlang.compile(TWO).ground(), special=(Count("few", None, np.array([0, 2]), np.arange(2), 2 * np.arange(3)),)
     )
-    picture = network.picture(Scene("both", graph.variables, graph))
+    picture = factor_graph.picture(Scene("both", graph.variables, graph))
     assert {"few (count)", "energy e"} <= set(legible(picture))
     assert re.findall(r"v\d -> f[23]", picture._dot()) == ["v0 -> f2", "v1 -> f2", "v0 -> f3", "v1 -> f3"]
 
@@ -299,7 +299,7 @@ def test_values_draw_themselves_in_a_notebook_and_never_raise(monkeypatch):
         assert {"loaded", "6"} <= set(svg_texts(own._repr_svg_()))
     assert "a draw (exact)" in svg_texts(model.sample()._repr_svg_())  # the rolls are drawn too
     assert b"Model" not in (sent := pickle.dumps(beliefs)) and "loaded" in svg_texts(pickle.loads(sent)._repr_svg_())
-    monkeypatch.setattr(network, "picture", None)
+    monkeypatch.setattr(factor_graph, "picture", None)
     assert beliefs._repr_svg_() is None and pgmlang.load("asia")._repr_svg_() is None
 
 

@@ -10,17 +10,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from pgmlang import limits
-from pgmlang.backends.cpu import jit
+from pgmlang.base import limits
+from pgmlang.base.limits import Budget
 from pgmlang.factors.count.group import Counts
 from pgmlang.factors.formula import Formula
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array, distinct_rows, equal_rows, offsets, ragged_arange, ranges
-from pgmlang.ir.groups import FactorGroup
-from pgmlang.ir.problem import Potential
-from pgmlang.ir.special import SpecialGroup
-from pgmlang.limits import Budget
-from pgmlang.tensor.potentials import potentials_of
+from pgmlang.factors.potentials import potentials_of
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array, distinct_rows, equal_rows, offsets, ragged_arange, ranges
+from pgmlang.graph.groups import FactorGroup
+from pgmlang.graph.problem import Potential
+from pgmlang.graph.special import SpecialGroup
+from pgmlang.kernels.runtime import jit
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,20 +9,20 @@ from typing import Self
 
 import numpy as np
 
-from pgmlang import limits
-from pgmlang.errors import Error, OverBudget
+from pgmlang.autodiff import build
+from pgmlang.base import limits
+from pgmlang.base.errors import Error, OverBudget
+from pgmlang.base.limits import Budget
 from pgmlang.factors.count.recognition import as_count
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.totals.group import TotalFactors
 from pgmlang.factors.totals.partial_sums import Totals
 from pgmlang.factors.totals.recognition import Replaced, around_total, outer_tables, total_factors
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array, offsets, ragged_arange, ranges
-from pgmlang.ir.problem import Potential
-from pgmlang.ir.sparse import from_entries
-from pgmlang.ir.special import Gradients
-from pgmlang.limits import Budget
-from pgmlang.tensor import build
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array, offsets, ragged_arange, ranges
+from pgmlang.graph.problem import Potential
+from pgmlang.graph.sparse import from_entries
+from pgmlang.graph.special import Gradients
 
 _LONGEST_PERIOD = 16
 

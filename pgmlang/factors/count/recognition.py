@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pgmlang.autodiff import build
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.terms import REDUCTION
 from pgmlang.factors.totals.recognition import TOTAL, Replaced, Steps
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array, distinct_rows
-from pgmlang.tensor import build
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array, distinct_rows
 
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 

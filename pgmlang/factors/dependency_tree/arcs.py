@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.backends.cpu.jit import helper
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
+from pgmlang.kernels.runtime.jit import helper
 
 PRODUCTS, LOG_SUMS, MAXIMA = 0, 1, 2
 _SMALLEST, _LARGEST = 1e-100, 1e100  # a product of three such numbers is still a full float64

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.factors.dependency_tree.arcs import MAXIMA, Sentences, load
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
+from pgmlang.kernels.runtime.jit import helper, kernel
 
 
 @helper

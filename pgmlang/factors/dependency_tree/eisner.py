@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.factors.dependency_tree.arcs import (
     LOG_SUMS,
     MAXIMA,
@@ -29,7 +28,8 @@ from pgmlang.factors.dependency_tree.arcs import (
     unsafe,
     zero,
 )
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
+from pgmlang.kernels.runtime.jit import helper, kernel
 
 
 @helper

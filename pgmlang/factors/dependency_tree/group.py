@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.backends.cpu import team
-from pgmlang.errors import TooLarge
+from pgmlang.base.errors import TooLarge
+from pgmlang.base.limits import Budget
 from pgmlang.factors.dependency_tree import edmonds, eisner, matrix_tree, sampling
 from pgmlang.factors.dependency_tree.arcs import Sentences
-from pgmlang.ir.arrays import Array, equal_rows, offsets, ranges
-from pgmlang.ir.special import SpecialGroup
-from pgmlang.limits import Budget
+from pgmlang.graph.arrays import Array, equal_rows, offsets, ranges
+from pgmlang.graph.special import SpecialGroup
+from pgmlang.kernels.runtime import parallel
 
 _MOST_WORDS = 2000  # for the algorithms that take n³ steps: minutes, if they must be taken in logs
 _STEPS_PER_ARC = 20  # apart from the innermost loops
@@ -82,9 +82,9 @@ class DependencyTrees(SpecialGroup):
         lengths = self.arities[sentences]
         ends = offsets(lengths**2 * (_STEPS_PER_ARC + cubic * lengths))
         steps = float(ends[-1])
-        bounds = team.balanced(ends, 8 * team.threads_for(steps))
+        bounds = parallel.balanced(ends, 8 * parallel.threads_for(steps))
         parts = [part for part in np.split(sentences, bounds[1:-1]) if len(part)]
-        team.share(lambda at: work(parts[at], int(self.arities[parts[at]].max()) + 1, steps), len(parts), steps)
+        parallel.share(lambda at: work(parts[at], int(self.arities[parts[at]].max()) + 1, steps), len(parts), steps)
 
     def expectations(self, incoming: Array) -> tuple[Array, Array, dict[str, Array]]:
         marginals, log_z = np.zeros(len(incoming)), np.empty(self.count)

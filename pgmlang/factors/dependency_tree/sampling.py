@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
 
 _CHUNK = 2**17  # arcs of the draws that are made together, so that they stay in the cache
 

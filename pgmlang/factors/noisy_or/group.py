@@ -14,9 +14,9 @@ from pgmlang.factors.noisy_or.recognition import as_product, is_linear
 from pgmlang.factors.totals.group import TotalFactors
 from pgmlang.factors.totals.partial_sums import Totals
 from pgmlang.factors.totals.recognition import around_total, total_factors
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.problem import Potential
-from pgmlang.ir.special import Gradients, SpecialGroup, Sweep
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.problem import Potential
+from pgmlang.graph.special import Gradients, SpecialGroup, Sweep
 
 _LEAST_STEP = 1e-100  # in place of a learned step of 0, at which the chance of firing would hide its slope
 _STEPS_PER_CAUSE = 1000.0  # of max-product

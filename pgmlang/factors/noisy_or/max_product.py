@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pgmlang.backends.cpu.jit import helper, kernel
 from pgmlang.factors.totals.partial_sums import Totals, observe
-from pgmlang.ir.arrays import Array
+from pgmlang.graph.arrays import Array
+from pgmlang.kernels.runtime.jit import helper, kernel
 
 ROOM = 32
 _SCORE, _STRENGTH, _NOW, _AT_LAST = range(4)  # the last two: a pair's value with nothing added, and with very much

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from pgmlang.autodiff import build
 from pgmlang.factors.formula import Formula, reads
 from pgmlang.factors.totals.recognition import TOTAL, Replaced, Steps
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import distinct_rows
-from pgmlang.ir.sparse import from_entries
-from pgmlang.tensor import build
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import distinct_rows
+from pgmlang.graph.sparse import from_entries
 
 _LARGEST_LOG = 500  # of the product's highest value, which must stay a float
 

@@ -9,15 +9,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pgmlang import limits
-from pgmlang.backends.cpu import team
-from pgmlang.errors import TooLarge
+from pgmlang.base import limits
+from pgmlang.base.errors import TooLarge
+from pgmlang.base.limits import Budget
 from pgmlang.factors.totals import partial_sums
 from pgmlang.factors.totals.partial_sums import Results, Scratch, Totals
-from pgmlang.ir.arrays import Array, equal_rows, offsets, ragged_arange
-from pgmlang.ir.groups import FactorGroup
-from pgmlang.ir.special import Gradients, SpecialGroup, Sweep
-from pgmlang.limits import Budget
+from pgmlang.graph.arrays import Array, equal_rows, offsets, ragged_arange
+from pgmlang.graph.groups import FactorGroup
+from pgmlang.graph.special import Gradients, SpecialGroup, Sweep
+from pgmlang.kernels.runtime import parallel
 
 _MOST_STEPS = 1e10  # of one factor's messages: half a minute
 
@@ -95,12 +95,12 @@ class TotalFactors(SpecialGroup):
         totals, steps = self.packed, 8 * self.work()
         by_tables, by_idle = (np.zeros(len(like) * gradients) for like in (totals.tables, incoming))
         results = Results(np.empty(len(incoming)), np.empty(self.count), by_tables, by_idle)
-        run, bounds = partial_sums.solve.sized(steps), team.balanced(self.scope_at, 4 * team.threads_for(steps))
+        run, bounds = partial_sums.solve.sized(steps), parallel.balanced(self.scope_at, 4 * parallel.threads_for(steps))
 
         def task(at: int) -> None:
             run(totals, bounds[at], bounds[at + 1], incoming, results, self._scratch(), maximise)
 
-        team.share(task, len(bounds) - 1, steps)
+        parallel.share(task, len(bounds) - 1, steps)
         return results
 
     def messages(self, incoming: Array, maximise: bool) -> tuple[Array, Array]:

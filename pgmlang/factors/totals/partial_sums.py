@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.backends.cpu.jit import helper, kernel
-from pgmlang.backends.cpu.tables import finite_range
-from pgmlang.ir.arrays import Array
-from pgmlang.ir.special import Sweep
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.special import Sweep
+from pgmlang.kernels.graphs.tables import finite_range
+from pgmlang.kernels.runtime.jit import helper, kernel
 
 _NEGLIGIBLE = -37.0  # e to this is below float64's precision
 

@@ -13,15 +13,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pgmlang import limits
+from pgmlang.autodiff import build
+from pgmlang.base import limits
 from pgmlang.factors.formula import Formula, reads
+from pgmlang.factors.table.expressions import over_states
 from pgmlang.factors.terms import at_position, is_scalar
 from pgmlang.factors.totals.group import TotalFactors
-from pgmlang.ir import expr as ex
-from pgmlang.ir.arrays import Array, equal_rows, offsets, ragged_arange
-from pgmlang.ir.problem import Potential
-from pgmlang.tensor import build
-from pgmlang.tensor.states import over_states
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array, equal_rows, offsets, ragged_arange
+from pgmlang.graph.problem import Potential
 
 Kind = TypeVar("Kind", bound=TotalFactors)
 

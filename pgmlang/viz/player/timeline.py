@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.ir.trace import Frame
+from pgmlang.graph.trace import Frame
 
 Points = Iterable[tuple[int, float]]
 

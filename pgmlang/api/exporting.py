@@ -1,0 +1,64 @@
+"""Writes a model to a file, and reads the evidence files that go with UAI models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pgmlang.api import evidence
+from pgmlang.api.definition import Definition
+from pgmlang.base.errors import Error
+from pgmlang.base.limits import Budget
+from pgmlang.base.types import Named
+from pgmlang.factors.potentials import without_special
+from pgmlang.graph.variables import Value, Variables
+from pgmlang.io import files
+from pgmlang.io.models import pgmz, uai_evidence
+from pgmlang.io.models import registry as models
+
+
+def save(model: Definition, path: Path) -> None:
+    """Writes the text, weights and history as a `.pgmz` file."""
+    compiled = model.require_compiled()
+    weights = compiled.weights_like({})
+    pgmz.check_path(path)
+    saved = pgmz.Saved(compiled.source, compiled.constants, weights.schema, weights.params, list(model.history))
+    files.write(path, pgmz.write(saved))
+
+
+def export(model: Definition, path: Path, inputs: Named | None, given: Named | Iterable[Named] | None) -> None:
+    """Writes the model in the format that the extension names, and any evidence beside it."""
+    format = models.target_format(path)
+    if given and format not in ("uai", "lg"):
+        raise Error("only a UAI model has a file for evidence", str(path))
+    if format == "pgm" and model.compiled:
+        if model.compiled.weights:
+            raise Error("a .pgm file cannot hold learned weights", str(path), "save the model as .pgmz")
+        if inputs or model.compiled.constants:
+            raise Error("a .pgm file is copied as it is, without inputs or new constants", str(path), "write .uai")
+        files.write(path, model.compiled.source.text)
+        return
+    graph, problem, _ = model.ground_to_sample(inputs, Budget())
+    if problem and problem.draws:
+        raise Error(f"this format cannot hold the real input '{problem.draws[0].name}'", str(path), "give its values")
+    if len(graph.variables.real):
+        raise Error("this format cannot hold a real variable", str(path))
+    for energy in graph.energies:
+        raise Error(f"this format cannot hold the energy '{energy.name}'", str(path), "write it as a factor")
+    graph = without_special(graph, Budget(), "this format")
+    cases = [given] if isinstance(given, Mapping) else given or ()
+    evidence_text = uai_evidence.write([evidence.parse_given(case, graph.variables) for case in cases])
+    files.write(path, models.text_of(graph, format, model.name))
+    if given:
+        files.write(path.with_name(path.name.removesuffix(".gz") + ".evid"), evidence_text)
+
+
+def read_evidence(path: Path, variables: Variables, encoding: str | None) -> list[dict[str, Value]]:
+    """Returns the cases of a UAI evidence file, each as a dict of values by variable name."""
+    return [
+        {
+            variables.name_of(number): variables.block_of(number).domain.values[state]
+            for number, state in zip(case.variables.tolist(), case.states.tolist(), strict=True)
+        }
+        for case in uai_evidence.read(files.read_text(path, encoding, files.MODEL_ENCODING), variables.sizes)
+    ]

@@ -1,0 +1,126 @@
+"""The two ways to get a `Model`: from text, and from a file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pgmlang.api.arguments import named
+from pgmlang.api.definition import Definition
+from pgmlang.api.model import Model
+from pgmlang.base import resources
+from pgmlang.base.errors import Error, Source, did_you_mean, located
+from pgmlang.base.types import Named, PathLike, path_of
+from pgmlang.inference import registry
+from pgmlang.io.models import pgmz
+from pgmlang.io.models import registry as models
+
+if TYPE_CHECKING:
+    from pgmlang.language.compiled import Compiled
+
+
+def compile(source: str, const: Named | None = None) -> Model:
+    """Compiles a model from its text.
+
+    Args:
+        source: Text in the `.pgm` language. It may be indented.
+        const: Values that override the model's constants or set its sizes, such as `{"N": 4}`.
+
+    Returns:
+        The model.
+
+    Raises:
+        Error: The text has a mistake. The message gives its line and column.
+
+    Examples:
+        >>> coin = pgmlang.compile('''
+        ...     var heads : bool
+        ...     prob heads = [0.4, 0.6]
+        ... ''')
+        >>> coin.infer()["heads"].round(2)
+        array([0.4, 0.6])
+    """
+    if not isinstance(source, str):
+        raise Error(f"compile takes the text of a model, not {type(source).__name__}", hint="for a file, use load")
+    compiled = _compiled(Source("<model>", source), const)
+    return Model(Definition(compiled.program.name or "model", compiled))
+
+
+def load(path: PathLike, const: Named | None = None, *, encoding: str | None = None) -> Model:
+    """Reads a model from a file, or one that comes with pgmlang.
+
+    Args:
+        path: A `.pgm`, `.uai`, `.LG`, `.bif`, `.xmlbif` or `.pgmz` file, gzipped or not; or a bundled model's name.
+        const: Values that override the model's constants or set its sizes, such as `{"N": 4}`.
+        encoding: The file's encoding, such as `"cp1250"`, if it is not UTF-8.
+
+    Returns:
+        The model.
+
+    Raises:
+        Error: The file is missing or has a mistake. The message gives the place.
+
+    Examples:
+        >>> pgmlang.load("ising", {"N": 4}).infer()["s"].shape
+        (4, 4, 2)
+    """
+    file = path_of(path, "load")
+    if not os.path.exists(file) or os.path.isdir(file):
+        bundled = resources.bundled_models()
+        if str(path) not in bundled and len(file.parts) == 1:
+            hint = (
+                "for a model's text, use compile"
+                if "\n" in str(path)
+                else f"the bundled models are {', '.join(bundled)}"
+            )
+            raise Error(
+                f"there is no file or bundled model {str(path)[:80]!r}{did_you_mean(file.stem, bundled)}", hint=hint
+            )
+        file = bundled.get(str(path), file)
+    content, title = models.read(file, encoding), file.name.partition(".")[0] or "model"
+    if isinstance(content, Source):
+        compiled = _compiled(content, const)
+        return Model(Definition(compiled.program.name or title, compiled))
+    if isinstance(content, pgmz.Saved):
+        if const:
+            raise Error(
+                "a saved model keeps the constants that it was trained with", str(path), "set them when you train"
+            )
+        return _restored(content, file, title)
+    if const:
+        raise Error(f"the model has no constant or size '{next(iter(const))}': it is a file of tables", str(path))
+    return Model(Definition(title, tables=content))
+
+
+def _compiled(source: Source, const: Named | None) -> Compiled:
+    from pgmlang.language.compiled import Compiled  # a file of tables need not wait for the parser
+
+    compiled = Compiled(source, named(const, "const"))
+    for job, default in compiled.program.defaults.items():
+        with located(default.span):
+            if job == "data":
+                from pgmlang.io.datasets import check_options
+
+                check_options(default.method, default.options, compiled.fields)
+            else:
+                registry.parse_options(job, default.method, {k: v for k, v in default.options.items() if k != "memory"})
+    for stage in compiled.program.stages:
+        from pgmlang.learning.fitting import parse_stage
+
+        with located(stage.span):
+            parse_stage(compiled.program, stage.method, stage.options)
+    return compiled
+
+
+def _restored(saved: pgmz.Saved, file: Path, title: str) -> Model:
+    from pgmlang.language.compiled import Weights
+
+    try:
+        compiled = _compiled(saved.source, saved.constants)
+        if compiled.param_shapes(saved.schema) != {name: values.shape for name, values in saved.params.items()}:
+            raise Error("its weights do not have the shapes that its text declares")
+    except Error as failure:
+        raise pgmz.damaged(file, failure.cause) from None
+    trained = compiled.with_weights(Weights(saved.schema, saved.params))
+    return Model(Definition(compiled.program.name or title, trained, history=saved.history))

@@ -1,0 +1,85 @@
+"""Predicts the labels of a data set, and evaluates them. `Model` imports this module on first use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pgmlang.api import datasets, training
+from pgmlang.api.arguments import check_backend, check_seed
+from pgmlang.api.definition import Definition
+from pgmlang.base.errors import Error
+from pgmlang.base.limits import Budget
+from pgmlang.base.types import Named
+from pgmlang.graph.examples import Examples
+from pgmlang.learning import labelling
+from pgmlang.learning.decoding import Decoder
+from pgmlang.learning.predictions import Evaluation, Predictions
+from pgmlang.learning.targets import Question, RowLikelihood
+
+
+def predict(
+    model: Definition,
+    data: Any,
+    options: Named,
+    *,
+    observe: list[str],
+    target: list[str] | None,
+    decode: str | None,
+    method: str | None,
+    marginals: bool,
+    client: Any,
+) -> Predictions:
+    """Returns the predictions for each example, made here or by the workers of a Dask `client`."""
+    compiled = model.require_compiled()
+    question = Question.of(compiled.program, observe, target)
+    decode = "marginal" if marginals and decode in (None, "map") else decode or question.usual_decoding(method)
+    if client is not None:
+        from pgmlang.learning.cluster import prediction as on_cluster
+
+        shared = datasets.for_workers(model, data, options.get("backend", "auto"), labelled=False)
+        decoder, budget = _decoder(model, decode, method, options)
+        return on_cluster.predict(client, compiled, shared, question, decoder, budget, marginals)
+    examples = datasets.as_examples(model, data, labelled=False)
+    decoder, budget = _decoder(model, decode, method, options)
+    return question.predict(compiled, examples, decoder, budget, marginals)
+
+
+def evaluate(
+    model: Definition,
+    data: Any,
+    options: Named,
+    *,
+    observe: list[str],
+    target: list[str] | None,
+    decode: str | None,
+    method: str | None,
+) -> Evaluation:
+    """Returns the metrics of the predictions, or the data's log-likelihood if nothing is asked to be predicted."""
+    compiled = model.require_compiled()
+    examples = datasets.as_examples(model, data, labelled=True)
+    question = Question.of(compiled.program, observe, target)
+    if question.fills_in:
+        return _log_likelihood(model, examples, decode, method, options)
+    decoder, budget = _decoder(model, decode or question.usual_decoding(method), method, options)
+    return question.evaluate(compiled, examples, decoder, budget)
+
+
+def _decoder(model: Definition, decode: str | None, method: str | None, options: Named) -> tuple[Decoder, Budget]:
+    options = dict(options)
+    backend = check_backend(options.pop("backend", "auto"))
+    check_seed(options.pop("seed", None))
+    decoder = labelling.decoder(model.require_compiled().program, model.last_stage, decode, method, options)
+    return decoder, Budget.parse(options.get("memory"), backend)
+
+
+def _log_likelihood(
+    model: Definition, examples: Examples, decode: str | None, method: str | None, options: Named
+) -> Evaluation:
+    options = dict(options)
+    backend, seed = options.pop("backend", "auto"), options.pop("seed", None)
+    for name in ["decode"] if decode is not None else [name for name in options if name != "memory"]:
+        hint = "to evaluate predictions, name what to predict with --target (target=)"
+        raise Error(f"the log-likelihood of the rows takes no option '{name}'", hint=hint)
+    inference = "exact" if method in (None, "auto") else method
+    loss, _ = training.loss(model, examples, (), "likelihood", backend, seed, {**options, "inference": inference})
+    return RowLikelihood(-loss, len(examples), inference)

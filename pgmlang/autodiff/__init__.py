@@ -1,0 +1,1 @@
+"""Builds array expressions, evaluates them, and differentiates them."""

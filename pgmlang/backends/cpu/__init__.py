@@ -1,1 +1,0 @@
-"""The numba back end."""

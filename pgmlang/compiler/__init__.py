@@ -1,1 +1,0 @@
-"""Syntax tree to `Program` (names and shapes, checked), and `Program` with data to `Problem` (grounding)."""

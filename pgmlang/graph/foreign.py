@@ -1,0 +1,57 @@
+"""Other libraries' containers. Whoever passes one has imported its library, and nobody else should wait for that."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.errors import Error
+
+
+def from_gpu(value: Any) -> Any:
+    """A CuPy array as NumPy's, and a sparse one as SciPy's, also in a list. Grounding is done on the host."""
+    if (cupy := sys.modules.get("cupy")) is None:
+        return value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], cupy.ndarray):
+        return list(map(from_gpu, value))
+    sparse = sys.modules.get("cupyx.scipy.sparse")
+    return value.get() if isinstance(value, cupy.ndarray) or (sparse and sparse.issparse(value)) else value
+
+
+def columns_of(value: Any) -> dict[Any, Any] | None:
+    """Returns the columns of a pandas, polars or Arrow table: arrays for numbers, and lists for all else."""
+    if isinstance(value, np.ndarray) and value.dtype.names and value.ndim == 1:
+        return {name: value[name] for name in value.dtype.names}
+    if not (hasattr(type(value), "columns") or hasattr(type(value), "collect")):
+        return None
+    import narwhals
+
+    try:
+        frame = narwhals.from_native(value, pass_through=True)
+    except narwhals.exceptions.DuplicateError:
+        raise Error("two columns of the table have the same name", hint="rename or drop one") from None
+    frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
+    if not isinstance(frame, narwhals.DataFrame):
+        return None
+    columns = {}
+    for series in frame.iter_columns():
+        plain = series.dtype.is_float() or series.dtype.is_integer() or series.dtype == narwhals.Boolean
+        columns[series.name] = series.to_numpy() if plain and not series.null_count() else series.to_list()
+    return columns
+
+
+def is_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(value))
+
+
+def unwrapped(value: Any) -> Any:
+    """A networkx graph as its edges, and a masked array with None in its gaps. Anything else stays as it is."""
+    if "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph):
+        numbered = all(isinstance(vertex, int | np.integer) for vertex in value)
+        number = {vertex: vertex if numbered else at for at, vertex in enumerate(value)}
+        return np.array([(number[a], number[b]) for a, b in value.edges()], np.int64).reshape(-1, 2)
+    if np.ma.isMaskedArray(value):
+        return np.where(np.ma.getmaskarray(value), None, value.data)  # type: ignore[call-overload]
+    return value

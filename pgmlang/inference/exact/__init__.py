@@ -1,0 +1,1 @@
+"""Exact inference: the junction tree, and enumeration."""

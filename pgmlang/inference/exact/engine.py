@@ -1,0 +1,155 @@
+"""`exact`: the junction-tree algorithm (Lauritzen and Spiegelhalter 1988), in float64.
+
+Evidence and zeros first remove states. Time is then proportional to the entries of the cliques, which on a forest are
+those of the factors, and memory to the entries of the messages.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from pgmlang.base import limits
+from pgmlang.base.errors import TooLarge
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.groups import FactorGroup
+from pgmlang.graph.structure import extended
+from pgmlang.inference.exact.elimination_order import Plan, Planner
+from pgmlang.inference.exact.junction_tree import NO_TABLES, JunctionTree, collect, decomposed
+from pgmlang.inference.options import NoOptions
+from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.solver import EXPECTATIONS, Task
+from pgmlang.kernels.graphs.adjacency import adjacency
+from pgmlang.kernels.graphs.arc_consistency import possible_states
+from pgmlang.kernels.graphs.tables import Plain, entry_counts, plain_tables
+from pgmlang.kernels.junction_tree import calibrate, restrict, traceback
+from pgmlang.kernels.junction_tree.bucket_tree import build_tree
+from pgmlang.kernels.junction_tree.leaves import row_totals
+
+MOST_ENTRIES = 2e11  # of all cliques: some ten minutes
+_SHARE_OF_PLANNING = 0.4  # of the work that is allowed; if it fails, `auto` needs the rest
+
+# Training runs inference hundreds of times. It is affordable if the cliques hold few entries, or not many more than
+# the factors themselves.
+_FEW_ENTRIES = 2e7
+_GROWTH = 30.0
+
+
+def prepare(task: Task, frugal: bool = False) -> JunctionTree:
+    """If `frugal`, or for a prediction, a costly tree is refused: a query can prune it by its scores, or do without."""
+    structure, training = task.structure, task.job == EXPECTATIONS
+    special = structure.special_groups(task.any_scores)
+    size = entry_counts(structure.skeleton).sum() + structure.state_at[-1] + sum(group.work() for group in special)
+    affordable = max(_FEW_ENTRIES * task.share * training, _GROWTH * float(size))
+    return JunctionTree(task, MOST_ENTRIES if training and not frugal else affordable)
+
+
+class Pruned:
+    """A query's graph as tables, without the states that its evidence and zeros rule out."""
+
+    def __init__(self, query: Query, most: float, summing: bool) -> None:
+        self.query, self.most, self.summing = query, most, summing
+        sizes, possible = query.graph.variables.sizes, query.possible
+        whole = decomposed(query.flat, query.graph.special, not summing, query.budget)[0]
+        if whole is not query.flat:
+            possible = possible_states(whole)
+            if not np.logical_or.reduceat(possible, whole.state_at[:-1]).all():
+                query.require_a_state(np.where(possible[: len(query.flat.unary)], 0.0, -np.inf))
+                raise query.infeasible()
+        # A joint marginal is that of a factor of zeros, which brings its variables into one clique.
+        asked = [FactorGroup("", np.array([j], np.int32), np.zeros((1, *sizes[list(j)]))) for j in query.joints]
+        self.whole = extended(whole, asked, sizes[:0])
+        self.flat, self.kept, constant, self.origin = restrict.restrict(self.whole, possible, len(asked))
+        self.constant = constant + query.graph.constant
+        self.first_asked = len(self.whole.table_at) - len(asked)
+        links = query.links if self.flat is query.flat else adjacency(self.flat)
+        has_sinks = summing and (np.diff(links.edge_at) == 1).any()  # without one, nothing can be barren
+        self.totals = row_totals(self.flat, int(np.searchsorted(self.origin, self.first_asked)) if has_sinks else 0)
+        self.planner = Planner(self.flat, links, self.totals, most, _SHARE_OF_PLANNING * most)
+
+    def afford(self, plans: list[Plan], bytes_per_entry: int) -> None:
+        cost = sum(plan.cost for plan in plans)
+        if any(plan.order is None for plan in plans) or cost > self.most:
+            entries = limits.show_count(math.log2(cost))
+            size = (
+                f"{entries} entries or more, and its limit is" if cost > self.most else "more entries than its limit of"
+            )
+            raise TooLarge(
+                f"the variables are too densely connected for 'exact': every elimination order that it tried has "
+                f"cliques of {size} {self.most:,.0f}"
+            )
+        needed = bytes_per_entry * max(plan.room for plan in plans) + 8.0 * len(self.flat.tables)
+        self.query.budget.require(needed + 150.0 * len(self.flat.sizes), "'exact'", remedy="use an approximate method")
+
+    @cached_property
+    def plain(self) -> Plain:
+        return plain_tables(self.flat) if self.summing else NO_TABLES
+
+    def collect(self, plan: Plan) -> tuple[calibrate.Pass, float]:
+        assert plan.order is not None
+        tree = build_tree(self.flat, plan.order, plan.barren)
+        state, log_z = collect(self.flat, tree, self.plain, plan.cost)
+        log_z += self.constant + float(self.totals[~plan.live].sum())
+        if log_z == -math.inf:
+            raise self.query.infeasible()
+        return state, log_z
+
+    def original_states(self, states: Array) -> Array:
+        original: Array = self.kept[self.flat.state_at[:-1] + states] - self.whole.state_at[:-1]
+        return original[:, : len(self.query.flat.sizes)]
+
+    def original_joint(self, variables: tuple[int, ...], table: Array) -> Array:
+        """A joint marginal over all the states, from one over those that were kept."""
+        flat, whole = self.flat, self.whole
+        kept = [self.kept[flat.state_at[v] : flat.state_at[v + 1]] - whole.state_at[v] for v in variables]
+        joint = np.zeros(whole.sizes[list(variables)])
+        joint[np.ix_(*kept)] = table.reshape([len(states) for states in kept])
+        return joint
+
+
+def check(query: Query) -> None:
+    pruned = Pruned(query, MOST_ENTRIES, summing=True)
+    pruned.afford(pruned.planner.cover(), 16)
+
+
+def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Marginals:
+    pruned = Pruned(query, most, summing=True)
+    plans = pruned.planner.cover()
+    pruned.afford(plans, 16)
+    flat = pruned.flat
+    asked = np.flatnonzero(pruned.origin >= pruned.first_asked).tolist()
+    sizes = [math.prod(flat.sizes[flat.scope[flat.scope_at[f] : flat.scope_at[f + 1]]].tolist()) for f in asked]
+    marginal = np.zeros(len(flat.unary))
+    for plan in plans:
+        state, log_z = pruned.collect(plan)
+        part, tables = calibrate.distribute(state, asked, sizes, plan.cost)
+        np.maximum(marginal, part, out=marginal)  # a tree gives zeros for the variables that it leaves out
+        del state
+    marginal /= np.repeat(np.add.reduceat(marginal, flat.state_at[:-1]), flat.sizes) if len(marginal) else 1.0
+    probabilities = np.zeros(len(pruned.whole.unary))
+    probabilities[pruned.kept] = marginal
+    table_of = dict(zip((pruned.origin[asked] - pruned.first_asked).tolist(), tables, strict=True))
+    joints = [pruned.original_joint(joint, table_of.get(at, np.ones(1))) for at, joint in enumerate(query.joints)]
+    return Marginals(probabilities[: len(query.flat.unary)], log_z, joints, method="exact")
+
+
+def collected(query: Query, most: float, summing: bool) -> tuple[Pruned, calibrate.Pass]:
+    pruned = Pruned(query, most, summing)
+    plan = pruned.planner.plan(False)
+    pruned.afford([plan], 8)
+    return pruned, pruned.collect(plan)[0]
+
+
+def best(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
+    pruned, state = collected(query, most, summing=False)
+    return Assignments(pruned.original_states(traceback.assign(state, None)), method="exact")
+
+
+def samples(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Assignments:
+    """Draws each variable given those eliminated after it. Barren ones come last, so they cost only their own rows."""
+    query.require_room_for_draws()
+    pruned, state = collected(query, most, summing=True)
+    uniforms = np.random.default_rng(query.seed).random((query.draws, len(pruned.flat.sizes)))
+    return Assignments(pruned.original_states(traceback.assign(state, uniforms)), method="exact")

@@ -1,0 +1,1 @@
+"""Searches for the best assignment: graph cuts, TRW-S and local search."""

@@ -1,0 +1,162 @@
+"""The best assignment when `exact` is out of reach: each engine that fits goes on from the best so far.
+
+Without `seconds`, the effort follows from the size of the model, so the answer is repeatable.
+"""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.base.errors import NotFound, TooLarge, Unsuited
+from pgmlang.base.limits import SMALL_BITS
+from pgmlang.factors.potentials import without_special
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.flat import best_states
+from pgmlang.inference.map import anneal, graphcut, icm, trws
+from pgmlang.inference.map.cut_plan import CutPlan, plan_cuts
+from pgmlang.inference.options import BpOptions
+from pgmlang.inference.query import Assignments, Query
+from pgmlang.inference.variational import bp
+from pgmlang.inference.variational.repair import repaired
+from pgmlang.inference.variational.special_messages import senders
+from pgmlang.kernels.runtime import jit
+
+ENTRIES_PER_SECOND = 1e8  # choices are made from this estimate and not from the clock, so that they are repeatable
+_SHARE_OF_MESSAGES = 0.3  # of the time that is left
+_SHARE_OF_POLISH = 0.03
+_SECONDS_EACH = 0.5  # estimated, if no time is given
+_SECONDS_FOR_A_BOUND = 0.1  # likewise, for `trws` once cuts have found a good assignment
+_ANNEAL_SWEEPS = 500  # likewise, as many as this of `trws`, so that small models stay quick
+
+
+class _Race:
+    def __init__(self, query: Query, seconds: float) -> None:
+        self.query, self._deadline = query, jit.clock() + seconds
+        self.best: Assignments | None = None
+        self.score, self.bound = -math.inf, _sum_of_peaks(query)
+
+    @property
+    def left(self) -> float:
+        return max(self._deadline - jit.clock(), 1e-3)
+
+    @property
+    def states(self) -> Array | None:
+        return self.best.states[0] if self.best else None
+
+    @property
+    def proven(self) -> bool:
+        return self.best is not None and trws.is_rounding(self.bound - self.score, self.score)
+
+    @property
+    def open(self) -> bool:
+        return not self.proven and (self.best is None or jit.clock() < self._deadline)
+
+    def offer(self, answer: Assignments) -> None:
+        score = self.query.score(answer.states[0])
+        if score > self.score:
+            self.best, self.score = answer, score
+        if answer.exact or answer.bound is not None:
+            self.bound = min(self.bound, score if answer.bound is None else answer.bound)
+
+
+def sweeps_within(query: Query, entries: float) -> int:
+    """How many sweeps of `bp` cost about as much as so many table entries."""
+    tables = sum(group.count * group.entries for group in query.graph.groups)
+    return int(entries / (tables + sum(group.work() for group in senders(query.graph.special)) + 1))
+
+
+def _sum_of_peaks(query: Query) -> float:
+    """A bound that costs nothing, and is met when a model has only constraints."""
+    graph, flat = query.graph, query.flat
+    total = graph.constant + np.maximum.reduceat(flat.unary, flat.state_at[:-1]).sum()
+    for group in (group for group in graph.groups if group.arity > 1):
+        tables = group.tables.reshape(len(group.tables), -1)
+        peaks = tables.max(axis=1)
+        peaks = peaks if group.weights is None else np.maximum(group.weights * peaks, group.weights * tables.min())
+        total += np.broadcast_to(peaks, group.count).sum()
+    return float(total + sum(group.score_range()[1] for group in graph.special))
+
+
+def _by_beliefs(race: _Race) -> None:
+    """Sum-product's favourite states. Under many constraints, as in a code, they are better than max-product's."""
+    query, options = race.query, BpOptions("sequential", 0.1, 1e-4, 100, seconds=_SHARE_OF_MESSAGES * race.left)
+    answer = bp.marginals(query, options)
+    beliefs = np.log(np.maximum(answer.probabilities, 1e-300))
+    states = repaired(query, best_states(beliefs, query.flat.state_at), beliefs, "auto", race.left)
+    race.offer(
+        Assignments(states[None], method="bp", exact=False, converged=answer.converged, iterations=answer.iterations)
+    )
+
+
+def _by_dual(race: _Race, query: Query, seconds: float, nanoseconds: float) -> None:
+    sweeps = 10**4 if math.isfinite(race.left) else int(np.clip(1e9 * seconds / nanoseconds, 3, 200))
+    dual = trws.solve(query, trws.TrwsOptions(sweeps, 1e-3, _SHARE_OF_MESSAGES * race.left))
+    answer = Assignments(dual.states[None], dual.bound, method="trws", exact=dual.exact, converged=dual.converged)
+    race.offer(replace(answer, iterations=dual.iterations))
+
+
+def _as_small_tables(query: Query) -> Query | None:
+    """None if those would be wide, or do not fit in memory."""
+    if not query.graph.special:
+        return query
+    if any(group.sends_messages and group.bits.max() > SMALL_BITS for group in query.graph.special):
+        return None
+    with suppress(TooLarge):
+        return replace(query, graph=without_special(query.graph, query.budget, "'auto'"))
+    return None
+
+
+def best(query: Query, options: BpOptions) -> Assignments:
+    if options.tuned:
+        return bp.best(query, options)
+    query.require_a_state(query.flat.unary)
+    race = _Race(query, options.seconds)
+    if query.graph.special:
+        _by_beliefs(race)
+    if race.open and (tables := _as_small_tables(query)):
+        _on_tables(race, tables)
+    elif race.open:
+        sweeps = min(1 + sweeps_within(query, 4 * _SECONDS_EACH * ENTRIES_PER_SECOND), options.iterations)
+        with suppress(NotFound):
+            race.offer(bp.best(query, BpOptions("sequential", iterations=sweeps, seconds=race.left / 2)))
+    assert race.best is not None
+    return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
+
+
+def _by_moves(race: _Race, query: Query, plan: CutPlan | None = None) -> CutPlan | None:
+    """Returns the plan, if graph cuts fit."""
+    with suppress(TooLarge, Unsuited, NotFound):
+        plan = plan or plan_cuts(query, "auto")
+        race.offer(
+            graphcut.by_plan(query, plan, graphcut.GraphCutOptions(iterations=3, seconds=race.left / 2), race.states)
+        )
+        return plan
+    return None
+
+
+def _on_tables(race: _Race, query: Query) -> None:
+    nanoseconds = trws.sweep_nanoseconds(query)
+    plan = _by_moves(race, query)
+    with suppress(TooLarge):
+        _by_dual(race, query, _SECONDS_FOR_A_BOUND if plan else _SECONDS_EACH, nanoseconds)
+    if race.best is None:
+        _by_beliefs(race)
+    elif plan and race.open and race.best.method == "trws":
+        _by_moves(race, query, plan)
+    with suppress(TooLarge):
+        _by_single_changes(race, query, nanoseconds)
+
+
+def _by_single_changes(race: _Race, query: Query, nanoseconds: float) -> None:
+    work = None if math.isfinite(race.left) else min(_SECONDS_EACH, _ANNEAL_SWEEPS * nanoseconds / 1e9)
+    if race.open and 1e9 * (work or race.left) > 50 * nanoseconds:  # a shorter cooling cannot beat the others
+        cooling = anneal.AnnealOptions(seconds=(1 - _SHARE_OF_POLISH) * race.left)
+        race.offer(anneal.best(query, cooling, race.states, work))
+    if race.best and not (race.proven or (race.best.converged and race.best.method in ("anneal", "graphcut"))):
+        polished = icm.best(query, icm.IcmOptions(seconds=race.left), race.states)
+        race.best = replace(race.best, states=polished.states, converged=polished.converged)
+        race.score = query.score(polished.states[0])

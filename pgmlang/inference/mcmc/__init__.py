@@ -1,0 +1,1 @@
+"""Gibbs sampling, and the moves that local search shares with it."""

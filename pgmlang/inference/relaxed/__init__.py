@@ -1,0 +1,1 @@
+"""Gradient inference and mean field, on a continuous relaxation of the variables."""

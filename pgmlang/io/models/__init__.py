@@ -1,0 +1,1 @@
+"""The formats of models, evidence, results and checkpoints, one module for each."""

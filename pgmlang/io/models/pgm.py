@@ -1,0 +1,90 @@
+"""Writes a factor graph as `.pgm` text, with every table spelled out."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from pgmlang.base import limits
+from pgmlang.base.errors import Error, TooLarge
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.variables import BOOL, Domain
+from pgmlang.io.models.bayesian_network import as_network, unique_names
+from pgmlang.io.models.number_stream import format_numbers
+
+_TAKEN = ("for", "in", "if", "and", "or", "not", "true", "false", "log", "bool")  # reserved, or used below
+
+
+def _identifier(name: str) -> str:
+    word = re.sub(r"\W", "_", name)
+    return f"_{word}" if not word or word[0].isdigit() or word in _TAKEN else word
+
+
+def _domain(domain: Domain) -> str:
+    if domain == BOOL:
+        return "bool"
+    if isinstance(domain.values, range):
+        return str(domain)
+    quoted = domain.array.dtype.kind == "U"
+    return "{" + ", ".join(json.dumps(text, ensure_ascii=False) if quoted else text for text in domain.labels) + "}"
+
+
+def _table(values: Array) -> str:
+    if values.ndim > 1:
+        return "[" + (", " if values.size < 16 else ",\n    ").join(map(_table, values)) + "]"
+    numbers = format_numbers(values).replace(" ", ", ").replace("-inf", "log(0)")
+    return f"[{numbers}]" if values.ndim else numbers
+
+
+def write(graph: FactorGraph, title: str) -> str:
+    """Return the `.pgm` text of a graph from a model file, whose variables are scalars or entries of UAI's `x`."""
+    variables = graph.variables
+    if 4 * sum(group.count * group.entries for group in graph.groups) > limits.MODEL_BYTES:
+        raise _too_long()
+    if (widest := max((group.arity for group in graph.groups), default=0)) > limits.RANK:
+        raise TooLarge(f"a table in a .pgm file has at most {limits.RANK} axes, and this model has one with {widest}")
+    lines, blocks = [f"model {_identifier(title)}"], list(variables.blocks.values())
+    if len(blocks) == 1 and len(blocks[0].shape) == 1 and (variables.sizes == len(blocks[0].domain)).all():
+        names = list(variables.names())
+        lines.append(f"var {blocks[0].name}[{len(names)}] : {_domain(blocks[0].domain)}")
+    else:
+        names = unique_names([_identifier(name.removesuffix("]")) for name in variables.names()])
+        for number, (name, size) in enumerate(zip(names, variables.sizes.tolist(), strict=True)):
+            lines.append(f"var {name} : {_domain(Domain(variables.block_of(number).domain.values[:size]))}")
+    text = "\n".join([*lines, *(_conditionals(graph, names) or _factors(graph, names)), ""])
+    if len(text.encode()) > limits.MODEL_BYTES:
+        raise _too_long()
+    return text
+
+
+def _too_long() -> TooLarge:
+    return TooLarge(
+        f"as .pgm text this model would pass the limit of {limits.MODEL_BYTES // 2**20} MB", hint="keep it as .uai"
+    )
+
+
+def _conditionals(graph: FactorGraph, names: list[str]) -> list[str]:
+    """Return `prob` lines if the graph is a Bayesian network, and otherwise none."""
+    with suppress(Error):
+        network = as_network(graph)
+        written = dict(zip(network.states, names, strict=True))
+        if all(np.abs(family.table.sum(axis=-1) - 1).max() < 1e-9 for family in network.families.values()):
+            lines = []
+            for child, family in network.families.items():
+                given = " | " + ", ".join(written[parent] for parent in family.parents) if family.parents else ""
+                lines.append(f"prob {written[child]}{given} = {_table(family.table)}")
+            return lines
+    return []
+
+
+def _factors(graph: FactorGraph, names: list[str]) -> list[str]:
+    factors = (pair for group in graph.groups for pair in zip(group.scopes.tolist(), group.dense(), strict=True))
+    lines = [
+        f"factor f{number} = {_table(table)}[{', '.join(names[variable] for variable in scope)}]"
+        for number, (scope, table) in enumerate(factors)
+    ]
+    return lines + [f"factor constant = {_table(np.array(graph.constant))}"] * bool(graph.constant)

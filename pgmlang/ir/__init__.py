@@ -1,1 +1,0 @@
-"""Models as plain data: variables, expressions, grounded problems and factor graphs."""

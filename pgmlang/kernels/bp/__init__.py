@@ -1,0 +1,1 @@
+"""The kernels of belief propagation and forward-backward."""

@@ -1,0 +1,240 @@
+"""Belief propagation on a graph whose factors are divided among several kernels.
+
+Each *part* runs on a graph of its own factors and their variables. At a variable that parts share, each sees the
+messages of the others as part of the unary scores. So the fixed points are those of the whole graph, and an exchange
+costs time only for the shared variables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pgmlang.graph.arrays import Array, offsets, ranges
+from pgmlang.graph.flat import Flat, some_factors
+from pgmlang.kernels.bp.general import Border, GeneralMessages, message_floor
+from pgmlang.kernels.graphs.adjacency import adjacency
+from pgmlang.kernels.graphs.tables import entry_counts
+
+EXCHANGE_NANOSECONDS = 1e5  # of Python, for each part
+_LONGEST_ROUND = 4  # sweeps between exchanges; a longer delay slows convergence by more than it saves
+
+
+class Messages(Protocol):
+    """All the messages of one run. A change is measured in the log of a message."""
+
+    precision: str
+    nanoseconds: float  # a rough cost of one sweep
+
+    def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
+        """Runs `count` sweeps after the `first` done, or fewer if one changes less than `tol`. Returns each change."""
+
+    def log_messages(self) -> tuple[Array, Array]:
+        """Returns the messages to the variables, and where that of each edge starts."""
+
+    def log_beliefs(self) -> Array:
+        """Returns the beliefs, laid out as `Flat.unary` and not normalised."""
+
+    def marginals(self) -> tuple[Array, float]:
+        """Returns the marginals, laid out as `Flat.unary`, and the Bethe log Z: −∞ if a variable has no state left."""
+
+
+class CpuMessages(Messages, Protocol):
+    """Messages that can be saved and restored, so that a run can start where a similar one ended."""
+
+    def edge_messages(self) -> Array:
+        """Returns a copy of the float64 log-messages to the variables, edge after edge in the order of `Flat.scope`."""
+
+    def start_from(self, messages: Array) -> None:
+        """Replaces the messages by these, laid out as `edge_messages`, each up to a constant. Sweep 0 comes next."""
+
+
+class PartMessages(CpuMessages, Protocol):
+    """The messages of a kernel that can work beside others."""
+
+    @property
+    def imprecise(self) -> bool:
+        """Whether float32 has turned out too coarse."""
+
+    def received(self, border: Border) -> Array:
+        """Returns the sum of this kernel's log-messages to each state of the border."""
+
+    def set_unary(self, border: Border, scores: Array) -> None:
+        """Replaces the unary scores of the border's states, also in the kernel's `Flat`."""
+
+
+@dataclass
+class Part:
+    """A kernel, and the variables and factors of the whole graph that it has, both in ascending order."""
+
+    kernel: PartMessages
+    variables: Array
+    factors: Array
+
+
+def subgraph(flat: Flat, variables: Array, factors: Array, with_tables: bool) -> Flat:
+    """Returns the graph of these variables and factors, with a copy of their unary scores.
+
+    `with_tables` copies the factors' tables, so that a pass over `tables` does not cost that of the whole graph.
+    """
+    part = flat if len(factors) == len(flat.table_at) else some_factors(flat, factors)
+    if with_tables and part is not flat:
+        starts, firsts, table_of = np.unique(part.table_at, return_index=True, return_inverse=True)
+        entries = entry_counts(part)[firsts]
+        part = part._replace(table_at=offsets(entries)[table_of], tables=flat.tables[ranges(starts, entries)])
+    if len(variables) == len(flat.sizes):
+        return part._replace(unary=flat.unary.copy())
+    renumbered, sizes = np.empty(len(flat.sizes), np.int32), flat.sizes[variables]
+    renumbered[variables] = np.arange(len(variables))
+    unary = flat.unary[ranges(flat.state_at[variables], sizes)]
+    return part._replace(sizes=sizes, state_at=offsets(sizes), unary=unary, scope=renumbered[part.scope])
+
+
+def float64_part(
+    flat: Flat, variables: Array, factors: Array, maximise: bool, schedule: str, shares: Array | None = None
+) -> Part:
+    """Returns a part that runs these factors on the general kernel."""
+    graph = subgraph(flat, variables, factors, with_tables=True)
+    floor = message_floor(flat) if len(factors) else 0.0
+    return Part(GeneralMessages(graph, adjacency(graph), maximise, schedule, shares, floor=floor), variables, factors)
+
+
+class JoinedMessages:
+    """The messages of all the parts. Every variable must be in a part, and every table in exactly one.
+
+    The parts take turns in their order. Beside float32 kernels, whose sweep can take less time than an exchange, a turn
+    is a *round* of a few sweeps; so the costliest part should come last.
+    """
+
+    def __init__(self, flat: Flat, parts: Sequence[Part], maximise: bool, schedule: str) -> None:
+        self._flat, self._parts, self._maximise, self._schedule = flat, parts, maximise, schedule
+        self._active = [number for number, part in enumerate(parts) if part.kernel.nanoseconds]
+        self.precision = "single" if any(part.kernel.precision == "single" for part in parts) else "double"
+        work, exchange = sum(part.kernel.nanoseconds for part in parts), EXCHANGE_NANOSECONDS * len(parts)
+        self._round = int(np.clip(4 * exchange // max(work, 1), 1, _LONGEST_ROUND)) if self.precision == "single" else 1
+        self.nanoseconds = work + exchange / self._round
+        self._change = 0.0  # the largest so far in this round
+
+        owners = np.bincount(np.concatenate([part.variables for part in parts]), minlength=len(flat.sizes))
+        shared = np.flatnonzero(owners > 1)
+        self._surplus, self._shared_at = owners[shared] - 1, offsets(flat.sizes[shared])
+        self._shared_places = ranges(flat.state_at[shared], flat.sizes[shared])
+        self._borders, self._columns = [], []
+        for part in parts:
+            local, sizes = np.flatnonzero(owners[part.variables] > 1), flat.sizes[part.variables]
+            self._borders.append(Border(local, ranges(offsets(sizes)[local], sizes[local])))
+            self._columns.append(ranges(self._shared_at[np.searchsorted(shared, part.variables[local])], sizes[local]))
+        # For each shared state: what each part sends it, and last its unary score
+        self._scores = np.zeros((len(parts) + 1, len(self._shared_places)))
+        self._scores[-1] = flat.unary[self._shared_places]
+        self._others = ~np.eye(len(parts), len(parts) + 1, dtype=bool)[:, :, None]
+        self._publish_all()
+
+    def _publish(self, number: int) -> None:
+        """Notes what a part sends to the shared variables."""
+        if len(self._columns[number]):
+            self._scores[number, self._columns[number]] = self._parts[number].kernel.received(self._borders[number])
+
+    def _publish_all(self) -> None:
+        for number in range(len(self._parts)):
+            self._publish(number)
+
+    def _inform(self, number: int) -> None:
+        """Tells a part what the others send to its variables."""
+        if len(self._columns[number]):
+            scores = self._scores.sum(axis=0, where=self._others[number])[self._columns[number]]
+            self._parts[number].kernel.set_unary(self._borders[number], scores)
+
+    def _run(self, number: int, first: int, count: int, damping: float, tol: float) -> Array:
+        """Sweeps a part. If float32 turns out too coarse for it, it goes on in float64 from then on."""
+        part = self._parts[number]
+        changes = part.kernel.sweep(first, count, damping, tol)
+        if part.kernel.imprecise:
+            kernel = float64_part(self._flat, part.variables, part.factors, self._maximise, self._schedule).kernel
+            kernel.start_from(part.kernel.edge_messages())
+            part.kernel, self.nanoseconds = kernel, self.nanoseconds + kernel.nanoseconds
+            self._inform(number)
+            changes = kernel.sweep(first, count, damping, tol)
+        self._publish(number)
+        return changes
+
+    def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
+        """The change of a sweep is the largest since its round began, so a run converges only after an exchange."""
+        *earlier, last = self._active
+        if not earlier:
+            return self._run(last, first, count, damping, tol)
+        changes: list[float] = []
+        while len(changes) < count and not (changes and changes[-1] < tol):
+            done = first + len(changes)
+            if done % self._round == 0:
+                self._change = 0.0
+                for number in earlier:
+                    self._inform(number)
+                    self._change = max(self._change, *self._run(number, done, self._round, damping, 0.0).tolist())
+                self._inform(last)
+            length = min(self._round - done % self._round, count - len(changes))
+            if self._change < tol:  # the others have settled, so this sweep may be the last
+                length = 1
+            for change in self._run(last, done, length, damping, 0.0).tolist():
+                self._change = max(self._change, change)
+                changes.append(self._change)
+        return np.array(changes)
+
+    def _places(self, part: Part) -> Array | slice:
+        """Returns where the states of a part's variables are in `Flat.unary`."""
+        flat = self._flat
+        if len(part.variables) == len(flat.sizes):
+            return slice(None)
+        return ranges(flat.state_at[part.variables], flat.sizes[part.variables])
+
+    def _edges(self, part: Part) -> Array:
+        starts = self._flat.scope_at[part.factors]
+        return ranges(starts, self._flat.scope_at[part.factors + 1] - starts)
+
+    def _entries(self) -> list[tuple[PartMessages, Array]]:
+        """Returns the kernels that have tables, each with the places of its messages in `edge_messages`."""
+        sizes = self._flat.sizes[self._flat.scope]
+        starts, edges = offsets(sizes), [(part.kernel, self._edges(part)) for part in self._parts if len(part.factors)]
+        return [(kernel, ranges(starts[some], sizes[some])) for kernel, some in edges]
+
+    def edge_messages(self) -> Array:
+        messages = np.empty(self._flat.sizes[self._flat.scope].sum())
+        for kernel, entries in self._entries():
+            messages[entries] = kernel.edge_messages()
+        return messages
+
+    def start_from(self, messages: Array) -> None:
+        for kernel, entries in self._entries():
+            kernel.start_from(messages[entries])
+        self._publish_all()
+
+    def log_messages(self) -> tuple[Array, Array]:
+        pieces, message_at, filled = [np.empty(0)], np.zeros(len(self._flat.scope), np.int64), 0
+        for part in self._parts:
+            if len(edges := self._edges(part)):
+                messages, starts = part.kernel.log_messages()
+                message_at[edges], filled = filled + starts[: len(edges)], filled + len(messages)
+                pieces.append(messages)
+        return np.concatenate(pieces), message_at
+
+    def log_beliefs(self) -> Array:
+        beliefs = np.empty(len(self._flat.unary))
+        for part in self._parts:
+            beliefs[self._places(part)] = part.kernel.log_beliefs()
+        beliefs[self._shared_places] = self._scores.sum(axis=0)
+        return beliefs
+
+    def marginals(self) -> tuple[Array, float]:
+        """Each part's log Z has a term log Z_v for each of its variables, so the shared ones have too many."""
+        marginals, beliefs, starts = np.zeros(len(self._flat.unary)), self._scores.sum(axis=0), self._shared_at[:-1]
+        log_z = -float(self._surplus @ np.logaddexp.reduceat(beliefs, starts))
+        if log_z == np.inf:
+            return marginals, -np.inf
+        for number, part in enumerate(self._parts):
+            self._inform(number)
+            marginals[self._places(part)], term = part.kernel.marginals()
+            log_z += term
+        return marginals, log_z

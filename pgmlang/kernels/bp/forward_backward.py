@@ -1,0 +1,217 @@
+"""Exact inference on forests of pairwise factors: forward-backward and Viterbi (Rabiner 1989; Pearl 1988).
+
+The cost is O(K²) for each factor, with K states. Sum-product multiplies probabilities instead of adding logs. Where
+that could underflow the kernel reports it, and the caller uses the junction tree, which works in logs.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.flat import Flat
+from pgmlang.kernels import twinned
+from pgmlang.kernels.graphs.accumulators import Totals, new_totals, place, summed
+from pgmlang.kernels.graphs.adjacency import adjacency, breadth_first
+from pgmlang.kernels.graphs.softmax import Exponentials, exponentials
+from pgmlang.kernels.runtime import parallel
+from pgmlang.kernels.runtime.jit import helper, kernel
+from pgmlang.kernels.simd.rows import add_row, dot_rows, for_width, known, mix_rows
+
+_SMALLEST = 1e-100  # of a belief, a unary or a table: a product of three is still a full float64
+_SPREAD = -np.log(_SMALLEST)
+_HARMLESS = 300.0  # if a variable's tables span fewer nats, a state that underflows is negligible anyway
+
+
+class _Trees(NamedTuple):
+    """Each tree's variables in breadth-first order. A *node* is a position in that order."""
+
+    tree_at: Array  # [trees + 1], into the nodes
+    state_at: Array  # [nodes]
+    size: Array
+    parent: Array  # a node; -1 for a root
+    table_at: Array  # of the factor that joins it to its parent
+    parent_first: Array  # whether the parent has that table's first axis
+
+
+class Forest:
+    """Sum-product and max-sum on a graph whose factors have two variables each and form no cycle."""
+
+    def __init__(self, flat: Flat) -> None:
+        links, count = adjacency(flat), len(flat.sizes)
+        self._order = breadth_first(flat, links, np.arange(count))
+        node = np.empty(count, np.int64)
+        node[self._order] = np.arange(count)
+        first, second = node[flat.scope].reshape(-1, 2).T
+        child, parent, table_at = np.maximum(first, second), np.full(count, -1), np.zeros(count, np.int64)
+        parent_first = np.zeros(count, bool)
+        parent[child], table_at[child], parent_first[child] = np.minimum(first, second), flat.table_at, first < second
+        tree_at, sizes = np.append(np.flatnonzero(parent < 0), count), flat.sizes[self._order]
+        self._trees = _Trees(tree_at, flat.state_at[self._order], sizes, parent, table_at, parent_first)
+        self._widest, self._degree = int(sizes.max(initial=1)), int(np.diff(links.edge_at).max(initial=0))
+        self._width = self._widest if (sizes == self._widest).all() else 0
+        self._room = (int(np.diff(tree_at).max(initial=0)) + 2) * self._widest
+        self._steps = 3.0 * float(sizes[child] @ sizes[parent[child]]) + 8.0 * float(flat.state_at[-1])
+
+    @twinned("forest.expectations")
+    def expectations(
+        self, unary: Array, state_at: Array, plain: Exponentials, shared: int
+    ) -> tuple[float, Array, Array] | None:
+        """Return log Z less the tables' maxima, the variables' marginals and the factors' marginals.
+
+        Returns None if products of probabilities could underflow.
+        """
+        exp_unary = exponentials(unary, state_at)
+        may_underflow = plain.zeros or plain.spread * self._degree > _HARMLESS
+        if may_underflow and max(exp_unary.spread, plain.spread) > _SPREAD:
+            return None
+        totals, tasks = new_totals(len(plain.values), shared, self._steps)
+        run, bounds = for_width(_sum_product, self._width, self._steps), parallel.balanced(self._trees.tree_at, tasks)
+
+        def work(task: int) -> float:
+            scratch = np.empty(self._room)
+            return run(
+                self._trees, exp_unary.values, plain.values, totals, scratch, self._widest, may_underflow, task, bounds
+            )
+
+        log_z = sum(parallel.share(work, tasks, self._steps / 2)) + float(exp_unary.peaks.sum())
+        if np.isnan(log_z):
+            return None
+        tables = summed(totals)
+        tables *= plain.values
+        return log_z, exp_unary.values, tables
+
+    @twinned("forest.best")
+    def best(self, unary: Array, tables: Array) -> tuple[Array, Array]:
+        """Return each variable's MAP state, and whether its tree has any assignment of positive probability."""
+        scores, chosen = unary.copy(), np.empty(len(self._order), np.int64)
+        run = for_width(_max_sum, self._width, self._steps)
+        bounds = parallel.balanced(self._trees.tree_at, parallel.threads_for(self._steps))
+        parallel.share(
+            lambda task: run(self._trees, scores, tables, chosen, task, bounds), len(bounds) - 1, self._steps
+        )
+        states, possible = np.empty_like(chosen), np.empty(len(chosen), bool)
+        states[self._order], possible[self._order] = chosen, scores[self._trees.state_at + chosen] > -np.inf
+        return states, possible
+
+
+@helper
+def _table_times_vector(
+    tables: Array, at: int, by_rows: bool, source: Array, start: int, length: int, target: Array, to: int, size: int
+) -> None:
+    """Set `target` to the table times `source`: an entry for each row if `by_rows`, else for each column."""
+    if not by_rows:
+        mix_rows(target, to, tables, at, source, start, length, size)
+    for state in range(size if by_rows else 0):
+        target[np.uint64(to + state)] = dot_rows(tables, at + state * length, source, start, length)
+
+
+@helper
+def _normalise(beliefs: Array, start: int, size: int) -> float:
+    total = 0.0
+    for state in range(size):
+        total += beliefs[np.uint64(start + state)]
+    inverse = 1 / total if total > 0.0 else 0.0
+    for state in range(size):
+        beliefs[np.uint64(start + state)] *= inverse
+    return total
+
+
+@kernel
+def _sum_product(
+    trees: _Trees,
+    beliefs: Array,
+    tables: Array,
+    totals: Totals,
+    scratch: Array,
+    widest: int,
+    may_underflow: bool,
+    task: int,
+    bounds: Array,
+) -> float:
+    """Turn `beliefs` from unary potentials into marginals, and return log Z, or NaN if it could underflow.
+
+    The caller must multiply `totals` by the tables to get the factors' marginals.
+    """
+    log_z, product = 0.0, 1.0
+    for tree in range(bounds[task], bounds[task + 1]):
+        root, stop = trees.tree_at[tree], trees.tree_at[tree + 1]
+        for node in range(stop - 1, root - 1, -1):
+            parent = max(trees.parent[node], root)
+            node_at, parent_at, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
+            size, parent_size = known(trees.size[node]), known(trees.size[parent])
+            if node > root:
+                by_rows = trees.parent_first[node]
+                _table_times_vector(
+                    tables, trees.table_at[node], by_rows, beliefs, node_at, size, scratch, message, parent_size
+                )
+                for state in range(parent_size):
+                    beliefs[np.uint64(parent_at + state)] *= scratch[np.uint64(message + state)]
+            total = _normalise(beliefs, parent_at, parent_size)
+            if total == 0.0:
+                return -np.inf
+            for state in range(parent_size if may_underflow else 0):
+                if 0.0 < beliefs[parent_at + state] < _SMALLEST:
+                    return np.nan
+            if 1e-50 < product < 1e50 and total > 1e-200:  # one log serves many steps
+                product *= total
+            else:
+                log_z, product = log_z + np.log(product) + np.log(total), 1.0
+        for node in range(root + 1, stop):
+            parent, by_rows = trees.parent[node], trees.parent_first[node]
+            node_at, parent_at, message = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
+            size, parent_size = known(trees.size[node]), known(trees.size[parent])
+            into = place(totals, trees.table_at[node], task)
+            for state in range(parent_size):  # the parent's cavity: its belief without this child's message
+                sent = scratch[np.uint64(message + state)]
+                scratch[np.uint64(message + state)] = (
+                    beliefs[np.uint64(parent_at + state)] / sent if sent > 0.0 else 0.0
+                )
+            for state in range(parent_size if by_rows else 0):
+                add_row(
+                    totals.entries, into + state * size, beliefs, node_at, scratch[np.uint64(message + state)], size
+                )
+            for state in range(0 if by_rows else size):
+                add_row(
+                    totals.entries,
+                    into + state * parent_size,
+                    scratch,
+                    message,
+                    beliefs[np.uint64(node_at + state)],
+                    parent_size,
+                )
+            _table_times_vector(
+                tables, trees.table_at[node], not by_rows, scratch, message, parent_size, scratch, 0, size
+            )
+            for state in range(size):
+                beliefs[np.uint64(node_at + state)] *= scratch[state]
+    return log_z + np.log(product)
+
+
+@helper
+def _best_given(trees: _Trees, scores: Array, tables: Array, node: int, parent_state: int) -> tuple[float, int]:
+    """Return the node's best score and state, given its parent's state."""
+    size, node_at = known(trees.size[node]), trees.state_at[node]
+    row, step = (size, 1) if trees.parent_first[node] else (1, known(trees.size[trees.parent[node]]))
+    best, chosen, start = -np.inf, 0, trees.table_at[node] + parent_state * row
+    for state in range(size):
+        score = scores[np.uint64(node_at + state)] + tables[np.uint64(start + state * step)]
+        best, chosen = max(best, score), state if score > best else chosen
+    return best, chosen
+
+
+@kernel
+def _max_sum(trees: _Trees, scores: Array, tables: Array, chosen: Array, task: int, bounds: Array) -> None:
+    for tree in range(bounds[task], bounds[task + 1]):
+        root, stop = trees.tree_at[tree], trees.tree_at[tree + 1]
+        for node in range(stop - 1, root, -1):
+            parent_at = trees.state_at[trees.parent[node]]
+            for state in range(known(trees.size[trees.parent[node]])):
+                scores[np.uint64(parent_at + state)] += _best_given(trees, scores, tables, node, state)[0]
+        chosen[root], root_at = 0, trees.state_at[root]
+        for state in range(trees.size[root]):
+            chosen[root] = state if scores[root_at + state] > scores[root_at + chosen[root]] else chosen[root]
+        for node in range(root + 1, stop):
+            chosen[node] = _best_given(trees, scores, tables, node, chosen[trees.parent[node]])[1]

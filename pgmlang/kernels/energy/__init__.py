@@ -1,0 +1,1 @@
+"""Gradient descent on the label energy of a SPEN."""

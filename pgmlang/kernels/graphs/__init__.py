@@ -1,0 +1,1 @@
+"""What kernels do to any factor graph: adjacency, spanning forests, tables and arc consistency."""

@@ -1,0 +1,1 @@
+"""The kernels of variable elimination and the junction tree."""

@@ -1,0 +1,1 @@
+"""Dense and sparse products, and the vector steps of the optimisers."""

@@ -1,0 +1,1 @@
+"""The kernels of Gibbs sampling and simulated annealing."""

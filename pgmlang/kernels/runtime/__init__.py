@@ -1,0 +1,1 @@
+"""Compiles, caches and runs numba kernels, on one thread or several."""

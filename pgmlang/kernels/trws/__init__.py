@@ -1,0 +1,1 @@
+"""The kernels of sequential tree-reweighted message passing."""

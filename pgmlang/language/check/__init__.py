@@ -1,0 +1,1 @@
+"""Checks names, types and axes: from a syntax tree to a `Program`."""

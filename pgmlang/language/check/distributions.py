@@ -1,0 +1,70 @@
+"""Checks `prob` lines."""
+
+from __future__ import annotations
+
+from pgmlang.base.errors import Error, Span, listing
+from pgmlang.language import typed_tree as ty
+from pgmlang.language.check import indexing, loops
+from pgmlang.language.check.checker import Checker
+from pgmlang.language.check.signatures import bind
+from pgmlang.language.check.symbol_table import Locals
+from pgmlang.language.check.type_rules import describe, need_number, need_single
+from pgmlang.language.program import Conditional
+from pgmlang.language.syntax import ast
+
+
+def check(checker: Checker, statement: ast.Statement, written: ast.Node) -> Conditional:
+    loop, local = loops.check(checker, statement.loop, {})
+    child, *parents = (_reference(checker, r, local) for r in (*statement.targets, *statement.parents))
+    need_single(child, "the child of a 'prob'", f"use a loop: prob {child.span.text}[i] = ... for i in ...")
+    if isinstance(written, ast.Call) and written.function.name == "normal" and not checker.names.declared("normal"):
+        distribution = _normal(checker, written, child, local)
+    else:
+        distribution = need_number(checker.check(written, local), "a 'prob'")
+        _check_table(checker, distribution, child, parents, written.span)
+    span = statement.span.to(written.span)
+    name = " | ".join(filter(None, (child.span.text, listing(parent.span.text for parent in parents))))
+    return Conditional(name, span, child, tuple(parents), distribution, loop)
+
+
+def _reference(checker: Checker, reference: ast.Reference, local: Locals) -> ty.Node:
+    node = checker.check(reference.name, local)
+    if not isinstance(checker.names.find(reference.name, local), ty.Variable | ty.Input):
+        raise Error(f"'{reference.name.name}' is not a variable or an input", reference.name.span)
+    if reference.subscripts:
+        node = indexing.subscript(checker, node, reference.subscripts, local, reference.span)
+    if any(arg.random for arg in node.args[1:]):
+        raise Error("a variable cannot choose the child or a parent of a 'prob'", reference.span)
+    return node
+
+
+def _normal(checker: Checker, call: ast.Call, child: ty.Node, local: Locals) -> ty.Node:
+    if child.type.dtype != "real":
+        raise Error(f"'normal' is for a real input, but {describe(child)}", child.span)
+    args = (checker.check(arg, local) for arg in bind(call, ["mean", "sd"]).values())
+    checked = tuple(need_number(need_single(arg, "'normal'"), "'normal'") for arg in args)
+    return ty.Function(call.span, ty.Type("real"), checked, "normal")
+
+
+def _check_table(checker: Checker, table: ty.Node, child: ty.Node, parents: list[ty.Node], span: Span) -> None:
+    if child.type.domain is None:
+        hint = "give it a domain" + (", or use normal(mean, sd)" if child.type.dtype == "real" else "")
+        raise Error(f"a table needs a child with a domain, but {describe(child)}", child.span, hint)
+    family = [*parents, child] if table.rank != 1 else [child]
+    for member in family:
+        if member.rank or member.type.domain is None:
+            hint = "give one row as a formula of the parents, such as [1 - p, p]"
+            raise Error(
+                f"a whole table needs parents that are single values of a domain, but {describe(member)}",
+                member.span,
+                hint,
+            )
+    axes = [ty.Axis(m.span.text, m.type.domain.size) for m in family if m.type.domain]
+    cause = f"this 'prob' needs a table with axes {ty.show_axes(axes)} (the parents, then the child), "
+    cause += f"but it has {ty.show_axes(table.type.axes) if table.rank else 'a single number'}"
+    checker.shapes.agree_all(axes, table.type.axes, span, cause)
+    for actual, member in zip(table.type.axes, family, strict=True):
+        expected = member.type.domain
+        if expected and actual.domain and actual.domain.fixed != expected.fixed:
+            takes, given = (domain.fixed or domain.label for domain in (expected, actual.domain))
+            raise Error(f"{cause}: '{member.span.text}' takes {takes}, not {given}", span)

@@ -1,0 +1,1 @@
+"""Runs the loops of a `Program` on data, and lowers its formulas to array expressions."""

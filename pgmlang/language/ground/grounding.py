@@ -1,0 +1,113 @@
+"""Grounds a `Program` on the data that a `Lowering` holds: one example, or many as one graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from pgmlang.autodiff import build
+from pgmlang.base import limits
+from pgmlang.base.errors import Error, Infeasible, TooLarge
+from pgmlang.factors.formula import Formula
+from pgmlang.graph import expr as ex
+from pgmlang.graph.layout import Declared, Layout
+from pgmlang.graph.problem import Energy, Potential, Problem
+from pgmlang.graph.schema import Vocabulary
+from pgmlang.graph.special import SpecialGroup
+from pgmlang.language import tree_constraint
+from pgmlang.language import typed_tree as ty
+from pgmlang.language.ground import scopes, turns
+from pgmlang.language.ground.conditionals import Network
+from pgmlang.language.ground.frame import Frame
+from pgmlang.language.ground.lower import Lowering
+from pgmlang.language.program import Conditional, EnergyTerm, Factor, Program, Requirement, reads
+
+
+def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
+    """`drawn` names real inputs that the data lacks because they are to be sampled."""
+    check_agreements(program, lowering)
+    network = Network(program, lowering, lowering.layout, drawn)
+    parts = [own for term in program.terms for own in _parts(term, lowering, network)]
+    network.check()
+    potentials = tuple(own for own in parts if isinstance(own, Potential))
+    energies = tuple(own for own in parts if isinstance(own, Energy))
+    special = tuple(own for own in parts if isinstance(own, SpecialGroup))
+    tree_constraint.check_apart(special, lowering.layout)
+    return Problem(lowering.layout, potentials, tuple(network.draws), energies, special)
+
+
+def survey(program: Program, lowering: Lowering) -> dict[str, Vocabulary]:
+    """The features that the terms read in this data."""
+    # For now each axis has one entry, which holds the sum of the features, so that conditions on them can be met.
+    lowering.sizes |= dict.fromkeys(program.features, np.ones(lowering.count, np.int64))
+    for term in program.terms:
+        if any(isinstance(node, ty.Features) and node.templates for node in reads(term)):
+            lowering.each_alike(partial(_read_features, term, lowering))
+    lowering.stores.forget()
+    return {name: lowering.features.surveyed(name) for name in program.features}
+
+
+def _read_features(term: Factor | Conditional, lowering: Lowering) -> None:
+    frame, _ = turns.run(lowering, term.loop, lowering.root)
+    if not frame.rows:
+        return
+    formula = term.distribution if isinstance(term, Conditional) else term.score
+    for node in formula.args if isinstance(formula, ty.Function) and formula.name in ("normal", "tree") else [formula]:
+        lowering.lower(node, frame)
+
+
+def check_agreements(program: Program, lowering: Lowering) -> None:
+    for agreement in program.agreements:
+        first, second = (lowering.wholes(axis.size, lowering.root) for axis in (agreement.first, agreement.second))
+        for at in np.flatnonzero(first != second)[:1]:
+            both = (agreement.first.label, first[at]), (agreement.second.label, second[at])
+            lengths = " and ".join(f"{label} is {length}" for label, length in both if label != str(length))
+            raise Error(f"{agreement.cause}: {lengths}", agreement.span)
+
+
+def lay_out(program: Program, lowering: Lowering) -> Layout:
+    declared, count, heads = [], 0.0, tree_constraint.heads_in(program)
+    for name, node in program.variables.items():
+        assert node.type.domain is not None
+        shapes, domains = lowering.shapes(node), lowering.domains(node.type.domain)
+        counts = shapes.prod(axis=1, dtype=float)
+        for example in np.flatnonzero((counts > 0) & (domains.sizes == 0))[:1]:
+            raise Error(f"the domain of '{name}', {domains.of(example)}, is empty", node.span)
+        count += counts.sum()
+        lowering.budget.require(24.0 * count, f"a model of {count:,.0f} variables", node.span)
+        if max(count, shapes.max(initial=0)) > limits.VARIABLES:
+            raise TooLarge(f"a model may have at most {limits.VARIABLES:,} variables", node.span)
+        axes = tuple(lowering.domains(axis.domain) if axis.domain else None for axis in node.type.axes)
+        declared.append(Declared(name, shapes, domains, axes, name in heads))
+    return Layout(declared, lowering.count)
+
+
+def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential | Energy | SpecialGroup]:
+    def of_examples_at_hand() -> Sequence[Potential | Energy | SpecialGroup]:
+        frame, _ = turns.run(lowering, term.loop, lowering.root)
+        if not frame.rows:
+            return []
+        if isinstance(term, Conditional):
+            return network.add(term, frame)
+        if tree_constraint.is_tree(term):
+            return tree_constraint.ground(term, lowering, frame)
+        score, site = _score(term, lowering, frame), lowering.site(term.span, frame)
+        if isinstance(term, EnergyTerm):
+            return [Energy(term.name, score, lowering.examples, site)]
+        formula = Formula(term.name, score, frame.rows, site, lowering.layout.sizes, lowering.budget)
+        return scopes.factors(formula, lowering.weights is None, optional=not isinstance(term, Requirement))
+
+    return [potential for some in lowering.each_alike(of_examples_at_hand) for potential in some]
+
+
+def _score(term: Factor, lowering: Lowering, frame: Frame) -> ex.Expr:
+    value = lowering.lower(term.score, frame)
+    if not isinstance(term, Requirement):
+        return value
+    if isinstance(value, ex.Const) and not value.value.all():
+        turn = lowering.site(term.span, frame).turn([int(np.argmin(value.value != 0))])
+        raise Infeasible(f"this condition is false whatever the variables are{turn}", term.score.span)
+    return lowering.builder(term.span).apply("where", value, build.const(0.0), build.const(-math.inf))

@@ -1,0 +1,112 @@
+"""A compiled model: everything that can be known without data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pgmlang.base.errors import Span
+from pgmlang.language import typed_tree as ty
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A `factor` line: `score` for each turn of `loop`."""
+
+    name: str
+    span: Span
+    score: ty.Node
+    loop: ty.Loop
+
+
+class Requirement(Factor):
+    """A `require` line: `score` is the condition."""
+
+
+class EnergyTerm(Factor):
+    """An `energy` line: `score` is the energy, and there is no loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """A `prob` line. `child` and `parents` are variables or inputs, indexed or whole."""
+
+    name: str
+    span: Span
+    child: ty.Node
+    parents: tuple[ty.Node, ...]
+    distribution: ty.Node  # the whole table, one row, or the function `normal`
+    loop: ty.Loop
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """Two axes that must turn out equally long once the data is known."""
+
+    first: ty.Axis
+    second: ty.Axis
+    span: Span
+    cause: str
+
+
+@dataclass(frozen=True)
+class Default:
+    """A `data`, `train`, `infer` or `map` line."""
+
+    method: str
+    options: dict[str, object]
+    span: Span
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A `param` and how it is initialised."""
+
+    node: ty.Param
+    start: ty.Node  # the first values; or the function `randn` or `glorot`
+
+
+@dataclass
+class Program:
+    """A model's declarations, terms and default methods, by name and in the order of the text."""
+
+    name: str | None = None
+    sizes: dict[str, ty.Size] = field(default_factory=dict)
+    inputs: dict[str, ty.Input] = field(default_factory=dict)
+    variables: dict[str, ty.Variable] = field(default_factory=dict)
+    params: dict[str, Parameter] = field(default_factory=dict)
+    features: dict[str, ty.Axis] = field(default_factory=dict)  # sets and inputs
+    domains: dict[str, ty.DomainSpec] = field(default_factory=dict)
+    auto: dict[str, ty.DomainSpec] = field(default_factory=dict)
+    terms: list[Factor | Conditional] = field(default_factory=list)
+    agreements: list[Agreement] = field(default_factory=list)
+    defaults: dict[str, Default] = field(default_factory=dict)
+    stages: list[Default] = field(default_factory=list)
+
+    @property
+    def energies(self) -> list[EnergyTerm]:
+        return [term for term in self.terms if isinstance(term, EnergyTerm)]
+
+    def default(self, job: str) -> Default | None:
+        """Return the line for a job. With energies, `gradient` on one of `infer` and `map` also serves the other."""
+        other = self.defaults.get({"infer": "map", "map": "infer"}.get(job, job))
+        return self.defaults.get(job, other if other and other.method == "gradient" and self.energies else None)
+
+    @property
+    def observed(self) -> list[str]:
+        """The names of the inputs that are the child of a `prob`."""
+        children = (declared(term.child).name for term in self.terms if isinstance(term, Conditional))
+        return [name for name in dict.fromkeys(children) if name in self.inputs]
+
+
+def reads(term: Factor | Conditional) -> Iterator[ty.Node]:
+    """Yield every node in the term and its loop, apart from the child of a `prob`."""
+    roots = [term.distribution, *term.parents] if isinstance(term, Conditional) else [term.score]
+    return (node for root in (*roots, *ty.loop_operands(term.loop)) for node in ty.within(root))
+
+
+def declared(reference: ty.Node) -> ty.Named:
+    """Return the variable or input that `x` or `x[…]` refers to."""
+    node = reference.args[0] if isinstance(reference, ty.Index) else reference
+    assert isinstance(node, ty.Named)
+    return node

@@ -1,0 +1,111 @@
+"""`predict` on a cluster. The labels come to the driver, and the data stays on the workers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from pgmlang.base.limits import Budget
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.examples import Examples
+from pgmlang.io.datasets import aligned
+from pgmlang.io.datasets.joining import concatenated, joined
+from pgmlang.io.datasets.prediction import Prediction
+from pgmlang.io.datasets.protocol import Rewritten, Stored
+from pgmlang.language.compiled import Compiled
+from pgmlang.learning.cluster import merging, reading
+from pgmlang.learning.cluster.connection import Client, connected, some_workers
+from pgmlang.learning.cluster.partition import Files
+from pgmlang.learning.cluster.pool import WorkerPool
+from pgmlang.learning.decoding import Decoder
+from pgmlang.learning.predictions import Predictions
+from pgmlang.learning.targets import Question
+
+
+def _predict_share(
+    reader: reading.Reader, widest: Examples, question: Question, decoder: Decoder, marginals: bool
+) -> tuple[Predictions, list[str]]:
+    """Predict a worker's share. Return the predictions, and the format of each of its files."""
+    examples = aligned(reader.examples, widest, reader.compiled.fields)
+    predictions = question.predict(reader.compiled, examples, decoder, reader.budget, marginals)
+    predictions._examples = Examples({}, len(examples))  # the data stays on the worker
+    formats = [getattr(origin, "format", "") for origin in getattr(examples.origin, "parts", [examples.origin])]
+    return predictions, formats
+
+
+def _written(files: Files, compiled: Compiled, how: str, predictions: Mapping[str, Prediction]) -> Any:
+    return getattr(files.read(compiled, False).origin, how)(predictions)
+
+
+class _Remote(Stored):
+    """A file that only the workers need to be able to read. One of them writes the labels into its text."""
+
+    def __init__(self, ask: Callable[..., Any], files: Files, format: str, count: int) -> None:
+        self._ask, self._files, self.format, self.count = ask, files, format, count
+
+    def rewritten(self, predictions: Mapping[str, Prediction]) -> Rewritten | None:
+        return cast(Rewritten | None, self._ask(self._files, "rewritten", predictions))
+
+    def files(self, predictions: Mapping[str, Prediction]) -> dict[str, bytes] | None:
+        return self._ask(self._files, "files", predictions) if self.format == "folder" else None
+
+
+class _Gathered(Predictions):
+    def __init__(self, examples: Examples, parts: Sequence[Predictions]) -> None:
+        self._examples, self.unconverged = examples, []
+        for part in parts:
+            self.unconverged += [len(self) + number for number in part.unconverged]
+            self.extend(part)
+        methods = {name for part in parts if not part.exact for name in part.method.split(" and ")}
+        self.method, self.exact = " and ".join(sorted(methods)) or "exact", not methods
+        self.converged, self._fixed_steps = not self.unconverged, parts[0]._fixed_steps
+        self._columns = {name: concatenated([part._columns[name] for part in parts]) for name in parts[0]._columns}
+        self._probabilities = {
+            name: _stacked([part._probabilities[name] for part in parts]) for name in parts[0]._probabilities
+        }
+
+
+def _stacked(tables: Sequence[tuple[list[str], Array]]) -> tuple[list[str], Array]:
+    labels = max((names for names, _ in tables), key=len)
+    return labels, np.concatenate([np.pad(table, ((0, 0), (0, len(labels) - len(names)))) for names, table in tables])
+
+
+def predict(
+    cluster: Client | str,
+    compiled: Compiled,
+    data: reading.Data,
+    question: Question,
+    decoder: Decoder,
+    budget: Budget,
+    marginals: bool,
+) -> Predictions:
+    compiled.require_fit()
+    budget = Budget(budget.limit)  # on the CPU
+    with connected(cluster) as client:
+        shares = reading.cut(client, compiled, data)
+        new_reader = partial(reading.Reader, compiled, budget=budget)
+        with reading.readers(client, new_reader, shares, False) as (pool, outlines):
+            answers = pool.call(_predict_share, merging.widest(outlines), question, decoder, marginals)
+    parts = [part for part, _ in answers]
+    if isinstance(data, Examples):
+        return _Gathered(data, parts)
+
+    def ask(files: Files, how: str, predictions: Mapping[str, Prediction]) -> Any:
+        with connected(cluster) as client, closing(WorkerPool(client, [files], some_workers(client))) as writer:
+            return writer.setup(_written, reading.without_weights(compiled), how, predictions)[0]
+
+    counts, formats = Counter[int](), dict[int, str]()
+    for outline, (_, file_formats) in zip(outlines, answers, strict=True):
+        counts.update(outline.counts)
+        formats.update(zip(outline.counts, file_formats, strict=True))
+    origins = [
+        _Remote(ask, replace(data, paths=[path]).absolute(), formats[at], counts[at])
+        for at, path in enumerate(data.paths)
+    ]
+    return _Gathered(joined([Examples({}, origin.count, origin) for origin in origins]), parts)

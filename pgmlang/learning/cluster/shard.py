@@ -1,0 +1,166 @@
+"""A worker's side of training: its examples, their graph, and their term of the objective."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.examples import Examples, blaming
+from pgmlang.graph.schema import Schema
+from pgmlang.io.datasets import aligned
+from pgmlang.io.datasets.digest import digest
+from pgmlang.kernels.linalg import optimiser_steps
+from pgmlang.language import variance_floors
+from pgmlang.language.compiled import Compiled
+from pgmlang.learning import fitting, stages
+from pgmlang.learning.cluster.multipliers import Part
+from pgmlang.learning.cluster.reading import Reader
+from pgmlang.learning.objectives import checks
+from pgmlang.learning.objectives.loss import Loss
+from pgmlang.learning.optim import full_batch, lbfgs
+from pgmlang.learning.optim.monitor import Params
+from pgmlang.learning.optim.sensitivity import Needs, Sensitivity
+from pgmlang.learning.options import Optimised, Training
+
+
+class Term(NamedTuple):
+    """The objective of one or more shards at one point."""
+
+    loss: float
+    gradients: dict[str, Array]
+    slope: float = 0.0  # of the multipliers, along their direction
+    converged: bool = True
+    reports: tuple[dict[str, Any], ...] = ()
+
+
+def add(first: Term, second: Term) -> Term:
+    both = {name: grad + second.gradients[name] for name, grad in first.gradients.items() if name in second.gradients}
+    return Term(
+        first.loss + second.loss,
+        first.gradients | second.gradients | both,
+        first.slope + second.slope,
+        first.converged and second.converged,
+        first.reports + second.reports,
+    )
+
+
+class Start(NamedTuple):
+    """The properties of a shard's objective, and its value at the initial weights."""
+
+    term: Term
+    inference: str
+    multipliers: int
+    has_rounds: bool
+
+
+class Holdout(NamedTuple):
+    """A seeded choice of the examples that are dev data, so that every worker makes the same one."""
+
+    total: int
+    share: float
+    seed: int
+
+    def among(self, first: int, count: int) -> Array:
+        if not self.share:
+            return np.zeros(count, bool)
+        return fitting.held_out(self.total, self.share, self.seed)[first : first + count]
+
+
+def usable(arrays: Params) -> dict[str, Array]:
+    """Return arrays that are contiguous, writable and aligned.
+
+    Arrays from the network may not be, and numba would compile each kernel again for them.
+    """
+    return {name: np.require(array, float, ["C", "W", "A"]) for name, array in arrays.items()}
+
+
+class Shard(Reader):
+    task: stages.Task
+    options: Optimised
+    objective: Loss
+    part: Part
+
+    def prepare(self, widest: Examples, firsts: dict[int, int], holdout: Holdout, digested: bool) -> tuple[int, int]:
+        """Return the number of examples to train on, and this share's term of the data's digest."""
+        examples, first = aligned(self.examples, widest, self.compiled.fields), firsts[self.share.key]
+        held = holdout.among(first, len(examples))
+        self.examples = examples[~held] if held.any() else examples
+        return len(self.examples), digest(examples, first) if digested else 0
+
+    def survey(self, compiled: Compiled) -> Schema:
+        return blaming(self.examples, partial(compiled.survey, budget=self.budget))
+
+    def floors(self, compiled: Compiled) -> dict[str, Array]:
+        return variance_floors.floors_of(compiled.program, self.examples)
+
+    def ground(self, compiled: Compiled, seed: int, floors: Params) -> dict[str, bool]:
+        _, self.task = fitting.task_of(compiled, self.examples, self.budget, seed, floors=floors)
+        return fitting.has_labels(self.task.data)
+
+    def reads(self, planned: Sequence[Optimised]) -> list[tuple[set[str], bool, bool]]:
+        """Return, for each stage, the result of `Task.reads` and whether there is anything to learn from."""
+        data = self.task.data
+        for options in planned:
+            checks.check_gaps(data, self.examples, options)
+        return [(*stages.reads(data, options), checks.can_teach(data)) for options in planned]
+
+    def needs(self, options: Training) -> Needs:
+        return self.task.needs(options)
+
+    def _sensitivity(self, options: Training, wanted: set[str], moving: bool) -> Sensitivity:
+        """Return this shard's sketcher. Each has its own seed, so the sketches sum to one of all the data."""
+        return replace(self.task, seed=self.task.seed + self.share.key).sketcher(options, wanted, moving)
+
+    def norms(self, options: Training, wanted: set[str], moving: bool, params: Params) -> Array:
+        return self._sensitivity(options, wanted, moving).norms(usable(params))
+
+    def sketch(
+        self, options: Training, wanted: set[str], moving: bool, params: Params, columns: Array, rows: int
+    ) -> Array:
+        return self._sensitivity(options, wanted, moving).sketch(usable(params), columns, rows)
+
+    def begin(self, options: Optimised, params: Params, wanted: set[str]) -> Start:
+        vars(self).pop("objective", None)  # the last stage's, whose memory is needed
+        self.objective, loss, _ = self.task.loss(options, usable(params), wanted)
+        normaliser, self.options = self.objective.normaliser, options
+        self.part = Part(normaliser.multipliers)
+        return Start(self._term(loss, {}), self.objective.inference, normaliser.multipliers, normaliser.has_rounds)
+
+    def _term(self, loss: float, gradients: dict[str, Array], slope: float = 0.0) -> Term:
+        return Term(loss, gradients, slope, self.objective.converged, (self.objective.report(),))
+
+    def evaluate(self, params: Params, wanted: set[str], length: float | None) -> Term:
+        multipliers, gradient = self.part.at(length)
+        loss, gradients, gradient[:] = self.objective(usable(params), wanted, multipliers)
+        return self._term(loss, gradients, optimiser_steps.dot(gradient, self.part.direction))
+
+    def curvature(self, params: Params, wanted: set[str]) -> Term:
+        """Return the curvature's diagonal. It evaluates the objective again, so a rebuilt shard gives the same."""
+        self.objective(usable(params), set(), self.part.point)
+        if (diagonal := self.objective.curvature(wanted)) is not None:
+            self.part.history.scale[:] = 1 / self.objective.normaliser.curvature()
+        return Term(0.0, diagonal or {})
+
+    def accept(self) -> None:
+        self.objective.accept()
+
+    def recover(self) -> bool:
+        return self.objective.recover()
+
+    def next_round(self) -> None:
+        self.objective.normaliser.next_round()
+
+    def reserve(self, memory: int) -> None:
+        length = len(self.part.point)
+        self.budget.require(lbfgs.bytes_needed(length), f"L-BFGS on {length:,} multipliers", remedy="use more workers")
+        self.part = Part(length, memory)
+
+    def settle(self, params: Params, rounds: int) -> None:
+        if self.part.fresh:
+            self.part.point[:] = full_batch.settled(self.objective, usable(params), self.options, rounds)
+            self.part.fresh = False

@@ -1,0 +1,178 @@
+"""`fitting.fit` on a cluster."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pgmlang.base.errors import Unsuited, plural
+from pgmlang.base.limits import Budget
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.trace import Trace
+from pgmlang.language import variance_floors
+from pgmlang.language.compiled import Compiled, Weights
+from pgmlang.learning import fitting, stages, starting
+from pgmlang.learning.cluster import merging, reading
+from pgmlang.learning.cluster.connection import Client, connected, some_workers
+from pgmlang.learning.cluster.objective import SummedLoss
+from pgmlang.learning.cluster.partition import Files, Share
+from pgmlang.learning.cluster.pool import WorkerPool
+from pgmlang.learning.cluster.shard import Holdout, Shard
+from pgmlang.learning.cluster.validation import Dev
+from pgmlang.learning.objectives import checks
+from pgmlang.learning.objectives.loss import Loss
+from pgmlang.learning.optim.checkpointing import Keeper
+from pgmlang.learning.optim.monitor import Judge, Params, Progress
+from pgmlang.learning.optim.sensitivity import Needs
+from pgmlang.learning.options import Optimised, Training
+
+_METHODS = ("likelihood", "piecewise", "camel", "pseudolikelihood")
+
+log = logging.getLogger("pgmlang")
+
+
+def _refuse(stage: Training, why: str, remedy: str) -> NoReturn:
+    raise Unsuited(f"the stage '{stage.method}' cannot run on a cluster: {why}", hint=f"{remedy}, or use one machine")
+
+
+def _checked(stage: Training, noisy: bool = False) -> Optimised:
+    """Return the stage, or refuse it if it cannot run on a cluster."""
+    if stage.method not in _METHODS or not isinstance(stage, Optimised):
+        _refuse(stage, f"the methods there are {', '.join(_METHODS)}", "choose one with --method")
+    if getattr(stage, "inference", None) == "gibbs":
+        _refuse(stage, "with inference=gibbs it trains in minibatches", "use inference=bp")
+    if (optimiser := stages.optimiser_of(stage, noisy)) != "lbfgs":
+        _refuse(stage, f"it trains in minibatches, by {optimiser}", "set optimizer=lbfgs")
+    if stage.standardize:
+        _refuse(stage, "it standardizes the inputs", "scale them beforehand and set standardize=false")
+    return stage
+
+
+@dataclass(frozen=True, eq=False)
+class _Sketches:
+    """A `sensitivity.Sketcher` of all the shards."""
+
+    pool: WorkerPool[Shard]
+    subject: tuple[Training, set[str], bool]  # as for `Work.sketcher`
+
+    def norms(self, params: Params) -> Array:
+        return self.pool.map_reduce(np.hypot, Shard.norms, *self.subject, params)
+
+    def sketch(self, params: Params, columns: Array, rows: int) -> Array:
+        return self.pool.map_reduce(np.add, Shard.sketch, *self.subject, params, columns, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _ShardedWork:
+    """A `stages.Work`, for one stage."""
+
+    pool: WorkerPool[Shard]
+    read: tuple[set[str], bool]
+    budget: Budget
+    trace: Trace | None
+    keeper: Keeper
+
+    def reads(self, options: Training) -> tuple[set[str], bool]:
+        return self.read
+
+    def needs(self, options: Training) -> Needs:
+        return self.pool.map_reduce(Needs.union, Shard.needs, options)
+
+    def sketcher(self, options: Training, wanted: set[str], moving: bool) -> _Sketches:
+        return _Sketches(self.pool, (options, wanted, moving))
+
+    def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]:
+        objective = SummedLoss(self.pool, _checked(options), params, wanted)
+        return objective, objective.first_value, {}
+
+
+def _judge(dev: WorkerPool[Dev], compiled: Compiled, stage: Training, params: Params) -> Judge:
+    dev.setup(Dev.begin, compiled, stage, params)
+    return lambda params, entry: dev.map_reduce(max, Dev.verdict, params, dict(entry))
+
+
+def _reads(
+    pool: WorkerPool[Shard], planned: Sequence[Training], variables: Sequence[str]
+) -> list[tuple[set[str], bool]]:
+    """Return what each stage reads. A stage that cannot run is refused before the first has begun."""
+    reads = []
+    for stage, of_shards in zip(planned, zip(*pool.call(Shard.reads, planned), strict=True), strict=True):
+        names, noisy, can_teach = zip(*of_shards, strict=True)
+        if not any(can_teach):
+            raise checks.no_labels(variables, None)
+        _checked(stage, any(noisy))
+        reads.append((set().union(*names), any(noisy)))
+    return reads
+
+
+def fit(
+    cluster: Client | str,
+    compiled: Compiled,
+    data: reading.Data,
+    dev: reading.Data | None,
+    planned: fitting.Plan,
+    budget: Budget,
+    seed: int,
+    progress: bool,
+    traces: Sequence[Trace],
+    keeper: Keeper,
+) -> tuple[Compiled, list[dict[str, Any]]]:
+    for stage in planned:
+        _checked(stage)
+    budget = Budget(budget.limit)  # on the CPU
+    with ExitStack() as stack:
+        client = stack.enter_context(connected(cluster))
+        bare = reading.without_weights(compiled)
+        shares = reading.cut(client, compiled, data)
+        pool, outlines = stack.enter_context(
+            reading.readers(client, lambda share: Shard(bare, share, budget), shares, True)
+        )
+        widest = merging.widest(outlines)
+        compiled = compiled.remembering(widest.origin.reading)
+        *firsts, total = accumulate([0, *(outline.count for outline in outlines)])
+        holdout = Holdout(total, 0.0 if dev else max(stage.holdout for stage in planned), seed)
+        first_of = {outline.key: first for outline, first in zip(outlines, firsts, strict=True)}
+        counts, digests = zip(*pool.setup(Shard.prepare, widest, first_of, holdout, keeper.active), strict=True)
+        pool.keep(counts)
+        workers = sum(map(bool, counts))
+        judges, dev_digest = None, None
+        if dev or holdout.share:
+            dev_shares = [Share(0, dev.absolute() if isinstance(dev, Files) else dev)] if dev else shares
+            judges = stack.enter_context(
+                closing(WorkerPool(client, [Dev(bare, dev_shares, holdout, budget)], some_workers(client)[::-1]))
+            )
+            (dev_digest,) = judges.setup(Dev.read, widest, keeper.active)
+        keeper.check_data(sum(digests), dev_digest if dev else None)
+        log.info("read %s on %s", plural(total, "example"), plural(workers, "worker"))
+
+        if fresh := not compiled.weights:
+            compiled = compiled.for_data(merging.all_values(outlines))
+            schema = pool.map_reduce(merging.schemas, Shard.survey, compiled)
+            compiled = compiled.with_weights(compiled.first_weights(schema, seed))
+        assert compiled.weights is not None
+        bare = reading.without_weights(compiled)
+        floors = variance_floors.merged(pool.call(Shard.floors, bare)) if compiled.program.observed else {}
+        labels = pool.setup(Shard.ground, bare, seed, floors)
+        has_labels = {name: any(other.get(name) for other in labels) for part in labels for name in part}
+        read = _reads(pool, planned, list(compiled.program.variables))
+
+        def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
+            entry |= {"workers": workers, "examples": total}
+            work = _ShardedWork(pool, read[number], budget, traces[number] if traces else None, keeper)
+            judge = _judge(judges, bare, planned[number], params) if judges else None
+            return stages.run(work, planned[number], params, judge, bar, entry)
+
+        work = _ShardedWork(pool, read[0], budget, None, keeper)
+        drawn = fitting.random_parameters(compiled.program) if fresh else set()
+        params = starting.first_weights(work, planned[0], compiled.weights.params, drawn, has_labels, seed)
+        fitting.refuse_idle_options(
+            compiled.program, planned, bool(dev), lambda stage: work.loss(stage, params, set())[0]
+        )
+        params, history = fitting.in_stages(compiled.program, params, planned, train, progress, keeper)
+        return compiled.with_weights(Weights(compiled.weights.schema, params)), history

@@ -1,0 +1,365 @@
+"""Joins the compiler to learning: grounds data sets, and runs training, prediction and the loss on them."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base.convergence import warn_unconverged
+from pgmlang.base.errors import Error, located, plural, require_names
+from pgmlang.base.limits import Budget
+from pgmlang.base.progress import Bar
+from pgmlang.base.types import Named
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.examples import Examples, blaming
+from pgmlang.graph.problem import Grounded
+from pgmlang.graph.trace import Trace
+from pgmlang.io.datasets import aligned
+from pgmlang.io.datasets.digest import digest
+from pgmlang.language import typed_tree as ty
+from pgmlang.language import variance_floors
+from pgmlang.language.compiled import Compiled, Weights
+from pgmlang.language.program import Conditional, Factor, Program, Requirement, reads
+from pgmlang.language.standardizing import Standardizer
+from pgmlang.learning import ignored_options, labelling, placement, stages, starting
+from pgmlang.learning import options as methods
+from pgmlang.learning.objectives import checks
+from pgmlang.learning.objectives.loss import Loss
+from pgmlang.learning.optim import interrupts
+from pgmlang.learning.optim.checkpointing import Keeper
+from pgmlang.learning.optim.monitor import Params, Progress
+
+log = logging.getLogger("pgmlang")
+
+
+class Plan(list[methods.Training]):
+    """The stages of a training, and which of their options must have an effect."""
+
+    asked: frozenset[str] = frozenset()  # by the caller: each must count in some stage
+    written: Sequence[frozenset[str]] = ()  # in each stage's line, unless the caller changed how the stages run
+
+    def refuse_idle(self, settings: Sequence[ignored_options.Setting]) -> None:
+        """Raises an error for an option that would be ignored if the stages ran in these settings."""
+        claims = [(name, range(len(self))) for name in sorted(self.asked)]
+        claims += [(name, range(at, at + 1)) for at, names in enumerate(self.written) for name in sorted(names)]
+        for name, numbers in claims:
+            takers = [at for at in numbers if name in methods.option_names(self[at].method)]
+            reasons = [ignored_options.why_idle(self[at], name, settings[at]) for at in takers]
+            if reasons and all(reasons) and (reason := reasons[0]):
+                cause = f"'{self[takers[0]].method}' would ignore the option '{name}': {reason[0]}"
+                raise Error(cause, hint=f"leave it out, or {reason[1]}")
+
+
+def usual_method(program: Program) -> str:
+    if not program.energies:
+        return "likelihood"
+    return "unrolled" if program.stages and program.stages[-1].method == "unrolled" else "ssvm"
+
+
+def parse_stage(program: Program, method: str, options: Named) -> methods.Training:
+    stage = methods.parse(method, {name: value for name, value in options.items() if name != "memory"})
+    factors = [term.name for term in program.terms if not isinstance(term, Conditional | Requirement)]
+    require_names(stage.use or (), dict.fromkeys(factors), "factor")
+    require_names(stage.learn or (), program.params, "parameter")
+    inner = labelling.inner_decoder(program, stage)[0]
+    if inner is None:
+        for energy in (term for term in program.energies if stage.uses(term.name)):
+            hint = "use the method ssvm or unrolled, or leave it out of this stage: use=[...]"
+            raise Error(f"'{method}' needs every term as a table, and '{energy.name}' is an energy", hint=hint)
+    return stage
+
+
+def _in_use(term: Factor | Conditional, stage: methods.Training) -> bool:
+    return isinstance(term, Conditional | Requirement) or stage.uses(term.name)
+
+
+def _params_of(term: Factor | Conditional) -> set[str]:
+    return {node.name for node in reads(term) if isinstance(node, ty.Param)}
+
+
+def _require_weights(program: Program, stage: methods.Training) -> None:
+    read = {name for term in program.terms if _in_use(term, stage) for name in _params_of(term)}
+    if not read.intersection(program.params if stage.learn is None else stage.learn):
+        chosen = stage.use is not None or stage.learn is not None
+        cause = f"no factor of the stage '{stage.method}' reads a parameter that it may move"
+        raise Error(cause, hint="see its 'use' and 'learn'" if chosen else "use the parameters in a factor")
+
+
+def _setting(program: Program, stage: methods.Training) -> ignored_options.Setting:
+    """As far as the model's text settles it."""
+    if not isinstance(stage, methods.Optimised):
+        return ignored_options.Setting(None)
+    nodes = (node for term in program.terms if _in_use(term, stage) for node in reads(term))
+    noisy, inner = any(isinstance(node, ty.Dropout) for node in nodes), labelling.inner_decoder(program, stage)[0]
+    return ignored_options.Setting(stages.optimiser_of(stage, noisy), inner.method if inner else None)
+
+
+def refuse_idle_options(
+    program: Program, planned: Plan, dev_given: bool, loss_of: Callable[[methods.Training], Loss]
+) -> None:
+    """Refuses the options that this data leaves without effect. A stage's loss is built only if that decides."""
+    dev, settings = "given" if dev_given else "holdout" if any(stage.holdout for stage in planned) else "none", []
+    named = planned.asked.union(*planned.written)
+    for stage in planned:
+        setting = _setting(program, stage)._replace(dev=dev)
+        chooses = isinstance(stage, methods.Likelihood) and stage.inference == "auto" and named & ignored_options.OF_BP
+        if chooses or getattr(stage, "precision", None) == "single":
+            objective = loss_of(stage)
+            setting = setting._replace(inference=setting.inference or objective.inference, single=objective.single)
+        settings.append(setting)
+    planned.refuse_idle(settings)
+
+
+def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, Budget]:
+    """The file's stages with the caller's options; or with a `method`, one stage, which keeps what suits it from a
+    file that has only one."""
+    program = compiled.program
+    if not program.params:
+        raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
+    written = [(stage.method, stage.options) for stage in program.stages] or [(usual_method(program), {})]
+    if method is not None:
+        takes = methods.option_names(method)
+        inherited = written[0][1] if len(written) == 1 else {}
+        written = [(method, {name: value for name, value in inherited.items() if name in takes})]
+    stages = Plan()
+    for name, own in written:
+        counted = options.keys() & {"iterations", "epochs"}  # the two are one option
+        own = {key: value for key, value in own.items() if not (counted and key in ("iterations", "epochs"))}
+        takes = methods.option_names(name)
+        others = {key for other, _ in written for key in methods.option_names(other)} - takes
+        stages.append(parse_stage(program, name, {**own, **{k: v for k, v in options.items() if k not in others}}))
+        _require_weights(program, stages[-1])
+    stages.asked = frozenset(options)
+    if method is None and not ignored_options.CHOOSERS & stages.asked:  # whether there is dev data is up to the caller
+        stages.written = [frozenset(line) - ignored_options.OF_DEV - stages.asked for _, line in written]
+    stages.refuse_idle([_setting(program, stage) for stage in stages])
+    return stages, Budget.parse(options.get("memory", written[0][1].get("memory")))
+
+
+def _check_generative(program: Program) -> None:
+    """Its likelihood takes the `prob` of an input to sum to 1 over that input, which a factor on it would spoil."""
+    for term in program.terms:
+        for node in () if isinstance(term, Conditional) else reads(term):
+            if isinstance(node, ty.Input) and node.name in program.observed:
+                cause = (
+                    f"'{node.name}' is the child of a 'prob', so a model in which a factor reads it cannot be trained"
+                )
+                raise Error(cause, node.span, "write both as 'prob' lines, or both as factors")
+
+
+def held_out(total: int, share: float, seed: int) -> Array:
+    if total < 2:
+        raise Error("one example cannot be split for 'holdout'", hint="give dev data, or set holdout=0")
+    return np.random.default_rng(seed).permutation(total) < min(max(share * total, 1), total - 1)
+
+
+def task_of(
+    compiled: Compiled,
+    examples: Examples,
+    budget: Budget,
+    seed: int,
+    wrt: Collection[str] = (),
+    floors: Params | None = None,
+) -> tuple[Compiled, stages.Task]:
+    """The model, with first weights if it had none. `floors` are those of learned spreads."""
+    _check_generative(compiled.program)
+    labelled = compiled.program.variables
+
+    def ground(some: Examples) -> Grounded:
+        return variance_floors.with_floors(compiled, floors or {}).ground_all(
+            some, budget, labelled, differentiated=wrt
+        )
+
+    data = blaming(examples, ground)
+    compiled = compiled if compiled.weights else compiled.with_weights(compiled.first_weights(data.schema, seed))
+    return compiled, stages.Task(examples, data, ground, budget, seed)
+
+
+def has_labels(data: Grounded) -> dict[str, bool]:
+    """For each name that has variables."""
+    numbers = {name: data.variables.numbers(name) for name in data.variables.declared}
+    return {name: bool((data.labels[own] >= 0).any()) for name, own in numbers.items() if len(own)}
+
+
+def random_parameters(program: Program) -> set[str]:
+    """The names of those that start from `randn` or `glorot`."""
+    return {name for name, param in program.params.items() if isinstance(param.start, ty.Function)}
+
+
+def fit(
+    compiled: Compiled,
+    examples: Examples,
+    dev: Examples | None,
+    planned: Plan,
+    budget: Budget,
+    seed: int,
+    progress: bool,
+    traces: Sequence[Trace],
+    keeper: Keeper,
+) -> tuple[Compiled, list[dict[str, Any]]]:
+    compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
+    dev_given = dev is not None
+    if keeper.active:
+        keeper.check_data(digest(examples), digest(dev) if dev else None)
+    if dev is None and (share := max(stage.holdout for stage in planned)):
+        with located(examples.place(0)):
+            held = held_out(len(examples), share, seed)
+        examples, dev = examples[~held], examples[held]
+    program, resumed = compiled.program, compiled.weights
+    learned = {name for own in planned for name in (program.params if own.learn is None else own.learn)}
+    units = Standardizer(program, examples, any(own.standardize for own in planned), learned)
+    examples, dev = units.examples(examples), units.examples(dev) if dev else None
+    floors = variance_floors.floors_of(program, examples)
+    compiled, task = task_of(compiled, examples, budget, seed, floors=floors)
+    task = replace(task, standardized=any(stage.standardize for stage in planned))
+    assert compiled.weights is not None
+    for stage in planned if len(planned) > 1 else ():  # a later stage's refusal would cost the work of the earlier
+        checks.check_labels(task.data, examples, stage)
+    lenient = replace(budget, backend="cpu")  # dev data follows the weights to the GPU, as far as it has kernels
+
+    def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
+        stage, trace = planned[number], traces[number] if traces else None
+        judge = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
+        decoder, steps = labelling.inner_decoder(compiled.program, stage)
+        entry |= {"inference_options": steps} if steps else {}
+        own = replace(task, decoder=decoder, trace=trace, keeper=keeper)
+        params = placement.train(own, stage, params, judge, bar, entry)
+        if floors and isinstance(stage, methods.Likelihood) and entry["converged"] and entry["inference"] == "exact":
+            _note_floor(own, task_of(compiled, examples, budget, seed)[1], stage, params, entry)
+        return params
+
+    start = units.inward(resumed.params) if resumed else compiled.weights.params
+    drawn = set() if resumed else random_parameters(program)
+    params = starting.first_weights(task, planned[0], start, drawn, has_labels(task.data), seed)
+
+    def loss_of(stage: methods.Training) -> Loss:
+        return replace(task, decoder=labelling.inner_decoder(program, stage)[0]).loss(stage, params, set())[0]
+
+    refuse_idle_options(program, planned, dev_given, loss_of)
+    params, history = in_stages(compiled.program, params, planned, train, progress, keeper)
+    return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
+
+
+def _note_floor(
+    floored: stages.Task, plain: stages.Task, stage: methods.Training, params: Params, entry: dict[str, Any]
+) -> None:
+    """If a spread has come to rest on its floor, says so, and takes the floor's penalty out of the objective."""
+    penalised, loss = (task.loss(stage, params, set())[1] for task in (floored, plain))
+    if not math.isclose(penalised, loss, rel_tol=1e-9, abs_tol=1e-3):
+        entry |= {"objective": entry["objective"] - (penalised - loss), "floored": True}
+        log.info("a learned spread is held at its floor: the values that it covers are equal, or nearly so")
+
+
+def in_stages(
+    program: Program,
+    params: Params,
+    planned: Sequence[methods.Training],
+    train: Callable[[int, Params, Progress | None, dict[str, Any]], Params],
+    progress: bool,
+    keeper: Keeper,
+) -> tuple[Params, list[dict[str, Any]]]:
+    """`train` runs the stage with a number, from 0, and fills in its entry in the history."""
+    history, params = keeper.begin(params)
+    for number, stage in enumerate(planned[len(history) :], len(history) + 1):
+        bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
+        try:
+            interrupts.allow()
+            params = train(number - 1, params, bar, entry := dict[str, Any]())
+        except KeyboardInterrupt:
+            if not history:
+                raise
+            history[-1]["interrupted"] = True
+            log.warning("interrupted between stages; the weights so far are kept")
+            break
+        history.append(entry)
+        keeper.finish(entry, params)
+        if bar:
+            bar.finish(summary(entry))
+        if entry.get("interrupted") or entry.get("diverged"):
+            break
+    _warn_if_unconverged(planned, history)
+    _warn_of_factors_left_out(program, planned[len(history) - 1], params)
+    return params, history
+
+
+def _warn_if_unconverged(planned: Sequence[methods.Training], history: Sequence[Named]) -> None:
+    """A stage is fine if the dev data chose earlier weights than its last, or `tol=0` asked for no test."""
+    for number, (stage, entry) in enumerate(zip(planned, history, strict=False), 1):
+        chosen_by_dev = "dev" in entry and entry["dev"]["kept"] < entry["iterations"]
+        cut_short = entry.get("interrupted") or entry.get("diverged")
+        if not (entry["converged"] or chosen_by_dev or cut_short or getattr(stage, "tol", None) == 0):
+            where = f" in {plural(entry['iterations'], 'iteration')}" + f" of stage {number}" * (len(planned) > 1)
+            count = "iterations" if entry.get("optimizer") == "lbfgs" else "epochs"
+            warn_unconverged(stage.method, where, f"the weights may be short of the best, so try more {count}")
+
+
+def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:
+    """`use` holds for its stage alone. A factor whose weights are all zero is taken to do no harm."""
+    for term in program.terms:
+        if not _in_use(term, last) and not isinstance(term, Conditional):
+            read = _params_of(term)
+            if not read or any(params[name].any() for name in read):
+                log.warning("the last stage left out '%s', but predictions will use it", term.name)
+
+
+def summary(entry: Named) -> str:
+    dev = entry.get("dev")
+    stopped = next((why for why in ("interrupted", "diverged") if entry.get(why)), "stopped without converging")
+    parts = [f"{'converged' if entry['converged'] else stopped} after {plural(entry['iterations'], 'iteration')}"]
+    parts.append(f"{entry['seconds']:.1f} s")
+    if entry["objective"] is not None:
+        parts.append(f"objective {entry['objective']:.7g}")
+    parts += ["approximate"] * (entry["inference"] != "exact")
+    if dev:
+        parts.append(f"best dev {dev['measure']} {dict(dev['curve'])[dev['kept']]:.4g} at iteration {dev['kept']}")
+    return ", ".join(parts + [f"threshold {entry.get('threshold')}"] * ("threshold" in entry))
+
+
+def loss(
+    compiled: Compiled, examples: Examples, stage: methods.Training, wrt: Sequence[str], budget: Budget, seed: int
+) -> tuple[float, dict[str, Any]]:
+    """The objective of a stage at the model's weights, and its gradients."""
+    program = compiled.program
+    if not isinstance(stage, methods.Optimised):
+        raise Error(f"'{stage.method}' is a closed form, and has no loss")
+    alone = Plan([stage])
+    alone.asked = frozenset(name for name in ("loss", "steps") if getattr(stage, name, None) is not None)
+    alone.refuse_idle([_setting(program, stage)])
+    real = [name for name, node in program.inputs.items() if node.type.dtype == "real"]
+    require_names(wrt, [*program.params, *real], "parameter or real input")
+    inputs = [name for name in wrt if name in real]
+    for features in (node for term in program.terms for node in reads(term) if isinstance(node, ty.Features)):
+        for node in ty.within(features):
+            if isinstance(node, ty.Input) and node.name in inputs:
+                raise Error(
+                    f"'{node.name}' has no gradient through features", node.span, "multiply it by weights instead"
+                )
+    compiled, task = task_of(compiled.for_data(examples), examples, budget, seed, inputs)
+    assert compiled.weights is not None
+    params = dict(compiled.weights.params)
+    arrays = params | {name: examples.columns[name].values for name in inputs}
+    value, found = placement.loss(
+        replace(task, decoder=labelling.inner_decoder(program, stage)[0]), stage, arrays, set(wrt)
+    )
+    gradients: dict[str, Any] = {}
+    for name in wrt:
+        own = found[name].copy() if name in found else np.zeros(arrays[name].size)
+        gradients[name] = own.reshape(params[name].shape) if name in params else _by_example(own, examples, name)
+    for name in params.keys() & gradients if stage.l2 or stage.l1 else ():
+        gradients[name] += stage.l2 * params[name] + stage.l1 * np.sign(params[name])
+    return value + stages.penalty(stage, params.values()), gradients
+
+
+def _by_example(entries: Array, examples: Examples, name: str) -> Array | list[Array]:
+    """One array with a leading axis for the examples, or a list if their shapes differ."""
+    column = examples.columns[name]
+    if (column.shapes == column.shapes[0]).all():
+        return entries.reshape(len(examples), *column.shapes[0])
+    return [
+        own.reshape(shape) for own, shape in zip(np.split(entries, column.starts[1:-1]), column.shapes, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""The losses that training minimises, and their gradients."""

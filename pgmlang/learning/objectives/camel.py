@@ -1,0 +1,124 @@
+"""CAMEL: constrained approximate maximum entropy learning (Ganapathi, Vickrey, Duchi and Koller 2008), and piecewise.
+
+In place of log Z stands the dual of maximising an approximate entropy over pseudo-marginals π that agree:
+
+    log Z of a forest with the unaries (s_i + g_i − Σ_c δ_ci)  +  Σ_c ρ_c·lse((s_c + Σ_i δ_ci) / ρ_c)
+
+Here c runs over the factors off the forest, and the multipliers δ enforce agreement. It is convex, and needs no inner
+inference. The Bethe and convex entropies subtract Σ_c ρ_c·H(π_i), which the concave-convex procedure replaces by its
+tangent, g_i = Σ_c ρ_c·log π_i, in rounds. The simple entropy has no forest and g = 0; piecewise also has δ = 0.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.base.limits import Budget
+from pgmlang.graph.arrays import Array, distinct_rows, ranges
+from pgmlang.graph.flat import some_factors
+from pgmlang.graph.structure import Scores, Structure
+from pgmlang.inference.batch import BatchSolver, pair_forest
+from pgmlang.inference.isolated import Isolated
+from pgmlang.inference.solver import EXPECTATIONS, Task
+from pgmlang.inference.variational.special_messages import senders
+from pgmlang.kernels import beside
+from pgmlang.kernels.bp.local_beliefs import Local
+from pgmlang.kernels.graphs.softmax import exponentials
+from pgmlang.kernels.graphs.spanning_forest import forest_shares
+from pgmlang.learning.objectives.normaliser import Normaliser
+
+_SMOOTHING = 0.1  # of the labels, which are the first π
+_TINY = 1e-12  # the least that a pseudo-marginal counts as, in a log
+_FLAT = 1e-3  # the least curvature along a multiplier, which bounds its steps
+
+
+class Camel(Normaliser):
+    """`entropy` is bethe, convex or simple; or None for piecewise."""
+
+    def __init__(self, structure: Structure, entropy: str | None, labels: Array, budget: Budget) -> None:
+        flat, concave = structure.skeleton, entropy in ("bethe", "convex")
+        shares = forest_shares(flat) if entropy == "convex" else np.ones(len(flat.table_at))
+        kept = pair_forest(flat) & (shares == 1) & concave
+        off = np.flatnonzero(~kept)
+        others, forest, special = (
+            some_factors(flat, off),
+            replace(structure.with_only(kept), special=()),
+            structure.special,
+        )
+        if concave and special:  # an isolated factor is a forest by itself. Any other has ρ = 1
+            isolated = Isolated(structure, False, budget)
+            forest, special = replace(forest, special=tuple(isolated.groups)), isolated.rest.special
+        self._structure, self._table, self._special = structure, structure.table_of[off], senders(special)
+        self._forest, self._local = (
+            BatchSolver(Task(EXPECTATIONS, forest, None, budget), "exact"),
+            Local(others, shares[off]),
+        )
+        exact = kept.all() and not special
+        self.inference = "exact" if exact else "trw" if entropy == "convex" else "bp"
+        # A *site* is a state of a variable that some factor off the forest reads.
+        places = [ranges(flat.state_at[others.scope], flat.sizes[others.scope])]
+        places += [group.places(flat.state_at) for group in self._special]
+        states, self._ends = np.concatenate(places), np.cumsum([len(part) for part in places]).tolist()
+        one_of, self._site = distinct_rows([states], len(states))
+        self._sites, self.multipliers = states[one_of], len(states) if entropy else 0
+        self._share = np.ones(len(states))
+        self._share[: self._ends[0]] = np.repeat(shares[off], np.diff(self._local.edge_at[others.scope_at]))
+        self._degree = np.bincount(self._site, self._share, len(self._sites))
+        self._tangent = np.zeros(len(self._sites))  # log π, as g has it
+        self.has_rounds = concave and not exact
+        if concave:
+            variable = np.searchsorted(flat.state_at, self._sites, "right") - 1
+            observed = self._sites == flat.state_at[variable] + labels[variable]
+            self._tangent = np.log((1 - _SMOOTHING) * observed + _SMOOTHING / flat.sizes[variable])
+        self._beliefs, self._factor_beliefs = np.zeros(len(self._sites)), np.zeros(len(states))
+        self._rounds = 1
+
+    def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
+        structure, plain = self._structure, exponentials(scores.tables, self._structure.table_at)
+        if not len(self._site):
+            return self._forest.solve(scores, plain).marginals or scores._replace(constant=-np.inf), multipliers
+        unary, added = scores.unary, np.zeros(len(self._site), like=scores.unary)
+        self._share, self._degree, self._tangent = (
+            beside(array, unary) for array in (self._share, self._degree, self._tangent)
+        )
+        if self.multipliers:  # δ is counted from ρ·log π, so that it keeps pace with g, which it then cancels
+            unary, added = unary.copy(), multipliers + self._share * self._tangent[self._site]
+            unary[self._sites] -= np.bincount(self._site, multipliers)
+        if not (forest := self._forest.solve(scores._replace(unary=unary), plain).marginals):
+            return scores._replace(constant=-np.inf), multipliers
+        value, self._factor_beliefs, tables = self._local.expectations(
+            scores.tables, plain, plain.peaks[self._table], structure.shared, added[: self._ends[0]]
+        )
+        for group, start, stop in zip(self._special, self._ends, self._ends[1:], strict=False):
+            beliefs, log_z, gradients = group.with_scores(scores.special).expectations(added[start:stop])
+            group.add_gradients(gradients, forest.special)
+            value, self._factor_beliefs = value + float(log_z.sum()), np.append(self._factor_beliefs, beliefs)
+        tables += forest.tables
+        self._beliefs = forest.unary[self._sites]
+        disagreement = self._factor_beliefs - self._beliefs[self._site] if self.multipliers else multipliers
+        return Scores(forest.unary, tables, forest.special, forest.constant + value), disagreement
+
+    def curvature(self) -> Array:
+        if not self.multipliers:
+            return np.empty(0)
+        variables, factors = self._beliefs[self._site], self._factor_beliefs
+        return variables * (1 - variables) + factors * (1 - factors) / self._share + _FLAT
+
+    def agree(self, multipliers: Array) -> None:
+        """At each variable, its factors and itself go halfway to the geometric mean of their beliefs."""
+        variables, factors = np.log(self._beliefs + _TINY), np.log(self._factor_beliefs + _TINY)
+        mean = (variables + np.bincount(self._site, self._share * factors)) / (1 + self._degree)
+        multipliers += 0.5 * self._share * (mean[self._site] - factors)
+
+    def next_round(self) -> None:
+        if self.has_rounds:
+            self._tangent, self._rounds = np.log(np.maximum(self._beliefs, _TINY)), self._rounds + 1
+
+    def state(self) -> list[Array]:
+        return [self._tangent]
+
+    def report(self) -> dict[str, object]:
+        gap = np.abs(self._factor_beliefs - self._beliefs[self._site]).max(initial=0.0)
+        return {"rounds": self._rounds, "disagreement": float(gap)} if self.multipliers else {"rounds": 1}

@@ -1,0 +1,126 @@
+"""Training and prediction through gradient inference, for models with energies or without.
+
+`ssvm` (Belanger and McCallum 2016) is the hinge [cost(ŷ) + score(ŷ) − score(y)]₊, where ŷ maximises cost + score.
+`unrolled` (Domke 2012) is the cost of the point that inference ends at, differentiated through its steps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from pgmlang.autodiff.build import Builder
+from pgmlang.base.errors import Error, NotFinite
+from pgmlang.base.limits import Budget
+from pgmlang.factors.potentials import tabulated
+from pgmlang.factors.table.label_scores import slopes_of
+from pgmlang.factors.table.learned import group_of
+from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.problem import Grounded
+from pgmlang.inference.options import GradientOptions, MeanFieldOptions
+from pgmlang.inference.relaxed.descent import back_through, descend
+from pgmlang.inference.relaxed.gradient import states_of
+from pgmlang.inference.relaxed.relaxation import Relaxation
+from pgmlang.kernels import beside
+from pgmlang.learning.decoding import Decoded, Decoder
+from pgmlang.learning.objectives.costs import Cost
+from pgmlang.learning.objectives.logistic import Truths
+from pgmlang.learning.objectives.loss import Loss, as_single, in_single
+from pgmlang.learning.options import Ssvm, Unrolled
+
+_TIGHT = 1e-5  # a smaller tolerance is lost in the rounding of float32
+
+
+def _relaxation(data: Grounded, slopes: ex.Expr | None, budget: Budget) -> Relaxation:
+    data = tabulated(data, budget, "gradient inference")
+    variables = data.variables
+    budget.require(150.0 * len(variables), "gradient inference", remedy="use fewer examples at once")
+    groups = [] if slopes else [(own.name, group_of(own, budget)) for own in data.potentials if own.shape]
+    sizes = np.broadcast_to(np.int32(2), len(variables)) if slopes else variables.sizes
+    return Relaxation(sizes, variables.example_at, groups, data.energies, Builder(budget), slopes)
+
+
+def _steps(decoder: Decoder) -> GradientOptions:
+    assert isinstance(decoder.options, GradientOptions | MeanFieldOptions)
+    return decoder.options.as_gradient()
+
+
+class RelaxedLoss(Loss):
+    def __init__(self, data: Grounded, options: Ssvm | Unrolled, decoder: Decoder, budget: Budget) -> None:
+        self._relaxation = _relaxation(data, slopes_of(data), budget)
+        self._steps, self._method, self.single = _steps(decoder), decoder.method, not self._relaxation.tabled
+        self._unrolled, real = isinstance(options, Unrolled), data.variables.real
+        loss = options.loss or ("log" if self._unrolled and not len(real) else "squared")
+        self._cost = Cost(loss, self._relaxation.space, data.labels, real)
+
+    @property
+    def inference(self) -> str:
+        return self._method
+
+    def __call__(
+        self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
+    ) -> tuple[float, dict[str, Array], Array]:
+        try:
+            with np.errstate(all="ignore"):
+                self._relaxation.bind(params, seed)
+                value = self._end_to_end(bool(wanted)) if self._unrolled else self._hinge(bool(wanted))
+        except NotFinite:
+            value = math.inf
+        if not math.isfinite(value) or not self._relaxation.allows(self._cost.gold):
+            return math.inf, {}, multipliers
+        return value, self._relaxation.gradients(wanted) if wanted else {}, multipliers
+
+    def release(self) -> None:
+        self._relaxation.release()
+
+    def _hinge(self, differentiate: bool) -> float:
+        relaxation, slopes = self._relaxation, self._relaxation.slopes
+        gold = beside(self._cost.gold, slopes).astype(slopes.dtype)
+        rival = descend(relaxation, self._steps, self._cost.as_bonus(gold)).point
+        margins = self._cost(rival)[0] + relaxation.value(rival) - relaxation.value(gold)
+        if differentiate:
+            relaxation.pull(rival, 1.0 * (margins > 0))
+            relaxation.pull(gold, -1.0 * (margins > 0))
+        return float(np.maximum(margins, 0).sum())
+
+    def _end_to_end(self, differentiate: bool) -> float:
+        found = descend(self._relaxation, self._steps, unrolled=True)
+        costs, by_point = self._cost(found.point)
+        if differentiate:
+            back_through(self._relaxation, self._steps, found, by_point)
+        return float(costs.sum())
+
+
+class RelaxedPredictor:
+    """The labels of `data` are evidence. `slopes` may stand in place of its potentials, if it has no labels."""
+
+    def __init__(self, data: Grounded, budget: Budget, slopes: ex.Expr | None = None) -> None:
+        self._relaxation, self._variables, self._allowed = _relaxation(data, slopes, budget), data.variables, None
+        if (data.labels[data.variables.real] >= 0).any():
+            raise Error("a real variable cannot be observed", hint="make it an input")
+        if slopes is None and (known := data.labels >= 0).any():
+            self._allowed = np.repeat(~known, data.variables.sizes)
+            self._allowed[(data.variables.state_at[:-1] + data.labels)[known]] = True
+
+    def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
+        steps = _steps(decoder)
+        if not self._relaxation.tabled and not 0 < steps.tol < _TIGHT and in_single("auto", params):
+            with suppress(NotFinite), np.errstate(all="ignore"):  # float64 may have room for it
+                return self._decode(as_single(params), decoder)
+        return self._decode(params, decoder)
+
+    def _decode(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
+        self._relaxation.bind(params, allowed=self._allowed)
+        found, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
+        if self._relaxation.tabled:
+            probabilities = np.asarray(space.probabilities(found.point))
+            answer = Decoded(states_of(probabilities, self._variables, decoder.threshold), probabilities)
+        else:
+            answer = Truths(found.point, decoder.threshold)
+        answer.methods, answer.unconverged = {decoder.method}, np.flatnonzero(~found.converged).tolist()
+        answer.fixed_steps = None if steps.tol else steps.steps
+        return answer

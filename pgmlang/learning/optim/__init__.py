@@ -1,0 +1,1 @@
+"""The optimisers, and what watches and saves their progress."""

@@ -1,0 +1,146 @@
+"""Trains by Adam or SGD. The examples are dealt into batches once, and each epoch takes those in a new order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pgmlang.base import limits
+from pgmlang.base.errors import Diverged
+from pgmlang.graph.arrays import Array
+from pgmlang.kernels import beside
+from pgmlang.kernels.linalg import optimiser_steps
+from pgmlang.learning.objectives.loss import Loss, as_single, in_single
+from pgmlang.learning.optim.monitor import Monitor, Params
+from pgmlang.learning.optim.packing import Packing
+from pgmlang.learning.optim.resumable import Epochs
+from pgmlang.learning.options import Optimised
+
+EPOCHS, BATCH = 30, 32
+_WINDOW = 5  # epochs in which the objective must stand still, since two may be alike by chance
+_MULTIPLIER_STEPS = 2  # at each visit to a batch
+
+
+class Batch:
+    """Some examples. CAMEL's multipliers stay with them from one visit to the next."""
+
+    def __init__(self, objective: Loss, size: int) -> None:
+        self.objective, self.size = objective, size
+        self._multipliers = np.zeros(objective.normaliser.multipliers)
+
+    def state(self) -> list[Array]:
+        return [self._multipliers, *self.objective.normaliser.state()]
+
+    def loss(self, params: Params) -> float:
+        loss = self.objective(params, set(), self._multipliers)[0]
+        self.objective.release()
+        return loss
+
+    def gradients(self, params: Params, wanted: set[str]) -> dict[str, Array]:
+        """Without dropout, and without moving the multipliers."""
+        gradients = self.objective(params, wanted, self._multipliers)[1]
+        self.objective.release()
+        return gradients
+
+    def __call__(self, params: Params, wanted: set[str], seed: int) -> tuple[float, dict[str, Array]]:
+        normaliser, self._multipliers = self.objective.normaliser, beside(self._multipliers, *params.values())
+        for _ in range(_MULTIPLIER_STEPS if normaliser.multipliers else 0):
+            if math.isfinite(self.objective(params, set(), self._multipliers, seed)[0]):
+                normaliser.agree(self._multipliers)
+        loss, gradients, _ = self.objective(params, wanted, self._multipliers, seed)
+        if math.isfinite(loss):
+            self.objective.accept()
+            normaliser.next_round()
+        self.objective.release()
+        return loss, gradients
+
+
+def deal(count: int, options: Optimised, random: np.random.Generator) -> list[Array]:
+    """The numbers of the examples in each batch."""
+    return list(map(np.sort, np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))))
+
+
+def may_be_single(options: Optimised, params: Params) -> bool:
+    return options.optimizer != "sgd" and in_single(options.precision, params)
+
+
+def _disagreement(batches: Sequence[Batch]) -> dict[str, Any]:
+    reports: list[Any] = [batch.objective.report() for batch in batches]
+    return {"disagreement": max((own["disagreement"] for own in reports if "disagreement" in own), default=None)}
+
+
+def _can_descend(batches: Sequence[Batch], packing: Packing, point: Array, options: Optimised) -> bool:
+    """Whether a step of some length down the whole gradient gains noticeably. Steps that are too short also stall."""
+    point, gradient = point.astype(float), np.zeros(len(point), like=point)
+    part = np.zeros_like(gradient)
+    for batch in batches:
+        packing.pack(batch.gradients(packing.params(point), packing.wanted), point, options.l2 / len(batches), part)
+        gradient += part
+
+    def objective(at: Array) -> float:
+        weights, params = packing.weights(at), packing.params(at)
+        penalty = options.l2 and options.l2 / 2 * float((weights * weights).sum())
+        return sum(batch.loss(params) for batch in batches) + penalty + options.l1 * float(np.abs(weights).sum())
+
+    value, longest = objective(point), float(np.abs(gradient).max(initial=0.0))
+    enough = value - math.sqrt(options.tol) * max(abs(value), 1.0)  # batches leave the weights near the minimum only
+    return longest > 0 and any(objective(point - length / longest * gradient) < enough for length in (1, 0.03, 1e-3))
+
+
+def train(
+    batches: Sequence[Batch], packing: Packing, options: Optimised, random: np.random.Generator, monitor: Monitor
+) -> bool:
+    """Returns whether it converged. The monitor sees only weights that have given a finite loss, or their average."""
+    point, count = packing.first_point(), sum(batch.size for batch in batches)
+    epochs = next(most for most in (options.epochs, options.iterations, EPOCHS) if most is not None)
+    adam = options.optimizer != "sgd"
+    rate = options.rate or (0.001 if packing.weights(point).any() else 0.01) * (1 if adam else 10)
+    params, coordinates, l1 = packing.params(point), packing.state(), packing.l1(options.l1)
+    if not coordinates and may_be_single(options, params) and all(batch.objective.single for batch in batches):
+        point = point.astype(np.float32)
+        params = as_single(packing.params(point))
+    kept, scratch = point.copy(), np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)
+    arrays = {"point": point, "moments": scratch} | (coordinates | {"average": kept} if coordinates else {})
+    carried = Epochs(monitor, random, arrays, batches)
+    rate = carried.resume(rate)
+    params = packing.params(point) if coordinates else params
+    step = monitor.steps * len(batches)
+
+    def require(finite: bool) -> None:
+        if not finite:
+            cause = f"training diverged in epoch {monitor.steps + 1}, at step {step}: the loss is not finite"
+            raise Diverged(cause, hint=f"use a rate below {rate:g}")
+
+    for epoch in range(monitor.steps, epochs):
+        total = 0.0
+        for batch in (batches[at] for at in random.permutation(len(batches))):
+            loss, gradients = batch(params, packing.wanted, int(random.integers(2**62)))
+            share, step = batch.size / count, step + 1  # of the regulariser
+            require(math.isfinite(loss))
+            if adam:
+                loss += packing.adam(gradients, point, scratch, step, rate, options.l1 * share, options.l2 * share)
+            else:
+                loss += packing.pack(gradients, point, options.l2 * share, scratch[0])
+                length = rate / math.sqrt(1 + epoch) / batch.size
+                optimiser_steps.add_scaled(point, point, scratch[0], -length)
+                if options.l1:
+                    point -= np.clip(point, -length * l1 * share, length * l1 * share)
+            if coordinates:  # otherwise the weights are views of the point
+                params = packing.params(point)
+            require(math.isfinite(total := total + loss))
+        require(float(point.min(initial=0)) >= -limits.SCORE and float(point.max(initial=0)) <= limits.SCORE)
+        require(math.isfinite(batches[0].loss(params)))  # no loss has yet seen the last step
+        kept = point + min(options.average, epoch / (epoch + 4)) * (kept - point)  # early epochs are soon forgotten
+        if coordinates:
+            arrays["average"] = kept
+        objective = total + (options.l1 and options.l1 * float(np.abs(packing.weights(point)).sum()))
+        monitor.step(packing.params(kept.astype(float, copy=False)), objective, epochs, lambda: _disagreement(batches))
+        if monitor.should_stop():
+            return False
+        if epoch >= _WINDOW and np.ptp(monitor.curve[-_WINDOW - 1 :]) <= options.tol * abs(total):
+            return not _can_descend(batches, packing, point, options)
+        carried.offer(rate)
+    return False

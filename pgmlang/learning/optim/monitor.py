@@ -1,0 +1,81 @@
+"""Watches a stage of training: reports its progress, keeps its best weights, and says when to stop early."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.trace import Trace
+from pgmlang.learning.optim import interrupts
+from pgmlang.learning.optim.checkpointing import Keeper
+
+Params = Mapping[str, Array]
+
+
+class Verdict(NamedTuple):
+    """A measure on dev data, and the threshold at which it was taken."""
+
+    measure: str
+    value: float
+    threshold: float | None = None
+
+
+Judge = Callable[[Params, Mapping[str, Any]], Verdict]  # of weights, given their stage's entry in the history
+Progress = Callable[[int, int, str], None]  # steps done, the most there can be, and a remark
+
+
+@dataclass
+class Monitor:
+    current: Params  # may be views of the optimiser's point
+    judge: Judge | None
+    patience: int
+    progress: Progress | None
+    entry: dict[str, Any] = field(default_factory=dict)  # the stage's, in the history
+    trace: Trace | None = None
+    keeper: Keeper = field(default_factory=Keeper)
+    steps: int = 0
+    curve: list[float] = field(default_factory=list)  # the objective after each step
+    checks: list[tuple[int, float]] = field(default_factory=list)  # each step at which the dev data was measured
+    measure: str | None = None
+    threshold: float | None = None  # for the best weights
+    _best: tuple[float, int, Params] | None = None
+
+    def step(self, params: Params, objective: float, most: int, details: Callable[[], dict[str, Any]] = dict) -> None:
+        """`details` gives more numbers for the trace, if there is one."""
+        self.current, self.steps = params, self.steps + 1
+        self.curve.append(objective)
+        if self.trace:
+            self.trace.add(self.steps, objective=objective, **details())
+        if self.progress:
+            dev = f", dev {self.measure} {self.checks[-1][1]:.4g}" if self.checks else ""
+            self.progress(self.steps, most, f"objective {objective:.7g}{dev}")
+        interrupts.allow()
+
+    def should_stop(self) -> bool:
+        """Measures the current weights on the dev data. Of equally good weights, the later are kept."""
+        if self.judge is None or (self.checks and self.checks[-1][0] == self.steps):
+            return False
+        self.measure, value, threshold = self.judge(self.current, self.entry)
+        self.checks.append((self.steps, value))
+        merit = self._merit(value)
+        if self._best is None or merit >= self._best[0] or math.isnan(self._best[0]):
+            self._best = merit, len(self.checks), {name: own.copy() for name, own in self.current.items()}
+            self.threshold = threshold
+        return len(self.checks) - self._best[1] >= self.patience
+
+    def _merit(self, value: float) -> float:
+        return -value if self.measure in ("loss", "squared_error") else value
+
+    def restore_best(self, step: int, params: Params) -> None:
+        found = ((self._merit(value), count, params) for count, (at, value) in enumerate(self.checks, 1) if at == step)
+        self._best = next(found, None)
+
+    @property
+    def kept_step(self) -> int:
+        return self.checks[self._best[1] - 1][0] if self._best else self.steps
+
+    def best(self) -> dict[str, Array]:
+        return dict(self._best[2]) if self._best else {name: own.copy() for name, own in self.current.items()}

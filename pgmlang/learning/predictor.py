@@ -1,0 +1,89 @@
+"""Labels a data set whose model has factors alone, and rounds marginals to labels that keep every constraint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pgmlang.autodiff.build import Builder
+from pgmlang.autodiff.evaluate import Evaluator
+from pgmlang.base.errors import NotFinite
+from pgmlang.base.limits import Budget
+from pgmlang.factors.table.learned import group_of
+from pgmlang.graph.arrays import Array, ranges
+from pgmlang.graph.examples import Examples
+from pgmlang.graph.problem import Grounded
+from pgmlang.graph.structure import Scores
+from pgmlang.inference.batch import BatchSolver
+from pgmlang.inference.options import BpOptions
+from pgmlang.inference.relaxed.gradient import states_of
+from pgmlang.inference.solver import Task
+from pgmlang.learning.decoding import Decoded, Decoder
+from pgmlang.learning.objectives import checks
+from pgmlang.learning.objectives.score_function import given_labels
+
+
+class Predictor:
+    """The labels of `data` are evidence. Its energies are left out."""
+
+    def __init__(self, data: Grounded, examples: Examples, budget: Budget) -> None:
+        checks.check_special_factors(data, examples)
+        self._data, self._examples, self._budget = data, examples, budget
+        groups = [group_of(potential, budget) for potential in data.potentials if potential.shape or potential.emission]
+        self._function, self._kept = given_labels(data, groups, data.special, Builder(budget))
+        self._evaluator, self._solvers = Evaluator(self._function.roots), dict[Decoder, BatchSolver]()
+
+    def scores(self, params: Mapping[str, Array]) -> Scores:
+        scores = self._function.scores(self._evaluator.forward(params))
+        if not (scores.valid and scores.constant > -np.inf):
+            checks.check_scores(self._data, params, self._budget, self._examples)
+            raise NotFinite("the scores are too large to add up")
+        return scores
+
+    def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
+        if (key := replace(decoder, threshold=None)) not in self._solvers:
+            task = Task(decoder.job, self._function.structure, decoder.options, self._budget)
+            self._solvers[key] = BatchSolver(task, decoder.method, self._examples.place)
+        scores, variables = self.scores(params), self._data.variables
+        solution, states = self._solvers[key].solve(scores), np.maximum(self._data.labels, 0)
+        decoded = Decoded(states, None, solution.methods, solution.unconverged)
+        if solution.marginals is None:
+            states[self._kept] = solution.states
+            return decoded
+        decoded.probabilities = np.asarray(solution.marginals.unary)
+        if not self._kept.all():
+            decoded.probabilities = np.zeros(variables.state_at[-1])
+            decoded.probabilities[variables.state_at[:-1] + states] = 1.0
+            decoded.probabilities[self._kept_states] = np.asarray(solution.marginals.unary)
+        decoded.states = self.rounded(scores, decoded.probabilities, decoder.threshold)
+        return decoded
+
+    @property
+    def _kept_states(self) -> Array:
+        variables = self._data.variables
+        return ranges(variables.state_at[:-1][self._kept], variables.sizes[self._kept])
+
+    def rounded(self, scores: Scores, probabilities: Array, threshold: float | None) -> Array:
+        """Each variable's likeliest state; or in an example where those break a constraint, the possible assignment
+        with the most right labels on average. A `threshold` is what it is worth to leave a truth value false."""
+        states, structure = states_of(probabilities, self._data.variables, threshold), self._function.structure
+        if not structure.special and min(scores.unary.min(initial=0.0), scores.tables.min(initial=0.0)) > -np.inf:
+            return states
+        scores = scores.on_host()
+        broken = np.flatnonzero(structure.score_by_example(scores, states[self._kept]) == -np.inf)
+        if not len(broken):
+            return states
+        part, gains = structure.part(broken), probabilities[self._kept_states]
+        if threshold is not None:
+            gains[structure.state_at[:-1][structure.sizes == 2]] = threshold
+        some, constrained = part.scores(scores), part.structure
+        unary = np.where(some.unary > -np.inf, gains[part.states], -np.inf)
+        tables = np.where(some.tables > -np.inf, 0.0, -np.inf)
+        has_zero = np.minimum.reduceat(tables, constrained.table_at[:-1])[constrained.table_of] < 0
+        special = tuple(hard for group in constrained.special_groups(some) if (hard := group.constraints()).count)
+        task = Task("map", replace(constrained.with_only(has_zero), special=special), BpOptions(), self._budget)
+        solver = BatchSolver(task, "auto", lambda example: self._examples.place(int(broken[example])))
+        states[np.flatnonzero(self._kept)[part.variables]] = solver.solve(Scores(unary, tables)).states
+        return states

@@ -1,1 +1,0 @@
-"""Evaluates expressions, and with them turns a `Problem` into a `FactorGraph`."""

@@ -1,0 +1,106 @@
+"""Graphs whose factors are divided among several kernels, against the float64 kernel on the whole graph."""
+
+import numpy as np
+import pytest
+
+import pgmlang
+from pgmlang.base.limits import Budget
+from pgmlang.graph.flat import joining
+from pgmlang.inference.query import Query
+from pgmlang.kernels.bp import select
+
+GRID = """
+input unary[H, W, K] : real
+var y[H, W] : 0..K - 1
+factor alone = unary[p, y[p]] for p in cells(H, W)
+factor pair = 0.5 * (y[p] == y[q]) for p, q in grid(H, W)
+"""
+CHANGES = {
+    "unrelated variable": "var z : 0..19\nfactor f = 0.1 * z",
+    "unrelated pair": "var z[2] : 0..19\nfactor f = 0.2 * (z[0] * z[1] % 7)",
+    "forbidden pair": "require y[0, 0] != y[5, 5]",
+    "forbidden neighbours": "require y[0, 0] > y[0, 1]",
+    "three variables": "factor f = 2 * (y[0, 0] + y[3, 3] == y[5, 5])",
+    "huge weight": "factor f = 1e8 * (y[0, 0] == y[5, 5])",
+    "three-valued variable": "var z : 0..2\nfactor f = 0.3 * (y[0, j] == z) for j in W",
+    "hub": "var z : 0..2\nfactor f = 2 * (y[0, j] == z) for j in W",
+    "second grid": """var z[H, W] : bool
+factor f = 0.4 * (z[p] == z[q]) for p, q in grid(H, W)
+factor g = z[0, j] * (y[0, j] - 1) for j in W""",
+}
+
+
+def changed_grid(change, size):
+    unary = np.random.default_rng(size).normal(size=(100 if size == 2 else 50, 60, size))
+    return pgmlang.compile(GRID + change), {"unary": unary}
+
+
+def start(model, inputs, maximise, precision="auto", how=select.uniform_messages):
+    query = Query(model.ground(inputs))
+    return how(query.flat, query.links, joining(query.graph), maximise, "parallel", precision, Budget())
+
+
+@pytest.mark.parametrize("size", [2, 9])
+@pytest.mark.parametrize("name", CHANGES)
+def test_an_odd_factor_leaves_the_grid_in_float32(name, size):
+    model, inputs = changed_grid(CHANGES[name], size)
+    for maximise in (False, True):
+        parts = start(model, inputs, maximise, how=select.divided)
+        assert sum(len(part.factors) for part in parts if part.kernel.precision == "double") <= 60
+
+
+@pytest.mark.parametrize("size", [2, 9])
+@pytest.mark.parametrize("name", CHANGES)
+def test_marginals_equal_those_of_float64(name, size):
+    model, inputs = changed_grid(CHANGES[name], size)
+    fast, truth = (model.infer(inputs, method="bp", precision=precision) for precision in ("auto", "double"))
+    assert fast.converged
+    for variable in ["y", "z"][: 1 + ("var z" in CHANGES[name])]:
+        np.testing.assert_allclose(fast[variable], truth[variable], atol=5e-5)
+        np.testing.assert_array_equal(fast[variable] == 0, truth[variable] == 0)
+    assert fast.log_z == pytest.approx(truth.log_z, abs=1e-2)
+
+
+@pytest.mark.parametrize("size", [2, 9])
+def test_the_best_assignment_of_a_divided_tree(size):
+    model = pgmlang.compile("""
+        input unary[N, K] : real
+        var y[N] : 0..K - 1
+        var z[2] : 0..10
+        factor alone = unary[i, y[i]] for i in N
+        factor pair = 0.5 * (y[i] == y[j]) for i, j in chain(N) if i != 9
+        factor f = (y[9] + 2 * y[10] * z[0]) % 5
+        require z[1] + y[30] == 1
+    """)
+    inputs = {"unary": np.random.default_rng(0).normal(size=(9000, size))}
+    assert len(start(model, inputs, True, how=select.divided)) == 2
+    assert model.map(inputs, method="bp").score == pytest.approx(model.map(inputs, method="exact").score, abs=1e-3)
+
+
+@pytest.mark.parametrize("job", ["infer", "map"])
+@pytest.mark.parametrize("size", [2, 9])
+def test_constraints_that_leave_a_shared_variable_no_state(size, job):
+    model, inputs = changed_grid("require y[0, 0] > y[5, 5]\nrequire y[5, 5] + y[9, 9] > 2 * K - 3", size)
+    with pytest.raises(pgmlang.Infeasible):
+        getattr(model, job)(inputs, method="bp")
+
+
+def test_sweeps_do_not_depend_on_how_they_are_batched():
+    model, inputs = changed_grid(CHANGES["three variables"], 2)
+    at_once, singly = start(model, inputs, False), start(model, inputs, False)
+    changes = [singly.sweep(done, 1, 0.5, 1e-5)[0] for done in range(11)]
+    np.testing.assert_array_equal(at_once.sweep(0, 11, 0.5, 1e-5), changes)
+    np.testing.assert_array_equal(at_once.log_beliefs(), singly.log_beliefs())
+
+
+@pytest.mark.parametrize("name", ["three variables", "three-valued variable"])
+def test_a_divided_graph_continues_from_saved_messages(name):
+    model, inputs = changed_grid(CHANGES[name], 9)
+    double, fast = start(model, inputs, False, "double"), start(model, inputs, False)
+    double.sweep(0, 200, 0.0, 1e-7)
+    fast.start_from(double.edge_messages())
+    fast.sweep(0, 1, 0.0, 0.0)
+    np.testing.assert_allclose(fast.marginals()[0], double.marginals()[0], atol=1e-5)
+    again = start(model, inputs, False, "double")
+    again.start_from(fast.edge_messages())
+    np.testing.assert_allclose(again.marginals()[0], double.marginals()[0], atol=1e-5)
