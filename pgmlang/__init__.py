@@ -6,6 +6,7 @@ from pgmlang.api.loading import compile, load
 from pgmlang.api.model import Model
 from pgmlang.api.results import Beliefs, Best, Samples
 from pgmlang.base.errors import Error, Infeasible
+from pgmlang.base.version import __version__ as __version__
 from pgmlang.viz.picture import Picture
 
 if TYPE_CHECKING:
@@ -37,11 +38,10 @@ __all__ = [
     "compile",
     "load",
 ]
-__version__ = "0.2.0"
 
 
 def load_ipython_extension(shell: object) -> None:
     """Adds the `%%pgm` magic. IPython calls this for `%load_ext pgmlang`."""
-    from pgmlang.cli import magic
+    from pgmlang.api import magic
 
     magic.register(shell)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import sys
@@ -17,7 +16,7 @@ from pgmlang.api.loading import load
 from pgmlang.api.model import Model
 from pgmlang.base.errors import Error
 from pgmlang.io import inputs as input_files
-from pgmlang.io.text_input import Wanted
+from pgmlang.io.text_input import Wanted, literal
 
 _NOT_OPTIONS = (
     "self",
@@ -51,16 +50,6 @@ def pairs(texts: Sequence[str], flag: str) -> list[tuple[str, str]]:
             raise click.BadParameter(f"expected NAME=VALUE, but got {text!r}", param_hint=flag)
         split.append((name.strip(), value.strip()))
     return split
-
-
-def literal(text: str) -> Any:
-    """Returns a number, a truth value or a JSON list if the text is one; otherwise the text."""
-    for convert in (int, float, lambda text: json.loads(text.lower() if text.isalpha() else text)):
-        try:
-            return convert(text)
-        except (ValueError, RecursionError):
-            continue
-    return text
 
 
 def options(texts: Sequence[str]) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import click
 
-import pgmlang
 from pgmlang.api.pictures import VIEWS
 from pgmlang.api.results import Beliefs, Best, Ranking, Samples
 from pgmlang.base import resources
 from pgmlang.base.errors import Error
+from pgmlang.base.version import __version__
 from pgmlang.cli import arguments, learning, report
 from pgmlang.cli import check as checking
 from pgmlang.cli import info as machine
@@ -99,7 +99,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=f"MODEL is a file, or a bundled model: {', '.join(resources.bundled_models())}.",
 )
-@click.version_option(pgmlang.__version__, message="pgmlang %(version)s")
+@click.version_option(__version__, message="pgmlang %(version)s")
 def app() -> None:
     """Inference and learning in graphical models, written in a small language or as UAI, BIF or XMLBIF files."""
 

@@ -6,9 +6,9 @@ import platform
 from contextlib import suppress
 from typing import Any
 
-import pgmlang
 from pgmlang.base.errors import plural
 from pgmlang.base.limits import show_bytes
+from pgmlang.base.version import __version__
 from pgmlang.kernels import devices
 from pgmlang.kernels.runtime import parallel
 
@@ -18,7 +18,7 @@ def summarise() -> dict[str, Any]:
 
     from pgmlang.kernels.cuda.device import device
 
-    versions = {"pgmlang": pgmlang.__version__, "python": platform.python_version()}
+    versions = {"pgmlang": __version__, "python": platform.python_version()}
     for name in ("numpy", "scipy", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

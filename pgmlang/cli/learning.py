@@ -18,6 +18,7 @@ from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns, not_converged
 from pgmlang.graph.examples import Examples
 from pgmlang.io.models import pgmz
+from pgmlang.io.text_input import literal
 
 if TYPE_CHECKING:
     from pgmlang.learning.cluster.partition import Files
@@ -29,7 +30,7 @@ _MOST_LABELS = 100
 
 
 def _how_to_read(flags: Flags) -> tuple[Any, Flags]:
-    options = {name: arguments.literal(value) for name, value in arguments.pairs(flags["data_options"], "-D")}
+    options = {name: literal(value) for name, value in arguments.pairs(flags["data_options"], "-D")}
     return options.pop("format", None), options
 
 

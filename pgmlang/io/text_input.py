@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -105,3 +107,13 @@ def _values(table: Sheet, positions: Sequence[int], wanted: Wanted) -> Array:
         known = domain and not cell_values.is_missing(cell) and domain.no_such_value(cell, f"'{wanted.name}'")
         raise table.error(row, positions[at], known or f"a value is missing ('{cell}')")
     return np.asarray(domain.array[[states[cell] for cell in cells]]) if domain else np.array(cells, object)
+
+
+def literal(text: str) -> Any:
+    """Returns a number, a truth value or a JSON list if the text is one; otherwise the text."""
+    for convert in (int, float, lambda text: json.loads(text.lower() if text.isalpha() else text)):
+        try:
+            return convert(text)
+        except (ValueError, RecursionError):
+            continue
+    return text

@@ -12,7 +12,8 @@ import numpy as np
 from pgmlang.base.errors import Error
 from pgmlang.base.types import PathLike, path_of
 from pgmlang.language.compiled import Compiled
-from pgmlang.learning.optim.checkpointing import FileKeeper, Keeper
+from pgmlang.learning.optim.checkpointing import FileKeeper
+from pgmlang.learning.optim.monitor import Keeper
 from pgmlang.learning.options import Training
 
 

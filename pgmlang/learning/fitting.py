@@ -31,8 +31,7 @@ from pgmlang.learning import options as methods
 from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.optim import interrupts
-from pgmlang.learning.optim.checkpointing import Keeper
-from pgmlang.learning.optim.monitor import Params, Progress
+from pgmlang.learning.optim.monitor import Keeper, Params, Progress
 
 log = logging.getLogger("pgmlang")
 

@@ -26,9 +26,8 @@ from pgmlang.learning.objectives.logistic import Logistic
 from pgmlang.learning.objectives.loss import Loss, as_single
 from pgmlang.learning.objectives.objective import Objective
 from pgmlang.learning.optim import interrupts, lbfgs, minibatch, warm_restarts
-from pgmlang.learning.optim.checkpointing import Keeper
 from pgmlang.learning.optim.full_batch import FullBatch
-from pgmlang.learning.optim.monitor import Judge, Monitor, Params, Progress
+from pgmlang.learning.optim.monitor import Judge, Keeper, Monitor, Params, Progress
 from pgmlang.learning.optim.packing import Packing
 from pgmlang.learning.optim.preconditioning import FEW_WEIGHTS, Preconditioned
 from pgmlang.learning.optim.sensitivity import Needs, Sensitivity, Sketcher, needs_of

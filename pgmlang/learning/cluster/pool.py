@@ -15,11 +15,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from functools import reduce
-from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 from pgmlang.base.errors import Error, OverBudget, shorten
 from pgmlang.base.limits import show_bytes
+from pgmlang.base.version import __version__
 from pgmlang.learning.cluster.connection import Client, some_workers, worker_states
 
 M = TypeVar("M")
@@ -58,13 +58,9 @@ class _Holder:
         return _Holder, (self.number,)
 
 
-def _version() -> str:
-    return import_module("pgmlang").__version__
-
-
 def _hold(number: int, member: Any, version: str) -> _Holder:
-    if version != _version():
-        raise Error(f"a worker has pgmlang {_version()}, and this is {version}", hint="install the same on all")
+    if version != __version__:
+        raise Error(f"a worker has pgmlang {__version__}, and this is {version}", hint="install the same on all")
     return _Holder(number, member)
 
 
@@ -249,7 +245,7 @@ class WorkerPool(Generic[M]):
         """Create these members on their workers, replay the setup calls, and mark all calls up to `serial` as run."""
         self._release(numbers)
         for number in numbers:
-            self._submit(number, _hold, number, *self._send([number], self._members[number]), _version())
+            self._submit(number, _hold, number, *self._send([number], self._members[number]), __version__)
             self._holders[number] = self._temporary.pop()
         return self._broadcast(numbers, [*self._setup_calls, _Call(serial, _nothing, ())])
 

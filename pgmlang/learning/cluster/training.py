@@ -27,8 +27,7 @@ from pgmlang.learning.cluster.shard import Holdout, Shard
 from pgmlang.learning.cluster.validation import Dev
 from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.loss import Loss
-from pgmlang.learning.optim.checkpointing import Keeper
-from pgmlang.learning.optim.monitor import Judge, Params, Progress
+from pgmlang.learning.optim.monitor import Judge, Keeper, Params, Progress
 from pgmlang.learning.optim.sensitivity import Needs
 from pgmlang.learning.options import Optimised, Training
 

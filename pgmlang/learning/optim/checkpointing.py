@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pgmlang.base.errors import Error, plural
-from pgmlang.graph.arrays import Array
 from pgmlang.io.models import checkpoint
 from pgmlang.io.models.checkpoint import Checkpoint
 from pgmlang.kernels.runtime import jit
-
-if TYPE_CHECKING:
-    from pgmlang.learning.optim.monitor import Monitor, Params
-
-State = Mapping[str, Array]  # an optimiser's
+from pgmlang.learning.optim.monitor import Keeper, Monitor, Params, State
 
 LEAST_SECONDS = 1.0  # between writes
 TIME_SHARE = 0.02  # the most of the training's time that they take
@@ -39,29 +34,6 @@ def fits(saved: State, own: State) -> bool:
     return saved.keys() == own.keys() and all(
         values.shape == own[name].shape and values.dtype.kind == own[name].dtype.kind for name, values in saved.items()
     )
-
-
-class Keeper:
-    """This one keeps nothing."""
-
-    active = False
-
-    def check_data(self, data: int, dev: int | None) -> None:
-        """Is told the digests."""
-
-    def begin(self, params: Params) -> tuple[list[dict[str, Any]], Params]:
-        """The stages that are done, and the weights to go on from."""
-        return [], params
-
-    def resume(self, monitor: Monitor) -> State:
-        """Puts the monitor where the stage had come to, and returns its optimiser's state. Empty for a new stage."""
-        return {}
-
-    def offer(self, monitor: Monitor, state: Callable[[], State]) -> None:
-        """After a step from which training could go on."""
-
-    def finish(self, entry: dict[str, Any], params: Params) -> None:
-        """After a stage. Adds the seconds that it took in earlier runs."""
 
 
 class FileKeeper(Keeper):

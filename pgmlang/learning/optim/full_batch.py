@@ -12,8 +12,8 @@ from pgmlang.graph.arrays import Array
 from pgmlang.kernels import beside, on_device
 from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.objectives.remote_multipliers import Disturbed
-from pgmlang.learning.optim.checkpointing import State, fits
-from pgmlang.learning.optim.monitor import Monitor, Params
+from pgmlang.learning.optim.checkpointing import fits
+from pgmlang.learning.optim.monitor import Monitor, Params, State
 from pgmlang.learning.optim.packing import Packing
 from pgmlang.learning.optim.resumable import Resumable, end_to_end, fill
 from pgmlang.learning.options import Camel, Optimised

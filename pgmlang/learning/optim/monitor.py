@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.trace import Trace
 from pgmlang.learning.optim import interrupts
-from pgmlang.learning.optim.checkpointing import Keeper
 
 Params = Mapping[str, Array]
+State = Mapping[str, Array]  # of an optimiser
 
 
 class Verdict(NamedTuple):
@@ -25,6 +25,29 @@ class Verdict(NamedTuple):
 
 Judge = Callable[[Params, Mapping[str, Any]], Verdict]  # of weights, given their stage's entry in the history
 Progress = Callable[[int, int, str], None]  # steps done, the most there can be, and a remark
+
+
+class Keeper:
+    """The hooks by which training saves and restores its state. This base class saves nothing."""
+
+    active = False
+
+    def check_data(self, data: int, dev: int | None) -> None:
+        """Raise an error if the checkpoint was made from data with other digests."""
+
+    def begin(self, params: Params) -> tuple[list[dict[str, Any]], Params]:
+        """Return the history of the finished stages, and the weights to go on from."""
+        return [], params
+
+    def resume(self, monitor: Monitor) -> State:
+        """Restore the monitor of an unfinished stage, and return its optimiser's state: empty for a new stage."""
+        return {}
+
+    def offer(self, monitor: Monitor, state: Callable[[], State]) -> None:
+        """Save the stage's state if a write is due. Call it after any step from which training could go on."""
+
+    def finish(self, entry: dict[str, Any], params: Params) -> None:
+        """Save a finished stage, and add to its entry the seconds that it took in earlier runs."""
 
 
 @dataclass

@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from pgmlang.graph.arrays import Array
-from pgmlang.learning.optim.checkpointing import State, fits
+from pgmlang.learning.optim.checkpointing import fits
 from pgmlang.learning.optim.lbfgs import Lbfgs
-from pgmlang.learning.optim.monitor import Monitor
+from pgmlang.learning.optim.monitor import Monitor, State
 
 
 class Resumable(Lbfgs):

@@ -9,7 +9,7 @@ from typing import Any
 from pgmlang.api.loading import compile
 from pgmlang.api.model import Model
 from pgmlang.base.errors import Error
-from pgmlang.cli.arguments import literal
+from pgmlang.io.text_input import literal
 
 _USAGE = "write %%pgm NAME, and then any constants: %%pgm magnet N=4 J=0.3"
 
