@@ -64,7 +64,9 @@ class BeliefPropagation(Solver):
         messages: CpuMessages
         if self._senders:
             special = [group.with_scores(scores.special) for group in self._senders]
-            messages = SpecialMessages(flat, self.links, special, job == "map", schedule, budget, self.shares)
+            messages = SpecialMessages(
+                flat, self.links, special, job == "map", schedule, budget, self.shares, groups, precision
+            )
         elif job != EXPECTATIONS and (on_gpu := gpu_messages(*arguments)):
             return on_gpu
         else:

@@ -1,4 +1,4 @@
-"""Belief propagation with special factors. The tables see their messages as part of the unary scores."""
+"""Belief propagation with special factors. They are one more part, beside the kernels of the tables."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from pgmlang.base.limits import Budget
-from pgmlang.graph.arrays import Array, equal_rows, log_normalised, offsets, row_peaks
+from pgmlang.graph.arrays import Array, equal_rows, log_normalised, offsets, ranges, row_peaks
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.special import SpecialGroup, Sweep, cavities, joined
 from pgmlang.kernels.bp import decode
-from pgmlang.kernels.bp.general import GeneralMessages, message_floor
+from pgmlang.kernels.bp.general import Border, message_floor
+from pgmlang.kernels.bp.bp_parts import JoinedMessages, Part
+from pgmlang.kernels.bp.select import divided
+from pgmlang.graph.groups import FactorGroup
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency, breadth_first
 from pgmlang.kernels.runtime.jit import kernel
 
@@ -19,18 +22,79 @@ _LARGEST_SCORE = 1e6  # that is assumed of a kind that states no range
 
 
 def senders(special: Sequence[SpecialGroup]) -> list[SpecialGroup]:
-    """The groups that pass messages for these: first the learned ones as they are, and then the others joined."""
+    """Returns the groups that pass messages for these: the learned ones as they are, and then the others joined."""
     fixed = joined((group.for_messages() for group in special if not group.learned), across_lines=True)
     return [*(group for group in special if group.learned), *fixed]
 
 
-class SpecialMessages:
-    """`groups` are `senders`. They always send one after another, ahead of the tables.
+class _Senders:
+    """The special factors as one part of a run. They send one after another: in parallel, counts swing to and fro."""
 
-    `unary` may be lowered between sweeps.
+    precision, imprecise = "double", False
+
+    def __init__(self, flat: Flat, variables: Array, groups: Sequence[SpecialGroup], maximise: bool) -> None:
+        self._groups, self._maximise, sizes = groups, maximise, flat.sizes[variables]
+        self._unary, self._state_at = flat.unary[ranges(flat.state_at[variables], sizes)], offsets(sizes)
+        state_at = np.zeros(len(flat.sizes), np.int64)
+        state_at[variables] = self._state_at[:-1]
+        self._places = [group.places(state_at) for group in groups]
+        self.messages = [np.zeros(len(places)) for places in self._places]
+        self._received = np.zeros(len(self._unary))
+        self.nanoseconds = sum(8 * group.work() + 5e4 for group in groups) + 1e4
+        bounds = np.nan_to_num([group.score_range() for group in groups], posinf=_LARGEST_SCORE, neginf=_LARGEST_SCORE)
+        self._floor = message_floor(flat) - 2 * float(np.abs(bounds).sum())
+
+    def _add_up(self) -> None:
+        self._received[:] = 0.0
+        for places, messages in zip(self._places, self.messages, strict=True):
+            self._received += np.bincount(places, messages, len(self._unary))
+
+    def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
+        changes: list[float] = []
+        while len(changes) < count and not (changes and changes[-1] < tol):
+            beliefs, change = self.log_beliefs(), 0.0
+            for group, places, messages in zip(self._groups, self._places, self.messages, strict=True):
+                sweep = Sweep(beliefs, places, messages, self._maximise, float(damping), self._floor)
+                change = max(change, group.send(sweep))
+            self._add_up()
+            changes.append(change)
+        return np.array(changes)
+
+    def received(self, border: Border) -> Array:
+        return self._received[border.places]
+
+    def set_unary(self, border: Border, scores: Array) -> None:
+        self._unary[border.places] = scores
+
+    def edge_messages(self) -> Array:
+        return np.concatenate([np.empty(0), *self.messages])
+
+    def start_from(self, messages: Array) -> None:
+        start = 0
+        for sent in self.messages:
+            sent[:], start = messages[start : start + len(sent)], start + len(sent)
+        self._add_up()
+
+    def log_messages(self) -> tuple[Array, Array]:
+        return self.edge_messages(), offsets(np.concatenate([group.sizes for group in self._groups]))
+
+    def log_beliefs(self) -> Array:
+        return self._unary + self._received
+
+    def marginals(self) -> tuple[Array, float]:
+        beliefs, log_sums = log_normalised(self.log_beliefs(), self._state_at)
+        log_z = float(log_sums.sum())
+        for group, places, sent in zip(self._groups, self._places, self.messages, strict=True):
+            log_z += group.messages(cavities(beliefs[places], sent), False)[1].sum()
+        return np.exp(beliefs), log_z
+
+
+class SpecialMessages(JoinedMessages):
+    """The messages of special `groups`, which are `senders`, and of the tables of `flat`.
+
+    Given the `tables` as groups, it runs them on the fastest kernels that `precision` allows; otherwise in float64.
+    `unary` may be lowered before a sweep that is numbered 0.
     """
-
-    precision = "double"
 
     def __init__(
         self,
@@ -41,65 +105,37 @@ class SpecialMessages:
         schedule: str,
         budget: Budget,
         shares: Array | None = None,
+        tables: Sequence[FactorGroup] = (),
+        precision: str = "auto",
     ) -> None:
         for group in groups:
             group.check(maximise, budget)
-        budget.require(GeneralMessages.bytes_needed(flat), "belief propagation")
-        self.groups, self.unary, self._with_messages = groups, flat.unary.copy(), flat.unary.copy()
         schedule = "sequential" if schedule == "residual" else schedule  # its queue would not hear of these messages
-        self._tables = GeneralMessages(flat._replace(unary=self._with_messages), links, maximise, schedule, shares)
-        self._flat, self._maximise = flat, maximise
-        self.places = [group.places(flat.state_at) for group in groups]
-        self.messages = [np.zeros(len(places)) for places in self.places]
-        self.nanoseconds = self._tables.nanoseconds + sum(8 * group.work() + 5e4 for group in groups) + 5e4
-        ranges = np.nan_to_num([group.score_range() for group in groups], posinf=_LARGEST_SCORE, neginf=_LARGEST_SCORE)
-        self._floor = message_floor(flat) - 2 * float(np.abs(ranges).sum())
-
-    def start_from(self, messages: Array) -> None:
-        """`messages` are laid out as `edge_messages`."""
-        *special, tables = np.split(messages, offsets(np.array(list(map(len, self.places)), int))[1:])
-        self.messages = [part.copy() for part in special]
-        self._tables.start_from(tables)
-        self._pass_on()
-
-    def edge_messages(self) -> Array:
-        """Those of the special factors, and then those of the tables."""
-        return np.concatenate([*self.messages, self._tables.edge_messages()])
-
-    def _pass_on(self) -> None:
-        self._with_messages[:] = self.unary
-        for places, messages in zip(self.places, self.messages, strict=True):
-            self._with_messages += np.bincount(places, messages, len(self.unary))
+        parts = divided(flat, links, list(tables), maximise, schedule, precision, budget, shares)
+        touched = np.zeros(len(flat.sizes), bool)
+        for group in groups:
+            touched[group.scope] = True
+        variables = np.flatnonzero(touched)
+        self.groups, self.unary, self._senders = groups, flat.unary.copy(), _Senders(flat, variables, groups, maximise)
+        super().__init__(flat, [Part(self._senders, variables, np.empty(0, np.int64)), *parts], maximise, schedule)
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
-        changes: list[float] = []
-        while len(changes) < count and not (changes and changes[-1] < tol):
-            beliefs, change = self.log_beliefs(), 0.0
-            for group, places, messages in zip(self.groups, self.places, self.messages, strict=True):
-                sweep = Sweep(beliefs, places, messages, self._maximise, float(damping), self._floor)
-                change = max(change, group.send(sweep))
-            self._pass_on()
-            if len(self._flat.table_at):
-                change = max(change, self._tables.sweep(first + len(changes), 1, damping, tol)[0])
-            changes.append(change)
-        return np.array(changes)
+        if first == 0 and (self.unary < self._flat.unary).any():
+            self.replace_unary(self.unary.copy())
+        return super().sweep(first, count, damping, tol)
 
-    def log_messages(self) -> tuple[Array, Array]:
-        return self._tables.log_messages()
+    def edge_messages(self) -> Array:
+        """Returns those of the special factors, and then those of the tables."""
+        return np.concatenate([self._senders.edge_messages(), super().edge_messages()])
 
-    def log_beliefs(self) -> Array:
-        return self._tables.log_beliefs()
+    def start_from(self, messages: Array) -> None:
+        self._senders.start_from(messages)
+        super().start_from(messages[sum(map(len, self._senders.messages)) :])
 
     def to_factors(self, beliefs: Array) -> list[Array]:
-        """For each group, the messages that it gets from variables with these beliefs."""
-        return [cavities(beliefs[places], sent) for places, sent in zip(self.places, self.messages, strict=True)]
-
-    def marginals(self) -> tuple[Array, float]:
-        marginals, log_z = self._tables.marginals()
-        if log_z == -np.inf:
-            return marginals, log_z
-        incoming = self.to_factors(log_normalised(self.log_beliefs(), self._flat.state_at)[0])
-        return marginals, log_z + sum(g.messages(m, False)[1].sum() for g, m in zip(self.groups, incoming, strict=True))
+        """Returns for each group the messages that it gets from variables with these beliefs."""
+        pairs = zip(self.groups, self._senders.messages, strict=True)
+        return [cavities(beliefs[group.places(self._flat.state_at)], sent) for group, sent in pairs]
 
     def decode(self, links: Adjacency, states: Array) -> Array:
         """Completes an assignment, outwards from the variables that have a state and not -1.
@@ -123,7 +159,7 @@ class SpecialMessages:
 
 
 def _outwards(flat: Flat, groups: Sequence[SpecialGroup], roots: Array) -> tuple[Array, Array]:
-    """The *nodes* in breadth-first order, and for each node the number of special factors on the way to it.
+    """Returns the *nodes* in breadth-first order, and for each the number of special factors on the way to it.
 
     The nodes are the variables and, numbered after them, the special factors.
     """

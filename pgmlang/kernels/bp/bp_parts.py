@@ -190,6 +190,13 @@ class JoinedMessages:
             return slice(None)
         return ranges(flat.state_at[part.variables], flat.sizes[part.variables])
 
+    def replace_unary(self, unary: Array) -> None:
+        """Gives the whole graph other unary scores, and keeps the messages."""
+        self._flat, self._scores[-1] = self._flat._replace(unary=unary), unary[self._shared_places]
+        for part in self._parts:
+            scores = unary[self._places(part)]
+            part.kernel.set_unary(Border(np.arange(len(part.variables)), np.arange(len(scores))), scores)
+
     def _edges(self, part: Part) -> Array:
         starts = self._flat.scope_at[part.factors]
         return ranges(starts, self._flat.scope_at[part.factors + 1] - starts)
