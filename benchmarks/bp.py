@@ -3,6 +3,7 @@
 python benchmarks/bp.py [sweeps] [source] [bandwidth] [changes]
 """
 
+import logging
 import subprocess
 import sys
 import threading
@@ -250,6 +251,7 @@ def least_cpu_seconds(functions, rounds=7):
 
 
 def changes():
+    logging.disable(logging.WARNING)  # a fixed number of sweeps need not converge
     row = table(
         "A Potts grid with one change: CPU time of 50 sweeps, from inputs to answer, against the plain grid",
         "grid",

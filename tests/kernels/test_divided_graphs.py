@@ -6,6 +6,7 @@ import pytest
 import pgmlang
 from pgmlang.base.limits import Budget
 from pgmlang.graph.flat import joining
+from pgmlang.kernels.bp.general import GeneralMessages
 from pgmlang.inference.query import Query
 from pgmlang.kernels.bp import select
 
@@ -83,6 +84,28 @@ def test_constraints_that_leave_a_shared_variable_no_state(size, job):
     model, inputs = changed_grid("require y[0, 0] > y[5, 5]\nrequire y[5, 5] + y[9, 9] > 2 * K - 3", size)
     with pytest.raises(pgmlang.Infeasible):
         getattr(model, job)(inputs, method="bp")
+
+
+@pytest.mark.parametrize("size", [2, 9])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "factor f = -0.5 * abs(sum(y[0, j] == 0 for j in W) - 20)",
+        "require sum(y[i, j] == 0 for i in 10 for j in 10) == 50",  # late news makes this one swing
+        "require sum(y[i, j] == 0 for j in W) == 20 for i in 2\nrequire sum(y[i, 0] == 0 for i in H) == 9",
+    ],
+)
+def test_counts_run_beside_a_float32_grid(monkeypatch, change, size):
+    model, inputs = changed_grid(change, size)
+    truth = model.infer(inputs, method="bp", precision="double", tol=1e-5)
+    with monkeypatch.context() as patch:
+        patch.delattr(GeneralMessages, "sweep")
+        fast = model.infer(inputs, method="bp")
+    assert fast.converged
+    assert fast.iterations < 2 * truth.iterations
+    np.testing.assert_allclose(fast["y"], truth["y"], atol=2e-4)
+    assert fast.log_z == pytest.approx(truth.log_z, abs=1e-2)
+    assert model.map(inputs, method="bp", iterations=30).score > -np.inf
 
 
 def test_sweeps_do_not_depend_on_how_they_are_batched():

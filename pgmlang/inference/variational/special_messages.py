@@ -39,6 +39,7 @@ class _Senders:
         state_at[variables] = self._state_at[:-1]
         self._places = [group.places(state_at) for group in groups]
         self.messages = [np.zeros(len(places)) for places in self._places]
+        self._disjoint = sum(len(group.scope) for group in groups) == len(variables)
         self._received = np.zeros(len(self._unary))
         self.nanoseconds = sum(8 * group.work() + 5e4 for group in groups) + 1e4
         bounds = np.nan_to_num([group.score_range() for group in groups], posinf=_LARGEST_SCORE, neginf=_LARGEST_SCORE)
@@ -49,15 +50,23 @@ class _Senders:
         for places, messages in zip(self._places, self.messages, strict=True):
             self._received += np.bincount(places, messages, len(self._unary))
 
+    def _send(self, damping: float) -> float:
+        """Sends every message once, and returns the largest change."""
+        beliefs, change = self.log_beliefs(), 0.0
+        for group, places, messages in zip(self._groups, self._places, self.messages, strict=True):
+            change = max(
+                change, group.send(Sweep(beliefs, places, messages, self._maximise, float(damping), self._floor))
+            )
+        self._add_up()
+        return change
+
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
+        if self._disjoint and tol == 0:  # no factor hears from another, so many damped steps are one longer step
+            steps, change = float(damping) ** np.arange(count), self._send(damping**count)
+            return np.append(np.inf, np.zeros(count - 1)) if change == np.inf else change * steps / steps.sum()
         changes: list[float] = []
         while len(changes) < count and not (changes and changes[-1] < tol):
-            beliefs, change = self.log_beliefs(), 0.0
-            for group, places, messages in zip(self._groups, self._places, self.messages, strict=True):
-                sweep = Sweep(beliefs, places, messages, self._maximise, float(damping), self._floor)
-                change = max(change, group.send(sweep))
-            self._add_up()
-            changes.append(change)
+            changes.append(self._send(damping))
         return np.array(changes)
 
     def received(self, border: Border) -> Array:

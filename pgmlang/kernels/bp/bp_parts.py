@@ -20,7 +20,10 @@ from pgmlang.kernels.graphs.adjacency import adjacency
 from pgmlang.kernels.graphs.tables import entry_counts
 
 EXCHANGE_NANOSECONDS = 1e5  # of Python, for each part
-_LONGEST_ROUND = 4  # sweeps between exchanges; a longer delay slows convergence by more than it saves
+_LONGEST_ROUND = 8  # sweeps between exchanges; a power of two
+_SHARE_OF_EXCHANGES = 0.05  # of the time, above which rounds are made longer
+_SLOW_DECAY = 0.8  # of the change, in one sweep
+_ROUNDING = 1e-4  # a change that float32 alone can keep up
 
 
 class Messages(Protocol):
@@ -114,9 +117,17 @@ class JoinedMessages:
         self._active = [number for number, part in enumerate(parts) if part.kernel.nanoseconds]
         self.precision = "single" if any(part.kernel.precision == "single" for part in parts) else "double"
         work, exchange = sum(part.kernel.nanoseconds for part in parts), EXCHANGE_NANOSECONDS * len(parts)
-        self._round = int(np.clip(4 * exchange // max(work, 1), 1, _LONGEST_ROUND)) if self.precision == "single" else 1
+        self._round = 1
+        while (
+            self.precision == "single"
+            and self._round < _LONGEST_ROUND
+            and exchange > _SHARE_OF_EXCHANGES * work * self._round
+        ):
+            self._round *= 2
         self.nanoseconds = work + exchange / self._round
         self._change = 0.0  # the largest so far in this round
+        self._earlier_change = np.inf  # of the parts before the last, in this round
+        self._last_change = np.inf  # of the last part, in the last sweep
 
         owners = np.bincount(np.concatenate([part.variables for part in parts]), minlength=len(flat.sizes))
         shared = np.flatnonzero(owners > 1)
@@ -161,6 +172,18 @@ class JoinedMessages:
         self._publish(number)
         return changes
 
+    def _start_round(self, done: int, damping: float) -> None:
+        """Runs a round of every part but the last, and tells the last."""
+        self._change = 0.0
+        for number in self._active[:-1]:
+            self._inform(number)
+            self._change = max(self._change, *self._run(number, done, self._round, damping, 0.0).tolist())
+        self._inform(self._active[-1])
+        # Late news can make parts swing against each other, so rounds shorten if the exchange is what fails to settle.
+        if self._change > max(_SLOW_DECAY**self._round * self._earlier_change, 2 * self._last_change, _ROUNDING):
+            self._round = max(self._round // 2, 1)
+        self._earlier_change = self._change
+
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
         """The change of a sweep is the largest since its round began, so a run converges only after an exchange."""
         *earlier, last = self._active
@@ -170,16 +193,12 @@ class JoinedMessages:
         while len(changes) < count and not (changes and changes[-1] < tol):
             done = first + len(changes)
             if done % self._round == 0:
-                self._change = 0.0
-                for number in earlier:
-                    self._inform(number)
-                    self._change = max(self._change, *self._run(number, done, self._round, damping, 0.0).tolist())
-                self._inform(last)
+                self._start_round(done, damping)
             length = min(self._round - done % self._round, count - len(changes))
             if self._change < tol:  # the others have settled, so this sweep may be the last
                 length = 1
             for change in self._run(last, done, length, damping, 0.0).tolist():
-                self._change = max(self._change, change)
+                self._change, self._last_change = max(self._change, change), change
                 changes.append(self._change)
         return np.array(changes)
 

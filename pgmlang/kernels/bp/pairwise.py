@@ -78,8 +78,8 @@ def padded_width(size: int) -> int:
     return -(-size // lanes) * lanes
 
 
-def message_nanoseconds(size: int, dense: bool) -> float:
-    """Returns the rough cost of one message in plain numbers, through a `dense` table or one that goes by distance."""
+def message_nanoseconds(size: int, dense: float) -> float:
+    """Returns the rough cost of one message in plain numbers, if a share `dense` of the factors need their tables."""
     return 4 + padded_width(size) * (0.3 + 0.05 * size * dense)
 
 

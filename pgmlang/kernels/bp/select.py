@@ -46,12 +46,11 @@ _REMEDY = "use fewer variables or states"
 class _Needs(IntFlag):
     """What a factor needs of a kernel. Each makes the kernel slower for all its factors."""
 
-    TABLES = 1  # it is neither Potts nor truncated linear
-    LOGS = 2  # in the pairwise kernel
-    STRONG = 4  # in the pairwise kernel
-    LOG_ODDS = 8  # in the binary kernel
-    PAIRWISE = 16  # the binary kernel cannot take it
-    FLOAT64 = 32
+    LOGS = 1  # in the pairwise kernel
+    STRONG = 2  # in the pairwise kernel
+    LOG_ODDS = 4  # in the binary kernel
+    PAIRWISE = 8  # the binary kernel cannot take it
+    FLOAT64 = 16
 
 
 class _Batch(NamedTuple):
@@ -60,6 +59,7 @@ class _Batch(NamedTuple):
     size: int  # the most states of a variable
     needs: int
     factors: int
+    dense: int  # how many of them are neither Potts nor truncated linear
     float64_nanoseconds: float  # for a sweep of them on the general kernel
     members: list[tuple[int, Array | None]]  # a group's number, and which of its factors (None for all)
 
@@ -69,6 +69,7 @@ class _Batch(NamedTuple):
             max(self.size, other.size),
             self.needs | other.needs | padding,
             self.factors + other.factors,
+            self.dense + other.dense,
             self.float64_nanoseconds + other.float64_nanoseconds,
             self.members + other.members,
         )
@@ -176,7 +177,6 @@ def _sorted_pairs(
         total_spread = 2 * spread if load is None else np.maximum(load[first], load[second]) + spread
         at_hub = most_neighbours > _MOST_NEIGHBOURS and np.maximum(degree[first], degree[second]) > _MOST_NEIGHBOURS
         conditions = {
-            _Needs.TABLES: group.kind not in (Kind.POTTS, Kind.TRUNCATED_LINEAR),
             _Needs.LOGS: maximise or (total_spread > _SPREAD_OF_PRODUCTS) | (spread > mild[number]),
             _Needs.STRONG: spread > (_SPREAD_OF_LOGS if maximise else WIDEST_PLAIN),
             _Needs.LOG_ODDS: maximise or spread > _SPREAD_OF_ODDS,
@@ -188,7 +188,9 @@ def _sorted_pairs(
         for kind in np.flatnonzero(counts[: _Needs.FLOAT64]).tolist():
             rows = None if counts[kind] == len(needs) else needs == kind
             count = group.count if rows is None else int(counts[kind])
-            batch = _Batch(size, kind, count, 4.0 * count * (group.entries + 6 * sum(group.shape)), [(number, rows)])
+            dense = 0 if group.kind in (Kind.POTTS, Kind.TRUNCATED_LINEAR) else count
+            in_float64 = 4.0 * count * (group.entries + 6 * sum(group.shape))
+            batch = _Batch(size, kind, count, dense, in_float64, [(number, rows)])
             batches[size, kind] = batches[size, kind].plus(batch) if (size, kind) in batches else batch
     return list(batches.values())
 
@@ -198,7 +200,7 @@ def _nanoseconds(batch: _Batch, maximise: bool) -> float:
     from pgmlang.kernels.bp import binary, pairwise
 
     if batch.needs & _Needs.PAIRWISE:
-        message = pairwise.message_nanoseconds(batch.size, bool(batch.needs & _Needs.TABLES))
+        message = pairwise.message_nanoseconds(batch.size, batch.dense / batch.factors)
         slowdown = 3.0 if batch.needs & _Needs.STRONG else 2.0 if batch.needs & _Needs.LOGS else 1.0
     else:
         message, slowdown = binary.MESSAGE_NANOSECONDS, 3.0 if batch.needs & _Needs.LOG_ODDS else 1.0
