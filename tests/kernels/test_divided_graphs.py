@@ -6,9 +6,9 @@ import pytest
 import pgmlang
 from pgmlang.base.limits import Budget
 from pgmlang.graph.flat import joining
-from pgmlang.kernels.bp.general import GeneralMessages
 from pgmlang.inference.query import Query
 from pgmlang.kernels.bp import select
+from pgmlang.kernels.bp.general import GeneralMessages
 
 GRID = """
 input unary[H, W, K] : real

@@ -9,12 +9,12 @@ import numpy as np
 from pgmlang.base.limits import Budget
 from pgmlang.graph.arrays import Array, equal_rows, log_normalised, offsets, ranges, row_peaks
 from pgmlang.graph.flat import Flat
+from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.special import SpecialGroup, Sweep, cavities, joined
 from pgmlang.kernels.bp import decode
 from pgmlang.kernels.bp.general import Border, message_floor
-from pgmlang.kernels.bp.bp_parts import JoinedMessages, Part
+from pgmlang.kernels.bp.parts import JoinedMessages, Part
 from pgmlang.kernels.bp.select import divided
-from pgmlang.graph.groups import FactorGroup
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency, breadth_first
 from pgmlang.kernels.runtime.jit import kernel
 

@@ -2,7 +2,7 @@
 
 Pairs are sorted into *batches* by their number of states and by what they need of a kernel. From the costliest down, a
 batch joins another, gets a kernel to itself, or goes to the float64 kernel with all the larger factors, whichever is
-estimated to be fastest. `bp_parts` makes one run of them.
+estimated to be fastest. `parts` makes one run of them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from pgmlang.base.limits import Budget
 from pgmlang.graph.arrays import Array, offsets
 from pgmlang.graph.flat import Flat, some_factors
 from pgmlang.graph.groups import FactorGroup, Kind
-from pgmlang.kernels.bp.bp_parts import (
+from pgmlang.kernels.bp.general import GeneralMessages
+from pgmlang.kernels.bp.parts import (
     EXCHANGE_NANOSECONDS,
     CpuMessages,
     JoinedMessages,
@@ -26,7 +27,6 @@ from pgmlang.kernels.bp.bp_parts import (
     float64_part,
     subgraph,
 )
-from pgmlang.kernels.bp.general import GeneralMessages
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
 
 __all__ = ["CpuMessages", "Messages", "divided", "uniform_messages", "wants_single"]
