@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pgmlang.base.errors import Error
 
 
-def _why_idle(job: str, method: str, name: str, given: Mapping[str, object]) -> str | None:
+def _why_ignored(job: str, method: str, name: str, given: Mapping[str, object]) -> str | None:
     if method == "auto" and job in ("top", "over") and name != "seconds":
         return "this question is always answered exactly"
     if method == "auto" and job == "sample" and name != "seconds":
@@ -22,5 +22,5 @@ def _why_idle(job: str, method: str, name: str, given: Mapping[str, object]) -> 
 def refuse_idle(job: str, method: str, given: Mapping[str, object]) -> None:
     """Raises an error that says why, if `method` would ignore one of the `given` options in `job`."""
     for name in given:
-        if cause := _why_idle(job, method, name, given):
+        if cause := _why_ignored(job, method, name, given):
             raise Error(f"'{method}' would ignore the option '{name}': {cause}", hint="leave it out")

@@ -107,7 +107,8 @@ RULES: dict[str, Rule] = {
 
 
 def parse(kind: type[Options], method: str, given: Mapping[str, object], rules: Mapping[str, Rule] = RULES) -> Options:
-    known = [option.name for option in fields(kind)]  # type: ignore[arg-type]
+    """Checks the `given` options. A field's rule is its `metadata["rule"]`, or else that of its name in `rules`."""
+    known = {option.name: option for option in fields(kind)}  # type: ignore[arg-type]
     values = {}
     for name, value in given.items():
         name = "steps" if name == "iterations" and name not in known and "steps" in known else name
@@ -115,7 +116,7 @@ def parse(kind: type[Options], method: str, given: Mapping[str, object], rules: 
             hint = f"its options are {', '.join([*known, 'memory'])}" if known else "its only option is memory"
             hint = "evidence is passed as given=, or --given" if name == "evidence" else hint
             raise Error(f"'{method}' has no option '{name}'{did_you_mean(name, known)}", hint=hint)
-        need, test, convert = rules[name]
+        need, test, convert = known[name].metadata.get("rule") or rules[name]
         if not test(value):
             raise Error(f"the option '{name}' must be {need}, not {value!r}")
         values[name] = convert(value)

@@ -122,7 +122,7 @@ def never_exact(monkeypatch):
         raise pgmlang.base.errors.TooLarge("")
 
     for job in ("best", "marginals", "samples"):
-        monkeypatch.setattr(auto.structured, job, refuse)
+        monkeypatch.setattr(auto.exact, job, refuse)
 
 
 def test_auto_without_exact_finds_the_best_and_a_bound(never_exact):

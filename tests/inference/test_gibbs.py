@@ -127,13 +127,13 @@ def test_the_effective_sample_size_of_a_known_chain():
 @pytest.mark.parametrize("chains", [1, 3])
 @pytest.mark.parametrize("block", [1, 8])
 def test_the_result_depends_on_the_seed_alone(block, chains, monkeypatch):
-    model, options = glass(70), {"method": "gibbs", "iterations": 8, "block": block, "chains": chains, "thin": 1}
+    model, options = glass(70), {"method": "gibbs", "iterations": 8, "block": block, "chains": chains}
     answers = []
     for threads in "14":
         monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
-        answers.append((model.infer(seed=1, **options)["s"], model.sample(n=4, seed=1, **options)["s"]))
+        answers.append((model.infer(seed=1, **options)["s"], model.sample(n=4, seed=1, thin=1, **options)["s"]))
     np.testing.assert_equal(*answers)
-    assert (model.sample(n=4, seed=2, **options)["s"] != answers[0][1]).any()
+    assert (model.sample(n=4, seed=2, thin=1, **options)["s"] != answers[0][1]).any()
 
 
 @pytest.mark.parametrize("model", ["asia", "ising"])

@@ -110,7 +110,7 @@ def test_without_exact_auto_claims_no_more_than_is_true(monkeypatch, bits):
     def refuse(*_):
         raise TooLarge("")
 
-    monkeypatch.setattr(auto.structured, "best", refuse)
+    monkeypatch.setattr(auto.exact, "best", refuse)
     monkeypatch.setattr(auto.portfolio, "SMALL_BITS", bits)
     for best, scores in feasible("map"):
         assert -math.inf < best.score == pytest.approx(scores[states_of(best)])

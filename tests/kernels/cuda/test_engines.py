@@ -84,7 +84,7 @@ def test_groups_of_different_kinds_and_a_hub(as_on_cpu):
 
 def test_a_table_that_is_weighted_at_each_use(launches, monkeypatch):
     monkeypatch.setattr("pgmlang.kernels.bp.pair_setup._EXPANDED_FLOATS", 0)
-    monkeypatch.setattr("pgmlang.graph.flat._EXPANDED_ENTRIES", 0)
+    monkeypatch.setattr("pgmlang.graph.structure._EXPANDED_ENTRIES", 0)
     model, inputs, tables = fast.problem("scaled", 4, tree=True)
     truth, log_z = loopy_bp(inputs["unary"], inputs["ends"], tables, 23)
     for options in ({"method": "bp", "precision": "single"}, {"method": "bp"}, {"method": "exact"}):
