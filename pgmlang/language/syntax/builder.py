@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ from pgmlang.language.syntax import ast
 
 # One parser serves every thread, so the text being parsed cannot be an attribute of its builder.
 current_source: ContextVar[Source] = ContextVar("current_source")
+current_tables: ContextVar[Mapping[int, ast.List]] = ContextVar("current_tables")  # read ahead, by where they start
 
 RESERVED = frozenset({"for", "in", "if", "and", "or", "not", "true", "false"})
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", '"': '"', "'": "'", "\\": "\\"}
@@ -146,7 +147,8 @@ class Builder(Transformer[Token, tuple[ast.Statement, ...]]):
         return ast.Tuple(span_of(parts[0], parts[-1]), parts[1:-1])
 
     def list(self, open: Token, items: Nodes | None, close: Token) -> ast.Node:
-        return ast.List(span_of(open, close), items or ())
+        span = span_of(open, close)
+        return current_tables.get().get(span.start) or ast.List(span, items or ())
 
     def set(self, open: Token, items: Nodes | None, close: Token) -> ast.Node:
         return ast.Set(span_of(open, close), items or ())

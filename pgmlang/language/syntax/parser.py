@@ -13,8 +13,9 @@ from lark.lark import PostLex
 from pgmlang.base import limits, resources
 from pgmlang.base.errors import Error, Source, TooLarge
 from pgmlang.language.syntax import ast
-from pgmlang.language.syntax.builder import Builder, current_source, span_of
+from pgmlang.language.syntax.builder import Builder, current_source, current_tables, span_of
 from pgmlang.language.syntax.diagnostics import STATEMENT_START, explain
+from pgmlang.language.syntax.tables import take_tables
 
 _CLOSERS = {"LPAR": ")", "LSQB": "]", "LBRACE": "}"}
 
@@ -79,10 +80,12 @@ def parse(text: str, name: str) -> tuple[ast.Statement, ...]:
             f"the model's text is longer than {limits.MODEL_BYTES // 2**20} MB", name, "pass large tables as inputs"
         )
     source = Source(name, re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")) + "\n")
-    previous = current_source.set(source)
+    remaining, tables = take_tables(source)
+    previous_source, previous_tables = current_source.set(source), current_tables.set(tables)
     try:
-        return cast(tuple[ast.Statement, ...], _parser().parse(source.text))
+        return cast(tuple[ast.Statement, ...], _parser().parse(remaining))
     except UnexpectedInput as failure:
         raise explain(failure, source) from None
     finally:
-        current_source.reset(previous)
+        current_source.reset(previous_source)
+        current_tables.reset(previous_tables)
