@@ -42,7 +42,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
 def is_wide(variables: Any, log2_entries: Any) -> Any:
-    """Whether a count or a noisy-OR of this size is better off without a table. Also for arrays of sizes."""
+    """Return whether a count or a noisy-OR of this size is better off without a table. Also for arrays of sizes."""
     return (variables >= 6) | (log2_entries > WIDE_BITS)
 
 
@@ -154,7 +154,7 @@ def show_bytes(count: float) -> str:
 
 
 def show_count(log2_count: float) -> str:
-    """A count that may be too large for a float, given by its logarithm."""
+    """Return, as text, a count that is given by its log to base 2 because it may be too large for a float."""
     if log2_count < 40:
         return f"{round(2**log2_count):,}"
     return f"about 10^{log2_count * math.log10(2):.0f}"

@@ -15,7 +15,7 @@ import click
 from pgmlang.api.loading import load
 from pgmlang.api.model import Model
 from pgmlang.base.errors import Error
-from pgmlang.io import inputs as input_files
+from pgmlang.io.inputs import read
 from pgmlang.io.text_input import Wanted, literal
 
 _NOT_OPTIONS = (
@@ -127,4 +127,4 @@ def _read_input(model: Model, name: str, text: str, encoding: str | None) -> Any
         raise Error(
             f"there is no file '{text}'", hint=f"to give the values themselves, write --input '{name}=[{text}]'"
         )
-    return input_files.read(Path(text), wanted, encoding)
+    return read(Path(text), wanted, encoding)

@@ -16,10 +16,7 @@ from pgmlang.api.results import Beliefs, Best, Ranking, Samples
 from pgmlang.base import resources
 from pgmlang.base.errors import Error
 from pgmlang.base.version import __version__
-from pgmlang.cli import arguments, learning, report
-from pgmlang.cli import check as checking
-from pgmlang.cli import info as machine
-from pgmlang.cli import show as showing
+from pgmlang.cli import arguments, check, info, learning, report, show
 from pgmlang.cli.arguments import Subject
 
 Command = Callable[..., None]
@@ -128,13 +125,13 @@ def _answer(job: str, kind: type[Beliefs | Best | Samples | Ranking], flags: dic
         print(report.not_converged(result.method), file=sys.stderr)
 
 
-@app.command()
+@app.command("check")
 @_flags(_MODEL, _RUN)
-def check(**flags: Any) -> None:
+def check_command(**flags: Any) -> None:
     """Compile a model, and report its factors and the methods that fit."""
     subject = Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"])
-    summary = checking.summarise(subject, flags["backend"], arguments.options(flags["options"]))
-    print(json.dumps(summary) if flags["as_json"] else checking.text(summary))
+    summary = check.summarise(subject, flags["backend"], arguments.options(flags["options"]))
+    print(json.dumps(summary) if flags["as_json"] else check.text(summary))
 
 
 @app.command()
@@ -220,7 +217,7 @@ def evaluate(**flags: Any) -> None:
     learning.evaluate(flags)
 
 
-@app.command()
+@app.command("show")
 @_flags(
     _MODEL,
     _EVIDENCE,
@@ -237,17 +234,17 @@ def evaluate(**flags: Any) -> None:
     click.option("--seed", metavar="N", type=click.IntRange(0), help="The same seed gives the same result."),
     click.option("-o", "--output", metavar="FILE", type=Path, required=True, help=".svg, .png, .pdf, .html or .dot"),
 )
-def show(**flags: Any) -> None:
+def show_command(**flags: Any) -> None:
     """Draw a model, its answers, a parameter or its training."""
-    showing.show(flags)
+    show.show(flags)
 
 
-@app.command()
+@app.command("info")
 @click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
-def info(as_json: bool) -> None:
+def info_command(as_json: bool) -> None:
     """Show the back ends, threads and versions that were found."""
-    summary = machine.summarise()
-    print(json.dumps(summary) if as_json else machine.text(summary))
+    summary = info.summarise()
+    print(json.dumps(summary) if as_json else info.text(summary))
 
 
 @app.command()

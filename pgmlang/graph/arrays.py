@@ -12,20 +12,20 @@ Array = NDArray[Any]
 
 
 def offsets(lengths: Array) -> Array:
-    """`[0, l0, l0 + l1, …]`: where each row starts, then where the last one ends."""
+    """Return `[0, l0, l0 + l1, …]`: where each row starts, then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
 
 
 def ragged_arange(lengths: Array) -> tuple[Array, Array]:
-    """For every entry of rows with these lengths: its row, and its position in the row."""
+    """Return the row of every entry in rows of these lengths, and its position in that row."""
     rows = np.repeat(np.arange(len(lengths)), lengths)
     return rows, np.arange(len(rows)) - offsets(lengths)[rows]
 
 
 def equal_rows(matrix: Array) -> list[Array]:
-    """The row numbers of a matrix, in ascending lists of equal rows."""
+    """Return the row numbers of a matrix, in ascending lists of equal rows."""
     if len(matrix) == 0:
         return []
     if (matrix[1:] == matrix[:-1]).all():
@@ -36,19 +36,19 @@ def equal_rows(matrix: Array) -> list[Array]:
 
 
 def repeated(keys: Array) -> Array:
-    """The keys that occur more than once."""
+    """Return the keys that occur more than once."""
     ordered = np.sort(keys)
     return ordered[1:][ordered[1:] == ordered[:-1]]
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
-    """`starts[i] … starts[i] + lengths[i] − 1` for each i, end to end."""
+    """Return `starts[i] … starts[i] + lengths[i] − 1` for each i, end to end."""
     at = offsets(lengths)
     return np.repeat(starts - at[:-1], lengths) + np.arange(at[-1])
 
 
 def distinct_rows(columns: Sequence[Array], count: int) -> tuple[Array, Array]:
-    """For `count` rows of whole numbers: one row of each kind, in ascending order, and the kind of every row."""
+    """Return one row number for each distinct row of the columns, in ascending order, and each row's kind."""
     keys, span = np.zeros(count, np.int64), 1
     for column in columns if count else ():
         low = int(column.min())
@@ -66,7 +66,7 @@ def distinct_rows(columns: Sequence[Array], count: int) -> tuple[Array, Array]:
 
 
 def _ranks(keys: Array, span: int) -> tuple[Array, int]:
-    """Each key's place among the distinct keys, which lie in 0..span − 1, and their number."""
+    """Return each key's place among the distinct keys, which lie in 0..span − 1, and their number."""
     if span > 8 * len(keys):
         distinct, places = np.unique(keys, return_inverse=True)
         return places, len(distinct)
@@ -77,13 +77,13 @@ def _ranks(keys: Array, span: int) -> tuple[Array, int]:
 
 
 def row_peaks(values: Array, row_at: Array) -> Array:
-    """The highest value of each row of log-scores, or 0 for a row that is all −∞. No row may be empty."""
+    """Return the highest value of each row of log-scores, or 0 for a row that is all −∞. No row may be empty."""
     peaks = np.maximum.reduceat(values, row_at[:-1])
     return np.where(peaks > -np.inf, peaks, 0.0)
 
 
 def log_normalised(values: Array, row_at: Array) -> tuple[Array, Array]:
-    """Each row of log-scores as log-probabilities, and the log of each row's sum. A row that is all −∞ stays so."""
+    """Return each row of log-scores as log-probabilities, and its log-sum-exp. A row of −∞ stays so."""
     peaks, lengths = row_peaks(values, row_at), np.diff(row_at)
     shifted = values - np.repeat(peaks, lengths)
     with np.errstate(divide="ignore"):

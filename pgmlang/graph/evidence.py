@@ -25,10 +25,10 @@ class Evidence:
         return bool(len(self.variables) or self.soft)
 
     def plus(self, variables: Array, states: Array) -> Evidence:
-        """With more hard evidence, which replaces any on the same variables."""
+        """Return this evidence with more hard evidence, which replaces any on the same variables."""
         kept = ~np.isin(self.variables, variables)
         return Evidence(np.append(self.variables[kept], variables), np.append(self.states[kept], states), self.soft)
 
     def score(self, states: Array) -> float:
-        """What the soft evidence adds to the score of an assignment."""
+        """Return what the soft evidence adds to the score of an assignment."""
         return sum(float(logs[states[variable]]) for variable, logs in self.soft)

@@ -35,7 +35,7 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Numbers are `values` themselves. Text is codes into `words`. Named features are rows of `features`."""
+    """One input or variable in all examples: numbers, codes into `words`, or rows of named `features`."""
 
     values: Array  # [entries]: each example's array in C order; bool, int64 or float64
     shapes: Array  # int64 [examples, rank]
@@ -54,18 +54,18 @@ class Column:
         return replace(self, values=self.values[entries], shapes=self.shapes[examples], missing=missing)
 
     def locate(self, entry: int) -> tuple[int, int]:
-        """The example that holds `values[entry]`, and its position there."""
+        """Return the example that holds `values[entry]`, and its position there."""
         example = int(np.searchsorted(self.starts, entry, "right")) - 1
         return example, int(entry - self.starts[example])
 
     def example(self, number: int) -> Any:
-        """As a user would write it: an array or a single value, with None for what is missing."""
-        own = slice(self.starts[number], self.starts[number + 1])
-        values = self.values[own]
+        """Return one example's value as a user would write it, with None for what is missing."""
+        span = slice(self.starts[number], self.starts[number + 1])
+        values = self.values[span]
         if self.words is not None:
             values = np.fromiter(map(self._decoded, values.tolist()), object, len(values))
-        if self.missing is not None and self.missing[own].any():
-            values = np.where(self.missing[own], None, values)  # type: ignore[call-overload]
+        if self.missing is not None and self.missing[span].any():
+            values = np.where(self.missing[span], None, values)  # type: ignore[call-overload]
         return values.reshape(self.shapes[number]) if self.shapes.shape[1] else values.tolist()[0]
 
     def _decoded(self, code: int) -> object:
@@ -110,7 +110,7 @@ class Origin:
     reading = Reading()
 
     def place(self, example: int, name: str | None = None, entry: int = 0) -> str:
-        """For an error: the example, or if possible the `entry`-th value that it has for `name`."""
+        """Return the place to name in an error: the example, or if possible its `entry`-th value for `name`."""
         return f"example {example}"
 
 
@@ -150,13 +150,13 @@ class Examples(Sequence[dict[str, Any]]):
         return self.origin.reading.columns.get(name)
 
     def place_of(self, name: str, entry: int) -> str:
-        """The place of `columns[name].values[entry]`."""
+        """Return the place in the data, for an error, of `columns[name].values[entry]`."""
         example, position = self.columns[name].locate(entry)
         return self.place(example, name, position)
 
 
 def blaming(examples: Examples, attempt: Callable[[Examples], T]) -> T:
-    """`attempt(examples)`. If that fails, the error names the first example to fail alone, found by halving."""
+    """Return `attempt(examples)`. If that fails, the error names the first example to fail alone, by bisection."""
     try:
         return attempt(examples)
     except OverBudget:  # half of them might fit, and none is to blame

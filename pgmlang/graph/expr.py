@@ -105,14 +105,14 @@ class Mask(Expr):
 
 @dataclass(eq=False)
 class Apply(Expr):
-    """An element-wise operation, named as in `tensor.operations.ELEMENTWISE`."""
+    """An element-wise operation, named as in `autodiff.operations.ELEMENTWISE`."""
 
     op: str
 
 
 @dataclass(eq=False)
 class Reduce(Expr):
-    """A reduction of `args[0]` over some axes, named as in `tensor.operations.REDUCTIONS`."""
+    """A reduction of `args[0]` over some axes, named as in `autodiff.operations.REDUCTIONS`."""
 
     op: str
     axes: tuple[int, ...]  # negative

@@ -35,12 +35,12 @@ class FactorGraph:
         return f"<FactorGraph of {len(self.variables):,} variables and {self.factor_count:,} factors>"
 
     def score(self, states: Array) -> float:
-        """Of the assignment that gives variable v its state `states[v]`, apart from the energies."""
+        """Return the score, without the energies, of the assignment that gives variable v the state `states[v]`."""
         tables = sum(group.score(states) for group in self.groups)
         return self.constant + tables + sum(float(group.score(states)) for group in self.special)
 
     def to_networkx(self) -> networkx.Graph:
-        """The bipartite graph: variables by name (`s[0,1]`), and factors as `(group name, number)`."""
+        """Return the bipartite graph: variables by name (`s[0,1]`), and factors as `(group name, number)`."""
         import networkx
 
         graph = networkx.Graph()

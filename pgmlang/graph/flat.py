@@ -26,7 +26,7 @@ class Flat(NamedTuple):
 
 
 def some_factors(flat: Flat, factors: Array) -> Flat:
-    """With only these factors, whose tables stay where they are."""
+    """Return the graph with only these factors. Their tables stay where they are."""
     arities = flat.scope_at[factors + 1] - flat.scope_at[factors]
     scope = flat.scope[ranges(flat.scope_at[factors], arities)]
     return flat._replace(
@@ -35,19 +35,19 @@ def some_factors(flat: Flat, factors: Array) -> Flat:
 
 
 def joining(graph: FactorGraph) -> list[FactorGroup]:
-    """The groups on two or more variables, in the order of their factors in the `Flat`."""
+    """Return the groups on two or more variables, in the order of their factors in the `Flat`."""
     return [group for group in graph.groups if group.arity > 1]
 
 
 def end_to_end(arrays: list[Array], dtype: type) -> Array:
-    """The entries of all the arrays as one vector, which is a view if there is just one array."""
+    """Return the entries of all the arrays as one vector, which is a view if there is just one array."""
     if len(arrays) == 1:
         return np.require(arrays[0], dtype, ["C", "W"]).ravel()
     return np.concatenate([np.empty(0, dtype), *arrays], axis=None, dtype=dtype)
 
 
 def unary_scores(graph: FactorGraph, evidence: Evidence) -> Array:
-    """For every state of every variable: the score of its own factors and of the evidence."""
+    """Return a score for every state of every variable, from its unary factors and the evidence."""
     sizes, state_at = graph.variables.sizes, graph.variables.state_at
     groups = [group for group in graph.groups if group.arity == 1]
     unary = np.zeros(state_at[-1])
@@ -67,13 +67,16 @@ def unary_scores(graph: FactorGraph, evidence: Evidence) -> Array:
 
 
 def unary_groups(unary: Array, sizes: Array, state_at: Array) -> list[FactorGroup]:
-    """Scores for every state as a factor on each variable, with a group for each number of states."""
+    """Return the scores as a unary factor on each variable, with a group for each number of states."""
     alike = ((size, np.flatnonzero(sizes == size)[:, None]) for size in np.unique(sizes))
-    return [FactorGroup("", own.astype(np.int32), unary[state_at[own] + np.arange(size)]) for size, own in alike]
+    return [
+        FactorGroup("", variables.astype(np.int32), unary[state_at[variables] + np.arange(size)])
+        for size, variables in alike
+    ]
 
 
 def best_states(scores: Array, state_at: Array) -> Array:
-    """Each variable's first state with its highest score."""
+    """Return each variable's first state with its highest score."""
     starts = state_at[:-1]
     at_peak = scores == np.repeat(np.maximum.reduceat(scores, starts), np.diff(state_at))
     return np.minimum.reduceat(np.where(at_peak, np.arange(len(scores)), len(scores)), starts) - starts

@@ -11,7 +11,7 @@ from pgmlang.base.errors import Error
 
 
 def from_gpu(value: Any) -> Any:
-    """A CuPy array as NumPy's, and a sparse one as SciPy's, also in a list. Grounding is done on the host."""
+    """Return a CuPy array as NumPy's, and a sparse one as SciPy's, also in a list. Grounding is done on the host."""
     if (cupy := sys.modules.get("cupy")) is None:
         return value
     if isinstance(value, list | tuple) and value and isinstance(value[0], cupy.ndarray):
@@ -47,7 +47,7 @@ def is_sparse(value: Any) -> bool:
 
 
 def unwrapped(value: Any) -> Any:
-    """A networkx graph as its edges, and a masked array with None in its gaps. Anything else stays as it is."""
+    """Return a networkx graph as its edges, and a masked array with None in its gaps. Anything else stays as it is."""
     if "networkx" in sys.modules and isinstance(value, sys.modules["networkx"].Graph):
         numbered = all(isinstance(vertex, int | np.integer) for vertex in value)
         number = {vertex: vertex if numbered else at for at, vertex in enumerate(value)}

@@ -49,7 +49,7 @@ class FactorGroup:
         return math.prod(self.shape)
 
     def dense(self) -> Array:
-        """A table for each factor, as a view if they are all the same."""
+        """Return a table for each factor, as a view if they are all the same."""
         if self.weights is not None:
             return self.weights.reshape(-1, *[1] * self.arity) * self.tables
         return (
@@ -67,11 +67,12 @@ class FactorGroup:
     def score(self, states: Array) -> float:
         total, tables = 0.0, self.tables.ravel()
         for first in range(0, self.count, _CHUNK):
-            own = states.take(self.scopes[first : first + _CHUNK])
-            entries = np.arange(first, first + len(own)) if len(self.tables) > 1 else np.zeros(len(own), np.int64)
+            assigned = states.take(self.scopes[first : first + _CHUNK])
+            count = len(assigned)
+            entries = np.arange(first, first + count) if len(self.tables) > 1 else np.zeros(count, np.int64)
             for position, size in enumerate(self.shape):
                 entries *= size
-                entries += own[:, position]
+                entries += assigned[:, position]
             scores = tables.take(entries)
             total += float(np.sum(scores if self.weights is None else scores * self.weights[first : first + _CHUNK]))
         return total

@@ -44,42 +44,44 @@ class Declared:
 
 
 class Layout(Variables):
+    """The variables of a batch, numbered by example, then by declared name, then in C order."""
+
     def __init__(self, declared: Sequence[Declared], examples: int) -> None:
         super().__init__(())
-        self.declared = {own.name: own for own in declared}
-        self._counts = np.array([own.counts for own in declared], np.int64).reshape(len(declared), examples).T
+        self.declared = {array.name: array for array in declared}
+        self._counts = np.array([array.counts for array in declared], np.int64).reshape(len(declared), examples).T
         self._starts = offsets(self._counts.ravel())
         self.count = int(self._starts[-1])
         self.example_at = offsets(self._counts.sum(axis=1))  # [examples + 1]: where each one's variables start
-        self.starts = {own.name: self._starts[at : -1 : len(declared)] for at, own in enumerate(declared)}
+        self.starts = {array.name: self._starts[at : -1 : len(declared)] for at, array in enumerate(declared)}
 
     @cached_property
     def sizes(self) -> Array:
-        sizes = np.array([own.domains.sizes for own in self.declared.values()], np.int32).T
+        sizes = np.array([array.domains.sizes for array in self.declared.values()], np.int32).T
         return np.repeat(sizes.ravel(), self._counts.ravel())
 
     @cached_property
     def real(self) -> Array:
-        names = [name for name, own in self.declared.items() if isinstance(own.domains.fixed, Interval)]
+        names = [name for name, array in self.declared.items() if isinstance(array.domains.fixed, Interval)]
         return np.concatenate([np.empty(0, np.int64), *map(self.numbers, names)])
 
     def numbers(self, name: str) -> Array:
-        """Of the variables of one name, example after example."""
+        """Return the numbers of the variables of one name, example after example."""
         return ranges(self.starts[name], self.declared[name].counts)
 
     def example_of(self, numbers: Array) -> Array:
         return np.searchsorted(self.example_at, numbers, "right") - 1
 
-    def _block(self, own: Declared, example: int) -> Block:
-        axes = tuple(axis.of(example) if axis else None for axis in own.axes)
-        shape = tuple(own.shapes[example].tolist())
-        return Block(own.name, shape, own.domains.of(example), int(self.starts[own.name][example]), axes)
+    def _block(self, array: Declared, example: int) -> Block:
+        axes = tuple(axis.of(example) if axis else None for axis in array.axes)
+        shape = tuple(array.shapes[example].tolist())
+        return Block(array.name, shape, array.domains.of(example), int(self.starts[array.name][example]), axes)
 
     def block_of(self, number: int) -> Block:
         example, at = divmod(int(np.searchsorted(self._starts, number, "right")) - 1, len(self.declared))
         return self._block(list(self.declared.values())[at], example)
 
     def example(self, example: int) -> Variables:
-        """One example's variables, numbered from 0."""
-        blocks, first = [self._block(own, example) for own in self.declared.values()], int(self.example_at[example])
+        """Return one example's variables, numbered from 0."""
+        blocks, first = [self._block(array, example) for array in self.declared.values()], int(self.example_at[example])
         return Variables([replace(block, start=block.start - first) for block in blocks])

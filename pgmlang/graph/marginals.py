@@ -9,7 +9,7 @@ from pgmlang.graph.variables import Block, Variables
 
 
 def padded(probabilities: Array, sizes: Array, width: int) -> Array:
-    """[variables, width], with zeros past each variable's own states. It is a view if none are needed."""
+    """Return the probabilities as [variables, width], with zeros past each one's states; a view if none are needed."""
     if len(probabilities) == len(sizes) * width:
         return probabilities.reshape(len(sizes), width)
     table = np.zeros((len(sizes), width))
@@ -18,7 +18,7 @@ def padded(probabilities: Array, sizes: Array, width: int) -> Array:
 
 
 def of_block(variables: Variables, probabilities: Array, block: Block) -> Array:
-    """[its variables, the states of its domain]"""
+    """Return one block's probabilities, as [its variables, the states of its domain]."""
     start, stop = block.start, block.start + block.count
-    own = probabilities[variables.state_at[start] : variables.state_at[stop]]
-    return padded(own, variables.sizes[start:stop], len(block.domain))
+    entries = probabilities[variables.state_at[start] : variables.state_at[stop]]
+    return padded(entries, variables.sizes[start:stop], len(block.domain))

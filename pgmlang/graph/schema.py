@@ -50,11 +50,11 @@ class Template:
         return not len(self.keys) or bool((np.diff(self._known) > 0).all())
 
     def positions(self, keys: Array) -> Array:
-        """Of each row among `self.keys`, or -1."""
+        """Return the position of each row among `self.keys`, or -1."""
         if not len(self.keys):
             return np.full(len(keys), -1)
-        found = np.minimum(np.searchsorted(self._known, self._numbers(keys)), len(self.keys) - 1)
-        return np.where((self.keys[found] == keys).all(axis=1), found, -1)
+        nearest = np.minimum(np.searchsorted(self._known, self._numbers(keys)), len(self.keys) - 1)
+        return np.where((self.keys[nearest] == keys).all(axis=1), nearest, -1)
 
     def names(self, words: Array) -> list[str]:
         marks = {"bool": np.array(["false", "true"], object), "outside": np.array(["", MARKERS[OUTSIDE]], object)}
@@ -85,7 +85,7 @@ class Vocabulary:
         return dict(zip(self.words, range(len(self.words)), strict=True))
 
     def positions(self, words: Sequence[str]) -> Array:
-        """Of each among `self.words`, or -1."""
+        """Return the position of each word among `self.words`, or -1."""
         return np.fromiter(map(self._positions.get, words, [-1] * len(words)), np.int64, len(words))
 
     def names(self) -> list[str]:
@@ -118,6 +118,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Schema:
+    """The domains, sizes, vocabularies and way of reading that a trained model keeps from its first data."""
+
     domains: Mapping[str, Domain] = field(default_factory=dict)  # those declared `auto`
     sizes: Mapping[str, int] = field(default_factory=dict)  # those that shape a parameter
     vocabularies: Mapping[str, Vocabulary] = field(default_factory=dict)

@@ -32,11 +32,11 @@ class Sparse(NamedTuple):
         return Sparse(offsets(lengths), self.columns[entries], values, self.width)
 
     def renumbered(self, new_column: Array, width: int) -> Sparse:
-        """With each column c moved to `new_column[c]`, or dropped if that is -1."""
+        """Return the matrix with each column c moved to `new_column[c]`, or dropped if that is -1."""
         return self._replace(columns=new_column.astype(np.int32)[self.columns], width=width).without_unknown()
 
     def without_unknown(self) -> Sparse:
-        """Without the entries whose column is -1."""
+        """Return the matrix without the entries whose column is -1."""
         unknown = np.flatnonzero(self.columns < 0)
         if not len(unknown):
             return self
@@ -46,23 +46,23 @@ class Sparse(NamedTuple):
         )
 
     def scaled(self, *factors: Array) -> Sparse:
-        """With each entry times its factor, if there are any."""
-        for own in factors:
-            self = self._replace(values=self.values * own.ravel() if len(self.values) else np.array(own.ravel()))
+        """Return the matrix with each entry multiplied by its entry in each of `factors`."""
+        for factor in factors:
+            self = self._replace(values=self.values * factor.ravel() if len(self.values) else np.array(factor.ravel()))
         return self
 
     def _cells(self) -> Array:
         return np.repeat(np.arange(self.height) * self.width, np.diff(self.row_at)) + self.columns
 
     def ascending(self) -> Sparse:
-        """With each row's entries in the order of their columns."""
+        """Return the matrix with each row's entries in the order of their columns."""
         order = np.argsort(self._cells(), kind="stable")
         return self._replace(
             columns=self.columns[order], values=self.values[order] if len(self.values) else self.values
         )
 
     def transposed(self) -> tuple[Sparse, Array]:
-        """Also which entry of this matrix each of its entries is."""
+        """Return the transpose, and which entry of this matrix each of its entries is."""
         order = np.argsort(self.columns, kind="stable")
         rows = np.repeat(np.arange(self.height, dtype=np.int32), np.diff(self.row_at))[order]
         values = self.values[order] if len(self.values) else self.values
@@ -74,7 +74,7 @@ class Sparse(NamedTuple):
 
 
 def mostly_zeros(filled: int, size: int) -> bool:
-    """Whether a matrix with so many entries is better kept sparse. Past an eighth, BLAS is as quick."""
+    """Return whether a matrix with so many entries is better kept sparse. Past an eighth, BLAS is as quick."""
     return size >= 4096 and 8 * filled <= size
 
 
@@ -93,6 +93,6 @@ def from_dense(matrix: Array) -> Sparse:
 
 
 def from_entries(rows: Array, columns: Array, height: int, width: int) -> Sparse:
-    """A 1 at each (row, column)."""
+    """Return the matrix with a 1 at each (row, column)."""
     order = np.argsort(rows, kind="stable")
     return Sparse(offsets(np.bincount(rows, minlength=height)), columns[order].astype(np.int32), np.empty(0), width)

@@ -21,7 +21,7 @@ class Frame(NamedTuple):
 
 
 class Trace:
-    """A long run is thinned to every `stride`-th frame, and its last. Unless `detailed`, frames have no arrays."""
+    """The frames of one run. A long run keeps every `stride`-th and its last. Only a `detailed` one has arrays."""
 
     def __init__(self, detailed: bool = True) -> None:
         self.detailed, self.stride = detailed, 1
@@ -29,18 +29,18 @@ class Trace:
         self._seen = 0
 
     def add(self, step: int | None, **values: Array | float | None) -> None:
-        """With no `step`, frames are counted from 0. Arrays are copied, and None is left out."""
-        given = {name: np.asarray(own) for name, own in values.items() if own is not None}
-        numbers = {name: float(own) for name, own in given.items() if not own.ndim}
-        arrays = {name: own.copy() for name, own in given.items() if own.ndim and self.detailed}
+        """Add a frame. With no `step`, frames are counted from 0. Arrays are copied, and None is left out."""
+        given = {name: np.asarray(value) for name, value in values.items() if value is not None}
+        numbers = {name: float(array) for name, array in given.items() if not array.ndim}
+        arrays = {name: array.copy() for name, array in given.items() if array.ndim and self.detailed}
         if (self._seen - 1) % self.stride:  # that one was kept only for being the last
             self.frames.pop()
-        entries = sum(own.size for own in arrays.values())
+        entries = sum(array.size for array in arrays.values())
         if len(self.frames) >= max(2, min(MOST_FRAMES, MOST_ENTRIES // (entries + 1))):
             self.frames, self.stride = self.frames[::2], 2 * self.stride
         self.frames.append(Frame(self._seen if step is None else int(step), numbers, arrays))
         self._seen += 1
 
     def curve(self, name: str) -> list[tuple[int, float]]:
-        """Each step at which that number was recorded, with its value."""
+        """Return each step at which that number was recorded, with its value."""
         return [(frame.step, frame.numbers[name]) for frame in self.frames if name in frame.numbers]

@@ -19,7 +19,7 @@ Value = bool | int | str
 
 
 def label(value: object) -> str:
-    """A value as text. Values with the same label are the same value: `1`, `1.0` and `"1"`."""
+    """Return a value as text. Values with the same label are the same value: `1`, `1.0` and `"1"`."""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -56,7 +56,7 @@ class Domain:
         return {text: state for state, text in enumerate(self.labels)}
 
     def state(self, value: object) -> int:
-        """The position of `value`, or -1."""
+        """Return the position of `value`, or -1."""
         text, known = label(value), self._state_of_label
         if text in known:
             return known[text]
@@ -69,7 +69,7 @@ class Domain:
         return -1
 
     def states(self, values: Array) -> Array:
-        """`state` of every entry, computed once per distinct value."""
+        """Return the `state` of every entry, computed once per distinct value."""
         if values.dtype == object:
             seen = {value: self.state(value) for value in set(values.flat)}
             return np.fromiter(map(seen.__getitem__, values.flat), np.int64, values.size).reshape(values.shape)
@@ -85,7 +85,7 @@ class Domain:
         return np.asarray(np.array(self.labels, object)[states])
 
     def no_such_value(self, value: object, owner: str) -> str:
-        """The cause for an error about `value`."""
+        """Return the cause for an error about `value`."""
         close = did_you_mean(label(value), self.labels[:1000]) if self.array.dtype.kind != "i" else ""
         return f"'{label(value)}' is not a value of {owner}, which takes {self}{close}"
 
@@ -160,7 +160,7 @@ class Block:
         return element_name(self.name, [self._axis_labels(axis)[int(at)] for axis, at in enumerate(index)])
 
     def select(self, subscripts: list[str], written: str) -> Array:
-        """The numbers of the variables at `subscripts`, each an index or `:`."""
+        """Return the numbers of the variables at `subscripts`, each an index or `:`."""
         if len(subscripts) > len(self.shape):
             raise Error(f"there is no '{written}': '{self.name}' has {plural(len(self.shape), 'axis', 'axes')}")
         numbers = np.array(self.start)
@@ -207,8 +207,8 @@ class Variables:
     @cached_property
     def real(self) -> Array:
         """The numbers of the real variables."""
-        own = [block.numbers for block in self._ordered if isinstance(block.domain, Interval)]
-        return np.concatenate([np.empty(0, np.int64), *own], axis=None)
+        numbers = [block.numbers for block in self._ordered if isinstance(block.domain, Interval)]
+        return np.concatenate([np.empty(0, np.int64), *numbers], axis=None)
 
     def block_of(self, number: int) -> Block:
         return self._ordered[bisect.bisect_right(self._ordered, number, key=lambda block: block.start) - 1]
@@ -220,26 +220,26 @@ class Variables:
         return (name for block in self._ordered for name in block.names())
 
     def labels(self) -> Iterator[list[str]]:
-        """For each variable, the labels of its values."""
+        """Yield, for each variable, the labels of its values."""
         for block in self._ordered:
             for size in self.sizes[block.start : block.start + block.count].tolist():
                 yield block.domain.labels if size == len(block.domain) else block.domain.labels[:size]
 
     def some(self, numbers: Sequence[int]) -> tuple[Variables, Array]:
-        """Just these, and their numbers in the new order. Those of an array that is not whole get a block each."""
+        """Return just these variables, and their old numbers. Those of an array that is not whole get a block each."""
         chosen, blocks, start = np.unique(numbers), [], 0
         for block in self._ordered:
-            own = chosen[(chosen >= block.start) & (chosen < block.start + block.count)]
-            if len(own) == block.count > 0:
+            in_block = chosen[(chosen >= block.start) & (chosen < block.start + block.count)]
+            if len(in_block) == block.count > 0:
                 blocks.append(replace(block, start=start))
             else:
-                for at, number in enumerate(own.tolist(), start):
+                for at, number in enumerate(in_block.tolist(), start):
                     blocks.append(Block(block.name_of(number), (), block.domain, at, sizes=self.sizes[[number]]))
-            start += len(own)
+            start += len(in_block)
         return Variables(blocks), chosen
 
     def find(self, written: str) -> tuple[Block, Array]:
-        """The variables that `rain`, `s`, `s[0, 1]` or `s[0, :]` names: their block, and an array of their numbers."""
+        """Return the block, and the numbers, of the variables that `rain`, `s`, `s[0, 1]` or `s[0, :]` names."""
         if not isinstance(written, str):
             raise Error(f"a variable is named by text such as 'rain' or 's[0,1]', not by {written!r}")
         if whole := self.blocks.get(written) or self.blocks.get(written.replace(", ", ",")):

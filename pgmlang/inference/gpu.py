@@ -28,7 +28,7 @@ _WITH_KERNELS = {
 
 
 def _is_forest(query: Query) -> bool:
-    """Of pairs, and with no joint marginal asked for."""
+    """Return whether the graph is a forest of pairs, and no joint marginal is asked for."""
     if query.joints or any(group.arity != 2 for group in joining(query.graph)):
         return False
     count = len(query.flat.table_at)
@@ -36,7 +36,7 @@ def _is_forest(query: Query) -> bool:
 
 
 def _on_forest(query: Query) -> tuple[Forest, Any, Any]:
-    """The forest, and its unary scores and tables on the GPU."""
+    """Return the forest, and its unary scores and tables on the GPU."""
     flat, groups = query.flat, joining(query.graph)
     query.require_a_state(flat.unary)
     if (flat.weight != 1).any():
@@ -49,7 +49,7 @@ def _on_forest(query: Query) -> tuple[Forest, Any, Any]:
 
 
 def _forest_marginals(query: Query, _: object) -> Marginals:
-    from pgmlang.kernels.cuda.forest import sum_product
+    from pgmlang.kernels.cuda.forest import sum_product  # `Forest.expectations` would also fill every table's marginal
 
     log_z, marginals, _ = sum_product(*_on_forest(query))
     if (log_z := log_z + query.graph.constant) == -math.inf:
@@ -58,16 +58,15 @@ def _forest_marginals(query: Query, _: object) -> Marginals:
 
 
 def _forest_best(query: Query, _: object) -> Assignments:
-    from pgmlang.kernels.cuda.forest import best
-
-    states, possible = best(*_on_forest(query))
+    forest, unary, tables = _on_forest(query)
+    states, possible = forest.best(unary, tables)
     if not possible.all() or query.graph.constant == -math.inf:
         raise query.infeasible()
     return Assignments(states[None], method="exact")
 
 
 def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
-    """The method `auto` chooses among the engines that have kernels."""
+    """Return the function that does the job under the back end `cuda`, or refuse a method with no kernel."""
     graph, budget, summing = query.graph, query.budget, job == "infer"
     if method not in _WITH_KERNELS.get(job, ()):
         devices.cpu_only(budget, f"the method '{method}'" if job in _WITH_KERNELS else f"'{job}'")
@@ -77,7 +76,7 @@ def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
         return usual
     if graph.energies or len(graph.variables.real):
         relaxed: Job = gradient.marginals if summing else gradient.best
-        return usual if method == "exact" else lambda own, _: relaxed(own, GradientOptions())
+        return usual if method == "exact" else lambda query, _: relaxed(query, GradientOptions())
     if _is_forest(query):
         return _forest_marginals if summing else _forest_best
     if method == "exact":
@@ -86,7 +85,7 @@ def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
 
 
 def engine(job: str, method: str, query: Query, usual: Job) -> Job:
-    """In place of the engine's `usual` function for the job."""
+    """Return the function that does the job on the query's back end. `usual` is the engine's own."""
     chosen = _under_cuda(job, method, query, usual) if query.budget.backend == "cuda" else usual
 
     def run(query: Query, options: Any) -> Any:

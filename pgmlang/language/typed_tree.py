@@ -191,7 +191,7 @@ class Group(Node):
 
 @dataclass(eq=False)
 class Apply(Node):
-    """An element-wise operation of `tensor.operations`; the operands broadcast."""
+    """An element-wise operation of `autodiff.operations`; the operands broadcast."""
 
     op: str
 
@@ -231,7 +231,7 @@ class Position(Node):
 
 @dataclass(eq=False)
 class LoopSet:
-    """What a `for` runs over: a set of `compiler.loop_sets`, by name."""
+    """What a `for` runs over: a set of `ground.loop_sets`, by name."""
 
     span: Span
     name: str

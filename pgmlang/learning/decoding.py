@@ -25,7 +25,7 @@ class Decoded:
     fixed_steps: int | None = None  # if inference was asked for so many steps, and not to converge
 
     def record(self, example: int, answer: Any, variables: Array, state_at: Array) -> None:
-        """An engine's answer for one example, whose variables start and stop at `variables`."""
+        """Store an engine's answer for one example, whose variables start and stop at `variables`."""
         if self.probabilities is None:
             self.states[slice(*variables)] = answer.states[0]
         else:

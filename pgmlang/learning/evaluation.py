@@ -18,18 +18,18 @@ from pgmlang.learning.metrics import Measures, measure, measure_sets
 
 
 def column_of(variables: Layout, name: str, states: Array) -> Column:
-    """The values of one declared name, from the states of all the variables."""
-    own, chosen = variables.declared[name], states[variables.numbers(name)]
-    if own.domains.firsts is not None:
-        return Column(chosen + np.repeat(own.domains.firsts, own.counts), own.shapes)
-    domain = own.domains.of(0)
+    """Return the values of one declared name, from the states of all the variables."""
+    declared, chosen = variables.declared[name], states[variables.numbers(name)]
+    if declared.domains.firsts is not None:
+        return Column(chosen + np.repeat(declared.domains.firsts, declared.counts), declared.shapes)
+    domain = declared.domains.of(0)
     if domain.array.dtype.kind == "U":
-        return Column(chosen, own.shapes, domain.labels)
-    return Column(domain.at(chosen), own.shapes)
+        return Column(chosen, declared.shapes, domain.labels)
+    return Column(domain.at(chosen), declared.shapes)
 
 
 def _distinct(column: Column) -> tuple[list[str], Array]:
-    """The labels of the column's values, and which each entry has."""
+    """Return the labels of the column's values, and which each entry has."""
     if column.words is not None:
         return list(column.words) or [""], column.values
     values, which = np.unique(column.values, return_inverse=True)
@@ -107,7 +107,7 @@ def _compare_sets(name: str, gold: Column, predicted: Column, names: Sequence[st
 
 
 def _sequence_starts(examples: Examples, column: Column) -> Array:
-    """An entity ends with its example, and with its sentence if an input of that name numbers them."""
+    """Mark where each sequence starts: at each example, and at each sentence if an input numbers them."""
     starts = np.zeros(len(column.values) + 1, bool)
     starts[column.starts] = True
     sentence = examples.columns.get("sentence")

@@ -31,7 +31,7 @@ from pgmlang.learning import options as methods
 from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.optim import interrupts
-from pgmlang.learning.optim.monitor import Keeper, Params, Progress
+from pgmlang.learning.optim.monitor import Checkpointer, Params, Progress
 
 log = logging.getLogger("pgmlang")
 
@@ -90,7 +90,7 @@ def _require_weights(program: Program, stage: methods.Training) -> None:
 
 
 def _setting(program: Program, stage: methods.Training) -> ignored_options.Setting:
-    """As far as the model's text settles it."""
+    """Return how the stage runs, as far as the model's text settles it."""
     if not isinstance(stage, methods.Optimised):
         return ignored_options.Setting(None)
     nodes = (node for term in program.terms if _in_use(term, stage) for node in reads(term))
@@ -115,8 +115,11 @@ def refuse_idle_options(
 
 
 def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, Budget]:
-    """The file's stages with the caller's options; or with a `method`, one stage, which keeps what suits it from a
-    file that has only one."""
+    """Return the stages to run, and the memory budget.
+
+    They are the file's stages with the caller's options. With a `method` there is one stage, which inherits the
+    options that suit it if the file has only one.
+    """
     program = compiled.program
     if not program.params:
         raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
@@ -125,13 +128,13 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, 
         takes = methods.option_names(method)
         inherited = written[0][1] if len(written) == 1 else {}
         written = [(method, {name: value for name, value in inherited.items() if name in takes})]
-    stages = Plan()
-    for name, own in written:
-        counted = options.keys() & {"iterations", "epochs"}  # the two are one option
-        own = {key: value for key, value in own.items() if not (counted and key in ("iterations", "epochs"))}
+    stages, synonyms = Plan(), {"iterations", "epochs"}
+    overridden = synonyms if options.keys() & synonyms else set()
+    for name, line_options in written:
+        kept = {key: value for key, value in line_options.items() if key not in overridden}
         takes = methods.option_names(name)
         others = {key for other, _ in written for key in methods.option_names(other)} - takes
-        stages.append(parse_stage(program, name, {**own, **{k: v for k, v in options.items() if k not in others}}))
+        stages.append(parse_stage(program, name, {**kept, **{k: v for k, v in options.items() if k not in others}}))
         _require_weights(program, stages[-1])
     stages.asked = frozenset(options)
     if method is None and not ignored_options.CHOOSERS & stages.asked:  # whether there is dev data is up to the caller
@@ -141,7 +144,7 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, 
 
 
 def _check_generative(program: Program) -> None:
-    """Its likelihood takes the `prob` of an input to sum to 1 over that input, which a factor on it would spoil."""
+    """Refuse a factor that reads the child of a `prob`, whose probabilities would no longer sum to 1."""
     for term in program.terms:
         for node in () if isinstance(term, Conditional) else reads(term):
             if isinstance(node, ty.Input) and node.name in program.observed:
@@ -152,6 +155,7 @@ def _check_generative(program: Program) -> None:
 
 
 def held_out(total: int, share: float, seed: int) -> Array:
+    """Return a seeded mask of the examples that serve as dev data. Each side gets at least one."""
     if total < 2:
         raise Error("one example cannot be split for 'holdout'", hint="give dev data, or set holdout=0")
     return np.random.default_rng(seed).permutation(total) < min(max(share * total, 1), total - 1)
@@ -165,7 +169,7 @@ def task_of(
     wrt: Collection[str] = (),
     floors: Params | None = None,
 ) -> tuple[Compiled, stages.Task]:
-    """The model, with first weights if it had none. `floors` are those of learned spreads."""
+    """Return the model, with first weights if it had none, and its task. `floors` bound the learned spreads."""
     _check_generative(compiled.program)
     labelled = compiled.program.variables
 
@@ -180,13 +184,13 @@ def task_of(
 
 
 def has_labels(data: Grounded) -> dict[str, bool]:
-    """For each name that has variables."""
+    """Return, for each name that has variables, whether the data labels any of them."""
     numbers = {name: data.variables.numbers(name) for name in data.variables.declared}
-    return {name: bool((data.labels[own] >= 0).any()) for name, own in numbers.items() if len(own)}
+    return {name: bool((data.labels[of_name] >= 0).any()) for name, of_name in numbers.items() if len(of_name)}
 
 
 def random_parameters(program: Program) -> set[str]:
-    """The names of those that start from `randn` or `glorot`."""
+    """Return the names of the parameters that start from `randn` or `glorot`."""
     return {name for name, param in program.params.items() if isinstance(param.start, ty.Function)}
 
 
@@ -199,19 +203,20 @@ def fit(
     seed: int,
     progress: bool,
     traces: Sequence[Trace],
-    keeper: Keeper,
+    checkpointer: Checkpointer,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
+    """Train on one machine. Return the trained model, and an entry of the history for each stage."""
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
     dev_given = dev is not None
-    if keeper.active:
-        keeper.check_data(digest(examples), digest(dev) if dev else None)
+    if checkpointer.active:
+        checkpointer.check_data(digest(examples), digest(dev) if dev else None)
     if dev is None and (share := max(stage.holdout for stage in planned)):
         with located(examples.place(0)):
             held = held_out(len(examples), share, seed)
         examples, dev = examples[~held], examples[held]
     program, resumed = compiled.program, compiled.weights
-    learned = {name for own in planned for name in (program.params if own.learn is None else own.learn)}
-    units = Standardizer(program, examples, any(own.standardize for own in planned), learned)
+    learned = {name for stage in planned for name in (program.params if stage.learn is None else stage.learn)}
+    units = Standardizer(program, examples, any(stage.standardize for stage in planned), learned)
     examples, dev = units.examples(examples), units.examples(dev) if dev else None
     floors = variance_floors.floors_of(program, examples)
     compiled, task = task_of(compiled, examples, budget, seed, floors=floors)
@@ -223,13 +228,13 @@ def fit(
 
     def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
         stage, trace = planned[number], traces[number] if traces else None
-        judge = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
+        validator = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
         decoder, steps = labelling.inner_decoder(compiled.program, stage)
         entry |= {"inference_options": steps} if steps else {}
-        own = replace(task, decoder=decoder, trace=trace, keeper=keeper)
-        params = placement.train(own, stage, params, judge, bar, entry)
+        stage_task = replace(task, decoder=decoder, trace=trace, checkpointer=checkpointer)
+        params = placement.train(stage_task, stage, params, validator, bar, entry)
         if floors and isinstance(stage, methods.Likelihood) and entry["converged"] and entry["inference"] == "exact":
-            _note_floor(own, task_of(compiled, examples, budget, seed)[1], stage, params, entry)
+            _note_floor(stage_task, task_of(compiled, examples, budget, seed)[1], stage, params, entry)
         return params
 
     start = units.inward(resumed.params) if resumed else compiled.weights.params
@@ -240,7 +245,7 @@ def fit(
         return replace(task, decoder=labelling.inner_decoder(program, stage)[0]).loss(stage, params, set())[0]
 
     refuse_idle_options(program, planned, dev_given, loss_of)
-    params, history = in_stages(compiled.program, params, planned, train, progress, keeper)
+    params, history = in_stages(compiled.program, params, planned, train, progress, checkpointer)
     return compiled.with_weights(Weights(compiled.weights.schema, units.outward(params))), history
 
 
@@ -260,10 +265,13 @@ def in_stages(
     planned: Sequence[methods.Training],
     train: Callable[[int, Params, Progress | None, dict[str, Any]], Params],
     progress: bool,
-    keeper: Keeper,
+    checkpointer: Checkpointer,
 ) -> tuple[Params, list[dict[str, Any]]]:
-    """`train` runs the stage with a number, from 0, and fills in its entry in the history."""
-    history, params = keeper.begin(params)
+    """Run the stages that a checkpoint has not finished, and return the weights and the history.
+
+    `train` runs the stage with a number, from 0, and fills in its entry in the history.
+    """
+    history, params = checkpointer.begin(params)
     for number, stage in enumerate(planned[len(history) :], len(history) + 1):
         bar = Bar(stage.method + (f" ({number}/{len(planned)})" if len(planned) > 1 else "")) if progress else None
         try:
@@ -276,7 +284,7 @@ def in_stages(
             log.warning("interrupted between stages; the weights so far are kept")
             break
         history.append(entry)
-        keeper.finish(entry, params)
+        checkpointer.finish(entry, params)
         if bar:
             bar.finish(summary(entry))
         if entry.get("interrupted") or entry.get("diverged"):
@@ -287,7 +295,7 @@ def in_stages(
 
 
 def _warn_if_unconverged(planned: Sequence[methods.Training], history: Sequence[Named]) -> None:
-    """A stage is fine if the dev data chose earlier weights than its last, or `tol=0` asked for no test."""
+    """Warn of each stage that did not converge, unless dev data chose earlier weights or `tol` is 0."""
     for number, (stage, entry) in enumerate(zip(planned, history, strict=False), 1):
         chosen_by_dev = "dev" in entry and entry["dev"]["kept"] < entry["iterations"]
         cut_short = entry.get("interrupted") or entry.get("diverged")
@@ -298,7 +306,7 @@ def _warn_if_unconverged(planned: Sequence[methods.Training], history: Sequence[
 
 
 def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:
-    """`use` holds for its stage alone. A factor whose weights are all zero is taken to do no harm."""
+    """Warn of factors that the last stage's `use` left out, unless their weights are all zero."""
     for term in program.terms:
         if not _in_use(term, last) and not isinstance(term, Conditional):
             read = _params_of(term)
@@ -322,7 +330,7 @@ def summary(entry: Named) -> str:
 def loss(
     compiled: Compiled, examples: Examples, stage: methods.Training, wrt: Sequence[str], budget: Budget, seed: int
 ) -> tuple[float, dict[str, Any]]:
-    """The objective of a stage at the model's weights, and its gradients."""
+    """Return the objective of a stage at the model's weights, and its gradients."""
     program = compiled.program
     if not isinstance(stage, methods.Optimised):
         raise Error(f"'{stage.method}' is a closed form, and has no loss")
@@ -342,23 +350,23 @@ def loss(
     assert compiled.weights is not None
     params = dict(compiled.weights.params)
     arrays = params | {name: examples.columns[name].values for name in inputs}
-    value, found = placement.loss(
+    value, flat_gradients = placement.loss(
         replace(task, decoder=labelling.inner_decoder(program, stage)[0]), stage, arrays, set(wrt)
     )
     gradients: dict[str, Any] = {}
     for name in wrt:
-        own = found[name].copy() if name in found else np.zeros(arrays[name].size)
-        gradients[name] = own.reshape(params[name].shape) if name in params else _by_example(own, examples, name)
+        flat = flat_gradients[name].copy() if name in flat_gradients else np.zeros(arrays[name].size)
+        gradients[name] = flat.reshape(params[name].shape) if name in params else _by_example(flat, examples, name)
     for name in params.keys() & gradients if stage.l2 or stage.l1 else ():
         gradients[name] += stage.l2 * params[name] + stage.l1 * np.sign(params[name])
     return value + stages.penalty(stage, params.values()), gradients
 
 
 def _by_example(entries: Array, examples: Examples, name: str) -> Array | list[Array]:
-    """One array with a leading axis for the examples, or a list if their shapes differ."""
+    """Return one array with a leading axis for the examples, or a list if their shapes differ."""
     column = examples.columns[name]
     if (column.shapes == column.shapes[0]).all():
         return entries.reshape(len(examples), *column.shapes[0])
     return [
-        own.reshape(shape) for own, shape in zip(np.split(entries, column.starts[1:-1]), column.shapes, strict=True)
+        part.reshape(shape) for part, shape in zip(np.split(entries, column.starts[1:-1]), column.shapes, strict=True)
     ]

@@ -22,7 +22,7 @@ class Setting(NamedTuple):
 
 
 def why_idle(stage: Training, name: str, setting: Setting) -> tuple[str, str] | None:
-    """The reason that the stage ignores the option `name`, and what would make it count; or None if it may count."""
+    """Return why the stage ignores the option `name`, and what would make it count; or None if it may count."""
     value, optimiser = getattr(stage, name), setting.optimiser
     if name == "holdout" and value and setting.dev == "given":
         return "dev data is given", "leave out the dev data"

@@ -83,7 +83,7 @@ def measure_sets(gold: Array, predicted: Array, starts: Array, positions: Sequen
 
 
 def best_threshold(probabilities: Array, gold: Array, starts: Array) -> tuple[float, float]:
-    """The lowest of `THRESHOLDS` with the best example F1, and that F1. A probability above the threshold is true.
+    """Return the lowest of `THRESHOLDS` with the best example F1, and that F1. Probabilities above it are true.
 
     `gold` and `starts` are as for `measure_sets`.
     """
@@ -92,7 +92,7 @@ def best_threshold(probabilities: Array, gold: Array, starts: Array) -> tuple[fl
     cell = (np.searchsorted(starts, entries, "right") - 1) * len(THRESHOLDS) + passed - 1
 
     def above(cells: Array) -> Array:
-        """[thresholds, examples]"""
+        """Return how many of the cells pass each threshold, as [thresholds, examples]."""
         counts = np.bincount(cells, minlength=(len(starts) - 1) * len(THRESHOLDS)).reshape(-1, len(THRESHOLDS))
         return counts[:, ::-1].cumsum(axis=1)[:, ::-1].T
 
@@ -103,18 +103,18 @@ def best_threshold(probabilities: Array, gold: Array, starts: Array) -> tuple[fl
 
 
 def _sums(marks: Array, starts: Array) -> Array:
-    """The number of marks in each example."""
+    """Return the number of marks in each example."""
     return np.diff(np.searchsorted(np.flatnonzero(marks), starts))
 
 
 def _mean_ratio(parts: Array, wholes: Array) -> Array:
-    """Over the last axis. Where nothing is wanted and nothing is given, the answer is right."""
+    """Return the mean of parts / wholes over the last axis. 0 / 0 counts as 1: nothing wanted, nothing given."""
     ratios = np.where(wholes > 0, parts / np.maximum(wholes, 1), 1.0)
     return np.asarray(ratios.sum(axis=-1) / max(ratios.shape[-1], 1))
 
 
 def _are_chunk_tags(occurring: set[str], labels: set[str]) -> bool:
-    """Bare B and I are judged by the whole label set, because they may be two letters of an alphabet."""
+    """Return whether the labels are BIO tags. Bare B and I count only alone: they may be two letters."""
     if labels - {"O"} == {"B", "I"}:
         return True
     inside = occurring - {"O"}
@@ -133,7 +133,7 @@ class _Tags:
         self.closes = np.array([prefix in CLOSING for prefix, _, _ in parts])
 
     def entities(self, codes: Array, known: Array, starts: Array) -> tuple[Array, Array]:
-        """For each entry: where the entity that begins there ends (-1 if none that counts does), and its type."""
+        """Return, for each entry, the end of the entity that begins there (-1 if none counts), and its type."""
         types = np.where(known, self.type[codes], -1)
         inside, joined = types >= 0, ~starts[1:]
         goes_on = joined & (types[1:] == types[:-1]) & ~self.opens[codes[1:]] & ~self.closes[codes[:-1]]
@@ -147,7 +147,7 @@ class _Tags:
 
 
 def _table(names: Sequence[str], wanted: Array, given: Array, hits: Array) -> Table:
-    """A row for each name that is wanted or given. The arrays hold one code for each thing counted."""
+    """Return a row for each name that is wanted or given. The arrays hold one code for each thing counted."""
     counts = [np.bincount(codes, minlength=len(names)).tolist() for codes in (wanted, given, hits)]
     return {
         name: _rates(support, guesses, right) | {"support": support}

@@ -17,23 +17,24 @@ from pgmlang.kernels import devices, on_device
 from pgmlang.learning import stages
 from pgmlang.learning.decoding import Decoded, Decoder
 from pgmlang.learning.optim import minibatch
-from pgmlang.learning.optim.monitor import Judge, Params, Progress
+from pgmlang.learning.optim.monitor import Params, Progress, Validator
+from pgmlang.learning.optim.preconditioning import params_on_host
 from pgmlang.learning.options import Optimised, Training
 
 _WITH_KERNELS = ("likelihood", "camel", "piecewise", "pseudolikelihood")  # and those that use gradient inference
 _FEWEST_EXAMPLES = 64  # at once, since kernels share out the examples
 _STEPS_PER_WEIGHT, _STEPS_PER_RELAXED_VARIABLE = 4, 30
-_PASSES = 200  # over the data, in a job that `choice.GAINFUL_STEPS` is meant for
+_PASSES = 200  # over the data, in a job that `devices.GAINFUL_STEPS` is meant for
 
 
 def _steps(data: Grounded, params: Params, batch: float = math.inf) -> float:
-    """A rough count for one pass over a batch."""
+    """Return a rough count of the inner steps in one pass over a batch."""
     examples = len(data.variables.example_at) - 1
     if min(batch, examples) < _FEWEST_EXAMPLES:
         return 0.0
-    entries = sum(len(own.scopes) * math.prod(own.shape) for own in data.potentials)
+    entries = sum(len(potential.scopes) * math.prod(potential.shape) for potential in data.potentials)
     entries += _STEPS_PER_RELAXED_VARIABLE * len(data.variables) * len(data.energies)
-    return _STEPS_PER_WEIGHT * sum(own.size for own in params.values()) + entries * min(batch / examples, 1)
+    return _STEPS_PER_WEIGHT * sum(values.size for values in params.values()) + entries * min(batch / examples, 1)
 
 
 def _tables_only(data: Grounded, budget: Budget) -> bool:
@@ -55,43 +56,41 @@ def train(
     task: stages.Task,
     options: Training,
     params: Params,
-    judge: Judge | None,
+    validator: Validator | None,
     progress: Progress | None,
     entry: dict[str, Any],
 ) -> dict[str, Array]:
-    """`stages.run`. The weights stay on the GPU from its first step to its last."""
+    """Run `stages.run` on the device that suits it. On the GPU, the weights stay there until the last step."""
     data, batch, first = stages.in_use(task.data, options), math.inf, dict(entry)
     _, noisy = stages.reads(data, options)
     if isinstance(options, Optimised) and stages.optimiser_of(options, noisy) != "lbfgs":
         batch = options.batch or minibatch.BATCH
 
     def attempt(budget: Budget) -> dict[str, Array]:
-        own = replace(task, budget=budget)
-        weights = _placed(own, options, params, _steps(data, params, batch))
+        placed_task = replace(task, budget=budget)
+        weights = _placed(placed_task, options, params, _steps(data, params, batch))
         entry.clear()
         entry.update(first, **({"backend": "cuda"} if on_device(*weights.values()) else {}))
-        return {
-            name: np.asarray(found) for name, found in stages.run(own, options, weights, judge, progress, entry).items()
-        }
+        return params_on_host(stages.run(placed_task, options, weights, validator, progress, entry))
 
     return devices.within_memory(task.budget, attempt)
 
 
 def loss(task: stages.Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
-    """`stages.loss`"""
+    """Return `stages.loss`, computed on the device that suits it."""
 
     def attempt(budget: Budget) -> tuple[float, dict[str, Array]]:
-        own = replace(task, budget=budget)
-        weights = _placed(own, options, params, _steps(task.data, params) / _PASSES)
-        value, gradients = stages.loss(own, options, weights, wanted)
-        return value, {name: np.asarray(gradient) for name, gradient in gradients.items()}
+        placed_task = replace(task, budget=budget)
+        weights = _placed(placed_task, options, params, _steps(task.data, params) / _PASSES)
+        value, gradients = stages.loss(placed_task, options, weights, wanted)
+        return value, params_on_host(gradients)
 
     return devices.within_memory(task.budget, attempt)
 
 
-def on_host(found: Decoded) -> Decoded:
-    vars(found).update({name: np.asarray(own) for name, own in vars(found).items() if on_device(own)})
-    return found
+def on_host(decoded: Decoded) -> Decoded:
+    vars(decoded).update({name: np.asarray(values) for name, values in vars(decoded).items() if on_device(values)})
+    return decoded
 
 
 def label(
@@ -100,4 +99,6 @@ def label(
     if not _tables_only(data, budget):
         return labeller(params, decoder)
     steps = _steps(data, params) / _PASSES
-    return devices.within_memory(budget, lambda own: on_host(labeller(devices.placed(params, own, steps), decoder)))
+    return devices.within_memory(
+        budget, lambda allowed: on_host(labeller(devices.placed(params, allowed, steps), decoder))
+    )

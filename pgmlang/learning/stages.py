@@ -25,20 +25,20 @@ from pgmlang.learning.objectives.likelihood import share_chains
 from pgmlang.learning.objectives.logistic import Logistic
 from pgmlang.learning.objectives.loss import Loss, as_single
 from pgmlang.learning.objectives.objective import Objective
+from pgmlang.learning.objectives.pooled import Pooled, Pooling
 from pgmlang.learning.optim import interrupts, lbfgs, minibatch, warm_restarts
 from pgmlang.learning.optim.full_batch import FullBatch
-from pgmlang.learning.optim.monitor import Judge, Keeper, Monitor, Params, Progress
+from pgmlang.learning.optim.monitor import Checkpointer, Monitor, Params, Progress, Validator
 from pgmlang.learning.optim.packing import Packing
 from pgmlang.learning.optim.preconditioning import FEW_WEIGHTS, Preconditioned
-from pgmlang.learning.optim.sensitivity import Needs, Sensitivity, Sketcher, needs_of
+from pgmlang.learning.optim.sensitivity import Conditioning, Sensitivity, Sketcher, conditioning_of
 from pgmlang.learning.options import Likelihood, Moments, Optimised, Ssvm, Training, Unrolled
-from pgmlang.learning.pooled import Pooled, Pooling
 
 log = logging.getLogger("pgmlang")
 
 
 def in_use(data: Grounded, options: Training) -> Grounded:
-    """`use` chooses among factors and energies. A `prob` or a `require` has no name, and always holds."""
+    """Return the data with the terms that the stage's `use` names. A `prob` or a `require` always holds."""
     potentials = tuple(factors for factors in data.potentials if options.uses(factors.name) or not factors.optional)
     special = tuple(group for group in data.special if options.uses(group.name) or not group.optional)
     energies = tuple(energy for energy in data.energies if options.uses(energy.name))
@@ -46,14 +46,14 @@ def in_use(data: Grounded, options: Training) -> Grounded:
 
 
 def reads(data: Grounded, options: Training) -> tuple[set[str], bool]:
-    """The parameters that a stage's terms read, and whether they have dropout."""
+    """Return the parameters that a stage's terms read, and whether they have dropout."""
     data = in_use(data, options)
-    scores = [own.score for own in data.potentials if isinstance(own.score, ex.Expr)]
+    scores = [potential.score for potential in data.potentials if isinstance(potential.score, ex.Expr)]
     nodes = ex.walk(*scores, *data.whole_terms)
     return {node.name for node in nodes if isinstance(node, ex.Param)}, any(isinstance(node, ex.Mask) for node in nodes)
 
 
-class Work(Protocol):
+class LossSource(Protocol):
     """What L-BFGS needs of a `Task`. A cluster offers it too."""
 
     @property
@@ -61,15 +61,17 @@ class Work(Protocol):
     @property
     def trace(self) -> Trace | None: ...
     @property
-    def keeper(self) -> Keeper: ...
+    def checkpointer(self) -> Checkpointer: ...
     def reads(self, options: Training) -> tuple[set[str], bool]: ...
     def loss(self, options: Training, params: Params, wanted: set[str]) -> tuple[Loss, float, dict[str, Array]]: ...
-    def needs(self, options: Training) -> Needs: ...
+    def conditioning(self, options: Training) -> Conditioning: ...
     def sketcher(self, options: Training, wanted: set[str], moving: bool) -> Sketcher: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A data set with its graph, and all else that one stage of training needs."""
+
     examples: Examples
     data: Grounded
     ground: Callable[[Examples], Grounded]  # some of them
@@ -77,16 +79,16 @@ class Task:
     seed: int
     decoder: Decoder | None = None  # the inference inside `ssvm` and `unrolled`
     trace: Trace | None = None
-    keeper: Keeper = field(default_factory=Keeper)
+    checkpointer: Checkpointer = field(default_factory=Checkpointer)
     standardized: bool = False  # whether the inputs are already centred and scaled
 
     def reads(self, options: Training) -> tuple[set[str], bool]:
         checks.check_labels(in_use(self.data, options), self.examples, options)
         return reads(self.data, options)
 
-    def needs(self, options: Training) -> Needs:
-        needs = needs_of(in_use(self.data, options))
-        return Needs(spreads=needs.spreads) if self.standardized else needs
+    def conditioning(self, options: Training) -> Conditioning:
+        needs = conditioning_of(in_use(self.data, options))
+        return Conditioning(spreads=needs.spreads) if self.standardized else needs
 
     def sketcher(self, options: Training, wanted: set[str], moving: bool) -> Sensitivity:
         return Sensitivity(in_use(self.data, options), wanted, moving, self.budget, self.seed)
@@ -110,7 +112,7 @@ class Task:
     def loss(
         self, options: Training, params: Params, wanted: set[str], single: Params | None = None
     ) -> tuple[Loss, float, dict[str, Array]]:
-        """With the multipliers at zero. If it is not finite, the error says which example is to blame.
+        """Return the loss function, and its value and gradients with zero multipliers. An error names the example.
 
         `single` has the same weights in float32, for a loss that is quicker so and stays finite.
         """
@@ -121,7 +123,7 @@ class Task:
             multipliers = np.zeros(objective.normaliser.multipliers)
             if single and objective.single:
                 loss, gradients, _ = objective(single, wanted, multipliers)
-                if math.isfinite(loss) and all(np.isfinite(own.sum()) for own in gradients.values()):
+                if math.isfinite(loss) and all(np.isfinite(gradient.sum()) for gradient in gradients.values()):
                     return objective, loss, gradients
             loss, gradients, _ = objective(params, wanted, multipliers)
             if not math.isfinite(loss):
@@ -133,7 +135,7 @@ class Task:
 
 
 def loss(task: Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
-    """Without the regulariser, and with any multipliers at their optimum."""
+    """Return the loss and its gradients, without the regulariser, and with any multipliers at their optimum."""
     checks.check_labels(task.data, task.examples, options)
     objective, value, gradients = task.loss(options, params, wanted)
     converged = objective.converged
@@ -150,14 +152,21 @@ def loss(task: Task, options: Optimised, params: Params, wanted: set[str]) -> tu
 
 
 def penalty(options: Optimised, weights: Iterable[Array]) -> float:
-    """The value of the regulariser."""
+    """Return the value of the regulariser."""
     if not (options.l2 or options.l1):
         return 0.0
-    return sum(options.l2 / 2 * float(np.vdot(own, own)) + options.l1 * float(np.abs(own).sum()) for own in weights)
+    return sum(
+        options.l2 / 2 * float(np.vdot(values, values)) + options.l1 * float(np.abs(values).sum()) for values in weights
+    )
 
 
 def run(
-    task: Work, options: Training, params: Params, judge: Judge | None, progress: Progress | None, entry: dict[str, Any]
+    task: LossSource,
+    options: Training,
+    params: Params,
+    validator: Validator | None,
+    progress: Progress | None,
+    entry: dict[str, Any],
 ) -> dict[str, Array]:
     """Returns the best weights, and fills in `entry`. Ctrl-C or divergence ends the stage with the best so far."""
     start, (read, noisy) = jit.clock(), task.reads(options)
@@ -165,7 +174,8 @@ def run(
     if not wanted:
         log.warning("'%s' has nothing to learn: on this data, no factor reads a weight that it moves", options.method)
     entry |= {"method": options.method, "converged": False, "inference": "exact", "objective": None}
-    monitor = Monitor(params, judge, getattr(options, "patience", 1), progress, entry, task.trace, task.keeper)
+    patience = getattr(options, "patience", 1)
+    monitor = Monitor(params, validator, patience, progress, entry, task.trace, task.checkpointer)
     try:
         if isinstance(options, Optimised):
             _optimise(task, options, Packing(params, wanted), noisy, monitor)
@@ -194,8 +204,8 @@ def run(
     return monitor.best()
 
 
-def minimum(task: Work, options: Optimised, params: Params, wanted: set[str]) -> dict[str, Array]:
-    """The weights that minimise a loss, for a job that has no history, dev data or checkpoint."""
+def minimum(task: LossSource, options: Optimised, params: Params, wanted: set[str]) -> dict[str, Array]:
+    """Return the weights that minimise a loss, for a job that has no history, dev data or checkpoint."""
     monitor = Monitor(params, None, 1, None)
     _optimise(task, options, Packing(params, wanted), False, monitor)
     return monitor.best()
@@ -209,9 +219,9 @@ def optimiser_of(options: Optimised, noisy: bool = False) -> str:
     return options.optimizer or ("adam" if stochastic or isinstance(options, Ssvm | Unrolled) else "lbfgs")
 
 
-def _optimise(task: Work, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
+def _optimise(task: LossSource, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
     monitor.entry["optimizer"] = optimiser_of(options, noisy)
-    in_batches, needs = monitor.entry["optimizer"] != "lbfgs", task.needs(options)
+    in_batches, needs = monitor.entry["optimizer"] != "lbfgs", task.conditioning(options)
     moving = needs.spreads or (needs.curved and packing.length <= FEW_WEIGHTS)
     moving = moving and not in_batches  # Adam's coordinates stay as they start
     needed = (moving or needs.scaled or needs.entangled) and packing.length > 0
@@ -247,10 +257,10 @@ def _in_batches(task: Task, options: Optimised, packing: Packing, noisy: bool, m
     random, batches, value = np.random.default_rng([task.seed, len(task.examples)]), [], 0.0
     single = as_single(monitor.current) if minibatch.may_be_single(options, monitor.current) else None
     for numbers in minibatch.deal(len(task.examples), options, random):
-        objective, own, _ = task.part(numbers).loss(options, monitor.current, packing.wanted, single)
+        objective, batch_loss, _ = task.part(numbers).loss(options, monitor.current, packing.wanted, single)
         objective.release()
         batches.append(minibatch.Batch(objective, len(numbers)))
-        value += own
+        value += batch_loss
     if task.examples.columns.keys() <= task.data.variables.declared.keys():
         share_chains(batch.objective for batch in batches)
     approximate = (batch.objective for batch in batches if batch.objective.inference != "exact")

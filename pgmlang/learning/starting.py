@@ -8,10 +8,10 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.learning import stages
+from pgmlang.learning.objectives.pooled import Pooling
 from pgmlang.learning.optim.monitor import Params
 from pgmlang.learning.optim.preconditioning import units_of
 from pgmlang.learning.options import Likelihood, Training
-from pgmlang.learning.pooled import Pooling
 
 _NUDGE = 0.1
 _APART = 0.5  # standard deviations. States that start closer together lie on a plateau of the likelihood
@@ -19,7 +19,7 @@ _MOST_POOLED = 1000  # weights. With more, the normal distributions are those of
 
 
 def first_weights(
-    work: stages.Work, first: Training, params: Params, drawn: set[str], labelled: Mapping[str, bool], seed: int
+    work: stages.LossSource, first: Training, params: Params, drawn: set[str], labelled: Mapping[str, bool], seed: int
 ) -> Params:
     """Returns `params`, with the random ones in their inputs' units and hidden states placed on the data.
 
@@ -31,7 +31,7 @@ def first_weights(
         params, drawn = {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}, set(params)
     if not drawn:
         return params
-    needs = work.needs(Likelihood())
+    needs = work.conditioning(Likelihood())
     if needs.scaled:
         units = units_of(params, drawn, work.sketcher(Likelihood(), drawn, False))
         params = {**params, **{name: params[name] * units[name] for name in drawn}}
@@ -39,12 +39,12 @@ def first_weights(
 
 
 def _spread(draws: Array) -> Array:
-    """The draws with mean 0 and the standard deviation `_APART`, or zeros if they are all equal."""
+    """Return the draws with mean 0 and the standard deviation `_APART`, or zeros if they are all equal."""
     deviation = draws.std() if draws.size else 0.0
     return (draws - draws.mean()) * (_APART / deviation) if deviation else np.zeros_like(draws)
 
 
-def _on_the_data(work: stages.Work, first: Training, params: Params, drawn: set[str]) -> Params:
+def _on_the_data(work: stages.LossSource, first: Training, params: Params, drawn: set[str]) -> Params:
     """Fits every state to all the data, and sets them apart again by their draws. Written values are kept."""
     learned = params if first.learn is None else first.learn
     free = {name for name in learned if name in drawn or not params[name].any()}

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 from pgmlang.cli import main
-from pgmlang.learning.optim import checkpointing
+from pgmlang.learning import checkpoints
 from pgmlang.learning.optim.monitor import Monitor
 
 DRIVER = [sys.executable, __file__]
@@ -32,7 +32,7 @@ def at_step(step, action):
 
     with (
         mock.patch.object(Monitor, "step", counted),
-        mock.patch.multiple(checkpointing, LEAST_SECONDS=0, TIME_SHARE=1e99),
+        mock.patch.multiple(checkpoints, LEAST_SECONDS=0, TIME_SHARE=1e99),
     ):
         yield
 

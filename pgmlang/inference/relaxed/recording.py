@@ -34,13 +34,8 @@ def descend(
         free = None
         if options.entropy:
             free = energy + options.entropy * (probabilities @ np.log(np.where(probabilities > 0, probabilities, 1.0)))
-        query.record(
-            step,
-            rounded(probabilities) if rounded else None,
-            probabilities=probabilities,
-            energy=energy,
-            free_energy=free,
-        )
+        states = rounded(probabilities) if rounded else None
+        query.record(step, states, probabilities=probabilities, energy=energy, free_energy=free)
 
     result = descent.descend(relaxation, options, watch=watch, deadline=deadline)
     if relaxation.network:  # the kernel cannot be watched, so it is run again and stopped at each step

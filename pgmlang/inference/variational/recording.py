@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from pgmlang.graph.arrays import Array, offsets, ranges
+from pgmlang.graph.arrays import offsets, ranges
 from pgmlang.inference.query import Query
 from pgmlang.kernels.bp.decode import decode
 from pgmlang.kernels.bp.select import Messages
 from pgmlang.kernels.graphs.adjacency import breadth_first
-
-
-def _normalised(logs: Array, sizes: Array) -> Array:
-    """Return a distribution from each run of `sizes` logs; or zeros, if they are all −∞."""
-    if not len(logs):
-        return logs
-    firsts = offsets(sizes)[:-1]
-    weights = np.exp(logs - np.repeat(np.nan_to_num(np.maximum.reduceat(logs, firsts)), sizes))
-    return weights / np.repeat(np.maximum(np.add.reduceat(weights, firsts), 1.0), sizes)
+from pgmlang.kernels.graphs.softmax import softmax
 
 
 def sweep(query: Query, messages: Messages, maximise: bool, step: int, residual: float | None = None) -> None:
@@ -30,7 +22,7 @@ def sweep(query: Query, messages: Messages, maximise: bool, step: int, residual:
     query.record(
         step,
         residual=residual,
-        probabilities=_normalised(beliefs, flat.sizes),
-        messages=_normalised(sent[ranges(sent_at[: len(widths)], widths)].astype(float), widths),
+        probabilities=softmax(beliefs, flat.state_at)[1],
+        messages=softmax(sent[ranges(sent_at[: len(widths)], widths)].astype(float), offsets(widths))[1],
         states=None if order is None else decode(flat, links, order, beliefs, sent, sent_at),
     )

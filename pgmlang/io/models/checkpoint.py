@@ -17,8 +17,8 @@ import numpy as np
 from pgmlang.base.errors import Error
 from pgmlang.graph.arrays import Array
 from pgmlang.io import files, npy
-from pgmlang.io.models import archive as manifests
-from pgmlang.io.models.archive import require
+from pgmlang.io.models import manifests
+from pgmlang.io.models.manifests import require
 
 VERSION = 1
 _FORMAT, _MANIFEST = "pgmlang checkpoint", "checkpoint.json"

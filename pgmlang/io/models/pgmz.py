@@ -22,8 +22,8 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.schema import Reading, Schema, Template, Vocabulary
 from pgmlang.graph.variables import Domain
 from pgmlang.io import files, npy
-from pgmlang.io.models import archive as manifests
-from pgmlang.io.models.archive import require
+from pgmlang.io.models import manifests
+from pgmlang.io.models.manifests import require
 
 VERSION = 2
 _FORMAT, _MANIFEST = "pgmz", "manifest.json"

@@ -1,4 +1,4 @@
-"""Parallel belief propagation on any graph in float64 logs, with the same updates as `cpu.bp_general`.
+"""Parallel belief propagation on any graph in float64 logs, with the same updates as `bp.general`.
 
 It also computes the marginals from the messages of the float32 kernels.
 """
@@ -49,7 +49,7 @@ class DeviceMessages:
         raise NotImplementedError
 
     def _logs(self) -> Array:
-        """On the device, with an entry for each slot."""
+        """Return the log-messages on the device, with an entry for each slot."""
         raise NotImplementedError
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:

@@ -1,4 +1,4 @@
-"""The GPU version of `cpu.exponentials`."""
+"""The GPU version of `graphs.softmax`."""
 
 from __future__ import annotations
 

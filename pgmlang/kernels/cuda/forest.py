@@ -1,4 +1,4 @@
-"""The GPU version of `cpu.forest`: forward-backward and Viterbi, with a warp for each tree."""
+"""The GPU version of `bp.forward_backward`: forward-backward and Viterbi, with a warp for each tree."""
 
 from __future__ import annotations
 

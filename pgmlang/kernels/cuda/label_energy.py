@@ -1,4 +1,4 @@
-"""The GPU version of `cpu.label_energy`: a SPEN's inference for a whole batch, in one launch."""
+"""The GPU version of `energy.descent`: a SPEN's inference for a whole batch, in one launch."""
 
 from __future__ import annotations
 

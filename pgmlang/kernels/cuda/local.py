@@ -1,4 +1,4 @@
-"""The GPU version of `cpu.local`: normalises each of CAMEL's factors that is outside the spanning forest."""
+"""The GPU version of `bp.local_beliefs`: normalises each of CAMEL's factors that is outside the spanning forest."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The GPU version of `cpu.vectors`: the optimisers' passes over long vectors. Only sums return to the host."""
+"""The GPU version of `linalg.optimiser_steps`: passes over long vectors. Only sums return to the host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Computes the dropout masks of `tensor.masks` in one pass, in float32. It is tested against that module."""
+"""Computes the dropout masks of `autodiff.dropout` in one pass, in float32. It is tested against that module."""
 
 from __future__ import annotations
 

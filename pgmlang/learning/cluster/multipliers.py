@@ -14,7 +14,7 @@ import numpy as np
 from pgmlang.graph.arrays import Array
 from pgmlang.kernels.linalg import optimiser_steps
 from pgmlang.learning.cluster.pool import WorkerPool
-from pgmlang.learning.objectives.remote_multipliers import Disturbed, Elsewhere
+from pgmlang.learning.objectives.remote_multipliers import MultipliersLost, RemoteMultipliers
 from pgmlang.learning.optim.monitor import Params
 
 
@@ -66,7 +66,7 @@ def _settle(shard: Any, params: Params, rounds: int) -> None:
     shard.settle(params, rounds)
 
 
-class Parts(Elsewhere):
+class WorkerMultipliers(RemoteMultipliers):
     """The driver's handle on all the workers' parts."""
 
     def __init__(self, pool: WorkerPool[Any], length: int) -> None:
@@ -76,9 +76,9 @@ class Parts(Elsewhere):
         self.rounds = 0
 
     def check(self) -> None:
-        """Raise `Disturbed` if a worker has been rebuilt, and so has lost its part."""
+        """Raise `MultipliersLost` if a worker has been rebuilt, and so has lost its part."""
         if self._in_use and self._pool.losses != self._losses:
-            raise Disturbed
+            raise MultipliersLost
 
     def _call_parts(self, method: Callable[..., Any], *args: Any) -> list[Any]:
         answers, self._in_use = self._pool.call(_on_part, method, *args), True

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.learning.cluster import shard
-from pgmlang.learning.cluster.multipliers import Parts
+from pgmlang.learning.cluster.multipliers import WorkerMultipliers
 from pgmlang.learning.cluster.pool import WorkerPool
 from pgmlang.learning.cluster.shard import Shard, Term
 from pgmlang.learning.objectives.loss import Loss
@@ -21,7 +21,7 @@ from pgmlang.learning.options import Optimised
 class _Rounds(Normaliser):
     """The driver's normaliser, which holds no multipliers and only starts each round on the workers."""
 
-    def __init__(self, pool: WorkerPool[Shard], parts: Parts, has_rounds: bool) -> None:
+    def __init__(self, pool: WorkerPool[Shard], parts: WorkerMultipliers, has_rounds: bool) -> None:
         self._pool, self._parts, self.has_rounds = pool, parts, has_rounds
 
     def next_round(self) -> None:
@@ -37,10 +37,10 @@ class SummedLoss(Loss):
             self._last = shard.add(self._last, start.term)
         self.first_value = self._last.loss
         self._inference = next((start.inference for start in starts if start.inference != "exact"), "exact")
-        self._parts = Parts(pool, sum(start.multipliers for start in starts))
+        self._parts = WorkerMultipliers(pool, sum(start.multipliers for start in starts))
         self.normaliser = _Rounds(pool, self._parts, any(start.has_rounds for start in starts))
         if self._parts.length:
-            self.elsewhere = self._parts
+            self.remote = self._parts
 
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None

@@ -24,7 +24,7 @@ from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.optim import full_batch, lbfgs
 from pgmlang.learning.optim.monitor import Params
-from pgmlang.learning.optim.sensitivity import Needs, Sensitivity
+from pgmlang.learning.optim.sensitivity import Conditioning, Sensitivity
 from pgmlang.learning.options import Optimised, Training
 
 
@@ -109,8 +109,8 @@ class Shard(Reader):
             checks.check_gaps(data, self.examples, options)
         return [(*stages.reads(data, options), checks.can_teach(data)) for options in planned]
 
-    def needs(self, options: Training) -> Needs:
-        return self.task.needs(options)
+    def conditioning(self, options: Training) -> Conditioning:
+        return self.task.conditioning(options)
 
     def _sensitivity(self, options: Training, wanted: set[str], moving: bool) -> Sensitivity:
         """Return this shard's sketcher. Each has its own seed, so the sketches sum to one of all the data."""

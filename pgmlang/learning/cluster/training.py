@@ -24,11 +24,11 @@ from pgmlang.learning.cluster.objective import SummedLoss
 from pgmlang.learning.cluster.partition import Files, Share
 from pgmlang.learning.cluster.pool import WorkerPool
 from pgmlang.learning.cluster.shard import Holdout, Shard
-from pgmlang.learning.cluster.validation import Dev
+from pgmlang.learning.cluster.validation import DevWorker
 from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.loss import Loss
-from pgmlang.learning.optim.monitor import Judge, Keeper, Params, Progress
-from pgmlang.learning.optim.sensitivity import Needs
+from pgmlang.learning.optim.monitor import Checkpointer, Params, Progress, Validator
+from pgmlang.learning.optim.sensitivity import Conditioning
 from pgmlang.learning.options import Optimised, Training
 
 _METHODS = ("likelihood", "piecewise", "camel", "pseudolikelihood")
@@ -58,7 +58,7 @@ class _Sketches:
     """A `sensitivity.Sketcher` of all the shards."""
 
     pool: WorkerPool[Shard]
-    subject: tuple[Training, set[str], bool]  # as for `Work.sketcher`
+    subject: tuple[Training, set[str], bool]  # as for `LossSource.sketcher`
 
     def norms(self, params: Params) -> Array:
         return self.pool.map_reduce(np.hypot, Shard.norms, *self.subject, params)
@@ -68,20 +68,20 @@ class _Sketches:
 
 
 @dataclass(frozen=True, eq=False)
-class _ShardedWork:
-    """A `stages.Work`, for one stage."""
+class _ShardedLossSource:
+    """A `stages.LossSource`, for one stage."""
 
     pool: WorkerPool[Shard]
     read: tuple[set[str], bool]
     budget: Budget
     trace: Trace | None
-    keeper: Keeper
+    checkpointer: Checkpointer
 
     def reads(self, options: Training) -> tuple[set[str], bool]:
         return self.read
 
-    def needs(self, options: Training) -> Needs:
-        return self.pool.map_reduce(Needs.union, Shard.needs, options)
+    def conditioning(self, options: Training) -> Conditioning:
+        return self.pool.map_reduce(Conditioning.union, Shard.conditioning, options)
 
     def sketcher(self, options: Training, wanted: set[str], moving: bool) -> _Sketches:
         return _Sketches(self.pool, (options, wanted, moving))
@@ -91,9 +91,9 @@ class _ShardedWork:
         return objective, objective.first_value, {}
 
 
-def _judge(dev: WorkerPool[Dev], compiled: Compiled, stage: Training, params: Params) -> Judge:
-    dev.setup(Dev.begin, compiled, stage, params)
-    return lambda params, entry: dev.map_reduce(max, Dev.verdict, params, dict(entry))
+def _validator(dev: WorkerPool[DevWorker], compiled: Compiled, stage: Training, params: Params) -> Validator:
+    dev.setup(DevWorker.begin, compiled, stage, params)
+    return lambda params, entry: dev.map_reduce(max, DevWorker.score, params, dict(entry))
 
 
 def _reads(
@@ -120,8 +120,9 @@ def fit(
     seed: int,
     progress: bool,
     traces: Sequence[Trace],
-    keeper: Keeper,
+    checkpointer: Checkpointer,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
+    """Train on a cluster's workers. Return the trained model, and an entry of the history for each stage."""
     for stage in planned:
         _checked(stage)
     budget = Budget(budget.limit)  # on the CPU
@@ -137,17 +138,17 @@ def fit(
         *firsts, total = accumulate([0, *(outline.count for outline in outlines)])
         holdout = Holdout(total, 0.0 if dev else max(stage.holdout for stage in planned), seed)
         first_of = {outline.key: first for outline, first in zip(outlines, firsts, strict=True)}
-        counts, digests = zip(*pool.setup(Shard.prepare, widest, first_of, holdout, keeper.active), strict=True)
+        counts, digests = zip(*pool.setup(Shard.prepare, widest, first_of, holdout, checkpointer.active), strict=True)
         pool.keep(counts)
         workers = sum(map(bool, counts))
-        judges, dev_digest = None, None
+        dev_pool, dev_digest = None, None
         if dev or holdout.share:
             dev_shares = [Share(0, dev.absolute() if isinstance(dev, Files) else dev)] if dev else shares
-            judges = stack.enter_context(
-                closing(WorkerPool(client, [Dev(bare, dev_shares, holdout, budget)], some_workers(client)[::-1]))
+            dev_pool = stack.enter_context(
+                closing(WorkerPool(client, [DevWorker(bare, dev_shares, holdout, budget)], some_workers(client)[::-1]))
             )
-            (dev_digest,) = judges.setup(Dev.read, widest, keeper.active)
-        keeper.check_data(sum(digests), dev_digest if dev else None)
+            (dev_digest,) = dev_pool.setup(DevWorker.read, widest, checkpointer.active)
+        checkpointer.check_data(sum(digests), dev_digest if dev else None)
         log.info("read %s on %s", plural(total, "example"), plural(workers, "worker"))
 
         if fresh := not compiled.weights:
@@ -163,15 +164,15 @@ def fit(
 
         def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
             entry |= {"workers": workers, "examples": total}
-            work = _ShardedWork(pool, read[number], budget, traces[number] if traces else None, keeper)
-            judge = _judge(judges, bare, planned[number], params) if judges else None
-            return stages.run(work, planned[number], params, judge, bar, entry)
+            work = _ShardedLossSource(pool, read[number], budget, traces[number] if traces else None, checkpointer)
+            validator = _validator(dev_pool, bare, planned[number], params) if dev_pool else None
+            return stages.run(work, planned[number], params, validator, bar, entry)
 
-        work = _ShardedWork(pool, read[0], budget, None, keeper)
+        work = _ShardedLossSource(pool, read[0], budget, None, checkpointer)
         drawn = fitting.random_parameters(compiled.program) if fresh else set()
         params = starting.first_weights(work, planned[0], compiled.weights.params, drawn, has_labels, seed)
         fitting.refuse_idle_options(
             compiled.program, planned, bool(dev), lambda stage: work.loss(stage, params, set())[0]
         )
-        params, history = fitting.in_stages(compiled.program, params, planned, train, progress, keeper)
+        params, history = fitting.in_stages(compiled.program, params, planned, train, progress, checkpointer)
         return compiled.with_weights(Weights(compiled.weights.schema, params)), history

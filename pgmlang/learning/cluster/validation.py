@@ -15,7 +15,7 @@ from pgmlang.language.compiled import Compiled
 from pgmlang.learning import labelling
 from pgmlang.learning.cluster.partition import Share
 from pgmlang.learning.cluster.shard import Holdout, usable
-from pgmlang.learning.optim.monitor import Judge, Params, Verdict
+from pgmlang.learning.optim.monitor import Params, ValidationScore, Validator
 from pgmlang.learning.options import Training
 
 
@@ -31,11 +31,11 @@ class _HeldOut(Stored):
         return f"example {self._numbers[example]}"
 
 
-class Dev:
+class DevWorker:
     """The dev data on its worker: a data set of its own, or the examples that `holdout` takes from training."""
 
     examples: Examples
-    judge: Judge
+    validator: Validator
 
     def __init__(self, compiled: Compiled, shares: Sequence[Share], holdout: Holdout, budget: Budget) -> None:
         self._compiled, self._shares, self._holdout, self._budget = compiled, shares, holdout, budget
@@ -54,7 +54,9 @@ class Dev:
         return digest(self.examples) if digested else 0
 
     def begin(self, compiled: Compiled, stage: Training, params: Params) -> None:
-        self.judge = labelling.judge(compiled, self.examples, stage, usable(params), self._budget, self._holdout.seed)
+        self.validator = labelling.judge(
+            compiled, self.examples, stage, usable(params), self._budget, self._holdout.seed
+        )
 
-    def verdict(self, params: Params, entry: Mapping[str, Any]) -> Verdict:
-        return self.judge(usable(params), entry)
+    def score(self, params: Params, entry: Mapping[str, Any]) -> ValidationScore:
+        return self.validator(usable(params), entry)

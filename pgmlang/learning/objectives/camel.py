@@ -35,7 +35,7 @@ _FLAT = 1e-3  # the least curvature along a multiplier, which bounds its steps
 
 
 class Camel(Normaliser):
-    """`entropy` is bethe, convex or simple; or None for piecewise."""
+    """CAMEL's dual in place of log Z. `entropy` is bethe, convex or simple; or None for piecewise."""
 
     def __init__(self, structure: Structure, entropy: str | None, labels: Array, budget: Budget) -> None:
         flat, concave = structure.skeleton, entropy in ("bethe", "convex")
@@ -107,7 +107,7 @@ class Camel(Normaliser):
         return variables * (1 - variables) + factors * (1 - factors) / self._share + _FLAT
 
     def agree(self, multipliers: Array) -> None:
-        """At each variable, its factors and itself go halfway to the geometric mean of their beliefs."""
+        """Move each variable and its factors halfway to the geometric mean of their beliefs."""
         variables, factors = np.log(self._beliefs + _TINY), np.log(self._factor_beliefs + _TINY)
         mean = (variables + np.bincount(self._site, self._share * factors)) / (1 + self._degree)
         multipliers += 0.5 * self._share * (mean[self._site] - factors)

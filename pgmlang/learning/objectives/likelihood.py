@@ -69,7 +69,7 @@ class LogPartition(Normaliser):
 
 
 def given_the_rest(groups: Sequence[Group], labels: Array, builder: Builder) -> list[Group]:
-    """Each factor once for each of its variables, with the others at their labels."""
+    """Return each factor once for each of its variables, with the others at their labels."""
     return [
         fixed_at(group, [at for at in range(len(group.shape)) if at != free], labels, builder)
         for group in groups
@@ -104,7 +104,7 @@ class Conditionals(Normaliser):
 
 
 def share_chains(losses: Iterable[Loss]) -> None:
-    """For a model without inputs: batches with the same graph share their chains, which then do not lag by an epoch."""
+    """Let batches with the same graph and no inputs share their Gibbs chains, which then lag less."""
     first: dict[bytes, Normaliser] = {}
     for loss in losses:
         if isinstance(log_z := loss.normaliser, LogPartition) and log_z.inference == "gibbs":

@@ -8,14 +8,15 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.learning.objectives.normaliser import Normaliser
-from pgmlang.learning.objectives.remote_multipliers import Elsewhere
+from pgmlang.learning.objectives.remote_multipliers import RemoteMultipliers
 
 _MANY_WEIGHTS = 2**15  # with fewer, Python takes longer than the arithmetic
 
 
 def in_single(precision: str, params: Mapping[str, Array]) -> bool:
-    """It does not depend on the data, so that a batch is done as its examples are alone."""
-    return precision == "single" or (precision == "auto" and sum(own.size for own in params.values()) >= _MANY_WEIGHTS)
+    """Return whether to train in float32. The data has no say, so an example is treated alike in any batch."""
+    weights = sum(values.size for values in params.values())
+    return precision == "single" or (precision == "auto" and weights >= _MANY_WEIGHTS)
 
 
 def as_single(params: Mapping[str, Array]) -> dict[str, Array]:
@@ -23,20 +24,20 @@ def as_single(params: Mapping[str, Array]) -> dict[str, Array]:
     # seen a block this large freed. The block is never touched.
     np.empty(30 * 2**20, np.uint8)
     with np.errstate(over="ignore"):
-        return {name: own.astype(np.float32, copy=False) for name, own in params.items()}
+        return {name: values.astype(np.float32, copy=False) for name, values in params.items()}
 
 
 class Loss:
-    """Without the regulariser."""
+    """The loss of some examples as a function of the parameters, without the regulariser."""
 
     normaliser = Normaliser()
-    elsewhere = Elsewhere()
+    remote = RemoteMultipliers()
     single = False  # whether it works in float32 when it is given weights in that
 
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
     ) -> tuple[float, dict[str, Array], Array]:
-        """The loss, its gradient by the `wanted` parameters that it reads (flat), and that by the multipliers.
+        """Return the loss, its gradient by the `wanted` parameters that it reads (flat), and that by the multipliers.
 
         Where the scores are not numbers, or rule the labels out, the loss is infinite. With a `seed`, dropout is on.
         """
@@ -53,19 +54,19 @@ class Loss:
         return True
 
     def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
-        """A rough diagonal of the Hessian at the last call, if there is one."""
+        """Return a rough diagonal of the Hessian at the last call, if there is one."""
         return None
 
     def release(self) -> None:
         """Frees what the last call computed."""
 
     def accept(self) -> None:
-        """The optimiser has moved to the point of the last call."""
+        """Note that the optimiser has moved to the point of the last call."""
 
     def recover(self) -> bool:
         """Tries to give better answers after the optimiser has found no step. False if nothing is left to try."""
         return False
 
     def report(self) -> dict[str, object]:
-        """For the history of the stage."""
+        """Return the numbers that go into the stage's entry in the history."""
         return {}

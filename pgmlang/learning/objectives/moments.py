@@ -46,7 +46,7 @@ def _without_softmax(root: ex.Expr) -> ex.Expr:
 
 
 def _entries(potential: Potential, group: Group, params: Mapping[str, Array], marks: Array) -> Array:
-    """[factors, *shape]: which weight each entry of a table is. It is found by giving every weight a mark."""
+    """Return which weight each table entry is, as [factors, *shape]. Each weight is traced by a distinct mark."""
     tables = _without_softmax(group.tables) if potential.conditional or potential.emission else group.tables
     ends = np.cumsum([value.size for value in params.values()])
     values = Tape([tables]).forward(dict(zip(params, np.split(marks, ends[:-1]), strict=True)))[0][0]
@@ -59,48 +59,58 @@ def _entries(potential: Potential, group: Group, params: Mapping[str, Array], ma
 def solve(
     data: Grounded, params: Mapping[str, Array], wanted: set[str], options: Moments, budget: Budget
 ) -> dict[str, Array]:
-    potentials = [own for own in tabulated(data, budget, "'moments'").potentials if own.shape or own.emission]
-    directed = all(own.conditional or own.emission for own in potentials)
+    """Return the parameters, with those in `wanted` set from the frequencies of the labels."""
+    potentials = [
+        potential
+        for potential in tabulated(data, budget, "'moments'").potentials
+        if potential.shape or potential.emission
+    ]
+    directed = all(potential.conditional or potential.emission for potential in potentials)
     weights = np.concatenate([np.empty(0), *params.values()], axis=None)
     marks = np.cumsum(np.random.default_rng(0).uniform(1, 2, len(weights)))
-    groups = [(own, group_of(own, budget)) for own in potentials]
+    groups = [(potential, group_of(potential, budget)) for potential in potentials]
     tables = [
-        (own, _entries(own, group, params, marks)) for own, group in groups if group.tables.learned or not directed
+        (potential, _entries(potential, group, params, marks))
+        for potential, group in groups
+        if group.tables.learned or not directed
     ]
     seen, offered = np.zeros((2, len(weights)))
-    for own, entries in tables:
-        seen += np.bincount(entries[(np.arange(len(entries)), *data.labels[own.scopes].T)], minlength=len(weights))
+    for potential, entries in tables:
+        picked = entries[(np.arange(len(entries)), *data.labels[potential.scopes].T)]
+        seen += np.bincount(picked, minlength=len(weights))
         offered += np.bincount(entries.ravel(), minlength=len(weights))
     counts = np.maximum(seen + options.smoothing, _LEAST_COUNT)
     targets = np.log(counts) if directed else _bethe(tables, counts, len(data.variables)) / np.maximum(offered, 1)
     touched = np.full(len(weights), True) if directed else offered > 0  # a softmax also reads what no factor picks
     parts = np.split(np.arange(len(weights)), np.cumsum([value.size for value in params.values()])[:-1])
     return {
-        name: np.where(touched[own], targets[own], weights[own]).reshape(value.shape)
-        if name in wanted and offered[own].any()
+        name: np.where(touched[span], targets[span], weights[span]).reshape(value.shape)
+        if name in wanted and offered[span].any()
         else value
-        for (name, value), own in zip(params.items(), parts, strict=True)
+        for (name, value), span in zip(params.items(), parts, strict=True)
     }
 
 
 def _bethe(tables: list[tuple[Potential, Array]], counts: Array, variables: int) -> Array:
-    """For each weight, the sum of what the factors that have it would like it to be."""
-    for own, _ in tables:
-        keys = scope_keys(np.concatenate([other.scopes for other, _ in tables if len(other.shape) == len(own.shape)]))
+    """Return, for each weight, the sum of its Bethe targets over the table entries that it fills."""
+    for potential, _ in tables:
+        same_arity = [other.scopes for other, _ in tables if len(other.shape) == len(potential.shape)]
+        keys = scope_keys(np.concatenate(same_arity))
         if len(np.unique(keys)) < len(keys):
-            raise _refuse(own, "is among factors that have the same variables")
-    degree, has_own = np.zeros(variables), np.zeros(variables, bool)
-    for own, _ in tables:
-        degree += np.bincount(own.scopes.ravel(), minlength=variables) * (len(own.shape) > 1)
-        has_own[own.scopes] |= len(own.shape) == 1
-    taken = np.where(has_own, 1.0, 1 - 1 / np.maximum(degree, 1))  # with no table of its own, its factors keep log p_i
+            raise _refuse(potential, "is among factors that have the same variables")
+    degree, has_unary = np.zeros(variables), np.zeros(variables, bool)
+    for potential, _ in tables:
+        degree += np.bincount(potential.scopes.ravel(), minlength=variables) * (len(potential.shape) > 1)
+        has_unary[potential.scopes] |= len(potential.shape) == 1
+    # A variable with no unary table shares its log p_i among its factors.
+    taken = np.where(has_unary, 1.0, 1 - 1 / np.maximum(degree, 1))
     totals = np.zeros(len(counts))
-    for own, entries in tables:
+    for potential, entries in tables:
         axes = tuple(range(1, entries.ndim))
         joint = counts[entries] / counts[entries].sum(axes, keepdims=True)
         target = np.log(joint)
         for axis in axes if len(axes) > 1 else ():
             single = joint.sum(tuple(other for other in axes if other != axis), keepdims=True)
-            target -= taken[own.scopes[:, axis - 1]].reshape(-1, *[1] * len(axes)) * np.log(single)
+            target -= taken[potential.scopes[:, axis - 1]].reshape(-1, *[1] * len(axes)) * np.log(single)
         totals += np.bincount(entries.ravel(), target.ravel(), len(counts))
     return totals

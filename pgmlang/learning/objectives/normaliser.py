@@ -1,4 +1,4 @@
-"""What sets the objectives apart: each replaces log Z by something that it can afford."""
+"""log Z, or the approximation of it that an objective uses."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ class Normaliser:
     converged = True  # whether the inference inside the last call did
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
-        """The marginals, with the value in place of the constant; and the gradient of the multipliers."""
+        """Return the marginals, with the value in place of the constant; and the gradient of the multipliers."""
         raise NotImplementedError
 
     def curvature(self) -> Array:
-        """Along each multiplier, at the last call."""
+        """Return the curvature along each multiplier, at the last call."""
         return np.empty(0)
 
     def agree(self, multipliers: Array) -> None:
@@ -31,16 +31,16 @@ class Normaliser:
         """Moves on to the next problem, from the solution of the last call."""
 
     def accept(self) -> None:
-        """The optimiser has moved to the point of the last call."""
+        """Note that the optimiser has moved to the point of the last call."""
 
     def recover(self) -> bool:
         """Tries to give better answers after the optimiser has found no step. False if nothing is left to try."""
         return False
 
     def state(self) -> list[Array]:
-        """The vectors that it carries from one step to the next. A checkpoint restores them in place."""
+        """Return the vectors that it carries from one step to the next. A checkpoint restores them in place."""
         return []
 
     def report(self) -> dict[str, object]:
-        """For the history of the stage."""
+        """Return the numbers that go into the stage's entry in the history."""
         return {}

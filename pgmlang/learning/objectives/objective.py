@@ -29,7 +29,7 @@ _NONE = np.empty(0)
 
 
 def _log_z_of_network(data: Grounded) -> float | None:
-    """A Bayesian network sums to 1, apart from the variables that are nobody's child. None for any other model."""
+    """Return log Z of a Bayesian network, to which only variables with no `prob` add; or else None."""
     tables = [potential for potential in data.potentials if potential.shape and not potential.emission]
     special = [group for group in data.special if not group.emission]
     if not all(potential.conditional for potential in tables) or not all(group.conditional for group in special):
@@ -41,7 +41,7 @@ def _log_z_of_network(data: Grounded) -> float | None:
 
 
 class Objective(Loss):
-    """It has two graphs: the *free* one of all the variables, and the *clamped* one that the labels leave."""
+    """The loss on two graphs: the *free* one of all the variables, and the *clamped* one that the labels leave."""
 
     def __init__(
         self, data: Grounded, options: methods.Training, decoder: Decoder | None, budget: Budget, seed: int
@@ -102,7 +102,7 @@ class Objective(Loss):
         return float(loss), self.tape.backward(gradients, wanted), slope
 
     def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
-        """A rough diagonal of the Hessian at the last call, from each state's variance. None for a Bayesian network."""
+        """Return a rough diagonal of the Hessian from each state's variance, or None for a Bayesian network."""
         free, self._surplus, (states, entries, counts) = self._surplus, None, self._labelled
         if free is None or not len(free.unary):
             return None

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pgmlang.graph.arrays import Array
 
 
-class Disturbed(Exception):
-    """Some of them were lost, so the function is no longer the one that the optimiser knows."""
+class MultipliersLost(Exception):
+    """A worker lost its multipliers, so the function is no longer the one that the optimiser knows."""
 
 
-class Elsewhere:
-    """Their part of each of the optimiser's vectors. This class has none.
+class RemoteMultipliers:
+    """The workers' part of each of the optimiser's vectors. This base class has an empty part.
 
-    A method that `vectors` also has does the same to this part, and returns its terms of the same sums.
+    A method that `optimiser_steps` also has does the same to this part, and returns its terms of the same sums.
     """
 
     length = 0
@@ -37,10 +37,10 @@ class Elsewhere:
         return 0.0
 
     def move(self, length: float) -> None:
-        """The next evaluation is a trial, so far along the direction. Otherwise it is at the point."""
+        """Make the next evaluation a trial, this far along the direction. Otherwise it is at the point."""
 
     def accept(self) -> None:
-        """The trial becomes the point."""
+        """Make the trial the current point."""
 
     def settle(self, params: Mapping[str, Array], rounds: int) -> None:
-        """Solves for those that were lost, at these weights and after so many rounds."""
+        """Solve for the multipliers that were lost, at these weights and after so many rounds."""

@@ -54,14 +54,14 @@ class ScoreFunction:
         ]
 
     def scores(self, values: Sequence[Array]) -> Scores:
-        """From the values of the roots."""
+        """Return the scores, given the values of `roots`."""
         unary, tables = (kernels.plain(value[0], float) for value in values[:2])
         special = np.asarray(values[2][0], float)
         observed = sum(float(group.with_scores(special).scores(states).sum()) for group, states in self._observed)
         return Scores(unary, tables, special, float(values[3].sum()) + self._constant + observed)
 
     def root_gradients(self, scores: Scores, marginals: Scores) -> list[Array]:
-        """The gradient of log Z by each root, from its `marginals`."""
+        """Return the gradient of log Z by each root, from its `marginals`."""
         for group, states in self._observed:
             group.add_gradients(group.with_scores(scores.special).score_gradients(states), marginals.special)
         return [marginals.unary[None], marginals.tables[None], marginals.special[None], np.ones(1)]
@@ -70,7 +70,7 @@ class ScoreFunction:
 def given_labels(
     data: Grounded, groups: Sequence[Group], special: Sequence[SpecialGroup], builder: build.Builder
 ) -> tuple[ScoreFunction, Array]:
-    """The graph that is left once the labelled variables are fixed, and a mark on the variables that it has.
+    """Return the graph that is left once the labelled variables are fixed, and a mark on the variables that it has.
 
     Those are the unlabelled ones. A labelled variable also stays, held to its label, if it shares a special factor
     with an unlabelled one.
@@ -93,7 +93,7 @@ def given_labels(
 
 
 def _one_source(groups: Sequence[SpecialGroup], builder: build.Builder) -> tuple[ex.Expr, list[SpecialGroup]]:
-    """All the sources end to end, and the groups with their `learned` fields pointing into that."""
+    """Return all the sources end to end, and the groups with their `learned` fields pointing into that."""
     sources = list(dict.fromkeys(group.source for group in groups if group.source))
     start = dict(zip(sources, offsets(np.array([source.shape[0] for source in sources], int)), strict=False))
     whole = end_to_end(sources or [build.const(np.empty(0))], builder)

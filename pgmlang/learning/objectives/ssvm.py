@@ -14,6 +14,8 @@ from pgmlang.learning.objectives.normaliser import Normaliser
 
 
 class Margin(Normaliser):
+    """The score of the loss-augmented MAP assignment, with its statistics as the subgradient."""
+
     def __init__(self, structure: Structure, labels: Array, decoder: Decoder, budget: Budget) -> None:
         self._structure, self._labels = structure, labels
         self._solver = BatchSolver(Task("map", structure, decoder.options, budget), decoder.method)

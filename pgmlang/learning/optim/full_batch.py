@@ -11,11 +11,11 @@ import numpy as np
 from pgmlang.graph.arrays import Array
 from pgmlang.kernels import beside, on_device
 from pgmlang.learning.objectives.loss import Loss
-from pgmlang.learning.objectives.remote_multipliers import Disturbed
-from pgmlang.learning.optim.checkpointing import fits
-from pgmlang.learning.optim.monitor import Monitor, Params, State
+from pgmlang.learning.objectives.remote_multipliers import MultipliersLost
+from pgmlang.learning.optim.lbfgs import Lbfgs
+from pgmlang.learning.optim.monitor import Monitor, Params
 from pgmlang.learning.optim.packing import Packing
-from pgmlang.learning.optim.resumable import Resumable, end_to_end, fill
+from pgmlang.learning.optim.saved_state import State, end_to_end, fill, fits
 from pgmlang.learning.options import Camel, Optimised
 
 ITERATIONS = 1000
@@ -43,6 +43,8 @@ def negligible(change: float, objective: float, tol: float) -> bool:
 
 
 class FullBatch:
+    """One run of L-BFGS on a loss, with its tests of convergence and its checkpoints."""
+
     def __init__(self, objective: Loss, packing: Packing, options: Optimised) -> None:
         self._objective, self._packing, self._options = objective, packing, options
         self._most = next(count for count in (options.iterations, options.epochs, ITERATIONS) if count is not None)
@@ -52,11 +54,13 @@ class FullBatch:
         self._last_round = math.inf  # the objective at its end
         point = packing.first_point(objective.normaliser.multipliers)
         function = partial(_evaluate, objective, packing, options.l2)
-        self.optimiser = Resumable(function, point, packing.l1(options.l1), packing.length, objective.elsewhere)
+        self.optimiser = Lbfgs(function, point, packing.l1(options.l1), packing.length, objective.remote)
         self._values = [self.optimiser.value]  # the latest since the function changed
 
     def _rescale(self) -> None:
-        """Features differ a hundred-thousandfold in how often they occur, and L-BFGS is slow to find that out.
+        """Scale each axis by the inverse square root of its curvature.
+
+        Features differ a hundred-thousandfold in how often they occur, and L-BFGS is slow to find that out.
 
         The square root of their curvature does better than the curvature itself. Many are nearly sums of others, and
         along such a combination only the regulariser curves the objective, however frequent they are.
@@ -107,7 +111,7 @@ class FullBatch:
                 return None
             if len(values) > _WINDOW and self._negligible(values[-_WINDOW - 1] - values[-1]):
                 return True
-            monitor.keeper.offer(monitor, self._state)
+            monitor.checkpointer.offer(monitor, self._state)
         return False
 
     def _refresh(self) -> None:
@@ -143,41 +147,41 @@ class FullBatch:
                 if not whole:
                     self._start_again()
                 return self._in_rounds(monitor)
-            except Disturbed:
+            except MultipliersLost:
                 whole = False
 
     def _start_again(self) -> None:
-        """From the weights alone. Multipliers that were lost are solved for, and the history is dropped."""
+        """Restart from the weights alone: solve for any lost multipliers, and drop the history."""
         packing, optimiser = self._packing, self.optimiser
-        self._objective.elsewhere.settle(packing.params(optimiser.point), self._round)
+        self._objective.remote.settle(packing.params(optimiser.point), self._round)
         if self._objective.normaliser.multipliers:
-            found = settled(self._objective, packing.params(optimiser.point), self._options, self._round)
-            optimiser.point[packing.length :] = found
+            multipliers = settled(self._objective, packing.params(optimiser.point), self._options, self._round)
+            optimiser.point[packing.length :] = multipliers
         optimiser.forget()
         self._rescale_at, self._last_round = 0, math.inf
         self._refresh()
 
     def _state(self) -> State:
-        if self._objective.elsewhere.length:  # the rest is of no use without the multipliers, which stay where they are
+        if self._objective.remote.length:  # the rest is of no use without the multipliers, which stay where they are
             return {"round": np.array(self._round)}
         values = np.full(_STEPS_PER_ROUND + 1, np.nan)
         values[: len(self._values)] = self._values
         numbers = {"round": self._round, "last_round": self._last_round, "rescale_at": self._rescale_at}
-        own = {"values": values, "normaliser": end_to_end(self._objective.normaliser.state())}
-        own |= self._coordinates() | self._carried
-        return {**self.optimiser.state(), **own, **{name: np.array(value) for name, value in numbers.items()}}
+        arrays = {"values": values, "normaliser": end_to_end(self._objective.normaliser.state())}
+        arrays |= self._coordinates() | self._carried
+        return {**self.optimiser.state(), **arrays, **{name: np.array(value) for name, value in numbers.items()}}
 
     def _coordinates(self) -> dict[str, Array]:
-        """What a checkpoint needs beside the weights, if the point is not the weights."""
+        """Return what a checkpoint needs beside the weights, if the point is not the weights."""
         state = self._packing.state()
         return state | {"point": self.optimiser.point} if state else {}
 
     def _restore(self, saved: State) -> bool:
-        """Whether it can go on as if it had never stopped."""
+        """Load a saved state, and return whether the run can go on as if it had never stopped."""
         if not saved:
             return True
         self._round = int(np.sum(saved.get("round", 0)))
-        if self._objective.elsewhere.length or not fits(saved, self._state()):
+        if self._objective.remote.length or not fits(saved, self._state()):
             return False
         normaliser = self._objective.normaliser
         for _ in range(min(self._round, getattr(self._options, "rounds", 1))):  # it counts them
@@ -192,7 +196,7 @@ class FullBatch:
 
 
 def settled(objective: Loss, params: Params, options: Optimised, rounds: int) -> Array:
-    """The multipliers that some rounds lead to while the weights stand still."""
+    """Return the multipliers that some rounds lead to while the weights stand still."""
     if not (isinstance(options, Camel) and objective.normaliser.multipliers):
         return np.empty(0)
     options = replace(options, l1=0.0, rounds=min(rounds + 1, _SETTLING_ROUNDS))

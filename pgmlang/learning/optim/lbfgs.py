@@ -9,7 +9,8 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.kernels.linalg import optimiser_steps
-from pgmlang.learning.objectives.remote_multipliers import Elsewhere
+from pgmlang.learning.objectives.remote_multipliers import RemoteMultipliers
+from pgmlang.learning.optim.saved_state import State
 
 Function = Callable[[Array, Array], float]  # the value at a point; it writes the gradient into its second argument
 
@@ -19,7 +20,10 @@ _ROUNDING = 1e-13  # of a value, relative to it
 
 
 def memory_for(length: int) -> int:
-    """Small problems can keep more steps for nothing. At millions of weights, each costs as much as it saves."""
+    """Return how many steps the history keeps for a point of this length.
+
+    Small problems can keep more steps for nothing. At millions of weights, each costs as much as it saves.
+    """
     return min(max(int(1e6 / max(length, 1)), 4), 30)
 
 
@@ -34,14 +38,14 @@ class Lbfgs:
     """
 
     def __init__(
-        self, function: Function, point: Array, l1: float | Array, weights: int, rest: Elsewhere | None = None
+        self, function: Function, point: Array, l1: float | Array, weights: int, remote: RemoteMultipliers | None = None
     ) -> None:
-        self._function, self._l1, self._weights, self._rest = function, l1, weights, rest or Elsewhere()
+        self._function, self._l1, self._weights, self._remote = function, l1, weights, remote or RemoteMultipliers()
         self._has_l1 = bool(np.any(l1))
         self.point, self._trial = point, np.empty_like(point)
         self._gradient, self._trial_gradient, self._direction = (np.zeros_like(point) for _ in range(3))
-        memory = memory_for(len(point) + self._rest.length)
-        self._rest.reserve(memory)
+        memory = memory_for(len(point) + self._remote.length)
+        self._remote.reserve(memory)
         steps, changes = np.empty((2, memory, len(point)), np.float32, like=point)
         self._history = optimiser_steps.History(steps, changes, np.ones(len(point), np.float32, like=point))
         self._products = np.zeros((memory, memory))  # [i, j]: step i times change j, for i no later than j
@@ -60,7 +64,7 @@ class Lbfgs:
         return value + float((self._l1 * np.abs(point[: self._weights])).sum()) if self._has_l1 else value
 
     def refresh(self) -> None:
-        """After the function has changed. The history is kept, since the curvature changes little."""
+        """Evaluate the point again after the function has changed. The history stays: curvature changes little."""
         self._remember(self._gradient)
         self.value = self._evaluate(self.point, self._gradient)
 
@@ -68,24 +72,24 @@ class Lbfgs:
         self._rows, self._last, self._gain = [], None, 1.0
 
     def _steepest(self) -> Array:
-        """The gradient; or with L1, the shortest subgradient."""
+        """Return the gradient; or with L1, the shortest subgradient."""
         if not self._has_l1:
             return self._gradient
         steepest, point = self._gradient.copy(), self.point[: self._weights]
-        own = steepest[: self._weights]
-        own += np.where(point == 0, -np.clip(own, -self._l1, self._l1), np.copysign(self._l1, point))
+        by_weights = steepest[: self._weights]
+        by_weights += np.where(point == 0, -np.clip(by_weights, -self._l1, self._l1), np.copysign(self._l1, point))
         return steepest
 
     def _remember(self, steepest: Array) -> Array:
         """Adds the last step to the history, if there is one. Returns each step of the history times `steepest`."""
         rows, memory = self._rows, len(self._products)
         if self._last is None:
-            return optimiser_steps.project(self._history, len(rows), steepest) + self._rest.project(len(rows))
+            return optimiser_steps.project(self._history, len(rows), steepest) + self._remote.project(len(rows))
         rows.append(rows.pop(0) if len(rows) == memory else len(rows))
         new = self.point, self._gradient
         with_change, along, (squares, *_) = optimiser_steps.remember(
             self._history, rows[-1], len(rows), self._last, new, steepest
-        ) + self._rest.remember(rows[-1], len(rows))
+        ) + self._remote.remember(rows[-1], len(rows))
         self._products[:, rows[-1]], self._last = with_change, None
         if with_change[rows[-1]] > 0 and squares > 0:
             self._gain = float(with_change[rows[-1]] / squares)
@@ -99,15 +103,15 @@ class Lbfgs:
         for row in reversed(rows):
             first[row] = (along[row] - products[row, : len(first)] @ first) / products[row, row]
         back = optimiser_steps.scaled_residual(self._history, first, steepest, self._gain, self._direction)
-        back = back + self._rest.scaled_residual(first, self._gain)
+        back = back + self._remote.scaled_residual(first, self._gain)
         for row in rows:
             second[row] = first[row] - (back[row] + second @ products[: len(second), row]) / products[row, row]
-        slope = optimiser_steps.descend(self._history, second, steepest, self._direction) + self._rest.descend(second)
+        slope = optimiser_steps.descend(self._history, second, steepest, self._direction) + self._remote.descend(second)
         if not self._has_l1:
             return slope
-        own = self._direction[: self._weights]
-        own[(own * steepest[: self._weights] >= 0) & (self.point[: self._weights] == 0)] = 0.0
-        return optimiser_steps.dot(self._direction, steepest) + self._rest.slope
+        weight_steps = self._direction[: self._weights]
+        weight_steps[(weight_steps * steepest[: self._weights] >= 0) & (self.point[: self._weights] == 0)] = 0.0
+        return optimiser_steps.dot(self._direction, steepest) + self._remote.slope
 
     def step(self) -> bool:
         """Moves downhill. False if no lower point was found, even along the gradient."""
@@ -125,25 +129,26 @@ class Lbfgs:
     @property
     def expected_gain(self) -> float:
         """The fall in the value that the last direction promised."""
-        return abs(optimiser_steps.dot(self._direction, self._steepest()) + self._rest.slope) / 2
+        return abs(optimiser_steps.dot(self._direction, self._steepest()) + self._remote.slope) / 2
 
     @property
     def largest_gradient(self) -> float:
-        """By a weight. It is zero at the minimum, also with L1."""
+        """The largest absolute gradient by a weight. It is zero at the minimum, also with L1."""
         return float(np.abs(self._steepest()[: self._weights]).max(initial=0.0))
 
     def _search(self, slope: float, steepest: Array) -> bool:
         """Looks for a point that meets Wolfe's weak conditions, or after half of its trials for one that is lower."""
-        length = 1.0 if self._rows else min(1.0, 1 / float(np.abs(self._direction).max(initial=self._rest.longest)))
+        length = 1.0 if self._rows else min(1.0, 1 / float(np.abs(self._direction).max(initial=self._remote.longest)))
         low, high, noise = 0.0, math.inf, _ROUNDING * abs(self.value)
         for trial in range(_TRIALS):
             optimiser_steps.add_scaled(self._trial, self.point, self._direction, length)
-            self._rest.move(length)
+            self._remote.move(length)
             promised = length * slope
             if self._has_l1:  # no weight crosses zero
-                own = self._trial[: self._weights]
-                own[own * self.point[: self._weights] < 0] = 0.0
-                promised = min(optimiser_steps.dot(self._trial - self.point, steepest) + length * self._rest.slope, 0.0)
+                weights = self._trial[: self._weights]
+                weights[weights * self.point[: self._weights] < 0] = 0.0
+                change = optimiser_steps.dot(self._trial - self.point, steepest)
+                promised = min(change + length * self._remote.slope, 0.0)
             value = self._evaluate(self._trial, self._trial_gradient)
             if not value <= self.value + _DECREASE * promised:
                 if -promised <= noise:
@@ -154,14 +159,35 @@ class Lbfgs:
                 self._has_l1
                 or high < math.inf
                 or trial >= _TRIALS // 2
-                or optimiser_steps.dot(self._trial_gradient, self._direction) + self._rest.trial_slope
+                or optimiser_steps.dot(self._trial_gradient, self._direction) + self._remote.trial_slope
                 >= _FLATTENING * slope
             ):
                 self._last = self.point, self._gradient
                 self.point, self._trial, self.value = self._trial, self.point, value
                 self._gradient, self._trial_gradient = self._trial_gradient, self._gradient
-                self._rest.accept()
+                self._remote.accept()
                 return True
             else:
                 low, length = length, 3 * length
         return False
+
+    def state(self) -> dict[str, Array]:
+        """Return the arrays for a checkpoint. Call it just after a step, when the trial is the previous point."""
+        rows = np.full(len(self._products), -1)
+        rows[: len(self._rows)] = self._rows
+        self._history.steps[len(self._rows) :] = self._history.changes[len(self._rows) :] = 0  # never written
+        arrays = {
+            "multipliers": self.point[self._weights :],
+            "last": self._trial,
+            "last_gradient": self._trial_gradient,
+        }
+        numbers = {"gain": np.array(self._gain), "evaluations": np.array(self.evaluations)}
+        return {**arrays, **self._history._asdict(), "products": self._products, "rows": rows, **numbers}
+
+    def restore(self, state: State) -> None:
+        for name, array in self.state().items():
+            array[...] = state[name]
+        rows = state["rows"][state["rows"] >= 0].tolist()
+        self._rows = rows if sorted(rows) == list(range(len(rows))) else []  # kernels do not check their indices
+        self._gain, self._last = float(state["gain"]), (self._trial, self._trial_gradient)
+        self.value, self.evaluations = self._evaluate(self.point, self._gradient), int(state["evaluations"])

@@ -16,7 +16,7 @@ from pgmlang.kernels.linalg import optimiser_steps
 from pgmlang.learning.objectives.loss import Loss, as_single, in_single
 from pgmlang.learning.optim.monitor import Monitor, Params
 from pgmlang.learning.optim.packing import Packing
-from pgmlang.learning.optim.resumable import Epochs
+from pgmlang.learning.optim.saved_state import State, end_to_end, fill, fits
 from pgmlang.learning.options import Optimised
 
 EPOCHS, BATCH = 30, 32
@@ -25,7 +25,7 @@ _MULTIPLIER_STEPS = 2  # at each visit to a batch
 
 
 class Batch:
-    """Some examples. CAMEL's multipliers stay with them from one visit to the next."""
+    """The loss of one minibatch. CAMEL's multipliers stay with it from one visit to the next."""
 
     def __init__(self, objective: Loss, size: int) -> None:
         self.objective, self.size = objective, size
@@ -40,7 +40,7 @@ class Batch:
         return loss
 
     def gradients(self, params: Params, wanted: set[str]) -> dict[str, Array]:
-        """Without dropout, and without moving the multipliers."""
+        """Return the gradients without dropout, and without moving the multipliers."""
         gradients = self.objective(params, wanted, self._multipliers)[1]
         self.objective.release()
         return gradients
@@ -58,8 +58,46 @@ class Batch:
         return loss, gradients
 
 
+class EpochState:
+    """What a minibatch optimiser carries from one epoch to the next."""
+
+    def __init__(self, monitor: Monitor, random: np.random.Generator, arrays: State, batches: Sequence[Batch]) -> None:
+        """The `arrays` are restored in place."""
+        self._monitor, self._random, self._arrays, self._batches = monitor, random, arrays, batches
+
+    def _of_batches(self) -> list[Array]:
+        return [array for batch in self._batches for array in batch.state()]
+
+    def _state(self, rate: float) -> State:
+        state = self._random.bit_generator.state  # PCG64's
+        numbers = [*divmod(state["state"]["state"], 2**64), state["has_uint32"], state["uinteger"]]
+        random = np.array(numbers, np.uint64)
+        return {
+            **self._arrays,
+            "batches": end_to_end(self._of_batches()),
+            "rate": np.array(rate, float),
+            "random": random,
+        }
+
+    def resume(self, rate: float) -> float:
+        """Restore any saved state, and return the rate, whose default depends on the stage's first weights."""
+        saved = self._monitor.checkpointer.resume(self._monitor)
+        if not (saved and fits(saved, self._state(rate))):
+            return rate
+        for name, array in self._arrays.items():
+            array[...] = saved[name]
+        fill(self._of_batches(), saved["batches"])
+        state, (high, low, has_spare, spare) = dict(self._random.bit_generator.state), saved["random"].tolist()
+        state |= {"state": {**state["state"], "state": high << 64 | low}}
+        self._random.bit_generator.state = state | {"has_uint32": int(has_spare > 0), "uinteger": spare % 2**32}
+        return float(saved["rate"])
+
+    def offer(self, rate: float) -> None:
+        self._monitor.checkpointer.offer(self._monitor, lambda: self._state(rate))
+
+
 def deal(count: int, options: Optimised, random: np.random.Generator) -> list[Array]:
-    """The numbers of the examples in each batch."""
+    """Return the numbers of the examples in each batch."""
     return list(map(np.sort, np.array_split(random.permutation(count), -(-count // (options.batch or BATCH)))))
 
 
@@ -69,11 +107,12 @@ def may_be_single(options: Optimised, params: Params) -> bool:
 
 def _disagreement(batches: Sequence[Batch]) -> dict[str, Any]:
     reports: list[Any] = [batch.objective.report() for batch in batches]
-    return {"disagreement": max((own["disagreement"] for own in reports if "disagreement" in own), default=None)}
+    gaps = [report["disagreement"] for report in reports if "disagreement" in report]
+    return {"disagreement": max(gaps, default=None)}
 
 
 def _can_descend(batches: Sequence[Batch], packing: Packing, point: Array, options: Optimised) -> bool:
-    """Whether a step of some length down the whole gradient gains noticeably. Steps that are too short also stall."""
+    """Return whether a step down the whole gradient gains noticeably. Too low a rate also stalls."""
     point, gradient = point.astype(float), np.zeros(len(point), like=point)
     part = np.zeros_like(gradient)
     for batch in batches:
@@ -93,7 +132,7 @@ def _can_descend(batches: Sequence[Batch], packing: Packing, point: Array, optio
 def train(
     batches: Sequence[Batch], packing: Packing, options: Optimised, random: np.random.Generator, monitor: Monitor
 ) -> bool:
-    """Returns whether it converged. The monitor sees only weights that have given a finite loss, or their average."""
+    """Train, and return whether it converged. The monitor sees only weights with a finite loss, or their average."""
     point, count = packing.first_point(), sum(batch.size for batch in batches)
     epochs = next(most for most in (options.epochs, options.iterations, EPOCHS) if most is not None)
     adam = options.optimizer != "sgd"
@@ -104,7 +143,7 @@ def train(
         params = as_single(packing.params(point))
     kept, scratch = point.copy(), np.zeros((2 if adam else 1, len(point)), point.dtype, like=point)
     arrays = {"point": point, "moments": scratch} | (coordinates | {"average": kept} if coordinates else {})
-    carried = Epochs(monitor, random, arrays, batches)
+    carried = EpochState(monitor, random, arrays, batches)
     rate = carried.resume(rate)
     params = packing.params(point) if coordinates else params
     step = monitor.steps * len(batches)

@@ -10,24 +10,28 @@ from typing import Any, NamedTuple
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.trace import Trace
 from pgmlang.learning.optim import interrupts
+from pgmlang.learning.optim.saved_state import State
 
 Params = Mapping[str, Array]
-State = Mapping[str, Array]  # of an optimiser
 
 
-class Verdict(NamedTuple):
-    """A measure on dev data, and the threshold at which it was taken."""
+class ValidationScore(NamedTuple):
+    """A metric on dev data, and the threshold at which it was taken."""
 
     measure: str
     value: float
     threshold: float | None = None
 
 
-Judge = Callable[[Params, Mapping[str, Any]], Verdict]  # of weights, given their stage's entry in the history
+Validator = Callable[
+    [Params, Mapping[str, Any]], ValidationScore
+]  # of weights, given their stage's entry in the history
+Judge = Validator
+Verdict = ValidationScore
 Progress = Callable[[int, int, str], None]  # steps done, the most there can be, and a remark
 
 
-class Keeper:
+class Checkpointer:
     """The hooks by which training saves and restores its state. This base class saves nothing."""
 
     active = False
@@ -52,13 +56,15 @@ class Keeper:
 
 @dataclass
 class Monitor:
+    """The record of one stage: its objective at each step, its scores on dev data, and its best weights."""
+
     current: Params  # may be views of the optimiser's point
-    judge: Judge | None
+    validator: Validator | None
     patience: int
     progress: Progress | None
     entry: dict[str, Any] = field(default_factory=dict)  # the stage's, in the history
     trace: Trace | None = None
-    keeper: Keeper = field(default_factory=Keeper)
+    checkpointer: Checkpointer = field(default_factory=Checkpointer)
     steps: int = 0
     curve: list[float] = field(default_factory=list)  # the objective after each step
     checks: list[tuple[int, float]] = field(default_factory=list)  # each step at which the dev data was measured
@@ -67,7 +73,7 @@ class Monitor:
     _best: tuple[float, int, Params] | None = None
 
     def step(self, params: Params, objective: float, most: int, details: Callable[[], dict[str, Any]] = dict) -> None:
-        """`details` gives more numbers for the trace, if there is one."""
+        """Record a step and report it. `details` gives more numbers for the trace, if there is one."""
         self.current, self.steps = params, self.steps + 1
         self.curve.append(objective)
         if self.trace:
@@ -78,14 +84,17 @@ class Monitor:
         interrupts.allow()
 
     def should_stop(self) -> bool:
-        """Measures the current weights on the dev data. Of equally good weights, the later are kept."""
-        if self.judge is None or (self.checks and self.checks[-1][0] == self.steps):
+        """Score the current weights on the dev data, and return whether patience has run out.
+
+        Of equally good weights, the later are kept.
+        """
+        if self.validator is None or (self.checks and self.checks[-1][0] == self.steps):
             return False
-        self.measure, value, threshold = self.judge(self.current, self.entry)
+        self.measure, value, threshold = self.validator(self.current, self.entry)
         self.checks.append((self.steps, value))
         merit = self._merit(value)
         if self._best is None or merit >= self._best[0] or math.isnan(self._best[0]):
-            self._best = merit, len(self.checks), {name: own.copy() for name, own in self.current.items()}
+            self._best = merit, len(self.checks), {name: values.copy() for name, values in self.current.items()}
             self.threshold = threshold
         return len(self.checks) - self._best[1] >= self.patience
 
@@ -93,12 +102,14 @@ class Monitor:
         return -value if self.measure in ("loss", "squared_error") else value
 
     def restore_best(self, step: int, params: Params) -> None:
-        found = ((self._merit(value), count, params) for count, (at, value) in enumerate(self.checks, 1) if at == step)
-        self._best = next(found, None)
+        self._best = None
+        for count, (at, value) in enumerate(self.checks, 1):
+            if at == step:
+                self._best = self._merit(value), count, params
 
     @property
     def kept_step(self) -> int:
         return self.checks[self._best[1] - 1][0] if self._best else self.steps
 
     def best(self) -> dict[str, Array]:
-        return dict(self._best[2]) if self._best else {name: own.copy() for name, own in self.current.items()}
+        return dict(self._best[2]) if self._best else {name: values.copy() for name, values in self.current.items()}

@@ -28,19 +28,19 @@ class Packing:
         return np.concatenate([*(self._params[name] for name in self._parts), np.zeros(extra)], axis=None)
 
     def state(self) -> dict[str, Array]:
-        """The arrays, if any, that a checkpoint needs to turn a point into weights. They are restored in place."""
+        """Return any arrays that a checkpoint needs to turn a point into weights. They are restored in place."""
         return {}
 
     def weights(self, point: Array) -> Array:
-        """The flat weights at a point."""
+        """Return the flat weights at a point."""
         return point[: self.length]
 
     def l1(self, strength: float) -> float | Array:
-        """The strength of L1 that the optimiser must apply to the point, for all its entries or for each."""
+        """Return the strength of L1 that the optimiser must apply to the point, for all its entries or for each."""
         return strength
 
     def flat(self, arrays: Mapping[str, Array]) -> Array:
-        """The arrays end to end on the host, with zeros where one is absent."""
+        """Return the arrays end to end on the host, with zeros where one is absent."""
         flat = np.zeros(self.length)
         for name in self._parts.keys() & arrays.keys():
             flat[self._parts[name]] = np.asarray(arrays[name]).ravel()
@@ -51,7 +51,7 @@ class Packing:
         self.pack(diagonal, point, 0.0, target)
 
     def params(self, point: Array) -> dict[str, Array]:
-        """All of them. Those that move are views of the point."""
+        """Return all the parameters at a point. Those that move are views of it."""
         return {
             **self._params,
             **{name: point[part].reshape(self._params[name].shape) for name, part in self._parts.items()},
@@ -60,20 +60,20 @@ class Packing:
     def adam(
         self, arrays: Mapping[str, Array], point: Array, moments: Array, step: int, rate: float, l1: float, l2: float
     ) -> float:
-        """A step of Adam on what `pack` would give, without a copy of it. Returns the same as that."""
+        """Take a step of Adam on the gradient that `pack` would give, without copying it. Return the L2 penalty."""
         squares = 0.0
         for names in self._runs:
             parts = [arrays[name] if name in arrays else np.zeros_like(point[self._parts[name]]) for name in names]
-            own = np.concatenate(parts, dtype=point.dtype) if len(parts) > 1 else parts[0]
+            gradient = np.concatenate(parts, dtype=point.dtype) if len(parts) > 1 else parts[0]
             part = slice(self._parts[names[0]].start, self._parts[names[-1]].stop)
-            own = plain(own, point.dtype)
-            squares += optimiser_steps.adam(point[part], own, moments[:, part], step, rate, l1, l2)
+            gradient = plain(gradient, point.dtype)
+            squares += optimiser_steps.adam(point[part], gradient, moments[:, part], step, rate, l1, l2)
         return l2 / 2 * squares if l2 else 0.0
 
     def pack(self, arrays: Mapping[str, Array], point: Array, l2: float, target: Array) -> float:
         """Sets `target` to the flat `arrays`, zero where one is absent, plus l2·point. Returns (l2 / 2)·‖point‖²."""
         squares = 0.0
         for name, part in self._parts.items():
-            own = plain(arrays[name], float) if name in arrays else np.zeros_like(target[part])
-            squares += optimiser_steps.add_scaled(target[part], own, point[part], l2)
+            values = plain(arrays[name], float) if name in arrays else np.zeros_like(target[part])
+            squares += optimiser_steps.add_scaled(target[part], values, point[part], l2)
         return l2 / 2 * squares if l2 else 0.0

@@ -26,12 +26,12 @@ _LARGEST_SKETCH = 2**23  # entries. Within it, what the block can do for the oth
 _NEAR_ONE = 4.0  # a scale within this factor of 1 is left at 1
 
 
-def on_host(params: Params) -> dict[str, Array]:
+def params_on_host(params: Params) -> dict[str, Array]:
     return {name: np.asarray(values) for name, values in params.items()}
 
 
 def _scales(norms: Array, l2: float) -> Array:
-    """The power of two by which each weight's unit is multiplied. The regulariser's curvature counts as the data's."""
+    """Return a power of two to multiply each weight's unit by. L2's curvature counts with the data's."""
     actual, usual = np.hypot(norms, math.sqrt(l2))
     known = (norms > 0).all(axis=0) & np.isfinite(actual)
     powers = np.log2(np.where(known, usual, 1.0)) - np.log2(np.where(known, actual, 1.0))
@@ -40,7 +40,7 @@ def _scales(norms: Array, l2: float) -> Array:
 
 
 def units_of(params: Params, names: set[str], sketcher: Sketcher) -> dict[str, Array]:
-    """For each weight of these parameters, the change that does what 1 would do on inputs of the order of 1."""
+    """Return, for each weight of these parameters, the change that does what 1 would do on inputs near 1."""
     return Packing(params, names).params(_scales(sketcher.norms(params), 0.0))
 
 
@@ -54,7 +54,7 @@ class Preconditioned(Packing):
     def __init__(
         self, params: Params, wanted: set[str], sketcher: Sketcher, whitened: bool, l1: float, l2: float
     ) -> None:
-        super().__init__(on_host(params), wanted)
+        super().__init__(params_on_host(params), wanted)
         self._given, self._whitened, self._l1, self._l2 = params, whitened, l1, l2
         self._anchor, norms = super().first_point(), sketcher.norms(self._params)
         self._scale = _scales(norms, l2)
@@ -65,7 +65,7 @@ class Preconditioned(Packing):
             self._whiten(sketcher, norms, l2)
 
     def _choose_block(self, movable: Array, norms: Array) -> Array:
-        """All, if they are few. Else the small parameters, which are biases, and the weights that move scores most."""
+        """Return the weights to whiten: all if they are few, or else the biases and the most influential."""
         if len(movable) <= _WHOLE_BLOCK:
             return movable
         priority, room = norms[0].copy(), _PARTIAL_BLOCK // 2
@@ -137,7 +137,7 @@ class Preconditioned(Packing):
         return penalty
 
     def curvature(self, diagonal: Mapping[str, Array], point: Array, target: Array) -> None:
-        """Whitened weights have about the same curvature, so they keep one step length."""
+        """Set `target` to the curvature along each axis. Whitened weights share one, and so one step length."""
         with np.errstate(all="ignore"):
             target[:] = (self.flat(diagonal) + self._l2) * self._scale * self._scale
             if len(self._block):

@@ -36,7 +36,7 @@ _NORM_PROBES = 16
 _LINEAR = (ex.Reshape, ex.Transpose, ex.Stacked, ex.Concat, ex.Gather, ex.SparseProduct)
 
 
-class Needs(NamedTuple):
+class Conditioning(NamedTuple):
     """Why a model on some data needs a preconditioner."""
 
     scaled: bool = False  # a weight multiplies numbers far from the order of 1
@@ -44,8 +44,8 @@ class Needs(NamedTuple):
     spreads: bool = False  # a normal distribution is learned, and the unit of its mean moves with its spread
     curved: bool = False  # beside one of the first two, some score is not affine in the weights
 
-    def union(self, other: Needs) -> Needs:
-        return Needs(*(first or second for first, second in zip(self, other, strict=True)))
+    def union(self, other: Conditioning) -> Conditioning:
+        return Conditioning(*(first or second for first, second in zip(self, other, strict=True)))
 
 
 class Sketcher(Protocol):
@@ -55,16 +55,20 @@ class Sketcher(Protocol):
     def sketch(self, params: Params, columns: Array, rows: int) -> Array: ...
 
 
-def needs_of(data: Grounded) -> Needs:
-    """Looks at the numbers that the weights multiply. Indicator features, however many, cost nothing here."""
+def conditioning_of(data: Grounded) -> Conditioning:
+    """Return why a preconditioner is needed, from the numbers that the weights multiply."""
     scores = [potential.score for potential in data.potentials if isinstance(potential.score, ex.Expr)]
     nodes = ex.walk(*scores, *data.whole_terms)
-    needs, examples = Needs(spreads=any(map(_is_learned_normal, nodes))), len(data.variables.example_at) - 1
+    needs, examples = Conditioning(spreads=any(map(_is_learned_normal, nodes))), len(data.variables.example_at) - 1
     for node in nodes:
         if isinstance(node, ex.SparseProduct) and node.learned and len(node.matrix.values):
-            needs = needs.union(_sparse_needs(node.matrix))
+            needs = needs.union(_of_sparse(node.matrix))
     weighted, affine = _affine_nodes(nodes)
-    factors = [own.score for own in data.potentials if not own.emission and isinstance(own.score, ex.Expr)]
+    factors = [
+        potential.score
+        for potential in data.potentials
+        if not potential.emission and isinstance(potential.score, ex.Expr)
+    ]
     curved = [score for score in factors if score in weighted and score not in affine]
     added = (arg for node in ex.walk(*curved) if node in weighted for arg in _terms(node))  # as in (x - centre) * w
     vectors: dict[int, list[Array]] = {}
@@ -72,12 +76,12 @@ def needs_of(data: Grounded) -> Needs:
         values = np.squeeze(constant.value)
         each, left_over = divmod(values.size, examples)  # a loop over the features has them end to end
         if values.ndim < 2 and not left_over and examples > _USUAL_OFFSET and 1 < each <= _MOST_COLUMNS:
-            needs = needs.union(_dense_needs(values.reshape(examples, -1)))
-        needs = needs.union(_dense_needs(values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)))
+            needs = needs.union(_of_dense(values.reshape(examples, -1)))
+        needs = needs.union(_of_dense(values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)))
         if values.ndim == 1:
             vectors.setdefault(len(values), []).append(values)
     for columns in (columns for columns in vectors.values() if 1 < len(columns) <= _MOST_COLUMNS):
-        needs = needs.union(_dense_needs(np.column_stack(columns)))  # scalar inputs may depend on each other too
+        needs = needs.union(_of_dense(np.column_stack(columns)))  # scalar inputs may depend on each other too
     return needs._replace(curved=bool(curved) and (needs.scaled or needs.entangled))
 
 
@@ -86,14 +90,14 @@ def _is_learned_normal(node: ex.Expr) -> bool:
 
 
 def _multipliers(node: ex.Expr) -> list[ex.Const]:
-    """The node's constant operands, if they can end up multiplying a weight."""
+    """Return the node's constant operands, if they can end up multiplying a weight."""
     multiplies = isinstance(node, ex.MatMul | ex.Concat) or (isinstance(node, ex.Apply) and node.op in ("*", "/"))
     operands = node.args if multiplies and node.learned else ()
     return [arg for arg in operands if isinstance(arg, ex.Const) and arg.value.dtype.kind != "b" and arg.value.size]
 
 
 def _terms(node: ex.Expr) -> list[ex.Const]:
-    """The real constants that the node adds."""
+    """Return the real constants that the node adds."""
     operands = node.args if isinstance(node, ex.Apply) and node.op == "+" else ()
     return [
         arg
@@ -103,13 +107,13 @@ def _terms(node: ex.Expr) -> list[ex.Const]:
 
 
 def _unusual(peaks: Array, counts: Array) -> bool:
-    """For features with these largest magnitudes and numbers of nonzero values. A rare one may be small by chance."""
+    """Return whether a feature's largest magnitude is far from 1. A rare feature may be small by chance."""
     least = np.where(counts < _FEW_VALUES, _USUAL_SCALE**-3, 1 / _USUAL_SCALE)
     return bool((np.isfinite(peaks) & (peaks > 0) & ((peaks > _USUAL_SCALE) | (peaks < least))).any())
 
 
-def _dense_needs(table: Array) -> Needs:
-    """For a table with a column for each feature."""
+def _of_dense(table: Array) -> Conditioning:
+    """Return the conditioning of a table with a column for each feature."""
     peaks = np.maximum(table.max(axis=0), -table.min(axis=0).astype(float))
     usable = np.isfinite(peaks) & (peaks > 0)
     sample = table[:: max(len(table) // _SAMPLED_ROWS, 1), usable] / peaks[usable]
@@ -120,11 +124,11 @@ def _dense_needs(table: Array) -> Needs:
         centred = sample - sample.mean(axis=0)
         singular = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), compute_uv=False)
         entangled = bool(((singular > DEPENDENT) & (singular < _NEARLY_DEPENDENT)).any())
-    return Needs(scaled, entangled)
+    return Conditioning(scaled, entangled)
 
 
-def _sparse_needs(matrix: Sparse) -> Needs:
-    """Only a feature that many rows have can stand in for a bias, so the most frequent are looked at closely."""
+def _of_sparse(matrix: Sparse) -> Conditioning:
+    """Return the conditioning of sparse features. Only frequent ones can act as a bias, so only they are sampled."""
     peaks, counts = np.zeros(matrix.width), np.bincount(matrix.columns, minlength=matrix.width)
     np.maximum.at(peaks, matrix.columns, np.abs(matrix.values))
     frequent = np.flatnonzero((counts >= max(matrix.height / 64, _USUAL_OFFSET)) & (peaks > 0))
@@ -136,11 +140,12 @@ def _sparse_needs(matrix: Sparse) -> Needs:
     means = table.sum(axis=0) / filled
     deviations = np.sqrt((np.where(table != 0, table - means, 0.0) ** 2).sum(axis=0) / filled)
     offset = (deviations > DEPENDENT) & (_USUAL_OFFSET * deviations < np.abs(means))
-    return Needs(_unusual(peaks, counts), bool(offset.any()) or (bool(table.size) and _dense_needs(table).entangled))
+    entangled = bool(offset.any()) or (bool(table.size) and _of_dense(table).entangled)
+    return Conditioning(_unusual(peaks, counts), entangled)
 
 
 def _affine_nodes(nodes: Sequence[ex.Expr]) -> tuple[set[ex.Expr], set[ex.Expr]]:
-    """The nodes that read a weight, and those of them that are affine in the weights. Operands come first."""
+    """Return the nodes that read a weight, and those of them that are affine in the weights. Operands come first."""
     weighted, affine = set[ex.Expr](), set[ex.Expr]()
     for node in nodes:
         through = [arg for arg in node.args if arg in weighted]
@@ -164,7 +169,7 @@ def _reads_numbers(root: ex.Expr) -> bool:
 
 
 def _with_signs(roots: Sequence[ex.Expr]) -> list[ex.Expr]:
-    """The same expressions, with every number that multiplies a weight replaced by its sign."""
+    """Return the same expressions, with every number that multiplies a weight replaced by its sign."""
     copies: dict[ex.Expr, ex.Expr] = {}
     for node in ex.walk(*roots):
         if node.args and node.learned:
@@ -176,7 +181,7 @@ def _with_signs(roots: Sequence[ex.Expr]) -> list[ex.Expr]:
 
 
 class Sensitivity:
-    """Of the scores of some data to the `wanted` weights, which are numbered as `Packing` has them.
+    """The sensitivity of some data's scores to the `wanted` weights, which are numbered as in `Packing`.
 
     A table that is not affine in the weights, such as a neural network's, is represented by its first layers, whose
     Jacobian does not depend on the weights. If `moving`, such tables count too, and normal distributions add their
@@ -185,13 +190,17 @@ class Sensitivity:
 
     def __init__(self, data: Grounded, wanted: set[str], moving: bool, budget: Budget, seed: int) -> None:
         self._sizes, self._wanted, self._seed = data.variables.sizes, wanted, seed
-        learned = [own for own in data.potentials if isinstance(own.score, ex.Expr) and own.score.learned]
+        learned = [
+            potential
+            for potential in data.potentials
+            if isinstance(potential.score, ex.Expr) and potential.score.learned
+        ]
         groups = [group_of(potential, budget) for potential in learned]
         nodes = ex.walk(*(group.tables for group in groups), *data.whole_terms)
         weighted, affine = _affine_nodes(nodes)
         counted = (
-            group.tables in affine or (moving and not own.emission and _reads_numbers(group.tables))
-            for group, own in zip(groups, learned, strict=True)
+            group.tables in affine or (moving and not potential.emission and _reads_numbers(group.tables))
+            for group, potential in zip(groups, learned, strict=True)
         )
         self._groups = [group for group in compress(groups, counted) if group.shape]
         self._normals = [node for node in nodes if moving and _is_learned_normal(node)]
@@ -203,14 +212,14 @@ class Sensitivity:
         self._tape = Tape([*self._roots, *(arg for node in self._normals for arg in node.args)])
 
     def _difference(self, group: Group, labellings: Array) -> Array:
-        """How much more often the first labelling picks each entry of the tables than the second does."""
+        """Return how much more often the first labelling picks each entry of the tables than the second does."""
         shape, size = group.tables.shape, math.prod(group.tables.shape)
         picked = [np.ravel_multi_index((group.which, *states[group.scopes].T), shape) for states in labellings]
         difference = np.bincount(picked[0], minlength=size) - np.bincount(picked[1], minlength=size)
         return difference.astype(float).reshape(1, *shape)
 
     def _rows(self, tape: Tape, params: Params, count: int) -> Iterator[Array]:
-        """Rows of the sketch. Both tapes get the same random numbers at the roots that they share."""
+        """Yield rows of the sketch. Both tapes get the same random numbers at the roots that they share."""
         values, packing = tape.forward(params), Packing(params, self._wanted)
         layers, normals = values[len(self._groups) : len(self._roots)], values[len(self._roots) :]
         for row in range(count):
@@ -226,7 +235,7 @@ class Sensitivity:
             yield np.nan_to_num(gradient, nan=0.0, posinf=0.0, neginf=0.0) / math.sqrt(count)
 
     def norms(self, params: Params) -> Array:
-        """[2, weights]: the length of each column of the sketch, and what it would be with inputs of the order of 1."""
+        """Return [2, weights]: the sketch's column lengths, and what they would be with inputs near 1."""
         norms = np.zeros((2, Packing(params, self._wanted).length))
         for norm, tape in zip(norms, (self._tape, Tape(_with_signs(self._roots))), strict=True):
             for row in self._rows(tape, params, _NORM_PROBES):
@@ -237,5 +246,5 @@ class Sensitivity:
         return norms
 
     def sketch(self, params: Params, columns: Array, rows: int) -> Array:
-        """[rows, columns]: the sketch for some of the weights."""
+        """Return the sketch for some of the weights, as [rows, columns]."""
         return np.array([row[columns] for row in self._rows(self._tape, params, rows)])

@@ -30,8 +30,8 @@ def run(
     whitened: bool,
     moving: bool,
 ) -> bool:
-    """Returns whether it converged. `coordinates` are asked for at some weights, whitened or not."""
-    saved, turns = monitor.keeper.resume(monitor), 2 if whitened and options.l1 else 1
+    """Train, and return whether it converged. `coordinates(params, whitened)` gives the packing for a leg."""
+    saved, turns = monitor.checkpointer.resume(monitor), 2 if whitened and options.l1 else 1
     # The leg's number, the step at which it began, and the objective at the ends of the last two.
     progress = np.array([0, monitor.steps, math.inf, math.inf])
     if "legs" in saved and saved["legs"].shape == progress.shape:

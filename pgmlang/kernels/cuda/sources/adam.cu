@@ -1,4 +1,4 @@
-// One step of Adam on gradient + l2 * point, and then of soft thresholding, as in cpu/vectors.py. Constant: REAL.
+// One step of Adam on gradient + l2 * point, and then of soft thresholding, as in optimiser_steps.py. Constant: REAL.
 
 KERNEL adam(Index length, REAL correction, REAL rate, REAL least, REAL shrink, REAL l2, In<REAL> gradient,
             Out<REAL> point, Out<REAL> mean, Out<REAL> square) {

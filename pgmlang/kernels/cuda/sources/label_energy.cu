@@ -1,4 +1,4 @@
-// The whole of gradient inference on slopes . y - mix . g(matrix y + bias), as in cpu/label_energy.py. A block takes an
+// The whole of gradient inference on slopes . y - mix . g(matrix y + bias), as in energy/descent.py. A block takes an
 // example, and each thread keeps to its own labels, except that a warp adds up each measurement. Constant: REAL.
 
 #define EACH_LABEL(at) for (int at = threadIdx.x; at < labels; at += BLOCK)

@@ -1,5 +1,5 @@
 // Belief propagation on pairs of variables with STATES states each, in float32 logs. Factor f has the edges 2f and
-// 2f + 1, and a rule of cpu/pair_rules.py. A message is a row of quads, and LANES adjacent threads share a factor.
+// 2f + 1, and a rule of bp/pair_rules.py. A message is a row of quads, and LANES adjacent threads share a factor.
 // Constants: STATES, LANES, MAXIMISE, the rules' numbers, REPELS if some rule is REPEL, and MIXES unless all are Potts.
 
 constexpr int WIDTH = (STATES + 3) / 4;           // quads in a row
