@@ -17,10 +17,9 @@ from pgmlang.graph.problem import Grounded, Problem
 from pgmlang.graph.schema import Reading, Schema, Vocabulary
 from pgmlang.graph.sparse import from_entries
 from pgmlang.graph.variables import BOOL, Domain, Value, Variables
-from pgmlang.language import parameters
 from pgmlang.language import typed_tree as ty
 from pgmlang.language.check.statements import compile_program
-from pgmlang.language.ground import bind_data, bind_inputs, grounding
+from pgmlang.language.ground import bind_data, bind_inputs, grounding, parameters
 from pgmlang.language.ground.lower import Lowering
 from pgmlang.language.program import Program, reads
 from pgmlang.language.syntax.parser import parse

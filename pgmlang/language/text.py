@@ -14,7 +14,7 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.schema import MARKERS
-from pgmlang.language.check import patterns
+from pgmlang.language import patterns
 from pgmlang.language.typed_tree import Dtype
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import pgmlang
 from pgmlang.base.errors import TooLarge
-from pgmlang.language.check import patterns
+from pgmlang.language import patterns
 
 
 def tagger(pattern):

@@ -14,8 +14,8 @@ from pgmlang.graph.examples import Column, Examples, Field
 from pgmlang.graph.layout import Domains
 from pgmlang.graph.schema import Schema
 from pgmlang.graph.variables import BOOL, Domain, label
-from pgmlang.language import parameters
 from pgmlang.language import typed_tree as ty
+from pgmlang.language.ground import parameters
 from pgmlang.language.ground.bind_inputs import require_sizes
 from pgmlang.language.ground.lower import Lowering
 from pgmlang.language.program import Program

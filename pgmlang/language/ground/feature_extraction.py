@@ -11,9 +11,9 @@ from pgmlang.graph.arrays import Array, distinct_rows
 from pgmlang.graph.schema import Template
 from pgmlang.kernels.hashing.distinct_rows import Interner
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.ground import turns as frames
 from pgmlang.language.ground.context import Context
 from pgmlang.language.ground.frame import Frame
+from pgmlang.language.ground.turns import run as run_loop
 from pgmlang.language.value_numbering import Forms
 
 _MOST_UNROLLED = 16  # a template's loop is unrolled if it has no more turns than this
@@ -68,7 +68,7 @@ class Extraction:
         """Yield the template's features: for each turn if its loop is unrolled, and otherwise all together."""
         lowering, frame = self._lowering, self._frame
         if (turns := self._fixed_turns(template)) is None:
-            turns, origin = frames.run(lowering, template.loop, frame)
+            turns, origin = run_loop(lowering, template.loop, frame)
             counts = np.bincount(origin, minlength=frame.rows).astype(np.int32)
             yield replace(self._features(template, seen, turns, None), counts=counts)
             return
@@ -84,7 +84,7 @@ class Extraction:
         varying = any(node.from_data or node.free - columns for node in ty.loop_operands(template.loop))
         if varying or (template.loop and self._frame.rows < _FEW_INDICES):
             return None
-        turns, _ = frames.run(self._lowering, template.loop, Frame())
+        turns, _ = run_loop(self._lowering, template.loop, Frame())
         return turns if turns.rows <= _MOST_UNROLLED else None
 
     def _part(self, part: ty.Node, turns: Frame, forms: Forms | None) -> tuple[Array, bool]:

@@ -17,9 +17,8 @@ from pgmlang.graph.layout import Declared, Layout
 from pgmlang.graph.problem import Energy, Potential, Problem
 from pgmlang.graph.schema import Vocabulary
 from pgmlang.graph.special import SpecialGroup
-from pgmlang.language import tree_constraint
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.ground import scopes, turns
+from pgmlang.language.ground import scopes, tree_constraint, turns
 from pgmlang.language.ground.conditionals import Network
 from pgmlang.language.ground.frame import Frame
 from pgmlang.language.ground.lower import Lowering

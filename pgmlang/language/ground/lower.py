@@ -19,8 +19,7 @@ from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.schema import Vocabulary
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.ground import lower_builtins, lower_indexing, turns
-from pgmlang.language.ground import ragged_arrays as stores
+from pgmlang.language.ground import lower_builtins, lower_indexing, ragged_arrays, turns
 from pgmlang.language.ground.context import Context
 from pgmlang.language.ground.features import Extractor
 from pgmlang.language.ground.frame import Frame
@@ -41,12 +40,12 @@ def constant_value(node: ty.Node) -> Array:
 class Lowering(Context):
     """Lowers each kind of node by its rule."""
 
-    stores: stores.Stores
+    stores: ragged_arrays.Stores
 
     def __init__(self, budget: Budget, examples: int = 1) -> None:
         super().__init__(budget, examples)
         itself: Lowering = weakref.proxy(self)  # a cycle would keep its arrays until Python next looks for garbage
-        self.features, self.stores = Extractor(itself), stores.Stores(itself)
+        self.features, self.stores = Extractor(itself), ragged_arrays.Stores(itself)
 
     def use_vocabularies(self, vocabularies: Mapping[str, Vocabulary]) -> None:
         """End the survey of the features: fix their vocabularies, and so the lengths of their axes."""
