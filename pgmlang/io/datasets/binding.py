@@ -261,11 +261,11 @@ def _layout(
     elif len(positions) == 1 and len(field.shape) < 2 and field.shape != (1,):
         shared = any(other is not field and other.axes[:1] == field.axes[:1] for other in request.fields)
         named_as_field = headers.key(header[positions[0]]) == headers.key(field.name) and table.header is not None
-        shape = (
-            ()
-            if not field.shape or named_as_field or shared or alone or request.word("by") or field.kind != "real"
-            else shape
-        )
+        # Labels that are chosen by name lie along the row, as the features beside them do.
+        beside_features = field.variable and _expected(field, request) and any(f.shape for f in request.inputs)
+        in_a_row = beside_features or (field.kind == "real" and not named_as_field)
+        if not field.shape or shared or alone or request.word("by") or not in_a_row:
+            shape = ()
     for declared in (field.shape, field.shape[1:]) if len(shape) == 1 else ():
         known = tuple(length for length in declared if length is not None)
         if len(known) == len(declared) > 1 and math.prod(known) == len(positions):
