@@ -23,12 +23,13 @@ def parse_given(given: Mapping[str, Any] | None, variables: Variables) -> Eviden
         return Evidence()
     if not hasattr(given, "items"):
         raise Error(f"evidence is a dict of variables to values, such as {{'rain': True}}, not {shorten(repr(given))}")
-    hard, soft = [np.empty((2, 0), np.int64)], []
+    single, hard, soft = [], [], []
     for name, value in given.items():
+        if isinstance(value, str | int) and (block := variables.blocks.get(name)) and not block.shape:
+            single.append((block.start, _state(value, block.start, block, variables)))
+            continue
         block, numbers = variables.find(name)
-        if isinstance(value, str) and not numbers.ndim:
-            hard.append(np.array([[numbers], [_state(value, int(numbers), block, variables)]]))
-        elif value is not None:
+        if value is not None:
             values = _as_array(from_gpu(value), name, numbers.shape).ravel()
             numbers = numbers.ravel()
             weighted = (
@@ -42,7 +43,10 @@ def parse_given(given: Mapping[str, Any] | None, variables: Variables) -> Eviden
             ]
             known = ~weighted & ~_unknown(values)
             hard.append(np.stack([numbers[known], _states(values[known], numbers[known], block, variables)]))
-    numbers, states = np.concatenate(hard, axis=1)
+    numbers, states = pairs = np.array(sorted(single), np.int64).reshape(-1, 2).T.copy()
+    if not hard:  # each key named another variable
+        return Evidence(numbers, states)
+    numbers, states = np.concatenate([pairs, *hard], axis=1)
     distinct, first, same = np.unique(numbers, return_index=True, return_inverse=True)
     if (clash := states != states[first][same]).any():
         raise Infeasible(f"the evidence gives '{variables.name_of(numbers[clash][0])}' two different values")

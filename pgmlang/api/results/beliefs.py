@@ -64,8 +64,11 @@ class Beliefs(Result):
     def __getitem__(self, key: str | tuple[str, ...]) -> Array:
         if isinstance(key, tuple):
             return self._joint(key)
-        block, numbers = self._find(key)
         state_at = self._variables.state_at
+        block = self._variables.blocks.get(key) if isinstance(key, str) else None
+        if block and not block.shape and not isinstance(block.domain, Interval):  # the usual key needs no parsing
+            return self._flat[state_at[block.start] : state_at[block.start + 1]]
+        block, numbers = self._find(key)
         if isinstance(block.domain, Interval):
             return block.domain.at(self._flat[state_at[numbers] + 1] * REAL_STEPS)
         if not numbers.ndim:

@@ -7,6 +7,7 @@ range is known to be safe, and logs otherwise.
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -94,7 +95,7 @@ def _start(flat: Flat, tree: Tree, mode: int, plain: Plain) -> Pass:
 
 def distribute(state: Pass, asked: list[int], sizes: list[int], cost: float) -> tuple[Array, list[Array]]:
     """Return the variables' marginals (zeros if barren), and those of the `asked` factors, of these `sizes`."""
-    factors, starts = len(state.flat.table_at), state.tree.room + np.cumsum([0, *sizes])
+    factors, starts = len(state.flat.table_at), list(accumulate(sizes, initial=state.tree.room))
     down_at = np.concatenate([np.full(factors, -1), state.tree.message_at])
     down_at[asked] = starts[:-1]
     state = state._replace(down=np.zeros(starts[-1]), down_at=down_at, marginals=np.zeros(len(state.flat.unary)))

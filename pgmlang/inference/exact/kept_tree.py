@@ -1,0 +1,85 @@
+"""Keeps the junction tree of a graph for its next evidence, where pruning afresh would cost more than it saves.
+
+Whether a graph gets such a tree depends on the graph alone, and a query only reads the tree. So an answer does not
+depend on what was asked before, and threads may share a tree.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pgmlang.graph.arrays import Array
+from pgmlang.graph.evidence import Evidence
+from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.flat import Flat
+from pgmlang.graph.structure import Scores
+from pgmlang.inference.exact.elimination_order import Planner
+from pgmlang.inference.exact.junction_tree import collect
+from pgmlang.inference.query import Marginals, Query
+from pgmlang.kernels.graphs.adjacency import adjacency
+from pgmlang.kernels.graphs.tables import Plain, entry_counts, plain_tables
+from pgmlang.kernels.junction_tree import calibrate
+from pgmlang.kernels.junction_tree.bucket_tree import Tree, build_tree
+
+# What pruning and planning cost, in clique entries: for any graph, for each edge, and for each entry of a factor.
+_PRUNING, _PER_EDGE, _PER_ENTRY = 1e5, 1200.0, 2.0
+_MOST_ENTRIES = 2e6  # of all cliques, which bounds the memory that is kept
+_BYTES_PER_ENTRY = 100.0  # ample; under a tighter limit on memory, the pruned query is given its chance
+
+
+class KeptTree(NamedTuple):
+    flat: Flat  # without evidence
+    plain: Plain
+    tree: Tree
+    cost: float
+
+
+_trees: WeakKeyDictionary[FactorGraph, KeptTree | None] = WeakKeyDictionary()
+
+
+def marginals(query: Query, most: float) -> Marginals | None:
+    """Return the marginals, or None if the query needs pruning, as it does to say why its evidence is impossible."""
+    graph = query.graph
+    if query.joints or graph.special or not len(graph.variables):
+        return None
+    if graph not in _trees:
+        _trees[graph] = _prepare(query)
+    if (kept := _trees[graph]) is None or kept.cost > most or not query.budget.allows(_BYTES_PER_ENTRY * kept.cost):
+        return None
+    flat = kept.flat._replace(unary=_with_evidence(kept.flat, query.evidence))
+    state, log_z = collect(flat, kept.tree, kept.plain, kept.cost)
+    if (log_z := log_z + graph.constant) == -math.inf:
+        return None
+    probabilities = calibrate.distribute(state, [], [], kept.cost)[0]
+    probabilities /= np.add.reduceat(probabilities, flat.state_at[:-1]).repeat(flat.sizes)
+    return Marginals(probabilities, log_z, [], method="exact")
+
+
+def _prepare(query: Query) -> KeptTree | None:
+    """Return the tree of the whole graph, unless running it costs more than pruning does."""
+    skeleton = query.structure.skeleton
+    entries = float(entry_counts(skeleton).sum() + skeleton.state_at[-1])
+    if entries > _MOST_ENTRIES or skeleton.sizes.min() < 2:  # the planner needs two states or more
+        return None
+    most = min(_PRUNING + _PER_EDGE * len(skeleton.scope) + _PER_ENTRY * entries, _MOST_ENTRIES)
+    flat = query.structure.flat(Scores.of(query.graph, Evidence()))
+    plan = Planner(flat, adjacency(flat), np.full(len(flat.table_at), np.nan), most, most).plan(True, thorough=False)
+    if plan.order is None or plan.cost > most:
+        return None
+    return KeptTree(flat, plain_tables(flat), build_tree(flat, plan.order, 0), plan.cost)
+
+
+def _with_evidence(flat: Flat, evidence: Evidence) -> Array:
+    """Return the score of every state."""
+    unary, observed = flat.unary.copy(), np.zeros(len(flat.sizes), bool)
+    for variable, logs in evidence.soft:
+        unary[flat.state_at[variable] : flat.state_at[variable + 1]] += logs
+    observed[evidence.variables] = True
+    ruled_out = observed.repeat(flat.sizes)
+    ruled_out[flat.state_at[evidence.variables] + evidence.states] = False
+    unary[ruled_out] = -np.inf
+    return unary
