@@ -40,7 +40,13 @@ class Splitter:
     def __init__(self, root: ex.Expr, rows: int, builder: build.Builder) -> None:
         self._rows, self._builder = rows, builder
         self._owners: dict[ex.Expr, Array | None] = {}
-        for node in ex.walk(root, enter=lambda node: node.random):
+        self.add(root)
+
+    def add(self, root: ex.Expr) -> None:
+        """Make the other methods work on one more expression with the same rows."""
+        for node in ex.walk(root, enter=lambda node: node.random and node not in self._owners):
+            if node in self._owners:
+                continue
             self._owners[node] = self._find_owner(node) if node.random else np.broadcast_to(-1, (1, *node.shape))
 
     def owner(self, node: ex.Expr) -> Array | None:

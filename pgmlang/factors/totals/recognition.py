@@ -54,12 +54,23 @@ def around_total(formula: Formula, stand_in: Callable[[ex.Expr], Replaced | None
         if is_scalar(node) and (replaced := stand_in(node)):
             totals.append(replaced[0])
             done[node] = build.reshape(replaced[1], node.shape)
+        elif isinstance(node, ex.Apply) and node.op == "+" and (apart := _constants_apart(formula, node)):
+            done[node] = replace(node, args=(rewritten(apart[0]), *apart[1:]))
         else:
             done[node] = replace(node, args=tuple(map(rewritten, node.args)))
         return done[node]
 
     outer = rewritten(formula.score) if limits.is_wide(*formula.widths).any() else formula.score
     return (totals[0], outer) if totals and all(map(totals[0].equals, totals[1:])) else None
+
+
+def _constants_apart(formula: Formula, total: ex.Apply) -> list[ex.Expr] | None:
+    """Return the operands of `a + b + c + 1.5` as `a + b + c`, which may be a count, and the constants."""
+    random, constants = [arg for arg in total.args if arg.random], [arg for arg in total.args if not arg.random]
+    if len(random) < 2 or not constants:
+        return None
+    formula.splitter.add(inner := build.total(random))
+    return [inner, *constants]
 
 
 def total_factors(

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from pgmlang.base.errors import Error, did_you_mean
-from pgmlang.language import text, tree_constraint
+from pgmlang.language import text
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.check import loops, scope_reduction
+from pgmlang.language.check import loops, scope_reduction, tree_constraint
 from pgmlang.language.check.checker import Checker
 from pgmlang.language.check.signatures import bind
 from pgmlang.language.check.symbol_table import Locals

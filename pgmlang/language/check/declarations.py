@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from pgmlang.base.errors import Error, Span, did_you_mean
 from pgmlang.graph.variables import Domain
-from pgmlang.language import parameters
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.check import builtins, differentiability, loops
+from pgmlang.language.check import builtins, differentiability, loops, parameters
 from pgmlang.language.check.expressions import ExpressionChecker
 from pgmlang.language.check.symbol_table import FeatureSet, Let, Names
 from pgmlang.language.check.type_rules import Shapes, need_value

@@ -37,20 +37,21 @@ def interval(checker: Checker, written: ast.Call) -> ty.DomainSpec:
     return ty.DomainSpec(written.span.text, "real", ty.scalar(2, written.span), Interval(values))  # type: ignore[arg-type]
 
 
-def _real_variable(roots: Iterable[ty.Node]) -> ty.Node | None:
+def real_variable(roots: Iterable[ty.Node]) -> ty.Node | None:
+    """Return the first real variable that the formulas read, if any."""
     nodes = (node for root in roots if root.random for node in ty.within(root))
     return next((node for node in nodes if isinstance(node, ty.Variable) and node.type.dtype == "real"), None)
 
 
 def refuse_real(roots: Iterable[ty.Node], use: str) -> None:
     """Raise if the formulas read a real variable. `use` names them in the error."""
-    if node := _real_variable(roots):
+    if node := real_variable(roots):
         raise Error(f"{use} cannot read the real variable '{node.span.text}'", node.span, "use an energy or a factor")
 
 
 def if_real(factor: Factor) -> Factor:
     """Return the factor, or an equivalent energy if it reads a real variable and so has no table."""
-    if not _real_variable([factor.score]):
+    if not real_variable([factor.score]):
         return factor
     check(factor.score)
     span, real = factor.span, ty.Type("real")

@@ -79,6 +79,9 @@ def _index_last(shapes: Shapes, left: ty.Node, right: ty.Node, span: Span) -> ty
     table, parts = chooser.args[0], list(chooser.parts)
     if table.random or any(part and (part.rank or not part.random) for part in parts):
         return None
+    if left.rank == right.rank == 1:  # the product of two vectors is the same in either order
+        vector = right if chooser is left else left
+        left, right = (vector, chooser) if parts[0] is None else (chooser, vector)
     if chooser is left and not any(parts[table.rank - 1 :]):
         return scope_reduction.index(shapes.matmul(table, right, span), parts[: table.rank - 1], span)
     if chooser is right and parts[0] is None:

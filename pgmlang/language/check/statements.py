@@ -7,9 +7,16 @@ from itertools import product
 
 from pgmlang.base.errors import Error, Span, did_you_mean, listing
 from pgmlang.graph.variables import Domain
-from pgmlang.language import tree_constraint
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.check import differentiability, distributions, loop_rerolling, loops, scope_reduction
+from pgmlang.language.check import (
+    differentiability,
+    distributions,
+    loop_rerolling,
+    loops,
+    scope_reduction,
+    tree_constraint,
+)
+from pgmlang.language.check.canonical import Rewriter
 from pgmlang.language.check.declarations import Declarations
 from pgmlang.language.check.signatures import bind
 from pgmlang.language.check.type_rules import describe, need_number, need_single
@@ -89,14 +96,18 @@ class _Compiler(Declarations):
         name = self._term_name(statement)
         value = need_number(need_single(self.checker.check(written, {}), "an energy"), "an energy")
         differentiability.check(value)
+        value = Rewriter(self.checker.shapes, discrete=False).canonical(value)
         self.program.terms.append(EnergyTerm(name.name, written.span, value, ()))
 
     def _factor(self, statement: ast.Statement, written: ast.Node) -> None:
         name = self._term_name(statement)
         loop, local = loops.check(self.checker, statement.loop, {})
         score = need_number(need_single(self.checker.check(written, local), "a factor"), "a factor")
-        for piece in loop_rerolling.rolled(scope_reduction.split_sum(score, loop)):
-            self.program.terms.append(differentiability.if_real(Factor(name.name, written.span, *piece)))
+        rewriter = Rewriter(self.checker.shapes, discrete=not differentiability.real_variable([score]))
+        pieces = scope_reduction.split_sum(rewriter.canonical(score), loop)
+        for term, turns in loop_rerolling.rolled([rewriter.summed(*piece) for piece in pieces]):
+            factor = Factor(name.name, written.span, rewriter.label_score(term, turns), turns)
+            self.program.terms.append(differentiability.if_real(factor))
 
     def _require(self, statement: ast.Statement, written: ast.Node) -> None:
         loop, local = loops.check(self.checker, statement.loop, {})
