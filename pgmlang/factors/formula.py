@@ -12,7 +12,7 @@ from pgmlang.autodiff.build import Builder
 from pgmlang.base.limits import Budget
 from pgmlang.factors.terms import Splitter
 from pgmlang.graph import expr as ex
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, offsets
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,12 @@ class Formula:
     def variables_of(self, leaves: list[ex.Read]) -> Array:
         """The numbers of the variables that these leaves read, side by side [rows, reads]; -1 where none is read."""
         return side_by_side([leaf.which for leaf in leaves], self.rows, self.budget, self.site)
+
+    def scopes(self, read: ex.Read) -> tuple[Array, Array, Array]:
+        """`scope_at`, `scope` and `state_at` of a `SpecialGroup` whose factors have the variables of one leaf."""
+        variables = self.variables_of([read])
+        scope = variables[variables >= 0]
+        return offsets((variables >= 0).sum(axis=1)), scope, offsets(self.sizes[scope])
 
 
 def side_by_side(arrays: list[Array], rows: int, budget: Budget, site: ex.Site) -> Array:

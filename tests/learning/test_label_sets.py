@@ -18,12 +18,12 @@ param A[D, {hidden}], B[{hidden}, L], C[3, L], a[{hidden}], b[L], mix[3] = randn
 let scores = dropout(relu(dropout(x, 0.3) @ A + a), 0.3) @ B + b
 factor local = {factor} for i in L
 """
-SHORT, LONG = "scores[i] * y[i]", "where(y[i], scores[i], 0)"
+SHORT, LONG = "scores[i] * y[i]", "[0, scores[i]][y[i]]"
 ENERGY = "energy e = mix @ softplus(C @ y + b[:3])\ninfer gradient(steps=4, rate=0.5, entropy=1, tol=0)"
 
 
 def models(rest="", hidden=8):
-    texts = (SHORT, rest), (LONG, rest.replace("mix @ softplus(C @ y + b[:3])", "sum(mix * softplus(C @ y + b[:3]))"))
+    texts = (SHORT, rest), (LONG, rest.replace("mix @ softplus(C @ y + b[:3])", "mix @ log(1 + exp(C @ y + b[:3]))"))
     return [pgmlang.compile(SOURCE.format(factor=factor, hidden=hidden) + own) for factor, own in texts]
 
 

@@ -16,6 +16,7 @@ from pgmlang.language.check.symbol_table import FeatureSet, Let, Locals, Names
 from pgmlang.language.check.type_rules import Shapes, common_type, need_value, need_whole
 from pgmlang.language.ground.lower import constant_value
 from pgmlang.language.syntax import ast
+from pgmlang.language.syntax.tables import Table
 
 
 class ExpressionChecker:
@@ -55,6 +56,9 @@ class ExpressionChecker:
                 return operators.chain(self, node, local)
             case ast.Tuple():
                 return ty.Group(node.span, ty.INT, tuple(self.check(item, local) for item in node.items))
+            case Table():
+                axes = tuple(map(ty.plain_axis, node.values.shape, node.first_rows))
+                return ty.Literal(node.span, ty.Type(ty.DTYPE_OF_KIND[node.values.dtype.kind], axes), (), node.values)
             case ast.List():
                 return self._list(node, local)
             case ast.Index():
