@@ -9,6 +9,7 @@ from pgmlang.graph.flat import joining
 from pgmlang.inference.query import Query
 from pgmlang.kernels.bp import select
 from pgmlang.kernels.bp.general import GeneralMessages
+from pgmlang.kernels.bp.pairwise import PairwiseMessages
 
 GRID = """
 input unary[H, W, K] : real
@@ -127,3 +128,25 @@ def test_a_divided_graph_continues_from_saved_messages(name):
     again = start(model, inputs, False, "double")
     again.start_from(fast.edge_messages())
     np.testing.assert_allclose(again.marginals()[0], double.marginals()[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("sweeps", [50, 6])
+def test_training_on_a_large_grid_runs_in_float32_and_finds_the_same_weights(monkeypatch, sweeps):
+    source = """
+        input x[H, W, K] : real
+        var y[H, W] : 0..8
+        param trust, smooth
+        factor alone = trust * x[p, y[p]] for p in cells(H, W)
+        factor pair = smooth * (y[p] == y[q]) for p, q in grid(H, W)
+        train likelihood(l2=1, inference=bp, sweeps={}, precision={})
+    """
+    random = np.random.default_rng(0)
+    labels = np.kron(random.integers(9, size=(18, 18)), np.ones((2, 2), int))
+    data = [{"x": np.eye(9)[labels] * 2.5 + random.normal(size=(36, 36, 9)), "y": labels}]
+    truth = pgmlang.compile(source.format(50, "double")).fit(data)
+    runs, sweep = [], PairwiseMessages.sweep
+    monkeypatch.setattr(PairwiseMessages, "sweep", lambda *args: runs.append(None) or sweep(*args))
+    fast = pgmlang.compile(source.format(sweeps, "auto")).fit(data)
+    assert runs
+    for name in ("trust", "smooth"):
+        assert fast.params[name] == pytest.approx(truth.params[name], abs=1e-3)

@@ -41,6 +41,7 @@ from pgmlang.kernels.runtime import jit
 _DEFAULT_TOL = {"single": 1e-5, "double": 1e-7}
 _BATCH_NANOSECONDS = 1e8  # between batches of sweeps, Python sees Ctrl-C and the clock
 _MOST_CLAMPED_RUNS = 256
+_MANY_PAIRS = 2000  # with fewer, setting up the float32 kernels at each step of training takes what they save
 _FINEST_SINGLE_TOL = 1e-6  # float32 cannot reach a smaller change
 
 
@@ -55,9 +56,9 @@ class BeliefPropagation(Solver):
         self._start: Array | None = None
         self._last: Array | None = None
 
-    def _new_messages(self, scores: Scores, groups: list[FactorGroup]) -> Messages:
+    def _new_messages(self, scores: Scores, groups: list[FactorGroup], schedule: str, start: Array | None) -> Messages:
         job, options, budget = self._task.job, self._task.options, self._task.budget
-        flat, schedule, precision = self._task.structure.flat(scores), options.schedule, options.precision
+        flat, precision = self._task.structure.flat(scores), options.precision
         if precision == "auto" and 0 < (options.tol or 0) < _FINEST_SINGLE_TOL:
             precision = "double"
         arguments = flat, self.links, groups, job == "map", schedule, precision, budget, self.shares
@@ -71,19 +72,25 @@ class BeliefPropagation(Solver):
             return on_gpu
         else:
             messages = uniform_messages(*arguments)
-        if self._start is not None:
-            messages.start_from(self._start)
+        if start is not None:
+            messages.start_from(start)
         return messages
 
     def propagate(
-        self, scores: Scores, groups: list[FactorGroup], watch: Callable[..., None] | None = None
+        self,
+        scores: Scores,
+        groups: list[FactorGroup],
+        watch: Callable[..., None] | None = None,
+        schedule: str | None = None,
+        start_from: Array | None = None,
     ) -> tuple[Messages, bool, int]:
-        """The messages, whether they converged, and after how many sweeps.
+        """Returns the messages, whether they converged, and after how many sweeps.
 
         `groups` are the tables with their kinds named. `watch(messages, sweeps, change)` sees every sweep.
         """
         options = self._task.options
-        deadline, messages = jit.clock() + options.seconds, self._new_messages(scores, groups)
+        deadline = jit.clock() + options.seconds
+        messages = self._new_messages(scores, groups, schedule or options.schedule, start_from)
         tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
         longest = 1 if watch else max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
         # A small job may end before numba is needed; and under a deadline, the first sweep shows how many more fit.
@@ -105,21 +112,38 @@ class BeliefPropagation(Solver):
 
     @cached_property
     def _factors(self) -> tuple[Local, Array, Array]:
-        """What normalises each table's belief; and by edge state, its place among the states and its table's share."""
+        """Returns what normalises the tables' beliefs; and each edge state's place in `unary` and table's share."""
         flat = self._task.structure.skeleton
         shares = np.ones(len(flat.table_at)) if self.shares is None else self.shares
         local, places = Local(flat, shares), ranges(flat.state_at[flat.scope], flat.sizes[flat.scope])
         return local, places, np.repeat(shares, np.diff(local.edge_at[flat.scope_at]))
 
+    def _propagate_warm(self, scores: Scores) -> tuple[CpuMessages, bool]:
+        """Returns the messages of a run from those that were last accepted, and whether they converged.
+
+        The residual schedule converges most surely, but only in float64. So on a large graph of pairs, sequential
+        sweeps in float32 come first, and it is needed only if they do not converge.
+        """
+        structure, options, start = self._task.structure, self._task.options, self._start
+        arities, residual = np.diff(structure.skeleton.scope_at), options.schedule == "residual"
+        large = (arities == 2).sum() >= max(_MANY_PAIRS, 0.9 * len(arities))
+        coarse = self.shares is None and options.precision != "double" and (options.tol or 0) >= _FINEST_SINGLE_TOL
+        if not residual or (large and coarse):
+            groups = [classify(group)[0] for group in structure.factor_groups(scores)]
+            messages, converged, _ = self.propagate(scores, groups, None, "sequential" if residual else None, start)
+            if converged or not residual:
+                return cast(CpuMessages, messages), converged
+            start = cast(CpuMessages, messages).edge_messages()
+        messages, converged, _ = self.propagate(scores, [], start_from=start)
+        return cast(CpuMessages, messages), converged
+
     def solve(self, scores: Scores) -> Solution:
-        """The Bethe estimate of log Z and its gradient, in float64 whatever the precision of the messages."""
+        """Returns the Bethe estimate of log Z and its gradient, in float64 whatever the precision of the messages."""
         structure, (local, places, shares) = self._task.structure, self._factors
         if np.maximum.reduceat(scores.unary, structure.state_at[:-1]).min() == -np.inf:
             return Solution(possible=False)
-        general = self._task.options.schedule == "residual"  # whose kernel has no use for the kinds of the tables
-        groups = [] if general else [classify(group)[0] for group in structure.factor_groups(scores)]
-        messages, converged, _ = self.propagate(scores, groups)
-        self._last = cast(CpuMessages, messages).edge_messages()
+        messages, converged = self._propagate_warm(scores)
+        self._last = messages.edge_messages()
         beliefs, log_sums = log_normalised(messages.log_beliefs(), structure.state_at)
         if (log_z := float(log_sums.sum())) == -math.inf:
             return Solution(possible=False)
@@ -184,7 +208,7 @@ def marginals(query: Query, options: BpOptions, reweighted: bool = False) -> Mar
 
 
 def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...], shares: Array | None) -> Array | None:
-    """The joint marginal from the belief of a factor that holds all the variables, if there is one."""
+    """Returns the joint marginal from the belief of a factor that holds all the variables, if there is one."""
     flat, links = query.flat, query.links
     factors_at = [set(links.factor[links.edges[links.edge_at[v] : links.edge_at[v + 1]]].tolist()) for v in variables]
     if not (common := set.intersection(*factors_at)):
@@ -207,7 +231,7 @@ def _factor_belief(query: Query, messages: Messages, variables: tuple[int, ...],
 def _by_clamping(
     query: Query, options: BpOptions, probabilities: Array, variables: tuple[int, ...], reweighted: bool
 ) -> tuple[Array, bool]:
-    """P(a, rest) = P(a)·P(rest | a), with one more run for each state of a."""
+    """Returns P(a, rest) = P(a)·P(rest | a), with one more run for each state of a."""
     flat, (first, *rest) = query.flat, variables
     if math.prod(flat.sizes[list(variables[:-1])].tolist()) > _MOST_CLAMPED_RUNS:
         raise TooLarge(f"'bp' would need more than {_MOST_CLAMPED_RUNS} runs for a joint marginal that no factor holds")
@@ -232,7 +256,7 @@ def _by_clamping(
 
 
 def _with_special(query: Query, messages: SpecialMessages) -> Iterator[Array]:
-    """Assignments in which the special factors have chosen.
+    """Yields assignments in which the special factors have chosen.
 
     Where other factors send a factor's messages for it, they form loops, which ties defeat. So in a second assignment
     such a factor chooses first, and as a whole, by what the tables say.

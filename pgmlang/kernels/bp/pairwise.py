@@ -18,7 +18,7 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.kernels.bp import pair_rules
-from pgmlang.kernels.bp.general import Border, sum_messages
+from pgmlang.kernels.bp.general import Border
 from pgmlang.kernels.bp.pair_rules import (
     LOWEST,
     WIDEST_BAND,
@@ -191,7 +191,10 @@ class PairwiseMessages:
         return messages if self._logs else np.log(messages), self._renumbered * np.int64(self._state.rules.width)
 
     def log_beliefs(self) -> Array:
-        return sum_messages(self._flat, *self.log_messages())
+        beliefs = np.empty(len(self._flat.unary))
+        _sum_received(self._flat.sizes, self._state, self._logs, np.arange(len(self._flat.sizes)), beliefs)
+        beliefs += self._flat.unary
+        return beliefs
 
     def marginals(self) -> tuple[Array, float]:
         """The Bethe log Z is Σ_v log Z_v + Σ_f log Σ ψ_f·Π(b_v / m_fv); the sweep kernel measures the second sum."""

@@ -14,7 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from pgmlang.graph.arrays import Array, offsets, ranges
-from pgmlang.graph.flat import Flat, some_factors
+from pgmlang.graph.flat import Flat
 from pgmlang.kernels.bp.general import Border, GeneralMessages, message_floor
 from pgmlang.kernels.graphs.adjacency import adjacency
 from pgmlang.kernels.graphs.tables import entry_counts
@@ -83,17 +83,30 @@ def subgraph(flat: Flat, variables: Array, factors: Array, with_tables: bool) ->
 
     `with_tables` copies the factors' tables, so that a pass over `tables` does not cost that of the whole graph.
     """
-    part = flat if len(factors) == len(flat.table_at) else some_factors(flat, factors)
-    if with_tables and part is not flat:
-        starts, firsts, table_of = np.unique(part.table_at, return_index=True, return_inverse=True)
-        entries = entry_counts(part)[firsts]
-        part = part._replace(table_at=offsets(entries)[table_of], tables=flat.tables[ranges(starts, entries)])
-    if len(variables) == len(flat.sizes):
-        return part._replace(unary=flat.unary.copy())
-    renumbered, sizes = np.empty(len(flat.sizes), np.int32), flat.sizes[variables]
-    renumbered[variables] = np.arange(len(variables))
-    unary = flat.unary[ranges(flat.state_at[variables], sizes)]
-    return part._replace(sizes=sizes, state_at=offsets(sizes), unary=unary, scope=renumbered[part.scope])
+    if len(factors) < len(flat.table_at):
+        flat = flat._replace(
+            scope_at=offsets(np.diff(flat.scope_at)[factors]),
+            scope=flat.scope[_rows(flat.scope_at, factors)],
+            table_at=flat.table_at[factors],
+            weight=flat.weight[factors],
+        )
+        if with_tables:
+            starts, firsts, table_of = np.unique(flat.table_at, return_index=True, return_inverse=True)
+            entries = entry_counts(flat)[firsts]
+            flat = flat._replace(table_at=offsets(entries)[table_of], tables=flat.tables[ranges(starts, entries)])
+    unary, sizes = flat.unary[_rows(flat.state_at, variables)].copy(), flat.sizes[variables]
+    if variables.max(initial=0) >= len(variables):
+        renumbered = np.empty(len(flat.sizes), np.int32)
+        renumbered[variables] = np.arange(len(variables))
+        flat = flat._replace(scope=renumbered[flat.scope])
+    return flat._replace(sizes=sizes, state_at=offsets(sizes), unary=unary)
+
+
+def _rows(starts: Array, rows: Array) -> Array | slice:
+    """Returns the index of all the entries of ascending `rows`, where row r is from `starts[r]` to `starts[r + 1]`."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return slice(starts[rows[0]], starts[rows[-1] + 1])
+    return ranges(starts[rows], starts[rows + 1] - starts[rows])
 
 
 def float64_part(
@@ -202,29 +215,17 @@ class JoinedMessages:
                 changes.append(self._change)
         return np.array(changes)
 
-    def _places(self, part: Part) -> Array | slice:
-        """Returns where the states of a part's variables are in `Flat.unary`."""
-        flat = self._flat
-        if len(part.variables) == len(flat.sizes):
-            return slice(None)
-        return ranges(flat.state_at[part.variables], flat.sizes[part.variables])
-
     def replace_unary(self, unary: Array) -> None:
         """Gives the whole graph other unary scores, and keeps the messages."""
         self._flat, self._scores[-1] = self._flat._replace(unary=unary), unary[self._shared_places]
         for part in self._parts:
-            scores = unary[self._places(part)]
+            scores = unary[_rows(self._flat.state_at, part.variables)]
             part.kernel.set_unary(Border(np.arange(len(part.variables)), np.arange(len(scores))), scores)
 
-    def _edges(self, part: Part) -> Array:
-        starts = self._flat.scope_at[part.factors]
-        return ranges(starts, self._flat.scope_at[part.factors + 1] - starts)
-
-    def _entries(self) -> list[tuple[PartMessages, Array]]:
+    def _entries(self) -> list[tuple[PartMessages, Array | slice]]:
         """Returns the kernels that have tables, each with the places of its messages in `edge_messages`."""
-        sizes = self._flat.sizes[self._flat.scope]
-        starts, edges = offsets(sizes), [(part.kernel, self._edges(part)) for part in self._parts if len(part.factors)]
-        return [(kernel, ranges(starts[some], sizes[some])) for kernel, some in edges]
+        starts = offsets(self._flat.sizes[self._flat.scope])[self._flat.scope_at]
+        return [(part.kernel, _rows(starts, part.factors)) for part in self._parts if len(part.factors)]
 
     def edge_messages(self) -> Array:
         messages = np.empty(self._flat.sizes[self._flat.scope].sum())
@@ -240,16 +241,16 @@ class JoinedMessages:
     def log_messages(self) -> tuple[Array, Array]:
         pieces, message_at, filled = [np.empty(0)], np.zeros(len(self._flat.scope), np.int64), 0
         for part in self._parts:
-            if len(edges := self._edges(part)):
-                messages, starts = part.kernel.log_messages()
-                message_at[edges], filled = filled + starts[: len(edges)], filled + len(messages)
+            if len(part.factors):
+                edges, (messages, starts) = _rows(self._flat.scope_at, part.factors), part.kernel.log_messages()
+                message_at[edges], filled = filled + starts[: len(message_at[edges])], filled + len(messages)
                 pieces.append(messages)
         return np.concatenate(pieces), message_at
 
     def log_beliefs(self) -> Array:
         beliefs = np.empty(len(self._flat.unary))
         for part in self._parts:
-            beliefs[self._places(part)] = part.kernel.log_beliefs()
+            beliefs[_rows(self._flat.state_at, part.variables)] = part.kernel.log_beliefs()
         beliefs[self._shared_places] = self._scores.sum(axis=0)
         return beliefs
 
@@ -261,6 +262,6 @@ class JoinedMessages:
             return marginals, -np.inf
         for number, part in enumerate(self._parts):
             self._inform(number)
-            marginals[self._places(part)], term = part.kernel.marginals()
+            marginals[_rows(self._flat.state_at, part.variables)], term = part.kernel.marginals()
             log_z += term
         return marginals, log_z

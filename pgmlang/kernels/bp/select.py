@@ -259,7 +259,8 @@ def _parts(
         for number in sorted({number for number, _ in batch.members}):
             rows = chosen[first_factor[number] : first_factor[number + 1]]
             members.append(groups[number] if rows.all() else groups[number].take(rows))
-            held[members[-1].scopes] = True
+            if parts:
+                held[members[-1].scopes] = True
         variables, factors = np.flatnonzero(held), np.flatnonzero(chosen)
         graph = subgraph(flat, variables, factors, with_tables=False)
         edges = links if chosen.all() and held.all() else adjacency(graph)
