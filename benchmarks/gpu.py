@@ -17,10 +17,10 @@ import pgmlang
 from pgmlang.base.limits import Budget
 from pgmlang.graph.flat import joining
 from pgmlang.inference.query import Query
+from pgmlang.inference.variational.gpu_messages import gpu_messages
 from pgmlang.kernels import devices
 from pgmlang.kernels.cuda import arrays
 from pgmlang.kernels.cuda.device import device
-from pgmlang.kernels.cuda.messages import gpu_messages
 
 SKIP_CHAIN = """
     input word[T] : text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from pgmlang.base.errors import Error, listing, plural
@@ -10,11 +11,14 @@ from pgmlang.cli.arguments import Subject
 from pgmlang.cli.report import columns
 from pgmlang.factors.potentials import factor_graph
 from pgmlang.graph.factor_graph import FactorGraph
+from pgmlang.graph.flat import joining
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.special import SpecialGroup
 from pgmlang.inference import options as method_options
 from pgmlang.inference import registry
 from pgmlang.inference.query import Query
+from pgmlang.inference.variational.special_messages import send_nanoseconds
+from pgmlang.kernels.bp.select import kernel_costs
 
 _MOST_GROUPS = 40
 
@@ -26,6 +30,18 @@ def _counts(graph: FactorGraph) -> dict[tuple[str, str], int]:
     for group in groups:
         counts[group.name, group.kind] = counts.get((group.name, group.kind), 0) + group.count
     return counts
+
+
+def _sweep(query: Query) -> list[dict[str, Any]]:
+    """Returns for each group and kernel of `bp` the number of factors, and their estimated time for one sweep."""
+    costs = [(g.name, "special", g.count, send_nanoseconds(g.for_messages())) for g in query.graph.special if g.count]
+    costs += [(row[0].name, *row[1:]) for row in kernel_costs(query.flat, query.links, joining(query.graph))]
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for name, kernel, count, nanoseconds in costs:
+        row = rows.setdefault((name, kernel), {"name": name, "kernel": kernel, "count": 0, "microseconds": 0.0})
+        row["count"] += count
+        row["microseconds"] += nanoseconds / 1000
+    return sorted(rows.values(), key=lambda row: -row["microseconds"])
 
 
 def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -52,12 +68,14 @@ def summarise(subject: Subject, backend: str, options: dict[str, Any]) -> dict[s
     graph = model.ground(subject.inputs, backend=backend, memory=memory)
     counts = _counts(graph) | dict.fromkeys(energies, 1)
     query = Query(graph, budget=budget)
+    methods = [method for method in registry.ENGINES if registry.fits(method, query)]
     return {
         "model": model.name,
         "variables": len(graph.variables),
         "factors": graph.factor_count,
         "groups": [{"name": name, "count": count, "kind": kind} for (name, kind), count in counts.items()],
-        "methods": [method for method in registry.ENGINES if registry.fits(method, query)],
+        "methods": methods,
+        "bp": _sweep(query) if "bp" in methods else [],
     }
 
 
@@ -75,4 +93,8 @@ def text(summary: dict[str, Any]) -> str:
             f"{summary['model']}: {plural(summary['variables'], 'variable')}, {plural(summary['factors'], 'factor')}"
         )
         last = f"methods: {methods}"
-    return "\n".join([first, *("  " + line for line in columns(rows)), *more, last])
+    lines = [first, *("  " + line for line in columns(rows)), *more, last]
+    if sweep := summary.get("bp", [])[:_MOST_GROUPS]:
+        rows = [[g["name"], f"{g['count']:,}", g["kernel"], f"{math.ceil(g['microseconds']):,} us"] for g in sweep]
+        lines += ["kernels of bp, with the estimated time of a sweep:", *("  " + line for line in columns(rows))]
+    return "\n".join(lines)

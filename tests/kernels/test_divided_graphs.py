@@ -1,5 +1,7 @@
 """Graphs whose factors are divided among several kernels, against the float64 kernel on the whole graph."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -150,3 +152,17 @@ def test_training_on_a_large_grid_runs_in_float32_and_finds_the_same_weights(mon
     assert runs
     for name in ("trust", "smooth"):
         assert fast.params[name] == pytest.approx(truth.params[name], abs=1e-3)
+
+
+def test_check_names_the_kernel_of_each_group(cli, tmp_path):
+    (tmp_path / "m.pgm").write_text("""
+        var y[60, 60] : 0..8
+        factor pair = 0.5 * (y[p] == y[q]) for p, q in grid(60, 60)
+        factor three = y[0, 0] + y[3, 3] == y[5, 5]
+        factor top = -abs(sum(y[0, j] == 0 for j in 60) - 20)
+    """)
+    rows = json.loads(cli("check", str(tmp_path / "m.pgm"), "--json")[1])["bp"]
+    kernels = {row["name"]: (row["kernel"], row["count"]) for row in rows}
+    assert kernels == {"pair": ("pairwise", 7080), "three": ("general", 1), "top": ("special", 1)}
+    assert rows[-1]["name"] == "three"
+    assert "pairwise" in cli("check", str(tmp_path / "m.pgm"))[1]

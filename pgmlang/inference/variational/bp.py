@@ -24,15 +24,15 @@ from pgmlang.graph.special import cavities
 from pgmlang.graph.structure import Scores
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
-from pgmlang.inference.relaxed import recording
 from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
+from pgmlang.inference.variational import recording
+from pgmlang.inference.variational.gpu_messages import gpu_messages
 from pgmlang.inference.variational.repair import repaired
 from pgmlang.inference.variational.special_messages import SpecialMessages, senders
 from pgmlang.kernels.bp.decode import decode
 from pgmlang.kernels.bp.general import sum_messages
 from pgmlang.kernels.bp.local_beliefs import Local
 from pgmlang.kernels.bp.select import CpuMessages, Messages, uniform_messages
-from pgmlang.kernels.cuda.messages import gpu_messages
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency, breadth_first
 from pgmlang.kernels.graphs.softmax import exponentials
 from pgmlang.kernels.graphs.spanning_forest import forest_shares

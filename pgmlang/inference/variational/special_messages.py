@@ -27,6 +27,11 @@ def senders(special: Sequence[SpecialGroup]) -> list[SpecialGroup]:
     return [*(group for group in special if group.learned), *fixed]
 
 
+def send_nanoseconds(group: SpecialGroup) -> float:
+    """Returns the rough cost of sending all the messages of a group."""
+    return 8 * group.work() + 5e4
+
+
 class _Senders:
     """The special factors as one part of a run. They send one after another: in parallel, counts swing to and fro."""
 
@@ -41,7 +46,7 @@ class _Senders:
         self.messages = [np.zeros(len(places)) for places in self._places]
         self._disjoint = sum(len(group.scope) for group in groups) == len(variables)
         self._received = np.zeros(len(self._unary))
-        self.nanoseconds = sum(8 * group.work() + 5e4 for group in groups) + 1e4
+        self.nanoseconds = sum(map(send_nanoseconds, groups)) + 1e4
         bounds = np.nan_to_num([group.score_range() for group in groups], posinf=_LARGEST_SCORE, neginf=_LARGEST_SCORE)
         self._floor = message_floor(flat) - 2 * float(np.abs(bounds).sum())
 

@@ -1,4 +1,4 @@
-"""Belief propagation on any graph: the safe path.
+"""Belief propagation on any graph: the float64 kernel.
 
 Messages go from factors to variables and are float64 logs, so zeros, scores of ±1000 and hubs are all exact. A state
 with no belief left gets the message −∞ (0/0 = 0): it is proven impossible, and stays so. A factor is summed with plain
@@ -17,6 +17,7 @@ from pgmlang.graph.arrays import Array, offsets
 from pgmlang.graph.flat import Flat
 from pgmlang.kernels.graphs.adjacency import Adjacency
 from pgmlang.kernels.graphs.heap import Heap, new_heap, set_key
+from pgmlang.kernels.graphs.softmax import softmax
 from pgmlang.kernels.graphs.tables import (
     SAFE_SPREAD,
     Plain,
@@ -24,7 +25,6 @@ from pgmlang.kernels.graphs.tables import (
     entry_count,
     entry_counts,
     finite_range,
-    normalise,
     plain_tables,
 )
 from pgmlang.kernels.runtime import parallel
@@ -60,7 +60,7 @@ class _State(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """Each laid out as one factor's messages."""
+    """Arrays that are each laid out as one factor's messages."""
 
     cavity: Array
     inputs: Array
@@ -147,8 +147,7 @@ class GeneralMessages:
 
     def marginals(self) -> tuple[Array, float]:
         beliefs = self.log_beliefs()
-        marginals = beliefs.copy()
-        log_z = normalise(self._state.flat, marginals)
+        log_z, marginals = softmax(beliefs, self._state.flat.state_at)
         if log_z == -np.inf or not len(self._state.flat.table_at):
             return marginals, log_z
         shift_to_marginals.sized(len(beliefs))(self._state.flat.state_at, marginals, beliefs)
@@ -211,6 +210,7 @@ def shift_to_marginals(state_at: Array, marginals: Array, beliefs: Array) -> Non
 
 @helper
 def _collect(s: _State, variable: int) -> None:
+    """Works out a variable's belief from its unary scores and its messages."""
     start, size = s.flat.state_at[variable], s.flat.sizes[variable]
     for state in range(size):
         s.beliefs[start + state] = s.flat.unary[start + state]
@@ -222,7 +222,7 @@ def _collect(s: _State, variable: int) -> None:
 
 @helper
 def _pass(s: _State, factor: int, scratch: _Scratch, kind: int) -> None:
-    """One pass over a table. Each entry, times all its inputs, goes to the state that it has at every position."""
+    """Makes one pass over a table. Each entry, times all its inputs, goes to its state at every position."""
     flat, (_, inputs, peaks, sums, states) = s.flat, scratch
     first, last = flat.scope_at[factor], flat.scope_at[factor + 1] - 1
     base, size = s.message_at[first], flat.sizes[flat.scope[last]]

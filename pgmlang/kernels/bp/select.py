@@ -29,7 +29,7 @@ from pgmlang.kernels.bp.parts import (
 )
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
 
-__all__ = ["CpuMessages", "Messages", "divided", "uniform_messages", "wants_single"]
+__all__ = ["CpuMessages", "Messages", "divided", "kernel_costs", "uniform_messages", "wants_single"]
 
 # What float32 can take. It holds e^±87, and 7 digits. The *spread* of a table is from its highest score to its lowest.
 _MOST_NEIGHBOURS = 4096  # rounding errors of 6e-8 can add up, message by message
@@ -120,6 +120,36 @@ def divided(
     return _parts(batches, flat, links, groups, maximise, schedule, budget, shares)
 
 
+def kernel_costs(flat: Flat, links: Adjacency, groups: list[FactorGroup]) -> list[tuple[FactorGroup, str, int, float]]:
+    """Returns where sum-product with the default options runs each group's factors.
+
+    A row has the group, the name of a kernel, how many of the group's factors it takes, and their rough nanoseconds for
+    one sweep on one core.
+    """
+    rows, left = [], [group.count for group in groups]
+    for batch in _plan(flat, links, groups, False, "parallel", "auto", None):
+        pairwise = batch.needs & _Needs.PAIRWISE
+        logs = batch.needs & (_Needs.LOGS if pairwise else _Needs.LOG_ODDS)
+        name = ("pairwise" if pairwise else "binary") + (" in logs" if logs else "")
+        for number, chosen in batch.members:
+            group = groups[number]
+            count = group.count if chosen is None else int(chosen.sum())
+            alone = batch._replace(factors=count, dense=count * _is_dense(group))
+            rows.append((group, name, count, _nanoseconds(alone, False)))
+            left[number] -= count
+    rest = zip(groups, left, strict=True)
+    return rows + [(group, "general", count, count * _float64_nanoseconds(group)) for group, count in rest if count]
+
+
+def _is_dense(group: FactorGroup) -> bool:
+    return group.kind not in (Kind.POTTS, Kind.TRUNCATED_LINEAR)
+
+
+def _float64_nanoseconds(group: FactorGroup) -> float:
+    """Returns the rough cost of a sweep of one of the group's factors on the general kernel."""
+    return 4.0 * (group.entries + 6 * sum(group.shape))
+
+
 def _plan(
     flat: Flat,
     links: Adjacency,
@@ -188,9 +218,8 @@ def _sorted_pairs(
         for kind in np.flatnonzero(counts[: _Needs.FLOAT64]).tolist():
             rows = None if counts[kind] == len(needs) else needs == kind
             count = group.count if rows is None else int(counts[kind])
-            dense = 0 if group.kind in (Kind.POTTS, Kind.TRUNCATED_LINEAR) else count
-            in_float64 = 4.0 * count * (group.entries + 6 * sum(group.shape))
-            batch = _Batch(size, kind, count, dense, in_float64, [(number, rows)])
+            in_float64 = count * _float64_nanoseconds(group)
+            batch = _Batch(size, kind, count, count * _is_dense(group), in_float64, [(number, rows)])
             batches[size, kind] = batches[size, kind].plus(batch) if (size, kind) in batches else batch
     return list(batches.values())
 

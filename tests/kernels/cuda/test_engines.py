@@ -8,7 +8,7 @@ import pgmlang
 from pgmlang.base.limits import Budget
 from pgmlang.graph.flat import joining
 from pgmlang.inference.query import Query
-from pgmlang.kernels.cuda.messages import gpu_messages
+from pgmlang.inference.variational.gpu_messages import gpu_messages
 from tests.inference.test_against_enumeration import cases, check_best, check_marginals
 from tests.kernels import test_fast_kernels as fast
 from tests.truth import loopy_bp

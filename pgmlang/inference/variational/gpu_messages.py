@@ -25,7 +25,7 @@ def gpu_messages(
     budget: Budget,
     shares: Array | None = None,
 ) -> Messages | None:
-    """As `cpu.messages.uniform_messages`; or None if the CPU is to do it."""
+    """Returns messages on the GPU, like `select.uniform_messages`, or None if the CPU is to do the job."""
     if schedule != "parallel":
         devices.cpu_only(budget, f"the schedule '{schedule}'", "use schedule=parallel")
         return None
