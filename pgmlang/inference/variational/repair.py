@@ -44,7 +44,7 @@ def repaired(query: Query, states: Array, beliefs: Array, method: str, seconds: 
     if query.graph.constant == -math.inf:
         raise query.infeasible()
     special = senders(query.graph.special)
-    if special and query.score(greedy := _in_turn(query, special, states, beliefs)) > -math.inf:
+    if special and query.score(greedy := _in_turn(query, states, beliefs)) > -math.inf:
         return greedy
     deadline, search, spent = clock() + seconds, _Search(query, special), 0.0
     rounds, steps = _decimation(query, special, search), float(search.short)
@@ -71,11 +71,12 @@ def repaired(query: Query, states: Array, beliefs: Array, method: str, seconds: 
     return assignment
 
 
-def _in_turn(query: Query, special: Sequence[SpecialGroup], states: Array, beliefs: Array) -> Array:
+def _in_turn(query: Query, states: Array, beliefs: Array) -> Array:
     """Each special factor in turn gives the variables that are left their best states, which is enough for one."""
     flat, chosen = query.flat, np.full((1, len(states)), -1)
     scores = np.where(flat.unary > -np.inf, beliefs, -np.inf)
-    for group in special:
+    apart = np.bincount(np.concatenate([group.scope for group in query.graph.special])).max() == 1
+    for group in query.graph.special if apart else senders(query.graph.special):
         group.choose(scores[group.places(flat.state_at)], chosen, np.arange(group.count), None)
     return np.where(chosen[0] < 0, states, chosen[0])
 
