@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# Which test is the first to compile a kernel is a matter of chance.
+logging.getLogger("pgmlang").addFilter(lambda record: not record.getMessage().startswith("compiling kernels"))
 
 _DATA = Path(__file__).parents[2] / "shared" / "data"
 

@@ -26,7 +26,7 @@ from pgmlang.kernels.graphs.adjacency import adjacency
 from pgmlang.kernels.graphs.arc_consistency import possible_states
 from pgmlang.kernels.graphs.tables import Plain, entry_counts, plain_tables
 from pgmlang.kernels.junction_tree import calibrate, restrict, traceback
-from pgmlang.kernels.junction_tree.bucket_tree import build_tree
+from pgmlang.kernels.junction_tree.bucket_tree import Pass, build_tree
 from pgmlang.kernels.junction_tree.leaves import row_totals
 
 MOST_ENTRIES = 2e11  # of all cliques: some ten minutes
@@ -88,7 +88,7 @@ class Pruned:
     def plain(self) -> Plain:
         return plain_tables(self.flat) if self.summing else NO_TABLES
 
-    def collect(self, plan: Plan) -> tuple[calibrate.Pass, float]:
+    def collect(self, plan: Plan) -> tuple[Pass, float]:
         assert plan.order is not None
         tree = build_tree(self.flat, plan.order, plan.barren)
         state, log_z = collect(self.flat, tree, self.plain, plan.cost)
@@ -138,7 +138,7 @@ def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Margina
     return Marginals(probabilities[: len(query.flat.unary)], log_z, joints, method="exact")
 
 
-def collected(query: Query, most: float, summing: bool) -> tuple[Pruned, calibrate.Pass]:
+def collected(query: Query, most: float, summing: bool) -> tuple[Pruned, Pass]:
     pruned = Pruned(query, most, summing)
     plan = pruned.planner.plan(False)
     pruned.afford([plan], 8)

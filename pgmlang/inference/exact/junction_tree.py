@@ -19,7 +19,7 @@ from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
 from pgmlang.kernels.graphs.adjacency import adjacency
 from pgmlang.kernels.graphs.tables import Plain, plain_tables
 from pgmlang.kernels.junction_tree import calibrate, traceback
-from pgmlang.kernels.junction_tree.bucket_tree import Tree, build_tree
+from pgmlang.kernels.junction_tree.bucket_tree import Pass, Tree, build_tree
 from pgmlang.kernels.runtime import parallel
 
 NO_TABLES = Plain(*np.empty((3, 0)))  # for maxima, which stay in logs
@@ -40,7 +40,7 @@ def decomposed(
     return extended(flat, [table for some in tables for table in some], sizes), tables
 
 
-def collect(flat: Flat, tree: Tree, plain: Plain, cost: float) -> tuple[calibrate.Pass, float]:
+def collect(flat: Flat, tree: Tree, plain: Plain, cost: float) -> tuple[Pass, float]:
     """The upward pass and log Z, in products if that is safe and else in logs; or with `NO_TABLES`, the best score."""
     modes = (calibrate.MAXIMA,) if plain is NO_TABLES else (calibrate.PRODUCTS, calibrate.LOG_SUMS)
     return next(filter(None, (calibrate.collect(flat, tree, mode, plain, cost) for mode in modes)))

@@ -25,8 +25,8 @@ from pgmlang.kernels.graphs.tables import Plain, entry_counts, plain_tables
 from pgmlang.kernels.junction_tree import calibrate
 from pgmlang.kernels.junction_tree.bucket_tree import Tree, build_tree
 
-# What pruning and planning cost, in clique entries: for any graph, for each edge, and for each entry of a factor.
-_PRUNING, _PER_EDGE, _PER_ENTRY = 1e5, 1200.0, 2.0
+# The clique entries that pruning is unlikely to repay: for any graph, for each edge, and for each entry of a factor.
+_PRUNING, _PER_EDGE, _PER_ENTRY = 1e5, 2000.0, 2.0
 _MOST_ENTRIES = 2e6  # of all cliques, which bounds the memory that is kept
 _BYTES_PER_ENTRY = 100.0  # ample; under a tighter limit on memory, the pruned query is given its chance
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import Flat
-from pgmlang.kernels.runtime.jit import kernel
+from pgmlang.kernels.graphs.tables import Plain
+from pgmlang.kernels.runtime.jit import kernel, scalars_only
 
 
 class Tree(NamedTuple):
@@ -26,6 +27,21 @@ class Tree(NamedTuple):
     message_at: Array  # [variables]
     room: int  # the entries of all messages
     most_inputs: int
+
+
+class Pass(NamedTuple):
+    """The state of a calibration."""
+
+    flat: Flat
+    tree: Tree
+    mode: int
+    plain: Plain
+    up: Array  # the messages, each scaled so that its largest entry is 1 (or, as logs, 0)
+    scale: Array  # [variables]: the log of what was taken out of each
+    spread: Array  # [variables]: as `Plain.spread`
+    down: Array  # laid out as `up`: the marginal of each separator; then those of the factors asked for
+    down_at: Array  # [factors + variables], into `down`; -1 for a factor that is not asked for
+    marginals: Array
 
 
 def build_tree(flat: Flat, order: Array, barren: int) -> Tree:
@@ -44,6 +60,7 @@ def build_tree(flat: Flat, order: Array, barren: int) -> Tree:
 
 
 @kernel
+@scalars_only
 def _link(flat: Flat, tree: Tree, rank: Array, seen_by: Array) -> tuple[int, int]:
     """Assign factors and messages to buckets. Return the entries of all messages, and the most inputs of a bucket."""
     factors, scope = len(flat.table_at), tree.scope

@@ -15,8 +15,9 @@ import numpy as np
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import Flat
 from pgmlang.kernels.graphs.tables import SAFE_SPREAD, Plain, finite_range, weighted_peak
-from pgmlang.kernels.junction_tree.bucket_tree import Tree
-from pgmlang.kernels.runtime.jit import helper, kernel
+from pgmlang.kernels.junction_tree import whole_cliques
+from pgmlang.kernels.junction_tree.bucket_tree import Pass, Tree
+from pgmlang.kernels.runtime.jit import helper, kernel, uncompiled
 
 PRODUCTS, LOG_SUMS, MAXIMA = range(3)
 
@@ -28,19 +29,6 @@ _SOURCE, _AT, _VARIABLE_STRIDE, _LAYOUT, _STRIDES = range(5)  # the columns of `
 _MOST_VARIABLES = 40
 _HUGE = 1e4  # beside a log-score this large, the log of a total would lose digits that matter
 _ENTRIES_PER_CALL = 2**27  # between calls, Python sees Ctrl-C
-
-
-class Pass(NamedTuple):
-    flat: Flat
-    tree: Tree
-    mode: int
-    plain: Plain
-    up: Array  # the messages, each scaled so that its largest entry is 1 (or, as logs, 0)
-    scale: Array  # [variables]: the log of what was taken out of each
-    spread: Array  # [variables]: as `Plain.spread`
-    down: Array  # laid out as `up`: the marginal of each separator; then those of the factors asked for
-    down_at: Array  # [factors + variables], into `down`; -1 for a factor that is not asked for
-    marginals: Array
 
 
 class _Scratch(NamedTuple):
@@ -116,6 +104,12 @@ def expectations(state: Pass, cost: float) -> tuple[Array, Array]:
 
 def _run(state: Pass, downward: bool, cost: float) -> bool:
     tree, flat = state.tree, state.flat
+    order = tree.order[tree.barren :]
+    order = order[::-1].copy() if downward else order
+    passes_left = 1 if downward else 2
+    if state.mode == PRODUCTS and _buckets.interpreted(passes_left * whole_cliques.steps(cost, len(order))):
+        with uncompiled():
+            return whole_cliques.run(state, order, downward, _split)
     block, totals, sums = np.empty((3, _LARGEST_BLOCK))
     scratch = _Scratch(
         np.empty((tree.most_inputs, _STRIDES + _MOST_VARIABLES), np.int64),
@@ -128,8 +122,6 @@ def _run(state: Pass, downward: bool, cost: float) -> bool:
         np.zeros(_MOST_VARIABLES, np.int64),
         np.empty(len(flat.sizes), np.int64),
     )
-    order = tree.order[tree.barren :]
-    order = order[::-1].copy() if downward else order
     run = _buckets.sized(8 * cost + 60 * len(order))
     while len(order):
         done = run(state, scratch, order, downward)
@@ -137,6 +129,18 @@ def _run(state: Pass, downward: bool, cost: float) -> bool:
             return False
         order = order[done:]
     return True
+
+
+@helper
+def _split(sizes: Array, separator: Array, inputs: int) -> tuple[int, int]:
+    """Return how many of the separator's variables lie outside a block, and the entries of a block."""
+    outer, size = len(separator), 1
+    while outer > 0 and size < _BLOCK:
+        larger = size * sizes[separator[outer - 1]]
+        if larger > _LARGEST_BLOCK or larger * inputs > _MAP_ROOM:
+            break
+        outer, size = outer - 1, larger
+    return outer, size
 
 
 @helper
@@ -170,12 +174,7 @@ def _prepare(s: Pass, w: _Scratch, variable: int) -> tuple[int, int, int, float,
             w.peaks[count] = weighted_peak(flat.tables, flat.table_at[source], 1, stride, flat.weight[source])
             peak += w.peaks[count]
         count, source = count + 1, tree.next_input[source]
-    outer, size = len(separator), 1
-    while outer > 0 and size < _BLOCK:
-        larger = size * flat.sizes[separator[outer - 1]]
-        if larger > _LARGEST_BLOCK or larger * count > len(w.maps):
-            break
-        outer, size = outer - 1, larger
+    outer, size = _split(flat.sizes, separator, count)
     for number in range(count):
         row, places = w.inputs[number], w.maps[number * size :]
         places[0], filled, constant, adjacent = 0, 1, True, True

@@ -15,7 +15,7 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import Flat
 from pgmlang.kernels.graphs.adjacency import Adjacency
 from pgmlang.kernels.graphs.tables import entry_count
-from pgmlang.kernels.runtime.jit import helper, kernel
+from pgmlang.kernels.runtime.jit import helper, kernel, scalars_only
 
 _SAME_TOTAL = 1e-11  # rows whose log-sums differ by less are taken to be equal
 
@@ -81,6 +81,7 @@ def _is_barren(flat: Flat, links: Adjacency, variable: int, totals: Array, degre
 
 
 @kernel
+@scalars_only
 def _peel(
     flat: Flat,
     links: Adjacency,

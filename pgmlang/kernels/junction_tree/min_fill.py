@@ -9,7 +9,7 @@ import numpy as np
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import Flat
 from pgmlang.kernels.graphs.heap import Heap, new_heap, set_key
-from pgmlang.kernels.runtime.jit import helper, kernel
+from pgmlang.kernels.runtime.jit import helper, kernel, scalars_only
 
 WIDEST = 34.0  # log2 of the entries of the largest clique that is ever considered
 _FINISHED, _TOO_COSTLY, _FULL = range(3)
@@ -72,7 +72,7 @@ def eliminate(
             np.array([0, 0, steps]),
         )
         order = np.empty(len(core), np.int64)
-        run = _eliminate.sized(20 * len(core) ** 1.5 + 10 * len(flat.scope))
+        run = _eliminate.sized(10 * len(core) ** 1.5 + 5 * len(flat.scope))
         status, cost, room = run(flat, live, number, graph, heuristic, new_heap(len(core), _NEVER), float(most), order)
         if status != _FULL:
             return Elimination(core[order] if status == _FINISHED else None, cost, room, int(graph.counters[1]))
@@ -157,6 +157,7 @@ def _reduce_fill(g: _Graph, h: Heuristic, heap: Heap, a: int, b: int) -> None:
 
 
 @kernel
+@scalars_only
 def _eliminate(
     flat: Flat, live: Array, number: Array, g: _Graph, h: Heuristic, heap: Heap, most: float, order: Array
 ) -> tuple[int, float, float]:

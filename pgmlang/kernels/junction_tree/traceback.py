@@ -6,7 +6,8 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.kernels.graphs.tables import weighted_peak
-from pgmlang.kernels.junction_tree.calibrate import LOG_SUMS, MAXIMA, PRODUCTS, Pass
+from pgmlang.kernels.junction_tree.bucket_tree import Pass
+from pgmlang.kernels.junction_tree.calibrate import LOG_SUMS, MAXIMA, PRODUCTS
 from pgmlang.kernels.runtime.jit import helper, kernel
 
 

@@ -80,7 +80,8 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
                     return compiler.CompileResult._rebuild(context, *pickle.loads(code))
             except Exception as failure:
                 log.debug("%s was not loaded: %s", path, failure)
-        _log_once(logging.INFO, "compiling kernels for this machine; they are kept for later runs")
+        # A warning, since Python shows nothing milder unless the program sets up logging.
+        _log_once(logging.WARNING, "compiling kernels for this machine takes some seconds; later runs reuse them")
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -74,6 +74,30 @@ def loading() -> Iterator[None]:
         _Process.loading.seconds = before + time.perf_counter() - start
 
 
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Count the block's time against what may be spent before kernels are loaded. NumPy is as silent as a kernel."""
+    start = time.thread_time()
+    with np.errstate(all="ignore"):
+        yield
+    _Process.allowance -= time.thread_time() - start
+
+
+def scalars_only(function: F) -> F:
+    """Marks a kernel that never divides, takes a row of a matrix or calls an array's method.
+
+    As plain Python it is then given memoryviews, whose entries are Python's numbers, and runs about twice as fast.
+    """
+    function.__dict__["scalars_only"] = True
+    return function
+
+
+def _viewed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_viewed, value))
+    return value.data if isinstance(value, np.ndarray) else value
+
+
 def helper(function: F) -> F:
     """Marks a function that kernels call by its bare name. It is inlined."""
     function.__dict__["helper"] = True
@@ -114,11 +138,9 @@ class Kernel(Generic[P, R]):
         return self._interpret if self.interpreted(steps) else self
 
     def _interpret(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        start = time.perf_counter()
-        with np.errstate(all="ignore"):
-            result = self._function(*args, **kwargs)
-        _Process.allowance -= time.perf_counter() - start
-        return result
+        function: Callable[..., R] = self._function
+        with uncompiled():
+            return function(*(map(_viewed, args) if "scalars_only" in function.__dict__ else args))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         self.load(*args)

@@ -40,7 +40,7 @@ class Table(ast.List):
         return ()
 
     @cached_property
-    def items(self) -> tuple[ast.Node, ...]:  # type: ignore[override]
+    def items(self) -> tuple[ast.Node, ...]:
         source, rank = self.span.source, self.values.ndim - 1
         matches = re.compile(f"{_COMMENT}|({_pattern(rank)})").finditer(source.text, *self._inside)
         spans = [Span(source, *match.span()) for match in matches if match[1]]
