@@ -31,7 +31,7 @@ from pgmlang.learning.evaluation import compare
 from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.objectives import relaxed
 from pgmlang.learning.objectives.logistic import LogisticPredictor, chances_of
-from pgmlang.learning.optim.monitor import Judge, Params, Verdict
+from pgmlang.learning.optim.monitor import Params, ValidationScore, Validator
 from pgmlang.learning.predictor import Predictor
 
 _UNROLLED_STEPS, _SSVM_STEPS = 10, 30
@@ -156,7 +156,7 @@ def _one_by_one(compiled: Compiled, data: Grounded, examples: Examples, chosen: 
 
 def judge(
     compiled: Compiled, dev: Examples, stage: methods.Training, first: Params, budget: Budget, seed: int
-) -> Judge:
+) -> Validator:
     """A model with `prob` lines is judged by its loss; any other by entity F1, example F1 or accuracy."""
     program = compiled.program
     ground = partial(compiled.ground_all, budget=budget, labelled=program.variables, strict=False)
@@ -165,14 +165,16 @@ def judge(
         # One impossible example would make all weights equally bad, so it is an error.
         task = stages.Task(dev, data, ground, budget, seed)
         objective, _, _ = task.loss(methods.Likelihood(use=stage.use), first, set())
-        return lambda params, _: Verdict("loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max))
+        return lambda params, _: ValidationScore(
+            "loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max)
+        )
     unlabelled, variables = replace(stages.in_use(data, stage), labels=np.full(len(data.labels), -1)), data.variables
     perfect = compare(variables, np.maximum(data.labels, 0), dev, program.variables).metrics
     measure = next(name for name in ("entity_f1", "example_f1", "accuracy", "squared_error") if name in perfect)
     thresholded = measure == "example_f1" and len(variables.declared) == 1
     labellers: dict[str, Callable[[Params, Decoder], Decoded]] = {}
 
-    def verdict(params: Params, trained: Named) -> Verdict:
+    def verdict(params: Params, trained: Named) -> ValidationScore:
         method = trained["inference"] if unlabelled.energies else None
         by_margin = trained["method"] == "ssvm" and trained["inference"] not in RELAXED
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
@@ -184,7 +186,9 @@ def judge(
         decoded = placement.on_host(labellers[chosen.method](params, chosen))
         if thresholded and (chances := chances_of(decoded)) is not None:
             threshold, f1 = best_threshold(chances, data.labels, variables.example_at)
-            return Verdict(measure, f1, threshold)
-        return Verdict(measure, compare(variables, decoded.states, dev, program.variables).metrics.get(measure, 0.0))
+            return ValidationScore(measure, f1, threshold)
+        return ValidationScore(
+            measure, compare(variables, decoded.states, dev, program.variables).metrics.get(measure, 0.0)
+        )
 
     return verdict
