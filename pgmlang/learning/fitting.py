@@ -27,16 +27,16 @@ from pgmlang.language.compiled import Compiled, Weights
 from pgmlang.language.program import Conditional, Factor, Program, Requirement, reads
 from pgmlang.language.standardizing import Standardizer
 from pgmlang.learning import ignored_options, labelling, placement, stages, starting
-from pgmlang.learning import options as methods
 from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.optim import interrupts
 from pgmlang.learning.optim.monitor import Checkpointer, Params, Progress
+from pgmlang.learning.options import Likelihood, Optimised, Training, option_names, parse
 
 log = logging.getLogger("pgmlang")
 
 
-class Plan(list[methods.Training]):
+class Plan(list[Training]):
     """The stages of a training, and which of their options must have an effect."""
 
     asked: frozenset[str] = frozenset()  # by the caller: each must count in some stage
@@ -47,7 +47,7 @@ class Plan(list[methods.Training]):
         claims = [(name, range(len(self))) for name in sorted(self.asked)]
         claims += [(name, range(at, at + 1)) for at, names in enumerate(self.written) for name in sorted(names)]
         for name, numbers in claims:
-            takers = [at for at in numbers if name in methods.option_names(self[at].method)]
+            takers = [at for at in numbers if name in option_names(self[at].method)]
             reasons = [ignored_options.why_idle(self[at], name, settings[at]) for at in takers]
             if reasons and all(reasons) and (reason := reasons[0]):
                 cause = f"'{self[takers[0]].method}' would ignore the option '{name}': {reason[0]}"
@@ -60,8 +60,8 @@ def usual_method(program: Program) -> str:
     return "unrolled" if program.stages and program.stages[-1].method == "unrolled" else "ssvm"
 
 
-def parse_stage(program: Program, method: str, options: Named) -> methods.Training:
-    stage = methods.parse(method, {name: value for name, value in options.items() if name != "memory"})
+def parse_stage(program: Program, method: str, options: Named) -> Training:
+    stage = parse(method, {name: value for name, value in options.items() if name != "memory"})
     factors = [term.name for term in program.terms if not isinstance(term, Conditional | Requirement)]
     require_names(stage.use or (), dict.fromkeys(factors), "factor")
     require_names(stage.learn or (), program.params, "parameter")
@@ -73,7 +73,7 @@ def parse_stage(program: Program, method: str, options: Named) -> methods.Traini
     return stage
 
 
-def _in_use(term: Factor | Conditional, stage: methods.Training) -> bool:
+def _in_use(term: Factor | Conditional, stage: Training) -> bool:
     return isinstance(term, Conditional | Requirement) or stage.uses(term.name)
 
 
@@ -81,7 +81,7 @@ def _params_of(term: Factor | Conditional) -> set[str]:
     return {node.name for node in reads(term) if isinstance(node, ty.Param)}
 
 
-def _require_weights(program: Program, stage: methods.Training) -> None:
+def _require_weights(program: Program, stage: Training) -> None:
     read = {name for term in program.terms if _in_use(term, stage) for name in _params_of(term)}
     if not read.intersection(program.params if stage.learn is None else stage.learn):
         chosen = stage.use is not None or stage.learn is not None
@@ -89,24 +89,22 @@ def _require_weights(program: Program, stage: methods.Training) -> None:
         raise Error(cause, hint="see its 'use' and 'learn'" if chosen else "use the parameters in a factor")
 
 
-def _setting(program: Program, stage: methods.Training) -> ignored_options.Setting:
+def _setting(program: Program, stage: Training) -> ignored_options.Setting:
     """Return how the stage runs, as far as the model's text settles it."""
-    if not isinstance(stage, methods.Optimised):
+    if not isinstance(stage, Optimised):
         return ignored_options.Setting(None)
     nodes = (node for term in program.terms if _in_use(term, stage) for node in reads(term))
     noisy, inner = any(isinstance(node, ty.Dropout) for node in nodes), labelling.inner_decoder(program, stage)[0]
     return ignored_options.Setting(stages.optimiser_of(stage, noisy), inner.method if inner else None)
 
 
-def refuse_idle_options(
-    program: Program, planned: Plan, dev_given: bool, loss_of: Callable[[methods.Training], Loss]
-) -> None:
+def refuse_idle_options(program: Program, planned: Plan, dev_given: bool, loss_of: Callable[[Training], Loss]) -> None:
     """Refuses the options that this data leaves without effect. A stage's loss is built only if that decides."""
     dev, settings = "given" if dev_given else "holdout" if any(stage.holdout for stage in planned) else "none", []
     named = planned.asked.union(*planned.written)
     for stage in planned:
         setting = _setting(program, stage)._replace(dev=dev)
-        chooses = isinstance(stage, methods.Likelihood) and stage.inference == "auto" and named & ignored_options.OF_BP
+        chooses = isinstance(stage, Likelihood) and stage.inference == "auto" and named & ignored_options.OF_BP
         if chooses or getattr(stage, "precision", None) == "single":
             objective = loss_of(stage)
             setting = setting._replace(inference=setting.inference or objective.inference, single=objective.single)
@@ -125,15 +123,15 @@ def plan(compiled: Compiled, method: str | None, options: Named) -> tuple[Plan, 
         raise Error("the model has no parameters to learn", compiled.source.name, "declare some: param w[Tag, Tag]")
     written = [(stage.method, stage.options) for stage in program.stages] or [(usual_method(program), {})]
     if method is not None:
-        takes = methods.option_names(method)
+        takes = option_names(method)
         inherited = written[0][1] if len(written) == 1 else {}
         written = [(method, {name: value for name, value in inherited.items() if name in takes})]
     stages, synonyms = Plan(), {"iterations", "epochs"}
     overridden = synonyms if options.keys() & synonyms else set()
     for name, line_options in written:
         kept = {key: value for key, value in line_options.items() if key not in overridden}
-        takes = methods.option_names(name)
-        others = {key for other, _ in written for key in methods.option_names(other)} - takes
+        takes = option_names(name)
+        others = {key for other, _ in written for key in option_names(other)} - takes
         stages.append(parse_stage(program, name, {**kept, **{k: v for k, v in options.items() if k not in others}}))
         _require_weights(program, stages[-1])
     stages.asked = frozenset(options)
@@ -233,7 +231,7 @@ def fit(
         entry |= {"inference_options": steps} if steps else {}
         stage_task = replace(task, decoder=decoder, trace=trace, checkpointer=checkpointer)
         params = placement.train(stage_task, stage, params, validator, bar, entry)
-        if floors and isinstance(stage, methods.Likelihood) and entry["converged"] and entry["inference"] == "exact":
+        if floors and isinstance(stage, Likelihood) and entry["converged"] and entry["inference"] == "exact":
             _note_floor(stage_task, task_of(compiled, examples, budget, seed)[1], stage, params, entry)
         return params
 
@@ -241,7 +239,7 @@ def fit(
     drawn = set() if resumed else random_parameters(program)
     params = starting.first_weights(task, planned[0], start, drawn, has_labels(task.data), seed)
 
-    def loss_of(stage: methods.Training) -> Loss:
+    def loss_of(stage: Training) -> Loss:
         return replace(task, decoder=labelling.inner_decoder(program, stage)[0]).loss(stage, params, set())[0]
 
     refuse_idle_options(program, planned, dev_given, loss_of)
@@ -250,7 +248,7 @@ def fit(
 
 
 def _note_floor(
-    floored: stages.Task, plain: stages.Task, stage: methods.Training, params: Params, entry: dict[str, Any]
+    floored: stages.Task, plain: stages.Task, stage: Training, params: Params, entry: dict[str, Any]
 ) -> None:
     """If a spread has come to rest on its floor, says so, and takes the floor's penalty out of the objective."""
     penalised, loss = (task.loss(stage, params, set())[1] for task in (floored, plain))
@@ -262,7 +260,7 @@ def _note_floor(
 def in_stages(
     program: Program,
     params: Params,
-    planned: Sequence[methods.Training],
+    planned: Sequence[Training],
     train: Callable[[int, Params, Progress | None, dict[str, Any]], Params],
     progress: bool,
     checkpointer: Checkpointer,
@@ -294,7 +292,7 @@ def in_stages(
     return params, history
 
 
-def _warn_if_unconverged(planned: Sequence[methods.Training], history: Sequence[Named]) -> None:
+def _warn_if_unconverged(planned: Sequence[Training], history: Sequence[Named]) -> None:
     """Warn of each stage that did not converge, unless dev data chose earlier weights or `tol` is 0."""
     for number, (stage, entry) in enumerate(zip(planned, history, strict=False), 1):
         chosen_by_dev = "dev" in entry and entry["dev"]["kept"] < entry["iterations"]
@@ -305,7 +303,7 @@ def _warn_if_unconverged(planned: Sequence[methods.Training], history: Sequence[
             warn_unconverged(stage.method, where, f"the weights may be short of the best, so try more {count}")
 
 
-def _warn_of_factors_left_out(program: Program, last: methods.Training, params: Params) -> None:
+def _warn_of_factors_left_out(program: Program, last: Training, params: Params) -> None:
     """Warn of factors that the last stage's `use` left out, unless their weights are all zero."""
     for term in program.terms:
         if not _in_use(term, last) and not isinstance(term, Conditional):
@@ -328,11 +326,11 @@ def summary(entry: Named) -> str:
 
 
 def loss(
-    compiled: Compiled, examples: Examples, stage: methods.Training, wrt: Sequence[str], budget: Budget, seed: int
+    compiled: Compiled, examples: Examples, stage: Training, wrt: Sequence[str], budget: Budget, seed: int
 ) -> tuple[float, dict[str, Any]]:
     """Return the objective of a stage at the model's weights, and its gradients."""
     program = compiled.program
-    if not isinstance(stage, methods.Optimised):
+    if not isinstance(stage, Optimised):
         raise Error(f"'{stage.method}' is a closed form, and has no loss")
     alone = Plan([stage])
     alone.asked = frozenset(name for name in ("loss", "steps") if getattr(stage, name, None) is not None)

@@ -221,12 +221,12 @@ def optimiser_of(options: Optimised, noisy: bool = False) -> str:
 
 def _optimise(task: LossSource, options: Optimised, packing: Packing, noisy: bool, monitor: Monitor) -> None:
     monitor.entry["optimizer"] = optimiser_of(options, noisy)
-    in_batches, needs = monitor.entry["optimizer"] != "lbfgs", task.conditioning(options)
-    moving = needs.spreads or (needs.curved and packing.length <= FEW_WEIGHTS)
+    in_batches, conditioning = monitor.entry["optimizer"] != "lbfgs", task.conditioning(options)
+    moving = conditioning.spreads or (conditioning.curved and packing.length <= FEW_WEIGHTS)
     moving = moving and not in_batches  # Adam's coordinates stay as they start
-    needed = (moving or needs.scaled or needs.entangled) and packing.length > 0
+    needed = (moving or conditioning.scaled or conditioning.entangled) and packing.length > 0
     sketcher = task.sketcher(options, packing.wanted, moving) if needed else None
-    whitened = needed and (needs.entangled or packing.length <= FEW_WEIGHTS)
+    whitened = needed and (conditioning.entangled or packing.length <= FEW_WEIGHTS)
 
     def coordinates(params: Params, whitened: bool) -> Packing:
         if sketcher is None:
@@ -272,11 +272,11 @@ def _in_batches(task: Task, options: Optimised, packing: Packing, noisy: bool, m
 
 
 def _begin(objective: Loss, value: float, options: Optimised, packing: Packing, monitor: Monitor) -> float:
-    """Notes, and returns, the objective at the first weights."""
+    """Record and return the objective at the first weights."""
     value += penalty(options, (monitor.current[name] for name in sorted(packing.wanted)))
     monitor.entry |= {"objective": value, "inference": objective.inference}
     if monitor.trace:
         monitor.trace.add(0, objective=value)
-    if any(own.any() for own in monitor.current.values()):  # they may be better than any that follow
+    if any(values.any() for values in monitor.current.values()):  # they may be better than any that follow
         monitor.should_stop()
     return value

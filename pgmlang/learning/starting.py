@@ -31,11 +31,11 @@ def first_weights(
         params, drawn = {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}, set(params)
     if not drawn:
         return params
-    needs = work.conditioning(Likelihood())
-    if needs.scaled:
+    conditioning = work.conditioning(Likelihood())
+    if conditioning.scaled:
         units = units_of(params, drawn, work.sketcher(Likelihood(), drawn, False))
         params = {**params, **{name: params[name] * units[name] for name in drawn}}
-    return _on_the_data(work, first, params, drawn) if hidden and needs.spreads else params
+    return _on_the_data(work, first, params, drawn) if hidden and conditioning.spreads else params
 
 
 def _spread(draws: Array) -> Array:

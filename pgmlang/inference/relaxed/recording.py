@@ -12,7 +12,6 @@ from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.query import Query
 from pgmlang.inference.relaxed import descent
 from pgmlang.inference.relaxed.relaxation import Relaxation
-from pgmlang.inference.variational.recording import sweep as sweep
 
 _MOST_REPLAYS = 200  # each costs up to a whole run
 

@@ -87,23 +87,3 @@ def _shift(flat: Flat, plain: Plain) -> None:
         previous = start
         plain.peak[factor] = peak
         plain.spread[factor] = spread if flat.weight[factor] == 1.0 else np.inf
-
-
-def normalise(flat: Flat, scores: Array) -> float:
-    """Turns each variable's log-scores into probabilities, in place. Returns the sum of the log-normalisers."""
-    return _normalise.sized(3 * len(scores))(flat.state_at, scores)
-
-
-@kernel
-def _normalise(state_at: Array, scores: Array) -> float:
-    log_total = 0.0
-    for variable in range(len(state_at) - 1):
-        start, stop = state_at[variable], state_at[variable + 1]
-        peak, total = finite_range(scores, start, stop)[0], 0.0
-        for at in range(start, stop):
-            scores[at] = np.exp(scores[at] - peak)
-            total += scores[at]
-        for at in range(start, stop):
-            scores[at] /= total
-        log_total += peak + np.log(total)
-    return log_total

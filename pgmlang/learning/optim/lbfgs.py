@@ -53,7 +53,7 @@ class Lbfgs:
         self._gain = 1.0
         self._last: tuple[Array, Array] | None = None  # the point and gradient before the last step
         self.scale = self._history.scale  # the caller may change it between steps
-        self.spare = self._direction  # and use this for its own ends
+        self.spare = self._direction  # free between steps, so the caller may use it as scratch
         self.evaluations = 0
         self.modelled_gain = math.inf  # the fall that the last step's first direction promised, if it had a history
         self.value = self._evaluate(self.point, self._gradient)

@@ -59,10 +59,11 @@ def conditioning_of(data: Grounded) -> Conditioning:
     """Return why a preconditioner is needed, from the numbers that the weights multiply."""
     scores = [potential.score for potential in data.potentials if isinstance(potential.score, ex.Expr)]
     nodes = ex.walk(*scores, *data.whole_terms)
-    needs, examples = Conditioning(spreads=any(map(_is_learned_normal, nodes))), len(data.variables.example_at) - 1
+    conditioning = Conditioning(spreads=any(map(_is_learned_normal, nodes)))
+    examples = len(data.variables.example_at) - 1
     for node in nodes:
         if isinstance(node, ex.SparseProduct) and node.learned and len(node.matrix.values):
-            needs = needs.union(_of_sparse(node.matrix))
+            conditioning = conditioning.union(_of_sparse(node.matrix))
     weighted, affine = _affine_nodes(nodes)
     factors = [
         potential.score
@@ -76,13 +77,13 @@ def conditioning_of(data: Grounded) -> Conditioning:
         values = np.squeeze(constant.value)
         each, left_over = divmod(values.size, examples)  # a loop over the features has them end to end
         if values.ndim < 2 and not left_over and examples > _USUAL_OFFSET and 1 < each <= _MOST_COLUMNS:
-            needs = needs.union(_of_dense(values.reshape(examples, -1)))
-        needs = needs.union(_of_dense(values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)))
+            conditioning = conditioning.union(_of_dense(values.reshape(examples, -1)))
+        conditioning = conditioning.union(_of_dense(values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)))
         if values.ndim == 1:
             vectors.setdefault(len(values), []).append(values)
     for columns in (columns for columns in vectors.values() if 1 < len(columns) <= _MOST_COLUMNS):
-        needs = needs.union(_of_dense(np.column_stack(columns)))  # scalar inputs may depend on each other too
-    return needs._replace(curved=bool(curved) and (needs.scaled or needs.entangled))
+        conditioning = conditioning.union(_of_dense(np.column_stack(columns)))  # scalar inputs can be dependent too
+    return conditioning._replace(curved=bool(curved) and (conditioning.scaled or conditioning.entangled))
 
 
 def _is_learned_normal(node: ex.Expr) -> bool:
