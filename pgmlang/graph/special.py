@@ -29,6 +29,7 @@ from pgmlang.graph.groups import FactorGroup
 Gradients = dict[str, Array]  # by each of a group's `learned` fields
 
 _OF_A_LINE = ("name", "site", "as_potentials")  # fields in which groups that are joined may differ
+_METROPOLIS_STEPS = 16  # in one `move`
 _CHUNK = 2**18  # edges, over all the assignments that are scored at once
 
 
@@ -119,6 +120,42 @@ class SpecialGroup:
                     belief = (given + one.messages(given, random is None)[0])[slice(*one.state_at[edge : edge + 2])]
                     if belief.max() > -np.inf:
                         row[one.scope[edge]] = np.argmax(belief + (random.gumbel(size=len(belief)) if random else 0))
+
+    def chooses(self, maximise: bool) -> bool:
+        """Return whether the kind has its own quick `choose`, for the best states or for exact draws."""
+        return type(self).choose is not SpecialGroup.choose and (maximise or self.is_exact(False))
+
+    def move(
+        self, incoming: Array, states: Array, free: Array, factors: Array, random: np.random.Generator, maximise: bool
+    ) -> None:
+        """Change the `states` [variables] that are marked `free`, for Gibbs sampling or local search.
+
+        Each free variable is in just one of `factors`, and each of those has one. A move for sampling must be
+        reversible for the factors times the `incoming` messages. Without a quick `choose`, it is a few Metropolis
+        steps, in which two variables swap their states or take random ones.
+        """
+        if self.chooses(maximise):
+            chosen = np.where(free, -1, states)[None]
+            self.choose(incoming, chosen, factors, None if maximise else random)
+            np.copyto(states, chosen[0], where=chosen[0] >= 0)
+            return
+        edges = np.flatnonzero(free[self.scope] & np.isin(self.factor_of_edge, factors))
+        counts, taken = np.bincount(self.factor_of_edge[edges])[factors], states[self.scope]
+        scores = self.scores(taken)[factors]
+        for _ in range(_METROPOLIS_STEPS):
+            pair = edges[offsets(counts)[:-1] + random.integers(counts, size=(2, len(counts)))]
+            swapping = (taken[pair[::-1]] < self.sizes[pair]).all(axis=0)
+            tried = taken.copy()
+            if random.random() < 0.5:
+                tried[pair] = np.where(swapping, taken[pair[::-1]], taken[pair])
+            else:
+                tried[pair] = random.integers(self.sizes[pair])
+            changes = incoming[self.state_at[pair] + tried[pair]] - incoming[self.state_at[pair] + taken[pair]]
+            new_scores = self.scores(tried)[factors]
+            gains = new_scores - scores + changes[0] + np.where(pair[0] == pair[1], 0.0, changes[1])
+            accepted = gains > (0.0 if maximise else -random.exponential(size=len(gains)))
+            taken[pair[:, accepted]], scores[accepted] = tried[pair[:, accepted]], new_scores[accepted]
+        states[self.scope[edges]] = taken[edges]
 
     def conditional_scores(self, states: Array) -> Array:
         """By edge state: the factor's score if that edge alone changed to that state, from a state of each edge."""

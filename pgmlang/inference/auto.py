@@ -37,13 +37,13 @@ def _affordable(options: BpOptions) -> float:
 
 
 def for_energies(variables: Variables, free: Array) -> str:
-    """The method for a model with energies, in which the variables with these numbers have no evidence."""
+    """Return the method for a model with energies, in which the variables with these numbers have no evidence."""
     few = float(np.log2(variables.sizes[free], dtype=float).sum()) <= _MOST_ENUMERATED_BITS
     return "enumerate" if few and not len(variables.real) else "gradient"
 
 
 def _untabled(query: Query) -> bool:
-    """Whether the model has terms that no table can hold."""
+    """Return whether the model has terms that no table can hold."""
     return bool(query.graph.energies or len(query.graph.variables.real))
 
 
@@ -54,28 +54,31 @@ def _untabled_method(query: Query) -> str | None:
     method = for_energies(variables, np.delete(np.arange(len(variables)), query.evidence.variables))
     if method == "gradient" and not len(variables.real):
         try:
-            gradient.check(_plain(query))
-        except Unsuited:  # hard constraints
-            return "single changes"
+            gradient.check(_tabulated(query))
+        except Unsuited:  # hard constraints, or a factor too wide for a table
+            return "local moves"
     return method
 
 
-def _plain(query: Query) -> Query:
-    """With tables for the special factors. It is repeatable even without a seed."""
-    if query.graph.special:
-        return replace(query, graph=without_special(query.graph, query.budget, "here 'auto'"), seed=query.seed or 0)
+def _seeded(query: Query) -> Query:
+    """Return the query with a seed, so that the answer is repeatable."""
     return replace(query, seed=0) if query.seed is None else query
 
 
+def _tabulated(query: Query) -> Query:
+    """Return the query with a seed, and with tables for its special factors."""
+    if query.graph.special:
+        return replace(query, graph=without_special(query.graph, query.budget, "here 'auto'"), seed=query.seed or 0)
+    return _seeded(query)
+
+
 def check(query: Query) -> None:
-    if _untabled_method(query) not in (None, "enumerate"):
-        plain = _plain(query)  # which refuses a count too wide for a table
-        if len(plain.graph.variables.real):
-            gradient.check(plain)
+    if len(query.graph.variables.real):
+        gradient.check(_tabulated(query))
 
 
 def prepare(task: Task) -> Solver:
-    """For training: a junction tree if that is affordable, and otherwise belief propagation."""
+    """Return the solver for training: a junction tree if that is affordable, and otherwise belief propagation."""
     with suppress(TooLarge):
         return exact.prepare(task, frugal=True)
     return bp.BeliefPropagation(task)
@@ -86,9 +89,9 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
         case "enumerate":
             return enumeration.marginals(query, NoOptions())
         case "gradient":
-            return gradient.marginals(_plain(query), GradientOptions(), jit.clock() + options.seconds)
-        case "single changes":
-            return gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=options.seconds))
+            return gradient.marginals(_tabulated(query), GradientOptions(), jit.clock() + options.seconds)
+        case "local moves":
+            return gibbs.marginals(_seeded(query), gibbs.GibbsOptions(seconds=options.seconds))
     deadline = jit.clock() + options.seconds
     with suppress(TooLarge):
         return exact.marginals(query, NoOptions(), _affordable(options))
@@ -114,16 +117,16 @@ def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOpt
 
 
 def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
-    """From the most accurate to the surest to converge. Each gets the sweeps that a quarter of the time allows."""
+    """Yield engines to try after `bp`, from the most accurate to the surest to converge."""
     sweeps = min(portfolio.sweeps_within(query, _affordable(options) / 4), _LONG_RUN)
     long = BpOptions("sequential", iterations=sweeps)
     if sweeps < options.iterations // 4:
         return
     yield lambda: bp.marginals(query, _with_time(long, deadline, 0.2))
     if sweeps == _LONG_RUN:
-        yield lambda: gibbs.marginals(_plain(query), gibbs.GibbsOptions(seconds=_left(deadline, 0.6)))
+        yield lambda: gibbs.marginals(_seeded(query), gibbs.GibbsOptions(seconds=_left(deadline, 0.6)))
     yield lambda: trw.marginals(query, _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
-    yield lambda: gradient.marginals(_plain(query), MeanFieldOptions(sweeps, tol=1e-5), deadline)
+    yield lambda: gradient.marginals(_tabulated(query), MeanFieldOptions(sweeps, tol=1e-5), deadline)
 
 
 def best(query: Query, options: BpOptions) -> Assignments:
@@ -131,9 +134,9 @@ def best(query: Query, options: BpOptions) -> Assignments:
         case "enumerate":
             return enumeration.best(query, NoOptions())
         case "gradient":
-            return gradient.best(_plain(query), GradientOptions(), jit.clock() + options.seconds)
-        case "single changes":
-            return anneal.best(_plain(query), anneal.AnnealOptions(seconds=options.seconds))
+            return gradient.best(_tabulated(query), GradientOptions(), jit.clock() + options.seconds)
+        case "local moves":
+            return anneal.best(query, anneal.AnnealOptions(seconds=options.seconds))
     deadline, count = jit.clock() + options.seconds, len(query.graph.variables)
     loopy = len(query.flat.scope) - len(query.flat.table_at) >= count > _FEW_VARIABLES
     if loopy and (plan := one_exact_cut(query)):
@@ -151,7 +154,7 @@ def samples(query: Query, options: BpOptions) -> Assignments:
     if not query.graph.energies:
         with suppress(TooLarge):
             return exact.samples(query, NoOptions(), _affordable(options))
-    return gibbs.samples(replace(_plain(query), seed=query.seed), gibbs.GibbsOptions(seconds=_left(deadline)))
+    return gibbs.samples(query, gibbs.GibbsOptions(seconds=_left(deadline)))
 
 
 def top(query: Query, _: BpOptions) -> Assignments:

@@ -93,12 +93,16 @@ ENGINES = {
         options.BpOptions, bp.check, {"infer": trw.marginals}, special=True, solvers={EXPECTATIONS: trw.prepare}
     ),
     "gibbs": Engine(
-        gibbs.GibbsOptions, gibbs.check, {"infer": gibbs.marginals, "sample": gibbs.samples}, energies=True
+        gibbs.GibbsOptions,
+        gibbs.check,
+        {"infer": gibbs.marginals, "sample": gibbs.samples},
+        energies=True,
+        special=True,
     ),
     "trws": Engine(trws.TrwsOptions, trws.check, {"map": trws.best}),
     "graphcut": Engine(graphcut.GraphCutOptions, graphcut.check, {"map": graphcut.best}),
-    "icm": Engine(icm.IcmOptions, icm.check, {"map": icm.best}, energies=True),
-    "anneal": Engine(anneal.AnnealOptions, icm.check, {"map": anneal.best}, energies=True),
+    "icm": Engine(icm.IcmOptions, icm.check, {"map": icm.best}, energies=True, special=True),
+    "anneal": Engine(anneal.AnnealOptions, icm.check, {"map": anneal.best}, energies=True, special=True),
     "meanfield": Engine(options.MeanFieldOptions, gradient.check, {"infer": gradient.marginals}, energies=True),
     "gradient": Engine(
         options.GradientOptions, gradient.check, {"infer": gradient.marginals, "map": gradient.best}, energies=True
@@ -121,7 +125,7 @@ def parse_threshold(value: object) -> float | None:
 
 
 def _prepared(method: str, query: Query) -> Query:
-    """The query as the engine takes it."""
+    """Return the query in the form that the engine takes, or refuse it."""
     variables, evidence = query.graph.variables, query.evidence
     if len(variables.real) and method not in ("auto", "gradient"):
         raise Unsuited(
@@ -157,7 +161,7 @@ def fits(method: str, query: Query, job: str = "infer") -> bool:
 
 
 def run(job: str, method: str, query: Query, parsed_options: object, advise: bool = True) -> tuple[Any, float]:
-    """The engine's answer, and the seconds that it took apart from loading kernels."""
+    """Return the engine's answer, and the seconds that it took apart from loading kernels."""
     start, work = jit.clock(), gpu.engine(job, method, query, ENGINES[method].jobs[job])
     try:
         answer = _apply(job, method, query, lambda rest: work(rest, parsed_options))

@@ -6,12 +6,14 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from pgmlang.base import limits
 from pgmlang.base.limits import Budget
+from pgmlang.factors.all_different import swaps
 from pgmlang.factors.count.group import Counts
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.potentials import potentials_of
@@ -37,7 +39,7 @@ class AllDifferent(SpecialGroup):
 
     @classmethod
     def recognise(cls, formula: Formula) -> list[SpecialGroup | Potential]:
-        """Each entry must be a constant, or read a variable of its own. A small one stays a table, which is exact."""
+        """Each entry must be a constant, or read a variable that no other reads. A small one stays a table."""
         terms = None
         match formula.score:
             case ex.Apply(op="where", args=(ex.Reduce(op="all_different", args=(array,)), *outcomes)):
@@ -75,7 +77,7 @@ class AllDifferent(SpecialGroup):
 
     def conditional_scores(self, states: Array) -> Array:
         edge, taken = ragged_arange(self.sizes)[0], self.state_at[:-1] + states
-        value = distinct_rows([self.factor_of_edge[edge], self.values], len(edge))[1]
+        value = self._slots
         takers = np.bincount(value[taken], minlength=len(value))
         repeats = self.arities - np.bincount(self.factor_of_edge, 1 / takers[value[taken]]).round()
         among_others = repeats[self.factor_of_edge] - (takers[value[taken]] > 1)
@@ -98,6 +100,24 @@ class AllDifferent(SpecialGroup):
             scores = np.where(given < 0, incoming[span], np.where(given == state, 0.0, -np.inf))
             matched = _match(row, self.values[span], scores)
             states[0, scope[row[matched]]] = state[matched]
+
+    def move(
+        self, incoming: Array, states: Array, free: Array, factors: Array, random: np.random.Generator, maximise: bool
+    ) -> None:
+        """A sampler swaps the values of two variables, or takes a value that is spare."""
+        if maximise:
+            return super().move(incoming, states, free, factors, random, maximise)
+        taken, moving = states[self.scope], free[self.scope] & np.isin(self.factor_of_edge, factors)
+        edges, holder = np.flatnonzero(moving), np.full(self._slots.max() + 1, -1)
+        holder[self._slots[self.state_at[:-1] + taken]] = np.where(moving, np.arange(len(moving)), -2)
+        run = swaps.swap.sized(swaps.TRIES * (20 * len(edges) + self.sizes[edges].sum()))
+        run(self.state_at, self._slots, incoming, edges, int(random.integers(2**62)), taken, holder)
+        states[self.scope[edges]] = taken[edges]
+
+    @cached_property
+    def _slots(self) -> Array:
+        """By edge state: a number for the pair of its factor and its value."""
+        return distinct_rows([np.repeat(self.factor_of_edge, self.sizes), self.values], len(self.values))[1]
 
     def for_messages(self) -> Counts:
         """For each value: at most one variable takes it; or exactly one, if there are as many values as variables."""

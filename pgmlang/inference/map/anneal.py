@@ -2,6 +2,7 @@
 
 Gibbs sweeps are run at a temperature that falls geometrically, between bounds taken from the cost of leaving a local
 optimum. There are several such coolings, and the best assignment takes from each the parts in which that did better.
+A cooling costs its sweeps times the cost of a sweep of `icm`.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.inference.map import icm
+from pgmlang.inference.mcmc.factor_moves import with_small_tables
 from pgmlang.inference.mcmc.state_space import Reduced
 from pgmlang.inference.mcmc.walkers import Walkers
 from pgmlang.inference.query import Assignments, Query
@@ -44,7 +46,7 @@ class AnnealOptions:
 
 
 def _temperatures(gaps: Array) -> tuple[float, float]:
-    """At the first, many variables can leave a local optimum, and at the last hardly any."""
+    """Return a temperature at which many variables can leave a local optimum, and one at which hardly any can."""
     gaps = gaps[np.isfinite(gaps)]
     gaps = gaps[gaps > 1e-9 * gaps.max(initial=0.0)]
     if not len(gaps):
@@ -53,16 +55,8 @@ def _temperatures(gaps: Array) -> tuple[float, float]:
     return float(high) / 5, float(low) / 6
 
 
-def _gaps(search: icm.Search) -> Array:
-    """For each variable: how much its best other state would lose."""
-    firsts, fields = search.space.flat.state_at[:-1], annealing.position(search.land, search.states).fields
-    own = np.maximum(fields[firsts + search.states], np.finfo(float).min)
-    fields[firsts + search.states] = -np.inf
-    return own - np.maximum.reduceat(fields, firsts) if len(firsts) else own
-
-
 def _plan(options: AnnealOptions, work: float | None, nanoseconds: float, states: int) -> tuple[int, float]:
-    """The sweeps in a cooling, and the number of coolings."""
+    """Return the sweeps in a cooling, and the number of coolings."""
     timed = math.isfinite(options.seconds)
     total = 1e9 * (work if work is not None else options.seconds if timed else _WORK) / nanoseconds
     balanced = min(math.sqrt(total) / 2, _SWEEPS_PER_STATE * states)
@@ -80,7 +74,7 @@ class _Schedule:
         self._start, self._progress = clock(), 0
 
     def next(self, count: int) -> Array:
-        """The temperatures of up to so many sweeps."""
+        """Return the temperatures of the next `count` sweeps, or of all that are left."""
         late = min((clock() - self._start) / self._seconds, 1.0) if self._seconds > 0 else 1.0
         progress = max(self._progress, int(late * self._sweeps)) + np.arange(count)
         self._progress = progress[-1] + 1
@@ -88,7 +82,7 @@ class _Schedule:
 
 
 def _pull(land: annealing.Landscape, kind: int, random: np.random.Generator) -> Array | float:
-    """On each variable towards the leader, in units of the last temperature (Palassini and Young 2000).
+    """Return each variable's pull towards the leader, in units of the last temperature (Palassini and Young 2000).
 
     Coolings that are free all favour the widest valley. One that is pushed from the leader, everywhere or in a
     patch while the rest is held, finds the large changes that cost least. Noise shifts the valleys as well.
@@ -125,7 +119,7 @@ class _Tournament:
 
 
 def _cool(
-    among: _Tournament,
+    tournament: _Tournament,
     gaps: Array,
     sweeps: int,
     batch: int,
@@ -135,14 +129,14 @@ def _cool(
     space: Reduced,
     at: int,
 ) -> Array:
-    """The states that it ends in, followed by the number of sweeps; or nothing, if there is no time left."""
+    """Run cooling `at`. Return its last states followed by its number of sweeps, or nothing if no time is left."""
     shown = at == 0 and query.trace and not query.trace.frames  # a trace has the first cooling of all
-    land, key, done = among.land, int(keys[at]), 0
+    land, key, done = tournament.land, int(keys[at]), 0
     random, schedule = np.random.default_rng(key), _Schedule(gaps, sweeps, deadline - time.perf_counter())
     if time.perf_counter() > deadline:
         return keys[:0]
     here = annealing.position(land, random.integers(land.flat.sizes))
-    here.fields[land.flat.state_at[:-1] + among.leader] += schedule.cold * _pull(land, at, random)
+    here.fields[land.flat.state_at[:-1] + tournament.leader] += schedule.cold * _pull(land, at, random)
     while len(temperatures := schedule.next(1 if shown else batch)):
         done += annealing.sweep(land, here, temperatures, key + done * len(here.states))
         if shown:
@@ -151,12 +145,17 @@ def _cool(
 
 
 def best(query: Query, options: AnnealOptions, start: Array | None = None, work: float | None = None) -> Assignments:
-    """It is never worse than `start`. `work` is in seconds on one core, by an estimate that does not read the clock."""
+    """Return the best assignment seen, never worse than `start`. `work` is in estimated seconds on one core."""
     deadline, random = clock() + options.seconds, query.repeatable_random()
-    if query.graph.energies:
-        return _with_energies(query, options, start, work, deadline)
+    query = with_small_tables(query, maximise=True)
+    if query.graph.energies or query.graph.special:
+        return _in_step(query, options, start, work, deadline)
     search = icm.Search(replace(query, trace=None) if query.trace else query, start, deadline)
-    land, gaps, nanoseconds = search.land, _gaps(search), annealing.nanoseconds(search.space.flat)
+    land, gaps, nanoseconds = (
+        search.land,
+        annealing.gaps(search.land, search.states),
+        annealing.nanoseconds(search.space.flat),
+    )
     sweeps, left = _plan(options, work, nanoseconds, len(land.flat.unary))
     batch, repeats = max(1, min(int(_NANOSECONDS_PER_CALL / nanoseconds), sweeps, 10_000)), 0
     enough = min(_REPEATS, len(search.states)) if options.restarts is None else math.inf
@@ -177,13 +176,13 @@ def best(query: Query, options: AnnealOptions, start: Array | None = None, work:
     return search.answer("anneal")
 
 
-def _with_energies(
+def _in_step(
     query: Query, options: AnnealOptions, start: Array | None, work: float | None, deadline: float
 ) -> Assignments:
-    """All the coolings run in step."""
+    """Anneal a model with energies or special factors. All the coolings run in step."""
     space, count = Reduced(query, options.seconds), 8 if options.restarts is None else 1 + options.restarts
     query.budget.require(64.0 * count * len(space.flat.unary), f"{count:,} coolings", remedy="use fewer restarts")
-    group = Walkers.scattered(space, start, count, "anneal", query.repeatable_random())
+    group = Walkers.scattered(space, start, count, "anneal", random := query.repeatable_random())
     done, _ = group.descend(icm.SWEEPS, deadline)
     kept, seconds = group.states[group.scores().argmax()].copy(), deadline - clock()
     work = work if work is not None else seconds if math.isfinite(seconds) else _WORK
@@ -193,6 +192,6 @@ def _with_energies(
         group.sweep(float(temperature[0]))
         group.record(temperature=temperature[0])
         done += 1
-    group.states = np.vstack([kept, group.states])
+    group = Walkers(space, np.vstack([kept, group.states]), random)
     more, settled = group.descend(icm.SWEEPS, deadline)
     return group.answer("anneal", done + more, settled)

@@ -1,6 +1,7 @@
 """`icm`: iterated conditional modes (Besag 1986). Each variable in turn takes its best value given the others.
 
 It ends in a local optimum. A sweep costs the number of states, and a move the states of the variable's neighbours.
+The variables of a wide special factor move in blocks (`mcmc.factor_moves`).
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmlang.graph.arrays import Array
+from pgmlang.inference.mcmc.factor_moves import with_small_tables
 from pgmlang.inference.mcmc.state_space import Reduced
 from pgmlang.inference.mcmc.walkers import Walkers
 from pgmlang.inference.query import Assignments, Query
@@ -37,17 +39,18 @@ def check(query: Query) -> None:
 
 
 class Search:
-    """The best assignment so far of a model without energies."""
+    """The best assignment so far of a model that has only tables."""
 
     def __init__(self, query: Query, start: Array | None, deadline: float = math.inf, most: int = SWEEPS) -> None:
         check(query)
         self.space, self._deadline, self._most = Reduced(query, deadline - clock()), deadline, most
         self.land = annealing.landscape(self.space.flat, self.space.links)
-        self.states = self.space.favourites() if start is None else self.space.own(start)
+        self.states = self.space.favourites() if start is None else self.space.reduced(start)
         self.sweeps, self._settled = 0, False
         self.improve(self.states)
 
     def descended(self, states: Array) -> Array:
+        """Return the local optimum that greedy sweeps reach from `states`."""
         done, self._settled = 0, False
         while not self._settled and done < self._most and not (done and clock() > self._deadline):
             self.space.record(None, states)
@@ -63,7 +66,7 @@ class Search:
         annealing.fuse(self.land, self.states, self.descended(states))
 
     def answer(self, method: str) -> Assignments:
-        """Parts of two local optima need not make one, and a repair does not, so both are followed by a descent."""
+        """Return the best assignment. Fusing and repairing can leave a local optimum, so a descent follows each."""
         if self._settled:
             self.improve(self.states)
         if ((feasible := self.space.feasible(self.states, method)) != self.states).any():
@@ -74,8 +77,10 @@ class Search:
 
 
 def best(query: Query, options: IcmOptions, start: Array | None = None) -> Assignments:
+    """Return a local optimum, reached from `start` or from each variable's best unary state."""
     deadline, random = clock() + options.seconds, query.repeatable_random()
-    if query.graph.energies:
+    query = with_small_tables(query, maximise=True)
+    if query.graph.energies or query.graph.special:
         space, left, sweeps = Reduced(query, options.seconds), 1 + options.restarts, 0
         while True:  # the best so far is the first of each group
             count = min(left, _MOST_WALKERS)

@@ -18,6 +18,7 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import best_states
 from pgmlang.inference.map import anneal, graphcut, icm, trws
 from pgmlang.inference.map.cut_plan import CutPlan, plan_cuts
+from pgmlang.inference.mcmc.factor_moves import constraints_overlap
 from pgmlang.inference.options import BpOptions
 from pgmlang.inference.query import Assignments, Query
 from pgmlang.inference.variational import bp
@@ -30,10 +31,13 @@ _SHARE_OF_MESSAGES = 0.3  # of the time that is left
 _SHARE_OF_POLISH = 0.03
 _SECONDS_EACH = 0.5  # estimated, if no time is given
 _SECONDS_FOR_A_BOUND = 0.1  # likewise, for `trws` once cuts have found a good assignment
+_NANOSECONDS_PER_BLOCK_SWEEP = 1e6  # of a search on special factors, besides their messages
 _ANNEAL_SWEEPS = 500  # likewise, as many as this of `trws`, so that small models stay quick
 
 
 class _Race:
+    """The best assignment and the lowest bound that the engines have offered so far."""
+
     def __init__(self, query: Query, seconds: float) -> None:
         self.query, self._deadline = query, jit.clock() + seconds
         self.best: Assignments | None = None
@@ -64,13 +68,13 @@ class _Race:
 
 
 def sweeps_within(query: Query, entries: float) -> int:
-    """How many sweeps of `bp` cost about as much as so many table entries."""
+    """Return how many sweeps of `bp` cost about as much as so many table entries."""
     tables = sum(group.count * group.entries for group in query.graph.groups)
     return int(entries / (tables + sum(group.work() for group in senders(query.graph.special)) + 1))
 
 
 def _sum_of_peaks(query: Query) -> float:
-    """A bound that costs nothing, and is met when a model has only constraints."""
+    """Return a bound that costs nothing, and is met when a model has only constraints."""
     graph, flat = query.graph, query.flat
     total = graph.constant + np.maximum.reduceat(flat.unary, flat.state_at[:-1]).sum()
     for group in (group for group in graph.groups if group.arity > 1):
@@ -82,7 +86,7 @@ def _sum_of_peaks(query: Query) -> float:
 
 
 def _by_beliefs(race: _Race) -> None:
-    """Sum-product's favourite states. Under many constraints, as in a code, they are better than max-product's."""
+    """Offer sum-product's likeliest states. Under many constraints, as in a code, they beat max-product's."""
     query, options = race.query, BpOptions("sequential", 0.1, 1e-4, 100, seconds=_SHARE_OF_MESSAGES * race.left)
     answer = bp.marginals(query, options)
     beliefs = np.log(np.maximum(answer.probabilities, 1e-300))
@@ -100,7 +104,7 @@ def _by_dual(race: _Race, query: Query, seconds: float, nanoseconds: float) -> N
 
 
 def _as_small_tables(query: Query) -> Query | None:
-    """None if those would be wide, or do not fit in memory."""
+    """Return the query with tables for its special factors, or None if those would be wide or not fit in memory."""
     if not query.graph.special:
         return query
     if any(group.sends_messages and group.bits.max() > SMALL_BITS for group in query.graph.special):
@@ -123,12 +127,16 @@ def best(query: Query, options: BpOptions) -> Assignments:
         sweeps = min(1 + sweeps_within(query, 4 * _SECONDS_EACH * ENTRIES_PER_SECOND), options.iterations)
         with suppress(NotFound):
             race.offer(bp.best(query, BpOptions("sequential", iterations=sweeps, seconds=race.left / 2)))
+        if not constraints_overlap(query, hard_tables=True):  # or else block moves are nearly all refused
+            entries = ENTRIES_PER_SECOND / (sweeps_within(query, ENTRIES_PER_SECOND) + 1)
+            with suppress(TooLarge, NotFound):
+                _by_local_search(race, query, _NANOSECONDS_PER_BLOCK_SWEEP + 10 * entries)
     assert race.best is not None
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
 
 
 def _by_moves(race: _Race, query: Query, plan: CutPlan | None = None) -> CutPlan | None:
-    """Returns the plan, if graph cuts fit."""
+    """Offer the result of graph cuts and return their plan, or None if they do not fit."""
     with suppress(TooLarge, Unsuited, NotFound):
         plan = plan or plan_cuts(query, "auto")
         race.offer(
@@ -148,10 +156,10 @@ def _on_tables(race: _Race, query: Query) -> None:
     elif plan and race.open and race.best.method == "trws":
         _by_moves(race, query, plan)
     with suppress(TooLarge):
-        _by_single_changes(race, query, nanoseconds)
+        _by_local_search(race, query, nanoseconds)
 
 
-def _by_single_changes(race: _Race, query: Query, nanoseconds: float) -> None:
+def _by_local_search(race: _Race, query: Query, nanoseconds: float) -> None:
     work = None if math.isfinite(race.left) else min(_SECONDS_EACH, _ANNEAL_SWEEPS * nanoseconds / 1e9)
     if race.open and 1e9 * (work or race.left) > 50 * nanoseconds:  # a shorter cooling cannot beat the others
         cooling = anneal.AnnealOptions(seconds=(1 - _SHARE_OF_POLISH) * race.left)

@@ -2,31 +2,36 @@
 
 A marginal is the mean of the distributions that its variable was drawn from (Rao-Blackwell), which varies less than the
 mean of the draws. A joint marginal counts draws. A sweep costs the states of each variable times its factors, and in a
-block that many times the entries of its message.
+block that many times the entries of its message. The variables of wide special factors move in blocks of their own
+(`factor_moves`), and their marginals count draws.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pgmlang.base.errors import Infeasible, Unsuited
+from pgmlang.base.errors import Infeasible
+from pgmlang.base.limits import Budget
 from pgmlang.graph.arrays import Array
+from pgmlang.graph.flat import Flat
+from pgmlang.graph.special import SpecialGroup
 from pgmlang.graph.structure import Scores
 from pgmlang.inference.mcmc.diagnostics import LEAST_ESS, MOST_R_HAT, Batches
+from pgmlang.inference.mcmc.factor_moves import FactorMoves, with_small_tables
 from pgmlang.inference.mcmc.state_space import Reduced
 from pgmlang.inference.mcmc.walkers import WalkingChains
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.solver import Solution, Solver, Task
 from pgmlang.inference.variational.repair import repaired
-from pgmlang.kernels.graphs.adjacency import adjacency
+from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
 from pgmlang.kernels.graphs.strides import entries_at, strides
 from pgmlang.kernels.hashing import splitmix
-from pgmlang.kernels.mcmc.blocks import blocks
+from pgmlang.kernels.mcmc.blocks import Blocks, blocks
 from pgmlang.kernels.mcmc.gibbs import Chains
 from pgmlang.kernels.runtime.jit import clock
 
@@ -59,15 +64,62 @@ def _chain_count(query: Query, options: GibbsOptions) -> int:
 
 
 def _bytes_needed(query: Query, chains: int) -> float:
-    return (48.0 * chains + 64.0) * len(query.flat.unary) + 48.0 * len(query.flat.scope) + 64.0 * chains
+    states = len(query.flat.unary) + 2 * sum(int(group.state_at[-1]) for group in query.graph.special)
+    return (48.0 * chains + 64.0) * states + 48.0 * len(query.flat.scope) + 64.0 * chains
 
 
 def check(query: Query) -> None:
     query.budget.require(_bytes_needed(query, _chain_count(query, GibbsOptions())), "'gibbs'")
 
 
+class _SpecialChains(Chains):
+    """Chains in which the special factors move their variables, and the kernel sweeps the others."""
+
+    def __init__(self, moves: FactorMoves, flat: Flat, links: Adjacency, plan: Blocks, *chains: Array) -> None:
+        super().__init__(flat, links, plan, *chains)
+        self.moves, self._columns, self._firsts = moves, chains[-1], flat.state_at[:-1][moves.variables]
+        self.connected &= moves.connected
+        self.nanoseconds, self.at_once = self.nanoseconds + moves.nanoseconds, 1
+
+    def advance(self, kept: Array) -> Array:
+        trace = np.empty((len(self.states), np.count_nonzero(kept), len(self._columns)), np.int32)
+        for row, keep in zip(np.cumsum(kept) - 1, kept, strict=True):
+            self.moves.sweep(self.states)
+            self.tally[np.arange(len(self.states))[:, None], self._firsts + self.states[:, self.moves.variables]] += 1.0
+            if self.moves.variables.all():
+                self.sweeps += 1
+            else:
+                super().advance(np.zeros(1, bool))
+            if keep:
+                trace[:, row] = self.states[:, self._columns]
+        return trace
+
+
+def _chains(
+    flat: Flat,
+    links: Adjacency,
+    special: Sequence[SpecialGroup],
+    starts: Array,
+    watched: Array,
+    random: np.random.Generator,
+    budget: Budget,
+    block: int | None = None,
+    needed: float = 0.0,
+) -> Chains:
+    """Return a chain for each row of `starts`. `needed` is the memory of all but the blocks' messages."""
+    moves = FactorMoves(flat, links, special, starts, random) if special else None
+    plan = blocks(flat, links, block, random, budget, np.flatnonzero(moves.variables if moves else []))
+    what = f"'gibbs' with {len(starts):,} chains"
+    budget.require(needed + 8.0 * len(starts) * plan.room, what, remedy="use a smaller block")
+    arguments = flat, links, plan, starts, splitmix.keys(random, len(starts)), watched
+    return _SpecialChains(moves, *arguments) if moves else Chains(*arguments)
+
+
 class _Sampler:
+    """Runs the chains, and judges whether they have converged."""
+
     def __init__(self, query: Query, options: GibbsOptions, watched: Array) -> None:
+        query = with_small_tables(query, maximise=False)
         self.options, self.deadline, self.count = options, clock() + options.seconds, _chain_count(query, options)
         needed, what = _bytes_needed(query, self.count), f"'gibbs' with {self.count:,} chains"
         query.budget.require(needed, what, remedy="use fewer chains")
@@ -79,12 +131,11 @@ class _Sampler:
         if query.graph.energies:
             self.chains = WalkingChains(space, starts, random, watched)
         else:
-            plan = blocks(space.flat, space.links, options.block, random, query.budget)
-            query.budget.require(needed + 8.0 * self.count * plan.room, what, remedy="use a smaller block")
-            self.chains = Chains(space.flat, space.links, plan, starts, splitmix.keys(random, self.count), watched)
+            graph = space.flat, space.links, query.graph.special
+            self.chains = _chains(*graph, starts, watched, random, query.budget, options.block, needed)
 
     def _advance(self, sweeps: int, until: float, kept: Callable[[Array], Array], watch: Watcher) -> int:
-        """Returns how many sweeps it ran: at least one of those asked for. `kept` chooses sweeps by their numbers."""
+        """Run `sweeps`, or fewer if time is up, and return how many. `kept` marks those to watch by their numbers."""
         done, step = 0, 1 + self.chains.at_once // (1 if math.isinf(until) else 16)
         while done < sweeps and not (done and clock() > until):
             step = 1 + self.chains.sweeps // 100 if self.space.query.trace else step  # later frames are further apart
@@ -96,13 +147,13 @@ class _Sampler:
         return done
 
     def _record(self) -> None:
-        """The first chain, and the estimate from the run so far."""
+        """Add the first chain and the estimate so far to the trace."""
         flat, total = self.space.flat, self._earlier + self.chains.tally.sum(axis=0)
         total /= np.repeat(np.add.reduceat(total, flat.state_at[:-1]), flat.sizes)
         self.space.record(self.chains.sweeps, self.chains.states[0], probabilities=self.space.spread_out(total, 0.0))
 
     def burn(self, sweeps: int) -> float:
-        """Ahead of a run of so many. Returns the sweeps that there is time for after it."""
+        """Burn in for a run of `sweeps`. Return how many sweeps the time that is left allows."""
         start, wanted = clock(), math.ceil(_BURN * sweeps) if self.options.burn is None else self.options.burn
         until = start + (self.deadline - start) * _BURN / (1 + _BURN)
         done = self._advance(wanted, until, lambda numbers: numbers < 0, len)
@@ -111,7 +162,7 @@ class _Sampler:
         return (self.deadline - clock()) * done / max(clock() - start, 1e-9) if done else math.inf
 
     def run(self, sweeps: int, draws: int, deadline: float, watch: Watcher) -> None:
-        """Shows so many of the sweeps, evenly spread, to `watch`; and judges the chains."""
+        """Run `sweeps`, show `draws` of them to `watch`, evenly spread, and judge the chains."""
         count, first, start = _BATCHES if sweeps >= _BATCHES else 2, self.chains.sweeps, clock()
         sweeps, batches = max(sweeps, 2), Batches(count, *self.chains.tally.shape)
         for at in range(count):
@@ -128,7 +179,7 @@ class _Sampler:
         self.converged = self.r_hat < MOST_R_HAT and self.ess >= LEAST_ESS and not self._walled_in()
 
     def _walled_in(self) -> bool:
-        """Whether constraints may keep every chain from some state: none could take it, yet nothing rules it out."""
+        """Return whether constraints may block some state: no chain could take it, yet nothing rules it out."""
         if self.chains.connected:
             return False
         unseen = np.flatnonzero((self.mean == 0) & (self.space.flat.unary > -np.inf))
@@ -145,6 +196,7 @@ class _Sampler:
 
 
 def marginals(query: Query, options: GibbsOptions) -> Marginals:
+    """Return the estimated marginals. Unless its length is given, a run doubles until it converges or is too long."""
     sizes, watched = query.flat.sizes, np.unique(np.array([v for joint in query.joints for v in joint], np.int64))
     query.budget.require(sum(16.0 * math.prod(sizes[list(j)].tolist()) for j in query.joints), "the joint marginals")
     sampler, joints = _Sampler(query, options, watched), [np.zeros(sizes[list(joint)]) for joint in query.joints]
@@ -166,7 +218,7 @@ def marginals(query: Query, options: GibbsOptions) -> Marginals:
 
 
 def samples(query: Query, options: GibbsOptions) -> Assignments:
-    """The chains take turns. A run for a few draws is still long enough to be judged."""
+    """Return draws from the chains in turn. A run for a few draws is still long enough to be judged."""
     count, draws = len(query.flat.sizes), query.draws + _chain_count(query, options)
     query.budget.require(32.0 * draws * count, f"{query.draws:,} draws of {count:,} variables", remedy="draw fewer")
     sampler = _Sampler(query, options, np.arange(count))
@@ -196,17 +248,16 @@ class PersistentChains(Solver):
         self._chains: Chains | None = None
 
     def _start(self, scores: Scores) -> Chains:
-        """The blocks are those that suit the first scores."""
+        """Return burnt-in chains, with the blocks that suit these first scores."""
         structure, random, budget = self._task.structure, self._random, self._task.budget
         flat, states = structure.flat(scores), random.integers(structure.sizes)
-        if structure.special:
-            raise Unsuited("inference=gibbs needs every factor as a table")
-        if min(flat.tables.min(initial=0.0), flat.unary.min(initial=0.0)) == -np.inf:
+        special = structure.special_groups(scores)
+        for group in special:
+            group.check(False, budget)
+        if special or min(flat.tables.min(initial=0.0), flat.unary.min(initial=0.0)) == -np.inf:
             query = Query(structure.graph(scores), budget=budget)
             states = repaired(query, states, random.random(len(flat.unary)), "gibbs", math.inf)
-        links = adjacency(flat)
-        plan = blocks(flat, links, None, random, budget)
-        chains = Chains(flat, links, plan, states[None], splitmix.keys(random, 1), states[:0])
+        chains = _chains(flat, adjacency(flat), special, states[None], states[:0], random, budget)
         _advance(chains, _FIRST_SWEEPS)
         return chains
 
@@ -216,7 +267,10 @@ class PersistentChains(Solver):
             self._chains = chains = self._chains or self._start(scores)
         except Infeasible:
             return Solution(possible=False)
+        special = structure.special_groups(scores)
         chains.rescore(flat)
+        if isinstance(chains, _SpecialChains):
+            chains.moves.rescore(flat, special)
         _advance(chains, self._task.options.iterations - 1)
         chains.tally[:] = 0.0
         _advance(chains, 1)
@@ -224,7 +278,12 @@ class PersistentChains(Solver):
         entries, positive = entries_at(flat, self._stride, states), marginals[marginals > 0]
         score = flat.unary[flat.state_at[:-1] + states].sum() + flat.tables[entries].sum() + scores.constant
         counts = np.bincount(entries, minlength=len(flat.tables)).astype(float)
-        estimate = Scores(marginals, counts, np.zeros(len(scores.special)), float(score - positive @ np.log(positive)))
+        gradients = np.zeros(len(scores.special))
+        for template, group in zip(structure.special, special, strict=True):
+            score += group.score(states)
+            if group.learned:
+                template.add_gradients(group.score_gradients(states[group.scope]), gradients)
+        estimate = Scores(marginals, counts, gradients, float(score - positive @ np.log(positive)))
         return Solution(None, estimate, True, {"gibbs"}, list(range(structure.example_count)))  # one draw cannot tell
 
 

@@ -74,6 +74,14 @@ def position(land: Landscape, states: Array) -> Position:
     return here
 
 
+def gaps(land: Landscape, states: Array) -> Array:
+    """Return, for each variable, how much its best other state would lose."""
+    firsts, fields = land.flat.state_at[:-1], position(land, states).fields
+    current = np.maximum(fields[firsts + states], np.finfo(float).min)
+    fields[firsts + states] = -np.inf
+    return current - np.maximum.reduceat(fields, firsts) if len(firsts) else current
+
+
 @kernel
 def _add_fields(land: Landscape, here: Position) -> None:
     flat = land.flat

@@ -23,7 +23,7 @@ from pgmlang.kernels.hashing.splitmix import bits
 from pgmlang.kernels.runtime.jit import helper, kernel
 
 _TIGHT = 4.5  # the spread of a table in which some entry is a hundredth of another
-_USUAL_ENTRIES, _MOST_ENTRIES = 2**8, 2**14  # of a clique; more than usual only to hold a whole constraint
+_USUAL_ENTRIES, MOST_ENTRIES = 2**8, 2**14  # of a clique; more than usual only to hold a whole constraint
 _LAYERS, _FEW_LAYERS, _MANY_VARIABLES = 16, 4, 10_000
 _TRIES = 8  # how often a variable may try to join a block, so that a hub costs linear time
 _CHOICE = 8  # the next variable to join is drawn from this many at the head of the queue
@@ -66,17 +66,19 @@ class _Partition(NamedTuple):
     sets: Array  # [2, most + 1]
 
 
-def blocks(flat: Flat, links: Adjacency, most: int | None, random: np.random.Generator, budget: Budget) -> Blocks:
-    """Return the layers of blocks, in which no clique has more than `most` entries."""
+def blocks(
+    flat: Flat, links: Adjacency, most: int | None, random: np.random.Generator, budget: Budget, frozen: Array
+) -> Blocks:
+    """Return the layers of blocks, in which no clique has more than `most` entries. `frozen` variables are in none."""
     (spread, hard), count = spreads(flat), len(flat.sizes)
-    most = most or int(np.clip(entry_counts(flat)[hard].max(initial=0), _USUAL_ENTRIES, _MOST_ENTRIES))
+    most = most or int(np.clip(entry_counts(flat)[hard].max(initial=0), _USUAL_ENTRIES, MOST_ENTRIES))
     tight = (hard | (spread >= _TIGHT)) & (most >= 4)
     widest, wanted = int(math.log2(most)) * int(tight.any()), _LAYERS if count < _MANY_VARIABLES else _FEW_LAYERS
     grown: list[list[Array]] = []
     connected = False
     while len(grown) < wanted:
         budget.require(2.0 * (len(grown) + 1) * ((64 + 4 * widest) * count + len(flat.scope)), "the blocks of 'gibbs'")
-        block, *layer = _layer(flat, links, tight, most, widest, random)
+        block, *layer = _layer(flat, links, tight, most, widest, random, frozen)
         cut = np.bincount(links.factor, block[flat.scope] != block[flat.scope[flat.scope_at[links.factor]]], len(hard))
         connected |= not cut[hard].any()
         grown.append(layer)
@@ -88,11 +90,12 @@ def blocks(flat: Flat, links: Adjacency, most: int | None, random: np.random.Gen
 
 
 def _layer(
-    flat: Flat, links: Adjacency, tight: Array, most: int, widest: int, random: np.random.Generator
+    flat: Flat, links: Adjacency, tight: Array, most: int, widest: int, random: np.random.Generator, frozen: Array
 ) -> tuple[Array, ...]:
     """Return one random partition: each variable's block, the fields of `Layers`, colours, work and message size."""
     count = len(flat.sizes)
     block, rank, order, width, colour, first_child, next_child = np.full((7, count), -1, np.int32)
+    block[frozen], width[frozen] = frozen, 0
     separator, owns = np.zeros((count, widest), np.int32), np.ones(len(flat.scope), bool)
     scratch, sets = np.full((4, count + 1), -1, np.int32), np.empty((2, widest + 1), np.int32)
     key, roots = int(random.integers(2**62)), random.permutation(count) if widest else np.arange(count)
@@ -101,6 +104,7 @@ def _layer(
     )
     _partition.sized((40 if widest else 6) * len(flat.scope) + 8 * count)(growth, roots, first_child, next_child)
     rows = np.where(np.arange(widest) < width[:, None], flat.sizes[separator], 1).prod(axis=1) * (width > 0)
+    order = order[: count - len(frozen)]
     order = order[np.argsort(colour[order], kind="stable")]
     work = (rows + 1.0) * (10 + (8 + flat.sizes) * (np.diff(links.edge_at) + 2))
     layer = order, owns, width, separator, np.cumsum(rows) - rows, first_child, next_child
