@@ -86,7 +86,7 @@ def loss(
     wanted = names(compiled.program.params if wrt is None else wrt, "wrt")
     budget = Budget.parse(options.get("memory"), backend)
     examples = datasets.as_examples(model, data, labelled=True)
-    return fitting.loss(compiled, examples, stage, wanted, budget, int(seed or 0))
+    return fitting.loss(compiled.keeping_data(), examples, stage, wanted, budget, int(seed or 0))
 
 
 def params(model: Definition) -> dict[str, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -19,10 +20,24 @@ from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.problem import Grounded, Potential, Problem
 from pgmlang.graph.special import SpecialGroup, joined
 
+_kept_tables: WeakKeyDictionary[Potential, tuple[FactorGroup, float] | None] = WeakKeyDictionary()
+
+
+def keep_tables(potentials: Iterable[Potential]) -> None:
+    """Has `factor_graph` evaluate these potentials only once. Their tables are freed with them."""
+    _kept_tables.update(dict.fromkeys(potentials))
+
+
+def _tables(potential: Potential, problem: Problem, budget: Budget) -> tuple[FactorGroup, float]:
+    tables = _kept_tables.get(potential) or tabulate(potential, problem.variables, budget)
+    if potential in _kept_tables:
+        _kept_tables[potential] = tables
+    return tables
+
 
 def factor_graph(problem: Problem, budget: Budget) -> FactorGraph:
     """Evaluates the potentials, merges factors with the same scope and names each group's kind."""
-    tables = [tabulate(potential, problem.variables, budget) for potential in problem.potentials]
+    tables = [_tables(potential, problem, budget) for potential in problem.potentials]
     groups, constant = [group for group, _ in tables], sum((offset for _, offset in tables), 0.0)
     special, narrow = split_narrow(problem.special, [group.scopes for group in groups], len(problem.variables), budget)
     graph = FactorGraph(problem.variables, (), constant, problem.energies, merge_special(special, budget))

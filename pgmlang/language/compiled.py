@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from pgmlang.graph.variables import BOOL, Domain, Value, Variables
 from pgmlang.language import typed_tree as ty
 from pgmlang.language.check.statements import compile_program
 from pgmlang.language.ground import bind_data, bind_inputs, grounding, parameters
+from pgmlang.language.ground.kept_data import KeptData
+from pgmlang.language.ground.kept_terms import KeptTerms
 from pgmlang.language.ground.lower import Lowering
 from pgmlang.language.program import Program, reads
 from pgmlang.language.syntax.parser import parse
@@ -43,6 +46,7 @@ class Compiled:
         self._domains: Mapping[str, Domain] = {}
         self.program = compile_program(self._statements, self.constants, self._domains)
         self.weights: Weights | None = None
+        self._kept_data, self._keeps_data = KeptData(), False  # copies share it, since it holds no weights
         if not self.program.variables and not self.program.observed:
             raise Error("the model has no variables", source.name, "declare one: var x : bool")
 
@@ -53,6 +57,17 @@ class Compiled:
     def __copy__(self) -> Compiled:
         other = object.__new__(Compiled)
         vars(other).update(vars(self))
+        vars(other).pop("_kept_terms", None)  # a copy is about to get other weights or another program
+        return other
+
+    @cached_property
+    def _kept_terms(self) -> KeptTerms:
+        return KeptTerms(self.program)
+
+    def keeping_data(self) -> Compiled:
+        """Return the model with a `ground_all` that grounds the same data only once in a row."""
+        other = copy.copy(self)
+        other._keeps_data = True
         return other
 
     def _with_domains(self, domains: Mapping[str, Domain]) -> Compiled:
@@ -161,7 +176,8 @@ class Compiled:
         return lowering
 
     def ground(self, given: Mapping[str, object], budget: Budget) -> Problem:
-        return _ground_example(self.program, self._bound(self.program, given, budget))
+        kept = self._kept_terms if given else None  # without inputs, the caller keeps the whole graph
+        return _ground_example(self.program, self._bound(self.program, given, budget), kept=kept)
 
     def variables(self, given: Mapping[str, object], budget: Budget) -> Variables:
         """Return the variables that `ground` would give, without building the factors."""
@@ -221,6 +237,24 @@ class Compiled:
         The variables named in `labelled` take their labels from the data; unless `strict`, one outside its domain is
         taken as missing. A model with no weights takes its sizes and features from this data.
         """
+
+        def ground(some: Examples) -> Grounded:
+            return self._ground_all(some, budget, labelled, strict, differentiated)
+
+        if not self._keeps_data or budget.limit is not None:  # a limit is checked step by step
+            return ground(examples)
+        schema = self.weights.schema if self.weights else examples.origin.reading
+        settings = self._domains, schema, set(labelled), strict, set(differentiated)
+        return self._kept_data.ground(examples, settings, ground)
+
+    def _ground_all(
+        self,
+        examples: Examples,
+        budget: Budget,
+        labelled: Collection[str],
+        strict: bool,
+        differentiated: Collection[str],
+    ) -> Grounded:
         program = self.program
         lowering = self._lowering(budget, len(examples), self.weights.schema if self.weights else None)
         bind_data.bind(program, examples, lowering)
@@ -231,7 +265,8 @@ class Compiled:
         else:
             schema = self._schema(examples, lowering)
             lowering.use_vocabularies(schema.vocabularies)
-        problem = grounding.ground(program, lowering)
+        kept = self._kept_terms if self.weights and len(examples) == 1 else None
+        problem = grounding.ground(program, lowering, kept=kept)
         return Grounded(lowering.layout, problem.potentials, labels, schema, problem.energies, problem.special)
 
     def survey(self, examples: Examples, budget: Budget) -> Schema:
@@ -282,9 +317,11 @@ def _restored(
     return compiled
 
 
-def _ground_example(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
+def _ground_example(
+    program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset(), kept: KeptTerms | None = None
+) -> Problem:
     lowering.layout = grounding.lay_out(program, lowering)
-    return replace(grounding.ground(program, lowering, drawn), variables=lowering.layout.example(0))
+    return replace(grounding.ground(program, lowering, drawn, kept), variables=lowering.layout.example(0))
 
 
 def _synthetic_input(node: ty.Input, features: bool, random: np.random.Generator, budget: Budget) -> object:

@@ -140,13 +140,23 @@ def test_a_comment_does_not(toy):
 def test_every_kernel_has_the_same_fingerprint_in_every_process():
     code = """
 import importlib, pathlib
-from pgmlang.kernels.bp import fingerprint, jit
+from pgmlang.kernels.runtime import fingerprint, jit
 for path in sorted(path for path in pathlib.Path("pgmlang").rglob("*.py") if b"@kernel" in path.read_bytes()):
     for value in list(vars(importlib.import_module(".".join(path.with_suffix("").parts))).values()):
         if isinstance(value, jit.Kernel):
             print(fingerprint.fingerprint(value._function, {}))"""
     first, second = (python(code, PYTHONHASHSEED=seed).stdout.split() for seed in "12")
     assert len(first) > 20 and first == second
+
+
+def test_a_job_says_why_it_waits_and_only_if_it_compiles(toy):
+    code = f"""
+import sys
+sys.path.append({str(toy.package.parent)!r})
+from toy.kernels.topic.main import total
+from toy.sizes.pair import Pair
+total(Pair(3, 4))"""
+    assert [python(code).stderr.count("compiling kernels") for _ in range(2)] == [1, 0]
 
 
 def test_variants_have_different_fingerprints(toy):

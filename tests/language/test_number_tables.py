@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pgmlang
-from pgmlang.language.syntax import parser
+from pgmlang.language.syntax import parser, tables
 
 RIGHT = [
     "[[1, 2, 3], [4, 5, 6]]",
@@ -57,10 +57,11 @@ def test_values_errors_and_positions_are_the_parsers(table, monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [(1,), (5,), (1, 1, 1), (3, 1, 2), (2, 3, 4, 1)])
-def test_a_table_of_any_shape_is_read_whole(shape):
+def test_a_table_of_any_shape_is_read_whole(shape, monkeypatch):
     values = np.random.default_rng(0).normal(size=shape)
     text = f"const table = {values.tolist()}\n"
     np.testing.assert_array_equal(parser.parse(text, "test")[0].value.values, values, strict=True)
+    monkeypatch.delattr(tables.Table, "items")
     assert pgmlang.compile(f"{text}var x : bool\nfactor f = sum(table) * x").score({"x": True}) == pytest.approx(
         values.sum()
     )

@@ -82,6 +82,10 @@ class Context(Batch, ABC):
         with self.fixing(self.marking):
             value = self.lower(node, frame)
         assert isinstance(value, ex.Const)
+        if len(value.value) == frame.rows:  # a view that is read-only too, and takes a tenth of the time
+            column = value.value.view()
+            column.flags.writeable = False
+            return column
         return np.broadcast_to(value.value, (frame.rows, *value.shape))
 
     def wholes(self, node: ty.Node, frame: Frame) -> Array:
@@ -90,6 +94,10 @@ class Context(Batch, ABC):
 
     def whole(self, node: ty.Node) -> int:
         """Return the node's integer value, which must be the same in all the current examples."""
+        if isinstance(node, ty.Literal) and node.type.dtype == "int" and node.value.dtype.kind == "i":
+            return int(node.value)
+        if isinstance(node, ty.Size):
+            return the_same(self.sizes[node.name][self.examples])
         return the_same(self.wholes(node, self.root))
 
     def _whole_numbers(self, values: Array, span: Span) -> Array:
@@ -101,6 +109,9 @@ class Context(Batch, ABC):
 
     def length(self, axis: ty.Axis, frame: Frame, span: Span) -> int:
         """Return the length of an axis, which must be the same in every turn."""
+        is_plain = isinstance(axis.size, ty.Literal | ty.Size) and not (self.batched or frame.guards)
+        if is_plain and (length := self.whole(axis.size)) >= 0:
+            return length
         size = self.lower(axis.size, frame)
         assert isinstance(size, ex.Const)
         active = frame.active()

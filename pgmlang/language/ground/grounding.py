@@ -21,19 +21,25 @@ from pgmlang.language import typed_tree as ty
 from pgmlang.language.ground import scopes, tree_constraint, turns
 from pgmlang.language.ground.conditionals import Network
 from pgmlang.language.ground.frame import Frame
+from pgmlang.language.ground.kept_terms import KeptTerms
 from pgmlang.language.ground.lower import Lowering
 from pgmlang.language.program import Conditional, EnergyTerm, Factor, Program, Requirement, reads
 
 
-def ground(program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset()) -> Problem:
-    """`drawn` names real inputs that the data lacks because they are to be sampled."""
+def ground(
+    program: Program, lowering: Lowering, drawn: frozenset[str] = frozenset(), kept: KeptTerms | None = None
+) -> Problem:
+    """Return the factors of all the lines.
+
+    `drawn` names real inputs that the data lacks because they are to be sampled. `kept` serves a single example.
+    """
     check_agreements(program, lowering)
     network = Network(program, lowering, lowering.layout, drawn)
-    parts = [own for term in program.terms for own in _parts(term, lowering, network)]
+    parts = [part for term in program.terms for part in _kept_parts(term, lowering, network, kept)]
     network.check()
-    potentials = tuple(own for own in parts if isinstance(own, Potential))
-    energies = tuple(own for own in parts if isinstance(own, Energy))
-    special = tuple(own for own in parts if isinstance(own, SpecialGroup))
+    potentials = tuple(part for part in parts if isinstance(part, Potential))
+    energies = tuple(part for part in parts if isinstance(part, Energy))
+    special = tuple(part for part in parts if isinstance(part, SpecialGroup))
     tree_constraint.check_apart(special, lowering.layout)
     return Problem(lowering.layout, potentials, tuple(network.draws), energies, special)
 
@@ -82,6 +88,19 @@ def lay_out(program: Program, lowering: Lowering) -> Layout:
         axes = tuple(lowering.domains(axis.domain) if axis.domain else None for axis in node.type.axes)
         declared.append(Declared(name, shapes, domains, axes, name in heads))
     return Layout(declared, lowering.count)
+
+
+def _kept_parts(
+    term: Factor | Conditional, lowering: Lowering, network: Network, kept: KeptTerms | None
+) -> Sequence[Potential | Energy | SpecialGroup]:
+    if kept is None or (key := kept.key(term, lowering)) is None:
+        return _parts(term, lowering, network)
+    if (potentials := kept.get(key)) is not None:
+        return potentials
+    parts = _parts(term, lowering, network)
+    if len(potentials := [part for part in parts if isinstance(part, Potential)]) == len(parts):
+        kept.keep(key, potentials)
+    return parts
 
 
 def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> list[Potential | Energy | SpecialGroup]:

@@ -6,7 +6,6 @@ Anything else, such as a ragged table or one with a formula in it, is left to th
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -26,7 +25,6 @@ _BEFORE_LIST = re.compile(
 )
 
 
-@dataclass(eq=False, init=False)
 class Table(ast.List):
     """A list whose numbers are already an array. Its `items` are built only if they are asked for."""
 
@@ -40,7 +38,7 @@ class Table(ast.List):
         return ()
 
     @cached_property
-    def items(self) -> tuple[ast.Node, ...]:
+    def items(self) -> tuple[ast.Node, ...]:  # type: ignore[override]
         source, rank = self.span.source, self.values.ndim - 1
         matches = re.compile(f"{_COMMENT}|({_pattern(rank)})").finditer(source.text, *self._inside)
         spans = [Span(source, *match.span()) for match in matches if match[1]]
@@ -85,7 +83,7 @@ def _array(text: str, rank: int) -> Array | None:
     """Return the numbers of a text that matches `_pattern(rank)`, or None if it is ragged or one is too large."""
     text = re.sub(_COMMENT, "", text)
     outline = re.sub(r"[^\[\],]+", "0", "".join(text.split())).replace(",", "")  # such as [[00][00]]
-    shape, expected = [], "0"
+    shape, expected = list[int](), "0"
     for depth in range(1, rank + 1):
         first_row = outline[rank - depth : outline.index("]" * depth) + depth]
         shape.insert(0, (len(first_row) - 2) // len(expected))
