@@ -93,8 +93,8 @@ def _stand_in(job: str, query: Query, answer: Answer, options: object) -> Any:
     for method in sorted(_with_steps(job), key=lambda name: answer.exact or name != answer.method):
         if registry.fits(method, query):
             shared = isinstance(options, registry.ENGINES[method].options)
-            own = options if shared else registry.parse_options(job, method, {})
-            return registry.run(job, method, replace(query, joints=()), own)[0]
+            parsed = options if shared else registry.parse_options(job, method, {})
+            return registry.run(job, method, replace(query, joints=()), parsed)[0]
     raise Error("no method that has steps to show fits this model", hint="leave out the trace")
 
 
@@ -111,9 +111,11 @@ def _write(file: Path, title: str, query: Query, trace: Trace, answer: Any, exac
 
     (unit, about), frames, final = STEPS[answer.method], trace.frames, _frame(0, query, answer)
     if exact and answer.method == "gradient":  # its entropy may have any weight, so −log Z is no bound
-        exact = exact._replace(numbers={name: own for name, own in exact.numbers.items() if name != "free_energy"})
+        exact = exact._replace(
+            numbers={name: number for name, number in exact.numbers.items() if name != "free_energy"}
+        )
     line, last = timeline.of_inference(frames, unit, exact), frames[-1]
-    if any(np.abs(last.arrays[name] - own).max() > _VISIBLE for name, own in final.arrays.items()):
+    if any(np.abs(last.arrays[name] - values).max() > _VISIBLE for name, values in final.arrays.items()):
         numbers = final.numbers if "states" in final.arrays else {}  # as after a repair, or a better run
         frames = [*frames, Frame(last.step + 1, numbers, last.arrays | final.arrays)]
         line = timeline.of_inference(frames, unit, exact) | {"captions": [*line["captions"], "the answer"]}

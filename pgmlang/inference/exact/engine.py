@@ -16,7 +16,7 @@ from pgmlang.base.errors import TooLarge
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.structure import extended
-from pgmlang.inference.exact import kept_tree
+from pgmlang.inference.exact import forest, kept_tree
 from pgmlang.inference.exact.elimination_order import Plan, Planner
 from pgmlang.inference.exact.junction_tree import NO_TABLES, JunctionTree, collect, decomposed
 from pgmlang.inference.options import NoOptions
@@ -116,7 +116,7 @@ def check(query: Query) -> None:
 
 
 def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Marginals:
-    if answer := kept_tree.marginals(query, most):
+    if answer := forest.marginals(query, most) or kept_tree.marginals(query, most):
         return answer
     pruned = Pruned(query, most, summing=True)
     plans = pruned.planner.cover()
