@@ -18,6 +18,7 @@ from pgmlang.inference.exact import enumeration, ranking
 from pgmlang.inference.map import anneal, graphcut, portfolio
 from pgmlang.inference.map.cut_plan import one_exact_cut
 from pgmlang.inference.mcmc import gibbs
+from pgmlang.inference.mcmc.factor_moves import constraints_overlap, with_small_tables
 from pgmlang.inference.options import BpOptions, GradientOptions, MeanFieldOptions, NoOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.relaxed import gradient
@@ -116,6 +117,14 @@ def _with_time(options: BpOptions, deadline: float, share: float = 1.0) -> BpOpt
     return replace(options, seconds=_left(deadline, share))
 
 
+def _sampled(query: Query, seconds: float) -> Marginals:
+    """Return the marginals of `gibbs`, unless wide constraints overlap: it would then be slow, and hardly move."""
+    query = with_small_tables(_seeded(query), maximise=False)
+    if query.graph.special and constraints_overlap(query, hard_tables=False):
+        raise Unsuited("'gibbs' cannot move between the assignments that these constraints allow")
+    return gibbs.marginals(query, gibbs.GibbsOptions(seconds=seconds))
+
+
 def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
     """Yield engines to try after `bp`, from the most accurate to the surest to converge."""
     sweeps = min(portfolio.sweeps_within(query, _affordable(options) / 4), _LONG_RUN)
@@ -124,7 +133,7 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
         return
     yield lambda: bp.marginals(query, _with_time(long, deadline, 0.2))
     if sweeps == _LONG_RUN:
-        yield lambda: gibbs.marginals(_seeded(query), gibbs.GibbsOptions(seconds=_left(deadline, 0.6)))
+        yield lambda: _sampled(query, _left(deadline, 0.6))
     yield lambda: trw.marginals(query, _with_time(replace(long, damping=0.2, tol=1e-5), deadline, 0.7))
     yield lambda: gradient.marginals(_tabulated(query), MeanFieldOptions(sweeps, tol=1e-5), deadline)
 

@@ -105,6 +105,21 @@ def test_auto_takes_an_energy_with_a_wide_count():
     assert model.map().score == pytest.approx(scores.max())
 
 
+def test_auto_anneals_where_messages_do_not_converge():
+    glass = "factor g = 3 * u[20 * i + j, k] * (y[20 * i + j] == y[20 * k + l]) for (i, j), (k, l) in grid(20, 20)\n"
+    model = build(400, LABELS + glass + "require sum(y) == 150")
+    assert model.map().score > model.map(method="bp").score + 1
+
+
+@pytest.mark.parametrize("strength", [0, 5.5, 50])
+@pytest.mark.parametrize("single_root", ["true", "false"])
+def test_draws_of_trees_stay_exact_when_walks_give_up(strength, single_root):
+    cycle = f"factor a = {strength} * (y[0] == 1)\nfactor b = {strength} * (y[1] == 0)\n"
+    model = build(4, VALUES + cycle + f"require tree(y, single_root={single_root})")
+    draws = model.sample(n=4000, seed=0)["y"]
+    assert_allclose(np.eye(4)[draws].mean(axis=0), model.infer(method="enumerate")["y"], atol=0.03)
+
+
 def test_a_sampler_that_is_walled_in_does_not_claim_convergence():
     rows = "".join(f"require sum(y[{at}]) == 1 for i in 16\n" for at in ("i, :", ":, i"))
     assert not pgmlang.compile("var y[16, 16] : bool\n" + rows).infer(method="gibbs", seed=0, iterations=10).converged

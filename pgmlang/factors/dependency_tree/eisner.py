@@ -40,12 +40,12 @@ def _item(size: int, left: int, right: int, kind: int, single_root: bool) -> tup
     part from term to term. That of the first part is 1.
     """
     head, end = (left, right) if kind % 2 == 0 else (right, left)
-    own, opened, count = head * size + end, size * size, right - left if end > 0 else 0
+    entry, opened, count = head * size + end, size * size, right - left if end > 0 else 0
     if kind < 2:
         count = 1 if single_root and head == 0 else count  # no root comes before this one
-        return opened + own, end * size + head, count, left * size + left, right * size + left + 1, 1
+        return opened + entry, end * size + head, count, left * size + left, right * size + left + 1, 1
     first = left + 1 if head == left else left
-    return own, -1, count, opened + head * size + first, first * size + end, size
+    return entry, -1, count, opened + head * size + first, first * size + end, size
 
 
 @helper

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmlang.base.errors import TooLarge
 from pgmlang.base.limits import Budget
-from pgmlang.factors.dependency_tree import edmonds, eisner, matrix_tree, sampling
+from pgmlang.factors.dependency_tree import edmonds, eisner, matrix_tree, sampling, wilson
 from pgmlang.factors.dependency_tree.arcs import Sentences
 from pgmlang.graph.arrays import Array, equal_rows, offsets, ranges
 from pgmlang.graph.special import SpecialGroup
@@ -42,7 +42,7 @@ class DependencyTrees(SpecialGroup):
         return scores
 
     def _score(self, heads: Array) -> Array:
-        """For heads [..., n]."""
+        """Return 0 where heads [..., n] form a tree of this kind, and −∞ elsewhere."""
         broken = _rootless(heads).any(axis=-1)
         if self.single_root:
             broken |= _roots(heads).sum(axis=-1) > 1
@@ -109,7 +109,7 @@ class DependencyTrees(SpecialGroup):
             known = np.repeat(given >= 0, self.sizes)
             incoming[known] = self.evidence(given)[known]
         heads, possible = np.zeros((len(states), len(self.scope)), np.int64), np.zeros(self.count, bool)
-        uniforms = random.random((len(states), 2 * len(self.scope))) if random else np.empty((0, 0))
+        uniforms = random.random((len(states), 2 * len(self.scope))) if random and self.projective else np.empty((0, 0))
 
         def by_chart(sentences: Array, size: int, steps: float) -> None:
             room, spans = np.empty((2, 2 * size * size)), np.empty((2 * size, 3), np.int64)
@@ -121,22 +121,41 @@ class DependencyTrees(SpecialGroup):
             edmonds.best.sized(steps)(self._sentences, sentences, incoming, possible, heads[0], *scratch)
 
         if random and not self.projective:
-            self._draw(incoming, factors, uniforms, heads, possible)
+            self._draw(incoming, factors, random, heads, possible)
         else:
             self._in_parallel(factors, self.projective, by_chart if self.projective else by_contraction)
         words = ranges(self.scope_at[:-1][possible], self.arities[possible])
         states[:, self.scope[words]] = heads[:, words]
 
-    def _draw(self, incoming: Array, sentences: Array, uniforms: Array, heads: Array, possible: Array) -> None:
-        """Trees that need not be projective. A single root is drawn first, from its marginal."""
+    def _draw(
+        self, incoming: Array, sentences: Array, random: np.random.Generator, heads: Array, possible: Array
+    ) -> None:
+        """Draw trees that need not be projective. A single root is drawn first, from its marginal."""
         marginals, log_z, _ = self.expectations(incoming)
         possible[sentences] = log_z[sentences] > -np.inf
-        for first, stop in zip(self.scope_at[:-1][possible], self.scope_at[1:][possible], strict=True):
-            arcs, roots = self.state_at[first:stop, None] + np.arange(stop - first), None
+        roots, totals = np.full((len(heads), self.count), -1), np.empty(len(incoming))
+        sentences = np.flatnonzero(possible)
+        for alike in (sentences[rows] for rows in equal_rows(self.arities[sentences, None])):
+            words = np.arange(self.arities[alike[0]])
+            arcs = self.state_at[self.scope_at[alike, None] + words][..., None] + words  # [sentences, words, heads]
+            scores = incoming[arcs]
             if self.single_root:
-                totals = marginals[arcs.diagonal()].cumsum()
-                roots = np.searchsorted(totals, (1 - uniforms[:, first + stop]) * totals[-1])
-            heads[:, first:stop] = sampling.draw(incoming[arcs], uniforms[:, 2 * first : first + stop], roots)
+                chances = marginals[arcs[:, words, words]].cumsum(axis=1)
+                levels = (1 - random.random((len(heads), len(alike), 1))) * chances[:, -1:]
+                roots[:, alike], scores[:, words, words] = (chances < levels).sum(axis=2), -np.inf
+            peaks = scores.max(axis=2, keepdims=True)
+            totals[arcs] = np.exp(scores - np.where(peaks > -np.inf, peaks, 0.0)).cumsum(axis=2)
+        key, attached = int(random.integers(2**62)), np.empty(self.arities.max(initial=0), bool)
+        run = wilson.draw.sized(20 * _STEPS_PER_ARC * heads.size)
+        run(self.scope_at, self.state_at, sentences, totals, roots, key, heads, attached)
+        stuck = heads[:, self.scope_at[:-1]] < 0
+        for sentence in np.flatnonzero(stuck.any(axis=0)):
+            (first, stop), rows = self.scope_at[sentence : sentence + 2], np.flatnonzero(stuck[:, sentence])
+            scores = incoming[self.state_at[first] : self.state_at[stop]].reshape(stop - first, -1)
+            uniforms = random.random((len(rows), stop - first))
+            heads[rows, first:stop] = sampling.draw(
+                scores, uniforms, roots[rows, sentence] if self.single_root else None
+            )
 
     def explain(self, states: Array) -> tuple[int, str, str]:
         known, advice = states >= 0, "correct these heads, or mark them as missing (_ in CoNLL-U, None in Python)"
@@ -163,7 +182,7 @@ def _roots(heads: Array) -> Array:
 
 
 def _rootless(heads: Array) -> Array:
-    """Those whose heads lead into a cycle. Each round doubles the number of steps taken."""
+    """Mark the words whose heads lead into a cycle. Each round doubles the number of steps taken."""
     ancestors = heads
     for _ in range(heads.shape[-1].bit_length()):
         ancestors = np.take_along_axis(ancestors, ancestors, axis=-1)
@@ -171,7 +190,7 @@ def _rootless(heads: Array) -> Array:
 
 
 def _crossed(heads: Array) -> Array:
-    """Those whose arc passes over a root, or over a word whose head lies beyond the arc's ends."""
+    """Mark the words whose arc passes over a root, or over a word whose head lies beyond the arc's ends."""
     words = np.arange(heads.shape[-1], dtype=heads.dtype)
     left, right, crossed = np.minimum(heads, words), np.maximum(heads, words), np.zeros(heads.shape, bool)
     for word in range(len(words)):

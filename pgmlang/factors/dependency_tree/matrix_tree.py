@@ -59,10 +59,10 @@ def _eliminate(left: Array, size: int, single_root: bool, mode: int) -> tuple[fl
             left[row + head] = over(left[row + head], pivot, mode)
             if unsafe(left[row + head], mode) or (head > 0 and unsafe(left[head * size + k], mode)):
                 return np.nan, moved
-        for own in range(size, row, size):  # an arc to k goes on to each head of k
-            through = left[own + k]
+        for word_at in range(size, row, size):  # an arc to k goes on to each head of k
+            through = left[word_at + k]
             for head in range(k if through != zero(mode) else 0):
-                at = np.uint64(own + head)
+                at = np.uint64(word_at + head)
                 left[at] = plus(left[at], times(through, left[np.uint64(row + head)], mode), mode)
         k -= 1
     return log_z, moved
@@ -75,13 +75,13 @@ def _differentiate(left: Array, slopes: Array, size: int, single_root: bool, mod
         slopes[entry] = zero(mode)
     for k in range(1, size):
         row, dependents = k * size, 0.0
-        for own in range(size, row, size):
-            through, total = left[own + k], zero(mode)
+        for word_at in range(size, row, size):
+            through, total = left[word_at + k], zero(mode)
             for head in range(k if through != zero(mode) else 0):
-                slope, at = slopes[np.uint64(own + head)], np.uint64(row + head)
+                slope, at = slopes[np.uint64(word_at + head)], np.uint64(row + head)
                 total = plus(total, times(slope, left[at], mode), mode)
                 slopes[at] = plus(slopes[at], times(slope, through, mode), mode)
-            slopes[own + k] = total
+            slopes[word_at + k] = total
             dependents += plain(times(total, through, mode), mode)
         for head in range(k):
             share = left[row + head]
@@ -108,8 +108,8 @@ def expectations(
             if np.isfinite(log_z[sentence]):
                 for at in range(size * size):
                     left[at] = arcs[at]
-                own, moved = _eliminate(left, size, single_root, mode)
-                log_z[sentence] += own
+                log_pivots, moved = _eliminate(left, size, single_root, mode)
+                log_z[sentence] += log_pivots
             if np.isfinite(log_z[sentence]):
                 _differentiate(left, slopes, size, single_root, mode)
                 _exchange(slopes, size, moved)

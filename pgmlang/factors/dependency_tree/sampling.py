@@ -63,21 +63,23 @@ class _Draws:
 
 
 def draw(scores: Array, uniforms: Array, roots: Array | None) -> Array:
-    """Heads [draws, n], from scores [n, n] that allow a tree and uniforms [draws, n]. `roots` are the only ones."""
+    """Return heads [draws, n] for scores [n, n] that allow a tree. `uniforms` is [draws, n], and
+    `roots` gives each draw's only root, if it is not None.
+    """
     n, words = len(scores), np.arange(len(scores))
     arcs = np.column_stack([np.where(np.eye(n), -np.inf, scores), scores.diagonal()])
     arcs -= arcs.max(axis=1, keepdims=True)
     heads, step = np.empty(uniforms.shape, np.int64), max(_CHUNK // n**2, 1)
     for start in range(0, len(uniforms), step):
-        own = uniforms[start : start + step].T
-        each = np.repeat(arcs[..., None], own.shape[1], axis=2)
+        chunk = uniforms[start : start + step].T
+        each = np.repeat(arcs[..., None], chunk.shape[1], axis=2)
         if roots is not None:
-            root, number = roots[start : start + step], np.arange(own.shape[1])
+            root, number = roots[start : start + step], np.arange(chunk.shape[1])
             each[:, n] = each[root, :, number] = -np.inf
             each[root, n, number] = 0.0
-        found = None
+        drawn = None
         with suppress(FloatingPointError), np.errstate(under="raise"):
-            found = _Draws(each, own, _PRODUCTS)
+            drawn = _Draws(each, chunk, _PRODUCTS)
         with np.errstate(under="ignore"):
-            heads[start : start + step] = (found or _Draws(each, own, _LOGS)).heads.T
+            heads[start : start + step] = (drawn or _Draws(each, chunk, _LOGS)).heads.T
     return np.where(heads == n, words, heads)

@@ -130,7 +130,9 @@ def best(query: Query, options: BpOptions) -> Assignments:
         if not constraints_overlap(query, hard_tables=True):  # or else block moves are nearly all refused
             entries = ENTRIES_PER_SECOND / (sweeps_within(query, ENTRIES_PER_SECOND) + 1)
             with suppress(TooLarge, NotFound):
-                _by_local_search(race, query, _NANOSECONDS_PER_BLOCK_SWEEP + 10 * entries)
+                if race.best and not race.best.converged:
+                    _by_annealing(race, query, _NANOSECONDS_PER_BLOCK_SWEEP + 10 * entries)
+                _polish(race, query)
     assert race.best is not None
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
 
@@ -156,14 +158,19 @@ def _on_tables(race: _Race, query: Query) -> None:
     elif plan and race.open and race.best.method == "trws":
         _by_moves(race, query, plan)
     with suppress(TooLarge):
-        _by_local_search(race, query, nanoseconds)
+        _by_annealing(race, query, nanoseconds)
+        _polish(race, query)
 
 
-def _by_local_search(race: _Race, query: Query, nanoseconds: float) -> None:
+def _by_annealing(race: _Race, query: Query, nanoseconds: float) -> None:
     work = None if math.isfinite(race.left) else min(_SECONDS_EACH, _ANNEAL_SWEEPS * nanoseconds / 1e9)
     if race.open and 1e9 * (work or race.left) > 50 * nanoseconds:  # a shorter cooling cannot beat the others
         cooling = anneal.AnnealOptions(seconds=(1 - _SHARE_OF_POLISH) * race.left)
         race.offer(anneal.best(query, cooling, race.states, work))
+
+
+def _polish(race: _Race, query: Query) -> None:
+    """Descend from the best assignment, unless it is known to be a local optimum."""
     if race.best and not (race.proven or (race.best.converged and race.best.method in ("anneal", "graphcut"))):
         polished = icm.best(query, icm.IcmOptions(seconds=race.left), race.states)
         race.best = replace(race.best, states=polished.states, converged=polished.converged)

@@ -238,7 +238,8 @@ class PersistentChains(Solver):
     sweeps at every call.
 
     The marginals are noisy, and unbiased as far as the chains keep up with the scores. In place of log Z stands the
-    chain's score plus the entropy of each variable given the others, which on average is a lower bound.
+    chain's score plus the entropy of each variable given the others, which on average is a lower bound. The variables
+    of special factors add no entropy.
     """
 
     method = "gibbs"
