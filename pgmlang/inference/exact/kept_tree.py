@@ -1,7 +1,7 @@
 """Keeps the junction tree of a graph for its next evidence, where pruning afresh would cost more than it saves.
 
-Whether a graph gets such a tree depends on the graph alone, and a query only reads the tree. So an answer does not
-depend on what was asked before, and threads may share a tree.
+Whether a query uses such a tree depends only on that query and its graph, and it only reads the tree. So an answer does
+not depend on what was asked before, and threads may share a tree.
 """
 
 from __future__ import annotations
@@ -25,8 +25,11 @@ from pgmlang.kernels.graphs.tables import Plain, entry_counts, plain_tables
 from pgmlang.kernels.junction_tree import calibrate
 from pgmlang.kernels.junction_tree.bucket_tree import Tree, build_tree
 
-# The clique entries that pruning is unlikely to repay: for any graph, for each edge, and for each entry of a factor.
-_PRUNING, _PER_EDGE, _PER_ENTRY = 1e5, 2000.0, 2.0
+# What pruning and planning cost, in clique entries: for any graph, for each edge, and for each entry of a factor.
+_PRUNING, _PER_EDGE, _PER_ENTRY = 1e5, 400.0, 2.0
+_LITTLE_EVIDENCE = 0.05  # of the variables; it removes so little that a tree of `_LENIENCE` times that cost still pays
+_LENIENCE = 4.0
+_MOST_EDGES = 20_000  # on a larger graph, a failed attempt to plan would cost more than a kept tree can save
 _MOST_ENTRIES = 2e6  # of all cliques, which bounds the memory that is kept
 _BYTES_PER_ENTRY = 100.0  # ample; under a tighter limit on memory, the pruned query is given its chance
 
@@ -36,6 +39,7 @@ class KeptTree(NamedTuple):
     plain: Plain
     tree: Tree
     cost: float
+    pruning_cost: float
 
 
 _trees: WeakKeyDictionary[FactorGraph, KeptTree | None] = WeakKeyDictionary()
@@ -50,6 +54,8 @@ def marginals(query: Query, most: float) -> Marginals | None:
         _trees[graph] = _prepare(query)
     if (kept := _trees[graph]) is None or kept.cost > most or not query.budget.allows(_BYTES_PER_ENTRY * kept.cost):
         return None
+    if kept.cost > kept.pruning_cost and len(query.evidence.variables) > _LITTLE_EVIDENCE * len(graph.variables):
+        return None
     flat = kept.flat._replace(unary=_with_evidence(kept.flat, query.evidence))
     state, log_z = collect(flat, kept.tree, kept.plain, kept.cost)
     if (log_z := log_z + graph.constant) == -math.inf:
@@ -62,15 +68,17 @@ def marginals(query: Query, most: float) -> Marginals | None:
 def _prepare(query: Query) -> KeptTree | None:
     """Return the tree of the whole graph, unless running it costs more than pruning does."""
     skeleton = query.structure.skeleton
-    entries = float(entry_counts(skeleton).sum() + skeleton.state_at[-1])
-    if entries > _MOST_ENTRIES or skeleton.sizes.min() < 2:  # the planner needs two states or more
+    if len(skeleton.scope) > _MOST_EDGES or skeleton.sizes.min() < 2:  # the planner needs two states or more
         return None
-    most = min(_PRUNING + _PER_EDGE * len(skeleton.scope) + _PER_ENTRY * entries, _MOST_ENTRIES)
+    if (entries := float(entry_counts(skeleton).sum() + skeleton.state_at[-1])) > _MOST_ENTRIES:
+        return None
+    pruning_cost = _PRUNING + _PER_EDGE * len(skeleton.scope) + _PER_ENTRY * entries
+    most = min(_LENIENCE * pruning_cost, _MOST_ENTRIES)
     flat = query.structure.flat(Scores.of(query.graph, Evidence()))
     plan = Planner(flat, adjacency(flat), np.full(len(flat.table_at), np.nan), most, most).plan(True, thorough=False)
     if plan.order is None or plan.cost > most:
         return None
-    return KeptTree(flat, plain_tables(flat), build_tree(flat, plan.order, 0), plan.cost)
+    return KeptTree(flat, plain_tables(flat), build_tree(flat, plan.order, 0), plan.cost, pruning_cost)
 
 
 def _with_evidence(flat: Flat, evidence: Evidence) -> Array:
