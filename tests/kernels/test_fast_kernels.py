@@ -274,3 +274,10 @@ def test_a_kernel_continues_from_the_messages_of_another(size, maximise):
         later.start_from((saved + 300 * np.arange(len(saved))[:, None]).ravel())
         later.sweep(0, 1, 0.0, 0.0)
         np.testing.assert_allclose(np.diff(later.edge_messages().reshape(-1, size)), np.diff(saved), atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_damped_messages_too_large_for_the_tolerance_still_converge(size):
+    model, inputs, _ = problem("table", size, 300, tree=True)
+    inputs["unary"] *= 300
+    assert model.map(inputs, method="bp", precision="single").converged

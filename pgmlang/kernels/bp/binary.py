@@ -15,7 +15,7 @@ import numpy as np
 from pgmlang.graph.arrays import Array, offsets
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.groups import FactorGroup
-from pgmlang.kernels.bp.general import Border, sum_messages
+from pgmlang.kernels.bp.general import Border
 from pgmlang.kernels.graphs.adjacency import Adjacency
 from pgmlang.kernels.runtime import parallel
 from pgmlang.kernels.runtime.intrinsics import (
@@ -92,10 +92,10 @@ class BinaryMessages:
             parallel.aligned(2 * slots, neutral),
             parallel.balanced(row_at + np.arange(blocks + 1), self._tasks),
         )
-        self._sent_at = np.empty(len(flat.scope), np.uint32)  # [edge]: the slot of what its variable sends along it
+        self._received_at = np.empty(len(flat.scope), np.uint32)  # [edge]: the slot of what its variable receives
         self._biases = np.empty(len(degree))  # [variable]: the sum over its edges
         gain = self._gain if logs else np.exp(self._gain)
-        _lay_out(links, self._lane, self._bias, gain, self._state, self._sent_at, self._biases)
+        _lay_out(links, self._lane, self._bias, gain, self._state, self._received_at, self._biases)
         _set_fields(flat.unary, self._biases, self._lane, np.arange(len(degree)), self._state)
 
     @staticmethod
@@ -112,13 +112,9 @@ class BinaryMessages:
         """Returns the half of the messages that was written last."""
         return self._state.messages.reshape(2, -1)[self._sweeps_done % 2]
 
-    def _received_at(self) -> Array:
-        """Returns for each edge the slot of what its variable receives along it."""
-        return self._sent_at.reshape(-1, 2)[:, ::-1].ravel()
-
     def received(self, border: Border) -> Array:
         sums = np.zeros(len(border.places))
-        _sum_received(self._state, self._sent(), self._biases, self._lane, border.variables, sums)
+        _add_received(self._state, self._sent(), self._biases, self._lane, border.variables, sums)
         return sums
 
     def set_unary(self, border: Border, scores: Array) -> None:
@@ -126,31 +122,31 @@ class BinaryMessages:
         _set_fields(self._flat.unary, self._biases, self._lane, border.variables, self._state)
 
     def edge_messages(self) -> Array:
-        odds, messages = self._sent()[self._received_at()], np.zeros((len(self._bias), 2))
-        messages[:, 1] = self._bias + (odds if self._logs else np.log(odds, dtype=float))
-        return messages.ravel()
+        messages = np.empty(2 * len(self._bias))
+        _write_logs(self._sent(), self._received_at, self._bias, self._logs, messages)
+        return messages
 
     def start_from(self, messages: Array) -> None:
         strongest = np.repeat(np.abs(self._gain), 2)  # the most that a factor can send, and the kernel can take
         odds = np.clip(np.diff(np.maximum(messages, -1e300))[::2] - self._bias, -strongest, strongest)
-        self._sent()[self._received_at()] = odds if self._logs else np.exp(odds)
+        self._sent()[self._received_at] = odds if self._logs else np.exp(odds)
 
     def log_messages(self) -> tuple[Array, Array]:
         return self.edge_messages(), np.arange(0, 2 * len(self._bias) + 1, 2)
 
     def log_beliefs(self) -> Array:
-        return sum_messages(self._flat, *self.log_messages())
+        beliefs = self._flat.unary.copy()
+        _add_received(self._state, self._sent(), self._biases, self._lane, np.arange(len(self._lane)), beliefs)
+        return beliefs
 
     def marginals(self) -> tuple[Array, float]:
         """The Bethe log Z is Σ_v log Z_v + Σ_f log Σ ψ_f·Π(b_v / m_fv)."""
-        flat, received = self._flat, self._sent()[self._received_at()]
-        logs = received if self._logs else np.log(received, dtype=float)
-        on_scores = flat.unary[1::2] + self._biases + np.bincount(flat.scope, logs, len(flat.sizes))
-        marginals = np.empty(len(flat.unary))
-        log_z = self._constant + _normalise(flat.unary, on_scores, marginals)
+        flat, received, beliefs = self._flat, self._sent().take(self._received_at), self.log_beliefs()
+        marginals = np.empty(len(beliefs))
+        log_z = self._constant + _normalise(beliefs, marginals)
         if not self._logs:
             return marginals, log_z + _factor_terms(flat.scope, marginals, received, np.exp(self._gain))
-        odds = np.clip(on_scores - flat.unary[::2], -_CERTAIN, _CERTAIN)
+        odds = np.clip(beliefs[1::2] - beliefs[::2], -_CERTAIN, _CERTAIN)
         return marginals, log_z + _factor_terms_in_logs(flat.scope, odds, received, self._gain)
 
 
@@ -179,18 +175,20 @@ def _lanes(degree: Array) -> tuple[Array, int]:
 
 
 @kernel
-def _lay_out(links: Adjacency, lane: Array, bias: Array, gain: Array, s: _State, sent_at: Array, biases: Array) -> None:
+def _lay_out(
+    links: Adjacency, lane: Array, bias: Array, gain: Array, s: _State, received_at: Array, biases: Array
+) -> None:
     for variable in range(len(lane)):
         slot = s.row_at[lane[variable] // LANES] * LANES + lane[variable] % LANES
         total = 0.0
         for at in range(links.edge_at[variable], links.edge_at[variable + 1]):
             edge = links.edges[at]
-            sent_at[edge], s.gain[slot] = slot, gain[edge // 2]
+            received_at[edge ^ 1], s.gain[slot] = slot, gain[edge // 2]
             total += bias[edge]
             slot += LANES
         biases[variable] = total
-    for edge in range(len(sent_at)):
-        s.source[sent_at[edge]] = sent_at[edge ^ 1]
+    for edge in range(len(received_at)):
+        s.source[received_at[edge ^ 1]] = received_at[edge]
     for row in range(len(s.direct)):
         first = s.direct[row] = s.source[row * LANES]
         for other in range(LANES):
@@ -211,21 +209,33 @@ def _set_fields(unary: Array, biases: Array, lane: Array, variables: Array, s: _
 
 
 @kernel
-def _sum_received(s: _State, sent: Array, biases: Array, lane: Array, variables: Array, sums: Array) -> None:
-    for at, variable in enumerate(variables):
-        block, total = lane[variable] // LANES, biases[variable]
-        for row in range(s.row_at[block], s.row_at[block + 1]):  # an unused slot holds a neutral message
-            message = np.float64(sent[s.source[row * LANES + lane[variable] % LANES]])
-            total += np.log(message) if len(s.field_exponent) else message
-        sums[2 * at + 1] = total
+def _write_logs(sent: Array, received_at: Array, bias: Array, logs: bool, messages: Array) -> None:
+    for edge in range(len(bias)):
+        odds = np.float64(sent[received_at[edge]])
+        messages[2 * edge], messages[2 * edge + 1] = 0.0, bias[edge] + (odds if logs else np.log(odds))
 
 
 @kernel
-def _normalise(unary: Array, on_scores: Array, marginals: Array) -> float:
+def _add_received(s: _State, sent: Array, biases: Array, lane: Array, variables: Array, sums: Array) -> None:
+    """Adds to `sums` [variables, 2] the log-messages to each of `variables`."""
+    for at, variable in enumerate(variables):
+        block, total, product = lane[variable] // LANES, biases[variable], 1.0
+        for slot in range(s.row_at[block] * LANES + lane[variable] % LANES, s.row_at[block + 1] * LANES, LANES):
+            if s.source[slot] == slot:  # unused, as are those after it
+                break
+            if not len(s.field_exponent):
+                total += sent[s.source[slot]]
+            elif not 1e-200 < (product := product * sent[s.source[slot]]) < 1e200:
+                total, product = total + np.log(product), 1.0
+        sums[2 * at + 1] += total + np.log(product) if product != 1.0 else total
+
+
+@kernel
+def _normalise(beliefs: Array, marginals: Array) -> float:
     """Fills in the marginals, and returns Σ_v log Z_v."""
     log_z = 0.0
-    for variable in range(len(on_scores)):
-        off, on = unary[2 * variable], on_scores[variable]
+    for variable in range(len(beliefs) // 2):
+        off, on = beliefs[2 * variable], beliefs[2 * variable + 1]
         odds = np.exp(-abs(on - off))
         likely = 2 * variable + (on > off)
         marginals[likely], marginals[likely ^ 1] = 1 / (1 + odds), odds / (1 + odds)
@@ -298,14 +308,14 @@ def _sweep_blocks(s: _State, first: int, stop: int, old: Array, new: Array, inco
                         (1 + vector_exp(0 - pull - limit)) / (1 + vector_exp(0 - magnitude(pull - limit)))
                     )
                 fresh = times_sign(times_sign(fresh, cavity), gain)
-                step = taken * (fresh - before)
-                store(new, slot, before + step)
+                after = fma(taken, fresh - before, before)
+                step = after - before  # as rounded: half a unit in the last place is never taken
             else:  # mix the old and the new message as distributions, with one division
                 on, off = fma(gain, belief, message), fma(gain, message, belief)
                 of_old, of_new = kept * (on + off), fma(taken, before, taken)
                 after = fma(before, of_old, on * of_new) / fma(off, of_new, of_old)
                 step = floats_between(after, before)
-                store(new, slot, after)
+            store(new, slot, after)
             change = larger(magnitude(step), change)
     return lane_max(change) * (1.0 if LOGS else 2.0**-23)
 

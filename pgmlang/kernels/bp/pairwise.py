@@ -336,8 +336,8 @@ def _deliver(s: _State, edge: int, scratch: Array, at: int, taken: Vector, chang
             step = taken * (if_less(-np.inf, new, larger(new, _FLOOR), new) - old)
             new = _nan_as_impossible(old + step)
         elif LOGS:
-            step = taken * ((new if MAXIMISE else vector_log(new)) - old)
-            new = old + step
+            new = fma(taken, (new if MAXIMISE else vector_log(new)) - old, old)
+            step = new - old  # as rounded: half a unit in the last place is never taken
         else:
             new = fma(taken, new, (1 - taken) * old)
             step = floats_between(new, old)

@@ -239,6 +239,8 @@ class JoinedMessages:
         self._publish_all()
 
     def log_messages(self) -> tuple[Array, Array]:
+        if whole := [part for part in self._parts if len(part.factors) == len(self._flat.table_at) > 0]:
+            return whole[0].kernel.log_messages()
         pieces, message_at, filled = [np.empty(0)], np.zeros(len(self._flat.scope), np.int64), 0
         for part in self._parts:
             if len(part.factors):
