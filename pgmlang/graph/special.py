@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from pgmlang.base import limits
-from pgmlang.base.errors import Unsuited
+from pgmlang.base.errors import TooLarge, Unsuited
 from pgmlang.base.limits import Budget
 from pgmlang.graph.arrays import Array, equal_rows, log_normalised, offsets, ragged_arange, ranges, row_peaks
 from pgmlang.graph.expr import Expr, Site
@@ -114,12 +114,22 @@ class SpecialGroup:
         """
         for factor in factors:
             one, start = self.take(np.array([factor])), self.state_at[self.scope_at[factor]]
-            for row in states:
-                for edge in np.flatnonzero(row[one.scope] < 0):
-                    given = incoming[start:][: one.state_at[-1]] + one.evidence(row[one.scope])
-                    belief = (given + one.messages(given, random is None)[0])[slice(*one.state_at[edge : edge + 2])]
-                    if belief.max() > -np.inf:
-                        row[one.scope[edge]] = np.argmax(belief + (random.gumbel(size=len(belief)) if random else 0))
+            inputs, taken = incoming[start:][: one.state_at[-1]], states[:, one.scope]
+            for edge in np.flatnonzero(taken[0] < 0):
+                # Draws that agree so far share their messages, and a few sets of them are computed at a time.
+                distinct, which = np.unique(taken, axis=0, return_inverse=True)
+                step = max(1, _CHUNK >> int(one.bits[0]) if self._is_tabulated else _CHUNK // len(inputs))
+                beliefs = []
+                for known in np.split(distinct, range(step, len(distinct), step)):
+                    copies = one.take(np.zeros(len(known), np.int64))
+                    given = np.tile(inputs, len(known)) + copies.evidence(known.ravel())
+                    products = (given + copies.messages(given, random is None)[0]).reshape(len(known), -1)
+                    beliefs.append(products[:, one.state_at[edge] : one.state_at[edge + 1]])
+                scores = np.concatenate(beliefs)[which.ravel()]
+                if scores.max() == -np.inf:
+                    break
+                taken[:, edge] = np.argmax(scores + (random.gumbel(size=scores.shape) if random else 0), axis=1)
+            states[:, one.scope] = taken
 
     def chooses(self, maximise: bool) -> bool:
         """Return whether the kind has its own quick `choose`, for the best states or for exact draws."""
@@ -173,6 +183,11 @@ class SpecialGroup:
 
     def check(self, maximise: bool, budget: Budget) -> None:
         """Raises `TooLarge` if the methods above would take too long or too much memory."""
+        if self._is_tabulated and (
+            self.arities.max(initial=0) > limits.ARITY or self.bits.max(initial=0) > math.log2(limits.TABLE_ENTRIES)
+        ):
+            cause = f"'{self.name}' would be a table of {limits.show_count(self.bits.max())} entries"
+            raise TooLarge(cause, self.site.span, f"write `messages` for the kind '{self.kind}'")
 
     def work(self) -> float:
         """Roughly how many arithmetic steps `messages` takes."""
@@ -292,6 +307,11 @@ class SpecialGroup:
     @cached_property
     def factor_of_edge(self) -> Array:
         return np.repeat(np.arange(self.count), self.arities)
+
+    @property
+    def _is_tabulated(self) -> bool:
+        """Whether its messages come from tables, because the kind writes none."""
+        return self.sends_messages and type(self).messages is SpecialGroup.messages
 
     @property
     def bits(self) -> Array:

@@ -144,6 +144,10 @@ def test_a_kind_that_has_only_scores(never_a_table, monkeypatch):
     assert [group.kind for group in model.ground().special] == ["three ones"]
     assert_allclose(model.infer(method="gibbs", seed=0, chains=32, iterations=150)["y"], marginals, atol=0.04)
     assert model.map(method="anneal", iterations=20).score == pytest.approx(best)
+    draws = build(8, LABELS + THREE).sample(n=4000, seed=0)["y"]
+    assert_allclose(draws.mean(axis=0), build(8, LABELS + THREE).infer(method="enumerate")["y"][:, 1], atol=0.03)
+    with pytest.raises(pgmlang.Error, match="write `messages`"):
+        build(40, LABELS + THREE).infer(method="bp")
 
 
 @pytest.mark.parametrize(
@@ -159,3 +163,25 @@ def test_sampled_gradients_agree_with_exact_ones(line):
     sampled = model.loss(data, inference="gibbs")[1]
     for name, gradient in model.loss(data[:1])[1].items():
         assert_allclose(sampled[name] / len(data), gradient, atol=0.25, err_msg=name)
+
+
+def test_fit_with_gibbs_learns_under_a_wide_count():
+    source = "input x[200] : real\nvar y[200] : bool\nparam w\nfactor f = w * x[i] * y[i] for i in 200\n" + THREE
+    inputs = np.random.default_rng(0).normal(size=(30, 200))
+    ranks = np.argsort(np.argsort(-inputs - np.random.default_rng(1).gumbel(size=inputs.shape)))
+    data = [{"x": x, "y": rank < 3} for x, rank in zip(inputs, ranks, strict=True)]
+    sampled = pgmlang.compile(source).fit(data, inference="gibbs", epochs=60, sweeps=1, rate=0.05)
+    assert sampled.params["w"] == pytest.approx(pgmlang.compile(source).fit(data).params["w"], abs=0.15)
+
+
+def test_a_wide_tree_agrees_with_exact():
+    model = build(200, VALUES + "require tree(y)\nfactor near = -abs(y[i] - i) for i in N\n")
+    sampled = model.infer(method="gibbs", seed=0, chains=2, iterations=50, burn=2)
+    assert np.abs(sampled["y"] - model.infer()["y"]).sum(axis=1).mean() < 0.25  # the noise of 100 draws is about 0.15
+
+
+@pytest.mark.parametrize("method", ["icm", "anneal"])
+def test_a_search_on_a_wide_count_can_be_traced(method, tmp_path):
+    model, page = build(40, LABELS + CHAIN + THREE), tmp_path / "trace.html"
+    assert model.map(method=method, iterations=5, trace=page).score == model.map(method=method, iterations=5).score
+    assert page.exists()

@@ -29,7 +29,7 @@ from pgmlang.kernels.graphs.strides import entries_at, spreads, strides
 from pgmlang.kernels.mcmc.blocks import MOST_ENTRIES
 from pgmlang.kernels.mcmc.factor_blocks import FactorBlocks, add_table_scores, pick
 
-_LEAST_MOVES, _MOST_MOVES = 2, 16  # of one group in a sweep
+_MOST_MOVES = 16  # of one group in a sweep
 _MOST_CHECKS = 256  # moves of one group that look for a better single change
 _NANOSECONDS_PER_MOVE = 3e5  # mostly Python's
 _ROUNDING = 1e-10  # a gain below this is no reason to move
@@ -55,7 +55,7 @@ def with_small_tables(query: Query, maximise: bool) -> Query:
         small = group.bits <= limits.SMALL_BITS
         tables += group.take(np.flatnonzero(small)).as_tables(budget, "") if small.any() else []
         wide += [] if small.all() else [group.take(np.flatnonzero(~small))]
-    for group in wide:
+    for group in (group for group in wide if group.chooses(maximise)):
         group.check(maximise, budget)
     return replace(query, graph=with_tables(replace(graph, special=tuple(wide)), tables, budget)) if tables else query
 
@@ -164,10 +164,10 @@ class FactorMoves:
         """
         group, plan = self._special[at], list[FactorBlocks]()
         left = np.count_nonzero(self._movable[group.scope])
-        while left > 0 or 0 < len(plan) < _LEAST_MOVES:
+        while left > 0 and len(plan) < _MOST_MOVES:
             shared = int((2.0 * group.arities.max()) ** self._random.random())
             plan.append(self._pick(at, shared if len(plan) % 2 or self._energy else 0, self._movable))
-            left = 0 if len(plan) >= _MOST_MOVES else left - np.count_nonzero(plan[-1].of_variable >= 0)
+            left -= np.count_nonzero(plan[-1].of_variable >= 0)
         return plan
 
     def _energy_scores(self, states: Array) -> Array | float:
@@ -198,7 +198,7 @@ class FactorMoves:
             if single.any():
                 used = np.repeat(single[group.factor_of_edge] & (blocks.of_variable[group.scope] >= 0), group.sizes)
                 given = self._copies[other].conditional_scores(states[:, group.scope].ravel()).reshape(len(states), -1)
-                np.add.at(scores, (slice(None), self._places[other][used]), given[:, used])
+                np.add.at(scores.T, self._places[other][used], given[:, used].T)
         return scores
 
     def _factor_scores(self, states: Array) -> Array:
@@ -231,7 +231,7 @@ class FactorMoves:
         np.add.at(gains, (rows, blocks.of_variable[variables]), changes)
         counted = np.flatnonzero((blocks.of_factor >= 0) & ~(moving & sampling))
         changes = (self._factor_scores(new) - self._factor_scores(old))[:, counted]
-        np.add.at(gains, (slice(None), blocks.of_factor[counted]), changes)
+        np.add.at(gains.T, blocks.of_factor[counted], changes.T)
         if self._energy:  # there is then just one block. From an infinite energy, any possible assignment will do
             energy, allowed = self._energy(old)[:, None], gains > -np.inf
             with np.errstate(invalid="ignore"):
