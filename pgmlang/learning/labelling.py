@@ -44,10 +44,10 @@ def decoder(program: Program, trained: Named, decode: str | None, method: str | 
         raise Error(f"decode must be map or marginal, not {decode!r}")
     suits, threshold = trained.get("inference", "exact"), trained.get("threshold")
     soft = "infer" in program.defaults or (suits != "exact" and (trained.get("method") != "ssvm" or suits in RELAXED))
-    by_marginals = (
-        threshold is not None or method in ("trw", "meanfield", "gibbs") or (soft and "map" not in program.defaults)
-    )
-    by_marginals = by_marginals and method not in ("icm", "anneal")
+    by_marginals = threshold is not None or (soft and "map" not in program.defaults)
+    jobs = next((engine.jobs for name, engine in registry.ENGINES.items() if name == method), {})
+    if ("infer" in jobs) != ("map" in jobs):  # the engine has only one of the two
+        by_marginals = "infer" in jobs
     job = "infer" if decode == "marginal" or (decode is None and by_marginals) else "map"
     default = program.default(job)
     if method is None:

@@ -70,13 +70,15 @@ def in_order(value: Any, name: str, names: Sequence[str] | None) -> tuple[Any, S
     columns = columns_of(value)
     if columns is None and names and hasattr(value, "keys"):
         columns = dict(value.items())
-    if not columns or not all(isinstance(title, str) for title in columns):
+    if not columns:
         return value, None
-    parts = list(columns.values())
+    parts, titles = list(columns.values()), list(map(label, columns))
+    if list(columns) == list(range(len(columns))) and set(titles) != set(names or ()):  # pandas' default: no names
+        return value, None
     if names:
-        parts = [parts[at] for at in headers.required(name, names, list(columns), f"the value of '{name}'")]
+        parts = [parts[at] for at in headers.required(name, names, titles, f"the value of '{name}'")]
     numeric = all(isinstance(part, np.ndarray) for part in parts)
-    return np.stack(parts, axis=-1) if numeric else np.array(parts, object).T, names or list(columns)
+    return np.stack(parts, axis=-1) if numeric else np.array(parts, object).T, names or titles
 
 
 def by_example(examples: Sequence[object], fields: Sequence[Field], origin: Origin) -> Examples:

@@ -12,6 +12,7 @@ from pgmlang.autodiff import build
 from pgmlang.base import limits
 from pgmlang.base.errors import Error, Infeasible, TooLarge
 from pgmlang.factors.formula import Formula
+from pgmlang.factors.table.tabulate import tabulate, turn_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.layout import Declared, Layout
 from pgmlang.graph.problem import Energy, Potential, Problem
@@ -116,9 +117,23 @@ def _parts(term: Factor | Conditional, lowering: Lowering, network: Network) -> 
         if isinstance(term, EnergyTerm):
             return [Energy(term.name, score, lowering.examples, site)]
         formula = Formula(term.name, score, frame.rows, site, lowering.layout.sizes, lowering.budget)
-        return scopes.factors(formula, lowering.weights is None, optional=not isinstance(term, Requirement))
+        factors = scopes.factors(formula, lowering.weights is None, optional=not isinstance(term, Requirement))
+        for part in factors if lowering.weights is None and not term.score.learned else ():
+            if isinstance(part, Potential) and not part.shape:
+                _require_possible(part, site, lowering)
+        return factors
 
     return [potential for some in lowering.each_alike(of_examples_at_hand) for potential in some]
+
+
+def _require_possible(constant: Potential, site: ex.Site, lowering: Lowering) -> None:
+    """Refuse factors that read no variable and are −∞. In a data set they belong to no example, so no solver would."""
+    if isinstance(constant.score, ex.Expr) and any(isinstance(node, ex.Param) for node in ex.walk(constant.score)):
+        return
+    scores = tabulate(constant, lowering.layout, lowering.budget)[0].dense()
+    for row in np.flatnonzero(scores == -math.inf)[:1].tolist():
+        turn = site.turn([turn_of(constant, row)])
+        raise Infeasible(f"this reads no variable here, and rules out every assignment{turn}", site.span)
 
 
 def _score(term: Factor, lowering: Lowering, frame: Frame) -> ex.Expr:

@@ -36,7 +36,11 @@ def factors(formula: Formula, in_data_set: bool, **flags: Any) -> Sequence[Poten
     from pgmlang.factors.registry import recognise
 
     parts = recognise(formula)
-    special = [replace(part, as_potentials=as_potentials, **flags) for part in parts if isinstance(part, SpecialGroup)]
+    special = [  # only training needs `as_potentials`, which cannot be pickled
+        replace(part, as_potentials=as_potentials if part.learned else None, **flags)
+        for part in parts
+        if isinstance(part, SpecialGroup)
+    ]
     if special and in_data_set:  # training by a small table is quick, and by a larger one it is at least exact
         exact = all(group.is_exact(maximise=False) for group in special)
         parts = parts if formula.widths[1].max() > (limits.SMALL_BITS if exact else limits.WIDE_BITS) else []
