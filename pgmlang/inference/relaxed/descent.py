@@ -16,7 +16,7 @@ from pgmlang.base.errors import NotFinite
 from pgmlang.graph.arrays import Array
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.relaxed.relaxation import Relaxation
-from pgmlang.kernels import beside, plain
+from pgmlang.kernels import beside
 from pgmlang.kernels.energy import descent as label_energy
 from pgmlang.kernels.runtime.jit import clock
 
@@ -66,28 +66,24 @@ def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
 
 
 def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None, deadline: float) -> Descent:
-    """Run `descend` in the compiled kernel for a SPEN's label energy."""
+    """Run `descend` in the compiled kernel for an energy network."""
     assert relaxation.network is not None
-    matrix, bias, mix = relaxation.network.weights
-    shape = (len(relaxation.space.example_at) - 1, matrix.shape[1])
+    examples = len(relaxation.space.example_at) - 1
     slopes = relaxation.slopes + bonus.slopes if bonus else relaxation.slopes
-    bias, mix = (np.full(shape, weights, slopes.dtype, like=slopes) for weights in (bias, mix))
+    rate, fastest = _rates(options)
     job = label_energy.Job(
-        plain(matrix[0], slopes.dtype),
-        bias,
-        mix,
-        plain(slopes).reshape(shape[0], -1),
-        _start(relaxation, options).reshape(shape[0], -1),
-        np.empty(shape[0], np.int64),
-        relaxation.network.activation,
-        bonus.bowl if bonus else 0.0,
-        options.update == "mirror",
-        options.nesterov,
-        options.steps,
-        *_rates(options),
-        options.momentum,
-        options.entropy,
-        options.tol,
+        **relaxation.network.for_kernel(slopes.reshape(examples, -1)),
+        position=_start(relaxation, options).reshape(examples, -1),
+        steps_taken=np.empty(examples, np.int64),
+        bowl=bonus.bowl if bonus else 0.0,
+        mirror=options.update == "mirror",
+        nesterov=options.nesterov,
+        steps=options.steps,
+        rate=rate,
+        fastest=fastest,
+        momentum=options.momentum,
+        entropy=options.entropy,
+        tol=options.tol,
     )
     run = label_energy.run
     if slopes.dtype == np.float32:

@@ -22,9 +22,10 @@ from pgmlang.factors.table.learned import Group, unary_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.problem import Energy
-from pgmlang.inference.relaxed import label_energy
+from pgmlang.inference.relaxed.network import WeightedNetwork
+from pgmlang.inference.relaxed.network_recognition import network_of
 from pgmlang.inference.relaxed.spaces import POINT, Box, Simplices, space_of
-from pgmlang.kernels import beside
+from pgmlang.kernels import beside, on_device
 
 _DIRECTION = "the direction"
 FORBIDDEN = -1e8  # the score of a state that is ruled out: the first step leaves it with exactly no probability
@@ -126,7 +127,7 @@ class Relaxation:
         self._examples = [examples for _, examples in terms]
         self._terms, self._parts = _hoist(terms)
         self._inner = Tape(self._terms)
-        self._network = None if self._couplings else label_energy.find(energies, self.space)
+        self._network = None if self._couplings else network_of(energies, self.space, builder)
         unary_groups = [group for _, group in groups if len(group.shape) == 1]
         unary = slopes or unary_of(unary_groups, sizes, self.space.state_at, builder)
         tables, operands = [group.tables for _, group in self._couplings], self._network.roots if self._network else ()
@@ -139,7 +140,9 @@ class Relaxation:
         for (name, _), tables in zip(self._couplings, others[len(self._parts) :], strict=False):
             if tables.min(initial=0.0) == -np.inf:
                 raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
-        self.network = label_energy.Bound(self._network.activation, others[-3:]) if self._network else None
+        self.network = None
+        if self._network and (self._network.is_shallow or not on_device(scores)):  # the GPU's kernel has one layer
+            self.network = WeightedNetwork(self._network, others[len(self._parts) :])
         self.ruled_out: Array | None = None
         if self.tabled:
             self.slopes, self._intercepts = self._slopes(
@@ -245,5 +248,6 @@ class Relaxation:
             self._parts_grad[name].reshape(value.shape) if name in self._parts_grad else None
             for name, value in self._part_values.items()
         ]
-        others: Sequence[Array | None] = self._network_grad or [None] * (len(self._couplings) + 3 * bool(self._network))
+        unused = [None] * len(self._network.roots if self._network else self._couplings)
+        others: Sequence[Array | None] = self._network_grad or unused
         return self._outer.backward([scores_grad[None], *parts, *others], wanted)

@@ -1,7 +1,8 @@
 """Gradient inference for a label energy network (Belanger and McCallum 2016), one example at a time.
 
-It maximises slopes·y − mix·g(matrix·y + bias) over y in [0, 1]^labels. A step costs O(measurements · labels), and an
-example that has converged costs no more. It takes the same steps as `inference.descent`, and is tested against it.
+It maximises slopes·y − mix·h over y in [0, 1]^labels. The units h are g(matrix·y + bias), or any network that a
+`Wiring` describes. A step costs O(measurements · labels + links), and an example that has converged costs no more. It
+takes the same steps as `inference.relaxed.descent`, and is tested against it.
 """
 
 from __future__ import annotations
@@ -19,20 +20,39 @@ from pgmlang.kernels.runtime import parallel
 from pgmlang.kernels.runtime.jit import clock, helper, kernel, reassociated
 
 ACTIVATIONS = ("softplus", "relu", "hardtanh", "tanh", "sigmoid")
+FUNCTIONS = (*ACTIVATIONS, "identity", "abs", "log", "*")  # of a unit in a `Wiring`
+SOFTPLUS, RELU, HARDTANH, TANH, SIGMOID, IDENTITY, ABS, LOG, PRODUCT = range(len(FUNCTIONS))
 SHRINK, GROW = 0.5, 1.1  # of a rate that adapts: after a step that went too far, and after any other
 
 _TRIAL_WORK = 2e7  # inner steps of the first run under a deadline, which take some milliseconds
 _TRIAL_GROWTH = 16
 
 
+class Wiring(NamedTuple):
+    """Units that may read each other. A *place* is a label's number, or the number of labels plus an earlier unit's.
+
+    A unit's argument is its bias, its measurement if the matrix has that row, and the weighted sum over its links.
+    """
+
+    functions: Array  # [units]: positions in `FUNCTIONS`
+    partners: Array  # [units]: the place by which a product multiplies its argument
+    is_read: Array  # [units]: whether another unit needs its value
+    link_at: Array  # [units + 1]: where each unit's links start
+    sources: Array  # uint32 [links]: places
+    weights: Array  # [links]
+
+
+_NONE = np.empty(0, np.int64)
+
+
 class Job(NamedTuple):
     matrix: Array  # [measurements, labels]
-    bias: Array  # [examples, measurements]
+    bias: Array  # [examples, units]
     mix: Array
     slopes: Array  # [examples, labels]
     position: Array  # where each example starts; then the point where it ends
     steps_taken: Array  # [examples]; -1 if it did not converge
-    activation: int
+    activation: int  # of all units, if there is no wiring
     bowl: float  # the score also has bowl·Σ y² / 2
     mirror: bool
     nesterov: bool
@@ -42,15 +62,21 @@ class Job(NamedTuple):
     momentum: float
     entropy: float
     tol: float
+    wiring: Wiring = Wiring(_NONE, _NONE, np.empty(0, bool), _NONE, np.empty(0, np.uint32), np.empty(0))
+
+    def work(self) -> int:
+        """Return about how many inner steps one step of one example takes."""
+        wired = 2 * len(self.wiring.sources) + 30 * len(self.wiring.functions)
+        return int(self.slopes.shape[1] * (2 * len(self.matrix) + 30) + wired)
 
 
 @twinned("label_energy.run")
 def run(job: Job) -> None:
-    examples, labels = job.slopes.shape
-    steps = float(examples * job.steps) * labels * (2 * len(job.matrix) + 30)
+    examples, places = len(job.slopes), job.slopes.shape[1] + job.mix.shape[1]
+    steps = float(examples * job.steps) * job.work()
     tasks, descend = min(examples, 4 * parallel.threads_for(steps / 8)), _descend.sized(steps)
     parallel.share(
-        lambda task: descend(job, np.empty((5, labels)), task * examples // tasks, (task + 1) * examples // tasks),
+        lambda task: descend(job, np.empty((6, places)), task * examples // tasks, (task + 1) * examples // tasks),
         tasks,
         steps / 8,
     )
@@ -66,7 +92,7 @@ def run_until(deadline: float, run: Callable[[Job], None], job: Job) -> int:
         run(job)
         return job.steps
     start = job.position.copy()
-    steps = min(job.steps, math.ceil(_TRIAL_WORK / (job.slopes.size * (2 * len(job.matrix) + 30))))
+    steps = min(job.steps, math.ceil(_TRIAL_WORK / (len(job.slopes) * job.work())))
     while True:
         began = clock()
         run(job._replace(steps=steps))
@@ -85,13 +111,54 @@ def _sigmoid(x: float) -> float:
 
 
 @helper
-def _slope(activation: int, x: float) -> float:
-    if activation == 0:
+def _value(function: int, x: float) -> float:
+    if function == SOFTPLUS:
+        return max(x, 0.0) + math.log1p(exp_of_negative(-abs(x)))
+    if function == RELU:
+        return max(x, 0.0)
+    if function == HARDTANH:
+        return min(max(x, -1.0), 1.0)
+    if function == TANH:
+        return math.tanh(x)
+    if function == SIGMOID:
         return _sigmoid(x)
-    if activation <= 2:
-        return 1.0 if (x > 0 if activation == 1 else abs(x) < 1) else 0.0
-    middle = _sigmoid(2 * x if activation == 3 else x)
-    return middle * (1 - middle) * (4 if activation == 3 else 1)
+    return np.log(x) if function == LOG else abs(x) if function == ABS else x
+
+
+@helper
+def _slope(function: int, x: float) -> float:
+    if function == SOFTPLUS:
+        return _sigmoid(x)
+    if function <= HARDTANH:
+        return 1.0 if (x > 0 if function == RELU else abs(x) < 1) else 0.0
+    if function <= SIGMOID:
+        middle = _sigmoid(2 * x if function == TANH else x)
+        return middle * (1 - middle) * (4 if function == TANH else 1)
+    return 1 / x if function == LOG else np.sign(x) if function == ABS else 1.0
+
+
+@helper
+def _backpropagate(job: Job, example: int, values: Array, gradient: Array, pushes: Array) -> None:
+    """Turn the measurements in `pushes` into the score's derivatives by them, and add what links give to `gradient`."""
+    wiring, labels = job.wiring, job.slopes.shape[1]
+    for unit in range(len(wiring.functions)):
+        x = job.bias[example, unit] + (pushes[unit] if unit < len(job.matrix) else 0.0)
+        for link in range(np.uint64(wiring.link_at[unit]), np.uint64(wiring.link_at[unit + 1])):
+            x += wiring.weights[link] * values[wiring.sources[link]]
+        pushes[unit], gradient[labels + unit] = x, -job.mix[example, unit]
+        if wiring.is_read[unit]:
+            function = wiring.functions[unit]
+            values[labels + unit] = x * values[wiring.partners[unit]] if function == PRODUCT else _value(function, x)
+    for unit in range(len(wiring.functions) - 1, -1, -1):
+        push = gradient[labels + unit]
+        if wiring.functions[unit] == PRODUCT:
+            gradient[wiring.partners[unit]] += push * pushes[unit]
+            push *= values[wiring.partners[unit]]
+        else:
+            push *= _slope(wiring.functions[unit], pushes[unit])
+        pushes[unit] = push
+        for link in range(np.uint64(wiring.link_at[unit]), np.uint64(wiring.link_at[unit + 1])):
+            gradient[wiring.sources[link]] += wiring.weights[link] * push
 
 
 @helper
@@ -103,7 +170,8 @@ def _clipped(x: float) -> float:
 @reassociated
 def _descend(job: Job, scratch: Array, first: int, stop: int) -> None:
     velocity, ahead, point, previous, gradient = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    labels, lead, entropy, bowl = len(point), job.momentum if job.nesterov else 0.0, job.entropy, job.bowl
+    pushes, wired = scratch[5], len(job.wiring.functions) > 0
+    labels, lead, entropy, bowl = job.slopes.shape[1], job.momentum if job.nesterov else 0.0, job.entropy, job.bowl
     for example in range(first, stop):
         position, slopes, rate = job.position[example], job.slopes[example], job.rate
         job.steps_taken[example] = -1
@@ -124,9 +192,15 @@ def _descend(job: Job, scratch: Array, first: int, stop: int) -> None:
                 weights, total = job.matrix[row], 0.0
                 for at in range(labels):
                     total += weights[at] * point[at]
-                push = job.mix[example, row] * _slope(job.activation, total + job.bias[example, row])
+                pushes[row] = total
+            if wired:
+                _backpropagate(job, example, point, gradient, pushes)
+            for row in range(len(job.matrix)):
+                weights, push = job.matrix[row], pushes[row]
+                if not wired:
+                    push = -job.mix[example, row] * _slope(job.activation, push + job.bias[example, row])
                 for at in range(labels):
-                    gradient[at] -= push * weights[at]
+                    gradient[at] += push * weights[at]
             unsettled, agreement = 0, 0.0
             for at in range(labels):
                 unsettled += not gradient[at] * ((1.0 if gradient[at] > 0 else 0.0) - point[at]) < job.tol
@@ -141,4 +215,4 @@ def _descend(job: Job, scratch: Array, first: int, stop: int) -> None:
                 velocity[at] = job.momentum * velocity[at] + rate * gradient[at]
                 position[at] = position[at] + velocity[at] if job.mirror else _clipped(position[at] + velocity[at])
         for at in range(labels):
-            position[at] = point[at]
+            position[at] = point[at] if math.isfinite(gradient[at]) else math.nan

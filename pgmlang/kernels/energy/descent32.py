@@ -1,4 +1,4 @@
-"""The steps of `label_energy` in float32, with an example in each lane of a vector.
+"""The steps of `descent` in float32, with an example in each lane of a vector.
 
 When an example stops, the next one takes its lane. Lanes never mix, so an answer does not depend on its neighbours.
 """
@@ -12,7 +12,20 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.kernels import twinned
-from pgmlang.kernels.energy.descent import GROW, SHRINK, Job
+from pgmlang.kernels.energy.descent import (
+    ABS,
+    GROW,
+    HARDTANH,
+    IDENTITY,
+    LOG,
+    PRODUCT,
+    RELU,
+    SHRINK,
+    SIGMOID,
+    SOFTPLUS,
+    TANH,
+    Job,
+)
 from pgmlang.kernels.runtime import parallel
 from pgmlang.kernels.runtime.intrinsics import (
     fma,
@@ -32,18 +45,19 @@ from pgmlang.kernels.simd.vector_math import ROUNDER, Vector, vector_log
 LANES = 16  # two registers, so that each weight that is loaded serves twice
 ROWS = 5  # measurements that are taken together, and stay in registers
 WIDE = 2 * LANES  # the sigmoids of two labels at once hide each other's latency
+WIRED = 0  # the kernel is compiled apart for jobs with a wiring
 
 
 class _Scratch(NamedTuple):
     """The scratch arrays of one thread."""
 
-    position: Array  # [labels, lanes], as are the next five
+    position: Array  # [places, lanes], as are the next five
     slopes: Array
     velocity: Array
     point: Array
     previous: Array
     gradient: Array
-    bias: Array  # [measurements, lanes], as are the next two
+    bias: Array  # [units, lanes], as are the next two
     mix: Array
     pushes: Array
     rate: Array  # [lanes]
@@ -59,13 +73,17 @@ def run(job: Job) -> None:
     (examples, labels), blocks = job.slopes.shape, -(-len(job.matrix) // ROWS)
     matrix = np.zeros((blocks * ROWS, labels), np.float32)
     matrix[: len(job.matrix)] = job.matrix
-    job = job._replace(matrix=matrix.reshape(blocks, ROWS, labels).transpose(0, 2, 1).copy())
+    wiring, units = job.wiring._replace(weights=job.wiring.weights.astype(np.float32)), job.mix.shape[1]
+    job = job._replace(matrix=matrix.reshape(blocks, ROWS, labels).transpose(0, 2, 1).copy(), wiring=wiring)
+    descend = _descend.specialised(WIRED=1) if len(wiring.functions) else _descend
     # A plain mirror step gives (1 − rate·entropy)·position + rate·(the rest of the gradient). With no test of
     # convergence, that can be added up in place of the gradient.
     direct = job.mirror and not (job.tol or job.momentum or job.fastest)
     if direct:
         job = job._replace(entropy=job.rate * job.entropy - 1, bowl=job.rate * job.bowl)
-    lengths = [labels * LANES + WIDE] * 6 + [-(-blocks * ROWS * LANES // WIDE) * WIDE] * 3 + [WIDE] * 3
+    lengths = (
+        [(labels + units) * LANES + WIDE] * 6 + [-(-max(blocks * ROWS, units) * LANES // WIDE) * WIDE] * 3 + [WIDE] * 3
+    )
     starts = [0, *accumulate(-(-length // 16) * 16 for length in lengths)]
     nanoseconds, taken = examples * (job.steps + 1.0) * labels * (1 + blocks) / 4, np.zeros(1, np.int64)
 
@@ -74,7 +92,7 @@ def run(job: Job) -> None:
         arrays = [floats[start : start + length] for start, length in zip(starts, lengths, strict=False)]
         arrays[5] = arrays[0 if direct else 5]
         counters = np.full((4, LANES), -1)[1:3]  # far from those of other threads
-        _descend(job, _Scratch._make([*arrays, *counters, direct]), taken)
+        descend(job, _Scratch._make([*arrays, *counters, direct]), taken)
 
     parallel.share(work, min(parallel.threads_for(nanoseconds), -(-examples // LANES)), nanoseconds)
 
@@ -150,18 +168,72 @@ def _measure(matrix: Array, scratch: _Scratch, block: int) -> None:
 
 
 @helper
+def _value(function: int, x: Vector) -> Vector:
+    if function == SOFTPLUS:
+        return larger(x, 0.0) - vector_log(_sigmoid(magnitude(x)))
+    if function == RELU:
+        return larger(x, 0.0)
+    if function == HARDTANH:
+        return smaller(larger(x, -1.0), 1.0)
+    if function <= SIGMOID:
+        return fma(_sigmoid(2.0 * x), 2.0, -1.0) if function == TANH else _sigmoid(x)
+    if function == LOG:
+        return if_less(0.0, x, vector_log(x), np.nan)
+    return magnitude(x) if function == ABS else x
+
+
+@helper
+def _slope(function: int, x: Vector) -> Vector:
+    if function == RELU:
+        return if_less(0.0, x, 1.0, 0.0)
+    if function == HARDTANH:
+        return if_less(magnitude(x), 1.0, 1.0, 0.0)
+    if function == ABS:
+        return if_less(0.0, x, 1.0, if_less(x, 0.0, -1.0, 0.0))
+    if function == LOG:
+        return 1.0 / x
+    middle = _sigmoid(2.0 * x if function == TANH else x)
+    return middle if function == SOFTPLUS else middle * (1.0 - middle) * (4.0 if function == TANH else 1.0)
+
+
+@helper
 def _activate(activation: int, scratch: _Scratch) -> None:
     """Turn the measurements into the derivatives of the score with respect to them."""
     for at in range(0, len(scratch.pushes), WIDE):
         x = load(scratch.pushes, at, WIDE) + load(scratch.bias, at, WIDE)
-        slope = _sigmoid(2.0 * x if activation == 3 else x)
-        if activation == 1:
-            slope = if_less(0.0, x, 1.0, 0.0)
-        elif activation == 2:
-            slope = if_less(magnitude(x), 1.0, 1.0, 0.0)
-        elif activation > 2:
-            slope = slope * (1.0 - slope) * (4.0 if activation == 3 else 1.0)
-        store(scratch.pushes, at, slope * (0.0 - load(scratch.mix, at, WIDE)))
+        store(scratch.pushes, at, _slope(activation, x) * (0.0 - load(scratch.mix, at, WIDE)))
+
+
+@helper
+def _backpropagate(job: Job, scratch: _Scratch, entries: int) -> None:
+    """Do `_activate` for units with a wiring. Their values and gradients follow the `entries` of the labels."""
+    wiring, values, gradient, pushes = job.wiring, scratch.point, scratch.gradient, scratch.pushes
+    for unit in range(len(wiring.functions)):
+        at, function = unit * LANES, wiring.functions[unit]
+        x = load(scratch.bias, at, LANES)
+        if unit < len(job.matrix) * ROWS:
+            x += load(pushes, at, LANES)
+        for link in range(np.uint64(wiring.link_at[unit]), np.uint64(wiring.link_at[unit + 1])):
+            x = fma(load(values, wiring.sources[link] * LANES, LANES), wiring.weights[link], x)
+        store(pushes, at, x)
+        store(gradient, entries + at, 0.0 - load(scratch.mix, at, LANES))
+        if function == PRODUCT:
+            store(values, entries + at, x * load(values, wiring.partners[unit] * LANES, LANES))
+        elif wiring.is_read[unit]:
+            store(values, entries + at, _value(function, x))
+    for unit in range(len(wiring.functions) - 1, -1, -1):
+        at, function = unit * LANES, wiring.functions[unit]
+        x, push = load(pushes, at, LANES), load(gradient, entries + at, LANES)
+        if function == PRODUCT:
+            partner = wiring.partners[unit] * LANES
+            store(gradient, partner, fma(push, x, load(gradient, partner, LANES)))
+            push *= load(values, partner, LANES)
+        elif function != IDENTITY:
+            push *= _slope(function, x)
+        store(pushes, at, push)
+        for link in range(np.uint64(wiring.link_at[unit]), np.uint64(wiring.link_at[unit + 1])):
+            source = wiring.sources[link] * LANES
+            store(gradient, source, fma(push, wiring.weights[link], load(gradient, source, LANES)))
 
 
 @helper
@@ -228,12 +300,15 @@ def _descend(job: Job, scratch: _Scratch, taken: Array) -> None:
         for at in range(WIDE if job.nesterov else 0):
             scratch.lead[at] = 0.0 if scratch.step[at % LANES] == job.steps else job.momentum
         _look_ahead(job, scratch, entries)
-        blocks = 0 if scratch.direct and scratch.step[0] == job.steps else len(job.matrix)
-        for block in range(blocks):
-            _measure(job.matrix, scratch, block)
-        _activate(job.activation, scratch)
-        for block in range(blocks):
-            _push(job.matrix, scratch, block)
+        if not (scratch.direct and scratch.step[0] == job.steps):
+            for block in range(len(job.matrix)):
+                _measure(job.matrix, scratch, block)
+            if WIRED:
+                _backpropagate(job, scratch, entries)
+            else:
+                _activate(job.activation, scratch)
+            for block in range(len(job.matrix)):
+                _push(job.matrix, scratch, block)
         if job.fastest:
             _adapt(job, scratch, entries)
         if not scratch.direct:
