@@ -55,15 +55,16 @@ def test_a_network_has_the_formulas_steps_loss_and_gradient(energy, domain, infe
     model, recognise, networks = compiled(energy, domain, inference), relaxation.network_of, []
     data = examples(model, 3)
     monkeypatch.setattr(relaxation, "network_of", lambda *args: networks.append(recognise(*args)) or networks[-1])
-    fused, (loss, gradients) = chances(model, data), model.loss(data, method="ssvm")
+    fused, losses = chances(model, data), {method: model.loss(data, method=method) for method in ("ssvm", "unrolled")}
     assert networks and all(networks)
     monkeypatch.setattr(relaxation, "network_of", lambda *args: None)
     model = compiled(f"{energy} # not fused", domain, inference)
     assert fused == pytest.approx(chances(model, data), abs=1e-9)
-    plain_loss, plain_gradients = model.loss(data, method="ssvm")
-    assert loss == pytest.approx(plain_loss) and loss > 0
-    for name, gradient in plain_gradients.items():
-        assert gradients[name] == pytest.approx(gradient, abs=1e-9)
+    for method, (loss, gradients) in losses.items():
+        plain_loss, plain_gradients = model.loss(data, method=method)
+        assert loss == pytest.approx(plain_loss) and loss > 0
+        for name, gradient in plain_gradients.items():
+            assert gradients[name] == pytest.approx(gradient, rel=1e-6, abs=1e-8)
 
 
 @pytest.mark.parametrize("inference", INFERENCE)

@@ -1,8 +1,8 @@
-"""An energy as a network of the labels: its value, its gradient by the weights, and its form for the kernel."""
+"""An energy as a network of the labels: its value, its derivatives, and its form for the kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,14 @@ from pgmlang.kernels import plain
 from pgmlang.kernels.energy.descent import ACTIVATIONS, FUNCTIONS, Wiring
 
 LABELS = 0  # the first source. Source k is the layer k − 1
+
+# The second derivative of each function that has one, from its value and its slope.
+_CURVATURES: dict[str, Callable[[Array, Array], Array]] = {
+    "softplus": lambda _, slope: slope * (1 - slope),
+    "tanh": lambda value, slope: -2 * value * slope,
+    "sigmoid": lambda value, slope: (1 - 2 * value) * slope,
+    "log": lambda _, slope: -slope * slope,
+}
 
 
 class Link(NamedTuple):
@@ -85,12 +93,21 @@ class Network:
         return Wiring(functions, partners, is_read, offsets(counts), sources.astype(np.uint32), np.empty(0))
 
 
+class _Forward(NamedTuple):
+    """A network at one point. Each entry is [examples, size]."""
+
+    point: Array
+    values: list[Array]  # of each source
+    arguments: list[Array]  # of each layer
+    slopes: list[Any]  # of each layer, by its argument
+
+
 class WeightedNetwork:
     """A network with the values of its `roots`, each of which has a first axis for the examples or of length 1."""
 
     def __init__(self, network: Network, weights: Sequence[Array]) -> None:
         self._network, self._weights = network, weights
-        self._recent: list[tuple[Array, list[Array], list[Array]]] = []
+        self._recent: list[_Forward] = []
 
     def for_kernel(self, slopes: Array) -> dict[str, Any]:
         """Return the fields of a `Job` for the score `slopes` · y − energy(y). `slopes` is [examples, labels]."""
@@ -118,55 +135,105 @@ class WeightedNetwork:
         wiring = network.wiring._replace(weights=np.concatenate([np.empty(0), *links], axis=None).astype(dtype))
         return {**fields, "matrix": matrix, "activation": 0, "wiring": wiring}
 
-    def _forward(self, point: Array) -> tuple[list[Array], list[Array]]:
-        """Return the values of each source, and the argument of each layer."""
-        for seen, values, arguments in self._recent:
-            if seen is point:
-                return values, arguments
-        values, arguments = [point.reshape(-1, self._network.labels)], []
+    def _linked(self, layer: Layer, values: Sequence[Array]) -> Array:
+        """Return Σ weights × source over the layer's links."""
+        terms = []
+        for source, at in layer.links:
+            weights = self._weights[at][0]
+            terms.append(matmul(values[source], weights.T) if weights.ndim == 2 else values[source] * weights)
+        return sum(terms[1:], terms[0])
+
+    def _forward(self, point: Array) -> _Forward:
+        for recent in self._recent:
+            if recent.point is point:
+                return recent
+        forward = _Forward(point, [point.reshape(-1, self._network.labels)], [], [])
         for layer in self._network.layers:
-            terms = [] if layer.bias is None else [self._weights[layer.bias]]
-            for source, at in layer.links:
-                weights = self._weights[at][0]
-                terms.append(matmul(values[source], weights.T) if weights.ndim == 2 else values[source] * weights)
-            arguments.append(argument := sum(terms[1:], terms[0]))
-            operands = (argument, values[layer.partner]) if layer.function == "*" else (argument,)
-            values.append(argument if layer.function == "identity" else ELEMENTWISE[layer.function](*operands))
-        self._recent = [*self._recent[-1:], (point, values, arguments)]  # a hinge looks twice at each of two points
-        return values, arguments
+            argument, function = self._linked(layer, forward.values), layer.function
+            argument = argument if layer.bias is None else argument + self._weights[layer.bias]
+            if function == "*":
+                value, slope = argument * forward.values[layer.partner], forward.values[layer.partner]
+            elif function == "identity":
+                value, slope = argument, 1.0
+            else:
+                value = ELEMENTWISE[function](argument)
+                slope = SLOPES[function](0, [argument], value)
+            forward.values.append(value)
+            forward.arguments.append(argument)
+            forward.slopes.append(slope)
+        self._recent = [*self._recent[-1:], forward]  # a hinge looks twice at each of two points
+        return forward
 
     def energies(self, point: Array) -> Array:
         """Return the energy at the point, as [examples]."""
-        values, network = self._forward(point)[0], self._network
+        values, network = self._forward(point).values, self._network
         terms = [(values[source] * self._weights[at]).sum(axis=1) for source, at in network.mixes]
         return np.asarray(sum(terms, 0.0 if network.constant is None else self._weights[network.constant][:, 0]))
 
-    def gradients(self, point: Array, shares: Array) -> list[Array]:
-        """Return the gradient of Σ shares × energies by each of the weights. `shares` is [examples]."""
-        (values, arguments), network = self._forward(point), self._network
-        shares = shares.astype(point.dtype)[:, None]
-        by_weights: dict[int | None, Array] = {network.constant: shares}
-        by_source: dict[int, Array] = {}
+    def _backward(self, forward: _Forward, by_source: dict[int, Array], by_argument: dict[int, Array]) -> None:
+        """Send the gradients by the sources and by the layers' arguments back to all earlier ones, in place."""
+        for number, layer in reversed(list(enumerate(self._network.layers, 1))):
+            if number in by_source:
+                _add(by_argument, number, by_source[number] * forward.slopes[number - 1])
+                if layer.function == "*":
+                    _add(by_source, layer.partner, by_source[number] * forward.arguments[number - 1])
+            for source, at in layer.links if number in by_argument else ():
+                weights, gradient = self._weights[at][0], by_argument[number]
+                _add(by_source, source, matmul(gradient, weights) if weights.ndim == 2 else gradient * weights)
 
-        def add(source: int, gradient: Array) -> None:
-            by_source[source] = by_source[source] + gradient if source in by_source else gradient
+    def _first_order(self, forward: _Forward, shares: Array) -> tuple[dict[int, Array], dict[int, Array]]:
+        """Return the gradients of Σ shares × energies by each source and by each layer's argument."""
+        by_source, by_argument = dict[int, Array](), dict[int, Array]()
+        for source, at in self._network.mixes:
+            _add(by_source, source, shares * self._weights[at])
+        self._backward(forward, by_source, by_argument)
+        return by_source, by_argument
 
-        for source, at in network.mixes:
-            by_weights[at] = shares * values[source]
-            add(source, shares * self._weights[at])
-        for number, layer in reversed(list(enumerate(network.layers, 1))):
-            gradient, argument = by_source[number], arguments[number - 1]
+    def _by_links(self, by_argument: dict[int, Array], values: Sequence[Array], totals: dict[int, Array]) -> None:
+        """Add the gradients by the links' weights to `totals`, given what the links read."""
+        for number, gradient in by_argument.items():
+            for source, at in self._network.layers[number - 1].links:
+                is_matrix = self._weights[at].ndim == 3
+                _add(totals, at, matmul(gradient.T, values[source])[None] if is_matrix else gradient * values[source])
+
+    def _by_biases(self, by_argument: dict[int, Array]) -> dict[int, Array]:
+        layers = self._network.layers
+        return {bias: by_argument[number] for number in by_argument if (bias := layers[number - 1].bias) is not None}
+
+    def gradient(self, point: Array) -> Array:
+        """Return the energy's gradient by the point, in its shape."""
+        forward = self._forward(point)
+        return self._first_order(forward, np.ones_like(forward.values[LABELS][:, :1]))[0][LABELS].reshape(-1)
+
+    def weight_gradients(self, point: Array, shares: Array) -> dict[int, Array]:
+        """Return the gradient of Σ shares × energies by the weights at each position. `shares` is [examples]."""
+        forward, network, shares = self._forward(point), self._network, shares.astype(point.dtype)[:, None]
+        by_argument = self._first_order(forward, shares)[1]
+        totals = self._by_biases(by_argument) | {at: shares * forward.values[source] for source, at in network.mixes}
+        self._by_links(by_argument, forward.values, totals)
+        return totals if network.constant is None else totals | {network.constant: shares}
+
+    def second_order(self, point: Array, direction: Array) -> tuple[Array | float, dict[int, Array]]:
+        """Return the gradients of direction · gradient(point), by the point and by the weights (Pearlmutter 1994)."""
+        forward, network = self._forward(point), self._network
+        first_by_source, first_by_argument = self._first_order(forward, np.ones_like(forward.values[LABELS][:, :1]))
+        tangents = [direction.reshape(-1, network.labels)]  # each source's rate of change along the direction
+        by_source, by_argument = dict[int, Array](), dict[int, Array]()
+        for number, layer in enumerate(network.layers, 1):
+            moved, slope, first = self._linked(layer, tangents), forward.slopes[number - 1], first_by_source[number]
+            tangents.append(moved * slope)
             if layer.function == "*":
-                add(layer.partner, gradient * argument)
-                gradient = gradient * values[layer.partner]
-            elif layer.function != "identity":
-                gradient = gradient * SLOPES[layer.function](0, [argument], values[number])
-            by_weights[layer.bias] = gradient
-            for source, at in layer.links:
-                weights = self._weights[at][0]
-                by_weights[at] = (
-                    matmul(gradient.T, values[source])[None] if weights.ndim == 2 else gradient * values[source]
-                )
-                if source != LABELS:
-                    add(source, matmul(gradient, weights) if weights.ndim == 2 else gradient * weights)
-        return [by_weights[at] for at in range(len(self._weights))]
+                tangents[number] = tangents[number] + forward.arguments[number - 1] * tangents[layer.partner]
+                by_argument[number] = first * tangents[layer.partner]
+                _add(by_source, layer.partner, first * moved)
+            elif layer.function in _CURVATURES:
+                by_argument[number] = first * moved * _CURVATURES[layer.function](forward.values[number], slope)
+        self._backward(forward, by_source, by_argument)
+        totals = self._by_biases(by_argument) | {at: tangents[source] for source, at in network.mixes}
+        self._by_links(by_argument, forward.values, totals)
+        self._by_links(first_by_argument, tangents, totals)
+        return by_source[LABELS].reshape(-1) if LABELS in by_source else 0.0, totals
+
+
+def _add(totals: dict[int, Array], key: int, term: Array) -> None:
+    totals[key] = totals[key] + term if key in totals else term

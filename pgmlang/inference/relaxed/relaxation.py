@@ -156,7 +156,7 @@ class Relaxation:
         self._slopes_grad: Array | float = 0.0
         self._intercepts_grad = np.zeros(len(self._variables_at) - 1)
         self._parts_grad: dict[str, Array] = {}
-        self._network_grad: list[Array] = []
+        self._network_grad: dict[int, Array] = {}
 
     def _slopes(self, scores: Array) -> tuple[Array, Array | None]:
         """Return `space.slopes(scores)` with `FORBIDDEN` in place of −∞, and note which states those are."""
@@ -169,7 +169,7 @@ class Relaxation:
 
     def release(self) -> None:
         """Free what `bind` and the steps since have computed."""
-        self._part_values, self._parts_grad, self._network_grad, self.network = {}, {}, [], None
+        self._part_values, self._parts_grad, self._network_grad, self.network = {}, {}, {}, None
         self.slopes = self._intercepts = self._slopes_grad = np.empty(0)
         for tape in (self._outer, self._inner, self.__dict__.get("_tangents", self._inner)):
             tape.release()
@@ -184,7 +184,8 @@ class Relaxation:
             self.slopes * point if self._intercepts is None else self.slopes * point + self._intercepts
         )
         if self.network:
-            return totals - self.network.energies(point)
+            with np.errstate(all="ignore"):
+                return totals - self.network.energies(point)
         for values, examples in zip(
             self._inner.forward({**self._part_values, POINT: point}), self._examples, strict=True
         ):
@@ -193,9 +194,13 @@ class Relaxation:
 
     def gradient(self, point: Array) -> Array:
         """Return the gradient of the relaxed score by the point, in the point's shape."""
-        self._inner.forward({**self._part_values, POINT: point})
-        gradients = self._inner.backward([np.ones(len(examples)) for examples in self._examples], {POINT})
-        gradient = self.slopes + gradients.get(POINT, 0.0)
+        if self.network:
+            with np.errstate(all="ignore"):
+                gradient = self.slopes - self.network.gradient(point)
+        else:
+            self._inner.forward({**self._part_values, POINT: point})
+            gradients = self._inner.backward([np.ones(len(examples)) for examples in self._examples], {POINT})
+            gradient = self.slopes + gradients.get(POINT, 0.0)
         if not np.isfinite(gradient.sum()):
             hint = "an energy needs a slope at every point: write log(y + 1e-6), or use update=mirror with an entropy"
             raise NotFinite("the gradient of the score is not a finite number", hint=hint)
@@ -205,13 +210,16 @@ class Relaxation:
         for name in gradients.keys() & self._parts.keys():
             self._parts_grad[name] = self._parts_grad.get(name, 0.0) + gradients[name]
 
+    def _accumulate_network(self, gradients: Mapping[int, Array]) -> None:
+        for at, gradient in gradients.items():
+            self._network_grad[at] = self._network_grad[at] + gradient if at in self._network_grad else gradient
+
     def pull(self, point: Array, weights: Array) -> None:
         """Accumulate the parameters' gradient of weights · value(point). `weights` is [examples]."""
         self.pull_slopes(self.space.spread(weights, point) * point)
         self._intercepts_grad += weights
         if self.network:
-            gradients = self.network.gradients(point, -weights)
-            self._network_grad = list(map(np.add, gradients, self._network_grad)) or gradients
+            self._accumulate_network(self.network.weight_gradients(point, -weights))
             return
         self._inner.forward({**self._part_values, POINT: point})
         self._accumulate(self._inner.backward([weights[examples] for examples in self._examples], set(self._parts)))
@@ -230,6 +238,10 @@ class Relaxation:
         It also accumulates the parameters' gradient of direction · gradient(point).
         """
         self.pull_slopes(direction)
+        if self.network:
+            by_point, by_weights = self.network.second_order(point, -direction)
+            self._accumulate_network(by_weights)
+            return by_point
         self._tangents.forward({**self._part_values, POINT: point, _DIRECTION: direction})
         gradients = self._tangents.backward(
             [np.ones(len(examples)) for examples in self._examples], {POINT, *self._parts}
@@ -248,6 +260,5 @@ class Relaxation:
             self._parts_grad[name].reshape(value.shape) if name in self._parts_grad else None
             for name, value in self._part_values.items()
         ]
-        unused = [None] * len(self._network.roots if self._network else self._couplings)
-        others: Sequence[Array | None] = self._network_grad or unused
+        others = map(self._network_grad.get, range(len(self._network.roots if self._network else self._couplings)))
         return self._outer.backward([scores_grad[None], *parts, *others], wanted)
