@@ -35,7 +35,7 @@ def is_scalar(node: ex.Expr) -> bool:
 
 
 class Splitter:
-    """For one expression with so many rows. Each method gives None if the node does not have that form."""
+    """Splits the nodes of one expression into terms. A method returns None if a node does not have its form."""
 
     def __init__(self, root: ex.Expr, rows: int, builder: build.Builder) -> None:
         self._rows, self._builder = rows, builder
@@ -113,7 +113,7 @@ class Splitter:
         return None
 
     def mapped(self, op: str, terms: Terms | None, *others: ex.Expr) -> Terms | None:
-        """With an element-wise operation applied to the values."""
+        """Return the terms with an element-wise operation applied to their values."""
         return terms and terms._replace(values=self._builder.apply(op, terms.values, *others))
 
     def joined(self, parts: list[Terms | None]) -> Terms | None:

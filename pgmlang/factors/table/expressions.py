@@ -13,15 +13,15 @@ from pgmlang.graph.problem import Potential
 
 
 def tables_of(potential: Potential, builder: build.Builder) -> ex.Expr:
-    """Its shape is the potential's. What depends on no parameter is computed now."""
+    """Return the potential's tables as one expression of its shape. What depends on no parameter is computed now."""
     score = potential.score
     return over_states(score, potential.shape, builder) if isinstance(score, ex.Expr) else build.per_row(score)
 
 
 def over_states(score: ex.Expr, sizes: tuple[int, ...], builder: build.Builder) -> ex.Expr:
-    """The expression with an axis before its own for each variable of a scope, which have these `sizes`."""
+    """Return the expression with a leading axis for each variable of a scope, whose state counts are `sizes`."""
     arity, grids = len(sizes), np.indices(sizes, sparse=True)
-    spread: dict[ex.Expr, ex.Expr] = {}  # each node, with an axis for each variable of the scope before its own
+    spread: dict[ex.Expr, ex.Expr] = {}  # each node, with a leading axis for each variable of the scope
 
     def widened(node: ex.Expr) -> ex.Expr:
         return spread.get(node) or build.insert_axes(node, 0, arity)

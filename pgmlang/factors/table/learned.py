@@ -55,7 +55,7 @@ def group_of(potential: Potential, budget: Budget) -> Group:
 
 
 def fixed_at(group: Group, positions: Sequence[int], states: Array, builder: build.Builder) -> Group:
-    """With the variables at these positions of the scope given their `states`. Each table becomes its slices."""
+    """Return the group with the variables at these positions of its scopes fixed at their `states`."""
     arity, count = len(group.shape), len(positions)
     group = group.permuted([*positions, *(at for at in range(arity) if at not in positions)], builder)
     which = group.which
@@ -66,7 +66,7 @@ def fixed_at(group: Group, positions: Sequence[int], states: Array, builder: bui
 
 
 def conditioned(groups: Sequence[Group], states: Array, builder: build.Builder) -> list[Group]:
-    """The factors on the variables whose state is -1, given the states of the others."""
+    """Return the factors on the variables whose state is -1, given the states of the others."""
     result = []
     for group in groups:
         known = states[group.scopes] >= 0
@@ -77,7 +77,7 @@ def conditioned(groups: Sequence[Group], states: Array, builder: build.Builder) 
 
 
 def merged(groups: Sequence[Group], builder: build.Builder) -> list[Group]:
-    """Groups in which no scope occurs twice. Left apart, two such factors would form a loop."""
+    """Return groups in which no scope occurs twice. Left apart, two such factors would form a loop."""
     kept: list[Group] = []
     clashing: dict[tuple[int, ...], list[tuple[Group, Array]]] = defaultdict(list)
     for at, clash, keys in clashes([group.scopes for group in groups]):
@@ -90,7 +90,7 @@ def merged(groups: Sequence[Group], builder: build.Builder) -> list[Group]:
 
 
 def compact(group: Group, builder: build.Builder) -> Group:
-    """Without the tables that no factor has, if those are most of them."""
+    """Return the group without the tables that no factor has, if those are most of them."""
     one_of, which = distinct_rows([group.which], len(group.which))
     if 2 * len(one_of) > group.tables.shape[0]:
         return group
@@ -121,7 +121,7 @@ def end_to_end(parts: Sequence[ex.Expr], builder: build.Builder) -> ex.Expr:
 
 
 def unary_of(groups: list[Group], sizes: Array, state_at: Array, builder: build.Builder) -> ex.Expr:
-    """One sparse product adds up each variable's tables: row by row if all are equally long, else entry by entry."""
+    """Return the sum of the unary tables for each state of each variable, as [states]."""
     count, states = len(sizes), int(state_at[-1])
     if not groups:
         return build.const(np.zeros(states))

@@ -20,7 +20,7 @@ Piece = tuple[FactorGroup, Array]  # factors with ascending scopes, and the merg
 
 
 def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGroup], float]:
-    """Groups in which no scope occurs twice, and a constant that their scores leave out."""
+    """Return groups in which no scope occurs twice, and a constant that their scores leave out."""
     kept = list(groups)
     pieces: dict[tuple[int, ...], list[Piece]] = defaultdict(list)
     for at, clash, keys in clashes([group.scopes for group in groups]):
@@ -35,12 +35,12 @@ def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGro
 
 
 def clashes(scopes: Sequence[Array]) -> Iterator[tuple[int, Array, Array]]:
-    """For each array, the narrowest first: its position, which rows have the variables of another, and their keys.
+    """Yield each array's position, which of its scopes occur twice among all the arrays, and their keys.
 
-    Where none has, the keys may be left out.
+    The narrowest arrays come first. If no scope occurs twice, the keys may be empty.
     """
-    for arity in sorted({own.shape[1] for own in scopes}):
-        alike = [at for at, own in enumerate(scopes) if own.shape[1] == arity]
+    for arity in sorted({array.shape[1] for array in scopes}):
+        alike = [at for at, array in enumerate(scopes) if array.shape[1] == arity]
         rows = np.concatenate([scopes[at] for at in alike]) if alike[1:] else scopes[alike[0]]
         if _in_diagonals(rows):
             keys, clash = np.empty(0, np.int64), np.zeros(len(rows), bool)
@@ -54,7 +54,7 @@ def clashes(scopes: Sequence[Array]) -> Iterator[tuple[int, Array, Array]]:
 
 
 def _in_diagonals(scopes: Array) -> bool:
-    """Whether single variables or pairs ascend by their distance, and then by the first, as on chains and grids.
+    """Return whether single variables or pairs ascend by their distance, and then by the first, as on chains and grids.
 
     Then no two are the same, which saves a sort.
     """
@@ -66,14 +66,14 @@ def _in_diagonals(scopes: Array) -> bool:
 
 
 def by_order(scopes: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
-    """These rows in sets, each with the one order of the positions that makes its scopes ascend."""
+    """Yield sets of these rows, each with the permutation that sorts its scopes."""
     orders = np.argsort(scopes[rows], axis=1)
     for same in equal_rows(orders):
         yield rows[same], orders[same[0]]
 
 
 def scope_keys(scopes: Array) -> Array:
-    """A number per row, equal for rows with the same variables."""
+    """Return a number per row, equal for rows with the same variables."""
     if scopes.shape[1] <= 2:
         first, last = scopes[:, 0], scopes[:, -1]
         keys: Array = np.minimum(first, last).astype(np.int64) << 32 | np.maximum(first, last)
@@ -112,7 +112,7 @@ def _sum(pieces: list[Piece], budget: Budget) -> tuple[FactorGroup, float]:
 
 
 def _sum_of_shared(tables: Array, weights: Array) -> tuple[Array, Array | None, float] | None:
-    """Σ_k weights[k, f]·tables[k] as one table, a weight per factor and a constant, if it has that form."""
+    """Return Σ_k weights[k, f]·tables[k] as one table, a weight per factor and a constant, if it has that form."""
     if (weights == weights[:, :1]).all():
         return (weights[:, 0] * tables.T).T.sum(axis=0), None, 0.0
     if not np.abs(tables).max() * np.abs(weights).max() <= limits.OFFSET:

@@ -14,7 +14,7 @@ _ROUNDING = 1e-14  # relative to a table's largest entry
 
 
 def classify(group: FactorGroup) -> tuple[FactorGroup, float]:
-    """The same factors with their kind named, and a constant that their scores now leave out."""
+    """Return the same factors with their kind named, and a constant that their scores now leave out."""
     tables, weights, constant = group.tables, group.weights, 0.0
     if len(tables) > 1 and (tables[1] == tables[0]).all() and (tables == tables[0]).all():
         tables = tables[:1].copy()
@@ -47,7 +47,7 @@ def _pattern(table: Array, weights: Array | None) -> Kind | None:
 
 
 def _common_table(tables: Array) -> tuple[Array, Array] | None:
-    """Tables that are multiples of one Potts or truncated-linear table, up to constants: that table and the weights."""
+    """Return one Potts or truncated-linear table and weights, if the tables are its multiples plus constants."""
     with np.errstate(all="ignore"):
         weights = tables[:, 0, 0] - tables[:, 0, 1]
         strongest = np.argmax(np.abs(weights))

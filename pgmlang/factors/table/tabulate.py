@@ -24,7 +24,7 @@ _STATE_CHUNK_ENTRIES = 2**20  # past this, even one factor is evaluated in parts
 
 
 def tabulate(potential: Potential, variables: Variables, budget: Budget) -> tuple[FactorGroup, float]:
-    """The potential's factors in their most compact form, and a constant that their scores leave out."""
+    """Return the potential's factors in their most compact form, and a constant that their scores leave out."""
     make = partial(FactorGroup, potential.name, potential.scopes, conditional=potential.conditional)
     score = potential.score
     count = len(potential.scopes)
@@ -44,7 +44,7 @@ def tabulate(potential: Potential, variables: Variables, budget: Budget) -> tupl
 
 
 def _tables(root: ex.Expr, shape: tuple[int, ...], potential: Potential, budget: Budget) -> Array:
-    """[rows or 1, *shape]"""
+    """Return the expression's value at every joint state, as [rows or 1, *shape]."""
     rows = len(potential.scopes) if root.varies else 1
     at = potential.site.span if potential.site else None
     remedy = "write the factor as a weight times a formula of the variables alone, which is stored once"
@@ -70,7 +70,7 @@ def _tables(root: ex.Expr, shape: tuple[int, ...], potential: Potential, budget:
 
 
 def read_states(states: Sequence[Array], which: Array, values: Array) -> Array:
-    """`states[k]` spans the state axis of position k of the scope."""
+    """Return the values that a `Read` gives, where `states[k]` has the states of position k of the scope."""
     result = None
     for position in np.unique(np.maximum(which, 0)).tolist() if states else ():
         state = np.minimum(states[position], len(values) - 1)  # a switched-off read may land on any variable

@@ -23,7 +23,7 @@ def _apply(op: str, *args: ex.Expr) -> ex.Expr:
 
 
 def separate(score: ex.Expr) -> Separated | None:
-    """`score`, a scalar that reads variables, in separated form if its operators show one."""
+    """Return a scalar that reads variables as `offset + weight * table`, or None if its operators hide that."""
     if not score.varies:
         return Separated(_ZERO, _ONE, score)
     if not isinstance(score, ex.Apply):

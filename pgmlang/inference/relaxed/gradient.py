@@ -67,30 +67,37 @@ def states_of(probabilities: Array, variables: Variables, threshold: float | Non
     return states
 
 
-def _status(found: Descent, method: str) -> dict[str, object]:
-    return {"method": method, "exact": False, "converged": bool(found.converged[0]), "iterations": int(found.steps[0])}
+def _status(descent: Descent, method: str) -> dict[str, object]:
+    return {
+        "method": method,
+        "exact": False,
+        "converged": bool(descent.converged[0]),
+        "iterations": int(descent.steps[0]),
+    }
 
 
 def marginals(query: Query, options: GradientOptions | MeanFieldOptions, deadline: float = math.inf) -> Marginals:
     relaxation = relaxation_of(query)
-    found = recording.descend(query, relaxation, options.as_gradient(), deadline)
+    descent = recording.descend(query, relaxation, options.as_gradient(), deadline)
     state_at = query.graph.variables.state_at
-    probabilities, log_z = np.asarray(relaxation.space.probabilities(found.point)), None
+    probabilities, log_z = np.asarray(relaxation.space.probabilities(descent.point)), None
     if isinstance(options, MeanFieldOptions):  # without energies, this is a lower bound
         entropy = -float(probabilities @ np.log(np.where(probabilities > 0, probabilities, 1.0)))
-        log_z = query.graph.constant + float(relaxation.value(found.point)[0]) + entropy
+        log_z = query.graph.constant + float(relaxation.value(descent.point)[0]) + entropy
         if math.isnan(log_z):
             raise Error("an energy is not a number at the point that was found")
     joints = [
-        np.einsum(*(part for at, v in enumerate(own) for part in (probabilities[state_at[v] : state_at[v + 1]], [at])))
-        for own in query.joints
+        np.einsum(
+            *(part for at, v in enumerate(scope) for part in (probabilities[state_at[v] : state_at[v + 1]], [at]))
+        )
+        for scope in query.joints
     ]
-    return Marginals(probabilities, log_z, joints, **_status(found, options.method))  # type: ignore[arg-type]
+    return Marginals(probabilities, log_z, joints, **_status(descent, options.method))  # type: ignore[arg-type]
 
 
 def best(query: Query, options: GradientOptions, deadline: float = math.inf) -> Assignments:
     relaxation = relaxation_of(query)
     rounded = partial(states_of, variables=query.graph.variables, threshold=options.threshold)
-    found = recording.descend(query, relaxation, options, deadline, rounded)
-    states = rounded(np.asarray(relaxation.space.probabilities(found.point)))
-    return Assignments(states[None], **_status(found, options.method))  # type: ignore[arg-type]
+    descent = recording.descend(query, relaxation, options, deadline, rounded)
+    states = rounded(np.asarray(relaxation.space.probabilities(descent.point)))
+    return Assignments(states[None], **_status(descent, options.method))  # type: ignore[arg-type]

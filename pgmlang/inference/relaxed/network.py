@@ -151,6 +151,7 @@ class WeightedNetwork:
         for layer in self._network.layers:
             argument, function = self._linked(layer, forward.values), layer.function
             argument = argument if layer.bias is None else argument + self._weights[layer.bias]
+            slope: Array | float
             if function == "*":
                 value, slope = argument * forward.values[layer.partner], forward.values[layer.partner]
             elif function == "identity":

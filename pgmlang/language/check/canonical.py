@@ -132,7 +132,7 @@ class Rewriter:
         if not (self._discrete and vector.random and vector.rank == 1 and _is_call(vector, "onehot")):
             return None
         domain = vector.args[0].type.domain
-        return domain and indexing.position(vector.args[0], domain)
+        return indexing.position(vector.args[0], domain) if domain else None
 
     def _product(self, left: ty.Node, right: ty.Node, span: Span, unchanged: ty.Node | None = None) -> ty.Node:
         """Return `left @ right`. `unchanged` is that product, if it has been built already."""

@@ -21,13 +21,13 @@ from pgmlang.learning.options import Likelihood, Training
 
 
 def _rounded_down(number: float, real: np.dtype[np.floating]) -> np.floating:
-    """So that the same values of this type are above it, and they need not be widened to be compared."""
+    """Return the largest value of this type that is at most `number`, so that comparing needs no wider type."""
     near = real.type(number)
     return near if float(near) <= number else np.nextafter(near, real.type(-np.inf))
 
 
 class Truths(Decoded):
-    """Of variables that all have two values. `chances` are those of the second, and the rest is made when asked for."""
+    """Predictions for variables that all have two values. `chances` are the probabilities of the second."""
 
     def __init__(self, chances: Array, threshold: float | None) -> None:
         self.chances, self.methods, self.unconverged = chances, set(), []
@@ -39,11 +39,11 @@ class Truths(Decoded):
         return np.stack([1 - second, second], axis=1).ravel()
 
 
-def chances_of(found: Decoded) -> Array | None:
-    """Of the second state of each variable, where all have two."""
-    if isinstance(found, Truths):
-        return found.chances
-    return None if found.probabilities is None else found.probabilities[1::2]
+def chances_of(decoded: Decoded) -> Array | None:
+    """Return the probability of each variable's second state, where all have two."""
+    if isinstance(decoded, Truths):
+        return decoded.chances
+    return None if decoded.probabilities is None else decoded.probabilities[1::2]
 
 
 def _in_range(slopes: Array) -> bool:

@@ -39,7 +39,7 @@ def _relaxation(data: Grounded, slopes: ex.Expr | None, budget: Budget) -> Relax
     data = tabulated(data, budget, "gradient inference")
     variables = data.variables
     budget.require(150.0 * len(variables), "gradient inference", remedy="use fewer examples at once")
-    groups = [] if slopes else [(own.name, group_of(own, budget)) for own in data.potentials if own.shape]
+    groups = [] if slopes else [(table.name, group_of(table, budget)) for table in data.potentials if table.shape]
     sizes = np.broadcast_to(np.int32(2), len(variables)) if slopes else variables.sizes
     return Relaxation(sizes, variables.example_at, groups, data.energies, Builder(budget), slopes)
 
@@ -88,10 +88,10 @@ class RelaxedLoss(Loss):
         return float(np.maximum(margins, 0).sum())
 
     def _end_to_end(self, differentiate: bool) -> float:
-        found = descend(self._relaxation, self._steps, unrolled=True)
-        costs, by_point = self._cost(found.point)
+        descent = descend(self._relaxation, self._steps, unrolled=True)
+        costs, by_point = self._cost(descent.point)
         if differentiate:
-            back_through(self._relaxation, self._steps, found, by_point)
+            back_through(self._relaxation, self._steps, descent, by_point)
         return float(costs.sum())
 
 
@@ -115,12 +115,12 @@ class RelaxedPredictor:
 
     def _decode(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
         self._relaxation.bind(params, allowed=self._allowed)
-        found, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
+        descent, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
         if self._relaxation.tabled:
-            probabilities = np.asarray(space.probabilities(found.point))
+            probabilities = np.asarray(space.probabilities(descent.point))
             answer = Decoded(states_of(probabilities, self._variables, decoder.threshold), probabilities)
         else:
-            answer = Truths(found.point, decoder.threshold)
-        answer.methods, answer.unconverged = {decoder.method}, np.flatnonzero(~found.converged).tolist()
+            answer = Truths(descent.point, decoder.threshold)
+        answer.methods, answer.unconverged = {decoder.method}, np.flatnonzero(~descent.converged).tolist()
         answer.fixed_steps = None if steps.tol else steps.steps
         return answer
