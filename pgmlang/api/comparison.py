@@ -15,8 +15,8 @@ from pgmlang.api.arguments import names
 from pgmlang.api.results import Best
 from pgmlang.base.errors import Error, Infeasible, TooLarge, did_you_mean
 from pgmlang.base.types import Named
-from pgmlang.inference import options as checks
 from pgmlang.inference import registry
+from pgmlang.inference.options import BpOptions, parse
 from pgmlang.inference.query import Query
 from pgmlang.inference.time_limited import Apart
 
@@ -62,7 +62,7 @@ def plan(
 
 
 def seconds_of(options: Named) -> float:
-    return checks.parse(checks.BpOptions, "compare", {"seconds": options.get("seconds", SECONDS)}).seconds
+    return parse(BpOptions, "compare", {"seconds": options.get("seconds", SECONDS)}).seconds
 
 
 def _run(apart: Apart, job: str, method: str, tries: list[object], seconds: float) -> tuple[Any, float]:

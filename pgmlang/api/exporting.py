@@ -13,8 +13,7 @@ from pgmlang.base.types import Named
 from pgmlang.factors.potentials import without_special
 from pgmlang.graph.variables import Value, Variables
 from pgmlang.io import files
-from pgmlang.io.models import pgmz, uai_evidence
-from pgmlang.io.models import registry as models
+from pgmlang.io.models import pgmz, registry, uai_evidence
 
 
 def save(model: Definition, path: Path) -> None:
@@ -28,7 +27,7 @@ def save(model: Definition, path: Path) -> None:
 
 def export(model: Definition, path: Path, inputs: Named | None, given: Named | Iterable[Named] | None) -> None:
     """Writes the model in the format that the extension names, and any evidence beside it."""
-    format = models.target_format(path)
+    format = registry.target_format(path)
     if given and format not in ("uai", "lg"):
         raise Error("only a UAI model has a file for evidence", str(path))
     if format == "pgm" and model.compiled:
@@ -48,7 +47,7 @@ def export(model: Definition, path: Path, inputs: Named | None, given: Named | I
     graph = without_special(graph, Budget(), "this format")
     cases = [given] if isinstance(given, Mapping) else given or ()
     evidence_text = uai_evidence.write([evidence.parse_given(case, graph.variables) for case in cases])
-    files.write(path, models.text_of(graph, format, model.name))
+    files.write(path, registry.text_of(graph, format, model.name))
     if given:
         files.write(path.with_name(path.name.removesuffix(".gz") + ".evid"), evidence_text)
 

@@ -40,8 +40,8 @@ def fit(
     compiled = model.require_compiled()
     stages, budget = fitting.plan(compiled, method, options)
     page, traces = (None, []) if trace is None else tracing.for_training(trace, [stage.method for stage in stages])
-    keeper = checkpoints.keeper(checkpoint, resume, compiled, stages, seed)
-    settings = stages, Budget(budget.limit, backend), seed, progress, traces, keeper
+    checkpointer = checkpoints.checkpointer(checkpoint, resume, compiled, stages, seed)
+    settings = stages, Budget(budget.limit, backend), seed, progress, traces, checkpointer
     if client is None:
         examples = datasets.as_examples(model, data, labelled=True)
         held_out = None if dev is None else datasets.dev_examples(model, dev, examples)

@@ -135,7 +135,7 @@ def _stages(stages: Any) -> str:
         return "unknown ones"
 
 
-def keeper(
+def checkpointer(
     path: PathLike | None, resume: bool, compiled: Compiled, planned: Sequence[Training], seed: int
 ) -> Checkpointer:
     """Return the checkpointer for the arguments `checkpoint` and `resume` of `fit`."""

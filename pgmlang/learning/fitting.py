@@ -226,7 +226,7 @@ def fit(
 
     def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
         stage, trace = planned[number], traces[number] if traces else None
-        validator = labelling.judge(compiled, dev, stage, params, lenient, seed) if dev else None
+        validator = labelling.validator(compiled, dev, stage, params, lenient, seed) if dev else None
         decoder, steps = labelling.inner_decoder(compiled.program, stage)
         entry |= {"inference_options": steps} if steps else {}
         stage_task = replace(task, decoder=decoder, trace=trace, checkpointer=checkpointer)

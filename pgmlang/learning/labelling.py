@@ -24,7 +24,6 @@ from pgmlang.inference.query import Query
 from pgmlang.language import label_sets
 from pgmlang.language.compiled import Compiled
 from pgmlang.language.program import Conditional, Program
-from pgmlang.learning import options as methods
 from pgmlang.learning import placement, stages
 from pgmlang.learning.decoding import Decoded, Decoder
 from pgmlang.learning.evaluation import compare
@@ -32,6 +31,7 @@ from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.objectives import relaxed
 from pgmlang.learning.objectives.logistic import LogisticPredictor, chances_of
 from pgmlang.learning.optim.monitor import Params, ValidationScore, Validator
+from pgmlang.learning.options import Likelihood, Ssvm, Training, Unrolled
 from pgmlang.learning.predictor import Predictor
 
 _UNROLLED_STEPS, _SSVM_STEPS = 10, 30
@@ -65,18 +65,18 @@ def decoder(program: Program, trained: Named, decode: str | None, method: str | 
     return Decoder(job, method, registry.parse_options(job, method, given), registry.parse_threshold(threshold))
 
 
-def inner_decoder(program: Program, stage: methods.Training) -> tuple[Decoder | None, Named]:
+def inner_decoder(program: Program, stage: Training) -> tuple[Decoder | None, Named]:
     """The inference inside `ssvm` and `unrolled`: the file's, unless the stage says otherwise. Also its options."""
-    if not isinstance(stage, methods.Ssvm | methods.Unrolled):
+    if not isinstance(stage, Ssvm | Unrolled):
         return None, {}
     lines = [line for line in map(program.default, ("infer", "map")) if line and line.method in RELAXED]
     has_energy = any(stage.uses(term.name) for term in program.energies)
-    if isinstance(stage, methods.Ssvm) and not (has_energy or stage.inference in RELAXED):
+    if isinstance(stage, Ssvm) and not (has_energy or stage.inference in RELAXED):
         return decoder(program, {}, "map", stage.inference, {}), {}
     method = stage.inference or (lines[0].method if lines else "gradient" if has_energy else "meanfield")
     if method not in RELAXED:
         raise Error(f"the inference of '{stage.method}' must be gradient or meanfield here, not '{method}'")
-    options: dict[str, object] = {"steps": _SSVM_STEPS if isinstance(stage, methods.Ssvm) else _UNROLLED_STEPS}
+    options: dict[str, object] = {"steps": _SSVM_STEPS if isinstance(stage, Ssvm) else _UNROLLED_STEPS}
     options |= next((line.options for line in lines if line.method == method), {})
     options["steps"] = options.pop("iterations", options["steps"])
     options |= {} if stage.steps is None else {"steps": stage.steps}
@@ -154,17 +154,18 @@ def _one_by_one(compiled: Compiled, data: Grounded, examples: Examples, chosen: 
     return decoded
 
 
-def judge(
-    compiled: Compiled, dev: Examples, stage: methods.Training, first: Params, budget: Budget, seed: int
+def validator(
+    compiled: Compiled, dev: Examples, stage: Training, first: Params, budget: Budget, seed: int
 ) -> Validator:
-    """A model with `prob` lines is judged by its loss; any other by entity F1, example F1 or accuracy."""
+    """Return what scores weights on dev data: by the loss if the model has `prob` lines, and otherwise
+    by entity F1, example F1 or accuracy."""
     program = compiled.program
     ground = partial(compiled.ground_all, budget=budget, labelled=program.variables, strict=False)
     data = blaming(dev, ground)
     if any(isinstance(term, Conditional) for term in program.terms) and not stages.in_use(data, stage).energies:
         # One impossible example would make all weights equally bad, so it is an error.
         task = stages.Task(dev, data, ground, budget, seed)
-        objective, _, _ = task.loss(methods.Likelihood(use=stage.use), first, set())
+        objective, _, _ = task.loss(Likelihood(use=stage.use), first, set())
         return lambda params, _: ValidationScore(
             "loss", min(objective(params, set(), np.empty(0))[0], np.finfo(float).max)
         )
@@ -174,7 +175,7 @@ def judge(
     thresholded = measure == "example_f1" and len(variables.declared) == 1
     labellers: dict[str, Callable[[Params, Decoder], Decoded]] = {}
 
-    def verdict(params: Params, trained: Named) -> ValidationScore:
+    def validate(params: Params, trained: Named) -> ValidationScore:
         method = trained["inference"] if unlabelled.energies else None
         by_margin = trained["method"] == "ssvm" and trained["inference"] not in RELAXED
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
@@ -191,4 +192,4 @@ def judge(
             measure, compare(variables, decoded.states, dev, program.variables).metrics.get(measure, 0.0)
         )
 
-    return verdict
+    return validate

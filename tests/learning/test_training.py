@@ -189,14 +189,14 @@ def test_weights_that_this_data_does_not_reach_stay_as_they_are(method, optimize
 
 
 def test_ctrl_c_between_stages_keeps_the_earlier_ones(monkeypatch):
-    data, judges = sentences(10), [labelling.judge]
+    data, judges = sentences(10), [labelling.validator]
 
     def once(*arguments):
         if not judges:
             raise KeyboardInterrupt
         return judges.pop()(*arguments)
 
-    monkeypatch.setattr(labelling, "judge", once)
+    monkeypatch.setattr(labelling, "validator", once)
     fitted = pgmlang.compile(CHAIN + "train likelihood(iterations=2)\n" * 2).fit(data, data)
     assert [stage["interrupted"] for stage in fitted.history] == [True] and fitted.params["step"].any()
 

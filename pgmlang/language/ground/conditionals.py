@@ -34,7 +34,7 @@ class _Families:
 
 
 def _above_floor(score: ex.Expr, sd: ex.Expr, floors: Array, builder: build.Builder) -> ex.Expr:
-    """A log-density less κ·max(0, u)², where u = log(floor / sd) + 1 / 2κ. See `compiler.spreads`.
+    """A log-density less κ·max(0, u)², where u = log(floor / sd) + 1 / 2κ. See `language.variance_floors`.
 
     The log-density gains at most 1 for each unit that log sd falls, and at the floor the penalty's slope is 1.
     """

@@ -54,7 +54,7 @@ class DevWorker:
         return digest(self.examples) if digested else 0
 
     def begin(self, compiled: Compiled, stage: Training, params: Params) -> None:
-        self.validator = labelling.judge(
+        self.validator = labelling.validator(
             compiled, self.examples, stage, usable(params), self._budget, self._holdout.seed
         )
 

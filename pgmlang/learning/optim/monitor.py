@@ -26,8 +26,6 @@ class ValidationScore(NamedTuple):
 Validator = Callable[
     [Params, Mapping[str, Any]], ValidationScore
 ]  # of weights, given their stage's entry in the history
-Judge = Validator
-Verdict = ValidationScore
 Progress = Callable[[int, int, str], None]  # steps done, the most there can be, and a remark
 
 
