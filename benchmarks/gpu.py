@@ -68,7 +68,7 @@ def bp(tiny):
         model = pgmlang.compile(case.source)
         query = Query(model.ground(case.inputs))
         groups = joining(query.graph)
-        messages = gpu_messages(query.flat, query.links, groups, False, "parallel", "single", Budget(backend="cuda"))
+        messages = gpu_messages(query.flat, query.links, groups, False, "parallel", "single", Budget(), backend="cuda")
         ours = each_extra(partial(messages.sweep, 0, damping=0.5, tol=0.0), 10, 110)
         del messages, query, groups
         infer = partial(model.infer, case.inputs, method="bp", precision="single", iterations=sweeps, tol=0)

@@ -4,7 +4,6 @@ import gc
 import pickle
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +21,7 @@ def test_an_array_counts_once_and_until_it_is_freed():
     budget, array = Budget(3 * MB), np.zeros(2 * MB, np.uint8)
     view = array[:10]
     budget.hold(array, view, array.reshape(2, -1), None)
-    assert budget.allows(MB) and not replace(budget, backend="cuda").allows(MB + 1)
+    assert budget.allows(MB) and not budget.allows(MB + 1)
     with pytest.raises(OverBudget, match="this needs 2 MB beside the 2 MB in use, more than the memory limit of 3 MB"):
         budget.require(2 * MB, "this")
     assert pickle.loads(pickle.dumps(budget)).allows(3 * MB)
@@ -49,7 +48,7 @@ def test_the_system_is_asked_once_and_not_for_a_small_job(monkeypatch):
     monkeypatch.setattr(limits, "available_memory", lambda: asked.append(None) or 1000 * MB)
     budget = Budget()
     assert budget.allows(MB) and not asked
-    assert budget.allows(500 * MB) and not replace(budget, backend="cuda").allows(501 * MB) and len(asked) == 1
+    assert budget.allows(500 * MB) and not budget.allows(501 * MB) and len(asked) == 1
 
 
 V2 = {"proc/cgroup": "0::/jobs/mine\n", "proc/mountinfo": "30 20 0:26 / TOP rw shared:4 - cgroup2 cgroup2 rw\n"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from pgmlang.api import datasets, training
@@ -69,7 +70,7 @@ def _decoder(model: Definition, decode: str | None, method: str | None, options:
     backend = check_backend(options.pop("backend", "auto"))
     check_seed(options.pop("seed", None))
     decoder = labelling.decoder(model.require_compiled().program, model.last_stage, decode, method, options)
-    return decoder, Budget.parse(options.get("memory"), backend)
+    return replace(decoder, backend=backend), Budget.parse(options.get("memory"))
 
 
 def _log_likelihood(

@@ -35,6 +35,7 @@ class Request:
     options: Any
     budget: Budget
     seed: int | None
+    backend: str
 
     @classmethod
     def parse(cls, model: Definition, job: str, settings: Named) -> Request:
@@ -49,12 +50,13 @@ class Request:
         method = "auto" if method is None else method
         if method == "gradient" and (threshold := model.last_stage.get("threshold")) is not None:
             options.setdefault("threshold", threshold)
-        budget = Budget.parse(options.pop("memory", None), backend)
-        return cls(method, registry.parse_options(job, method, options), budget, seed)
+        budget = Budget.parse(options.pop("memory", None))
+        return cls(method, registry.parse_options(job, method, options), budget, seed, backend)
 
     def query(self, graph: FactorGraph, given: Named | None, **extras: Any) -> Query:
         """Returns the query that an engine takes. `extras` are further fields of `Query`."""
-        return Query(graph, evidence.parse_given(given, graph.variables), self.budget, seed=self.seed, **extras)
+        known = evidence.parse_given(given, graph.variables)
+        return Query(graph, known, self.budget, seed=self.seed, backend=self.backend, **extras)
 
     def warn_unless_converged(self, answer: Answer) -> None:
         """Logs a warning, unless `tol=0` asked a relaxation for a fixed number of steps."""

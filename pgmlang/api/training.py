@@ -41,11 +41,13 @@ def fit(
     stages, budget = fitting.plan(compiled, method, options)
     page, traces = (None, []) if trace is None else tracing.for_training(trace, [stage.method for stage in stages])
     checkpointer = checkpoints.checkpointer(checkpoint, resume, compiled, stages, seed)
-    settings = stages, Budget(budget.limit, backend), seed, progress, traces, checkpointer
+    settings = stages, budget, seed, progress, traces, checkpointer
     if client is None:
         examples = datasets.as_examples(model, data, labelled=True)
         held_out = None if dev is None else datasets.dev_examples(model, dev, examples)
-        trained, history = fitting.fit(compiled.remembering(examples.origin.reading), examples, held_out, *settings)
+        trained, history = fitting.fit(
+            compiled.remembering(examples.origin.reading), examples, held_out, *settings, backend
+        )
     else:
         from pgmlang.learning.cluster import training as on_cluster
 
@@ -84,9 +86,9 @@ def loss(
     compiled = model.require_compiled()
     stage = fitting.parse_stage(compiled.program, method or fitting.usual_method(compiled.program), options)
     wanted = names(compiled.program.params if wrt is None else wrt, "wrt")
-    budget = Budget.parse(options.get("memory"), backend)
+    budget = Budget.parse(options.get("memory"))
     examples = datasets.as_examples(model, data, labelled=True)
-    return fitting.loss(compiled.keeping_data(), examples, stage, wanted, budget, int(seed or 0))
+    return fitting.loss(compiled.keeping_data(), examples, stage, wanted, budget, int(seed or 0), backend)
 
 
 def params(model: Definition) -> dict[str, Array]:

@@ -82,25 +82,24 @@ class _Ledger:
 
 @dataclass(frozen=True)
 class Budget:
-    """What one call may use: bytes, which with no `limit` are half of those available, and a back end.
+    """The memory that one call may use: `limit` bytes, or with no limit half of those available.
 
     Call `require` before a large allocation, and `hold` after one that outlasts its step. The limit is then on the sum
-    of what is held and what is required. Each call makes a new budget, which its copies by `replace` share.
+    of what is held and what is required. Each call makes a new budget.
     """
 
     limit: float | None = None
-    backend: str = "cpu"
     _ledger: _Ledger = field(default_factory=_Ledger, repr=False, compare=False)
 
     @classmethod
-    def parse(cls, memory: object, backend: str = "cpu") -> Budget:
+    def parse(cls, memory: object) -> Budget:
         """Reads the `memory` option: bytes, or text such as `4GB`."""
         if memory is None:
-            return cls(None, backend)
+            return cls(None)
         if isinstance(memory, Real) and float(memory) > 0:
-            return cls(float(memory), backend)
+            return cls(float(memory))
         if match := re.fullmatch(r"(\d+\.?\d*(?:e\d+)?) *([kmgt]?)b?", str(memory).strip().lower()):
-            return cls(float(match[1]) * _UNITS[match[2]], backend)
+            return cls(float(match[1]) * _UNITS[match[2]])
         raise Error(f"memory must be a number of bytes or a size such as '4GB', not {memory!r}")
 
     @property

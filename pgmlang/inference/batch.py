@@ -133,7 +133,7 @@ class BatchSolver(Solver):
         parts, job = self._parts, self._task.job
         if parts and on_device(scores):  # an engine takes its one example to the GPU by itself, or is refused
             if any(not isinstance(solver, _Query) for _, solver in parts):
-                devices.cpu_only(self._task.budget, "the junction tree")
+                devices.cpu_only(self._task.backend, "the junction tree")
             scores, plain = scores.on_host(), None
         if self._loopy.all():
             solution = self._blank(scores, scores.constant)
@@ -202,7 +202,8 @@ class _Query(Solver):
 
     def solve(self, scores: Scores) -> Solution:
         task, graph = self._task, self._task.structure.graph(scores)
-        query = Query(with_tables(graph, (), task.budget), budget=task.budget, seed=0)  # predictions are repeatable
+        # The seed makes predictions repeatable.
+        query = Query(with_tables(graph, (), task.budget), budget=task.budget, seed=0, backend=task.backend)
         try:
             answer, _ = registry.run(task.job, self.method, query, task.options)
         except Infeasible:

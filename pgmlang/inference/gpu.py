@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.limits import Budget
 from pgmlang.graph.flat import joining
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.query import Assignments, Marginals, Query
@@ -44,7 +43,7 @@ def _on_forest(query: Query) -> tuple[Forest, Any, Any]:
         query.budget.require(16.0 * float(entries.sum()), "a table for each factor", remedy="use 'bp'")
         tables = np.concatenate([group.dense() for group in groups], axis=None)
         flat = flat._replace(table_at=np.cumsum(entries) - entries, tables=tables)
-    scores = devices.placed({"unary": flat.unary, "tables": flat.tables}, query.budget, math.inf)
+    scores = devices.placed({"unary": flat.unary, "tables": flat.tables}, query.backend, math.inf)
     return Forest(flat), scores["unary"], scores["tables"]
 
 
@@ -67,11 +66,11 @@ def _forest_best(query: Query, _: object) -> Assignments:
 
 def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
     """Return the function that does the job under the back end `cuda`, or refuse a method with no kernel."""
-    graph, budget, summing = query.graph, query.budget, job == "infer"
+    graph, backend, summing = query.graph, query.backend, job == "infer"
     if method not in _WITH_KERNELS.get(job, ()):
-        devices.cpu_only(budget, f"the method '{method}'" if job in _WITH_KERNELS else f"'{job}'")
+        devices.cpu_only(backend, f"the method '{method}'" if job in _WITH_KERNELS else f"'{job}'")
     for group in graph.special:
-        devices.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
+        devices.cpu_only(backend, f"the {group.kind} factor '{group.name}'")
     if method not in ("auto", "exact"):
         return usual
     if graph.energies or len(graph.variables.real):
@@ -80,18 +79,18 @@ def _under_cuda(job: str, method: str, query: Query, usual: Job) -> Job:
     if _is_forest(query):
         return _forest_marginals if summing else _forest_best
     if method == "exact":
-        devices.cpu_only(budget, "the junction tree, which 'exact' needs here,", "use the method 'bp'")
+        devices.cpu_only(backend, "the junction tree, which 'exact' needs here,", "use the method 'bp'")
     return bp.marginals if summing else bp.best
 
 
 def engine(job: str, method: str, query: Query, usual: Job) -> Job:
     """Return the function that does the job on the query's back end. `usual` is the engine's own."""
-    chosen = _under_cuda(job, method, query, usual) if query.budget.backend == "cuda" else usual
+    chosen = _under_cuda(job, method, query, usual) if query.backend == "cuda" else usual
 
     def run(query: Query, options: Any) -> Any:
-        def attempt(budget: Budget) -> Any:
-            return chosen(query if budget is query.budget else replace(query, budget=budget), options)
+        def attempt(backend: str) -> Any:
+            return chosen(query if backend == query.backend else replace(query, backend=backend), options)
 
-        return devices.within_memory(query.budget, attempt)
+        return devices.within_memory(query.backend, attempt)
 
     return run

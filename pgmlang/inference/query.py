@@ -31,6 +31,7 @@ class Query:
     seed: int | None = None
     over: tuple[int, ...] = ()  # for marginal MAP: distinct variables
     trace: Trace | None = None  # if there is one, an engine with steps takes them one at a time, and records each
+    backend: str = "cpu"  # or `cuda` or `auto`, as in `kernels.devices`
 
     def __post_init__(self) -> None:
         """A graph counts whether this call built it or the model kept it, so that `auto` chooses the same."""

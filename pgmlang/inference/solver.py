@@ -23,6 +23,7 @@ class Task:
     options: Any
     budget: Budget
     share: float = 1.0  # of the batch that the structure is
+    backend: str = "cpu"  # or `cuda` or `auto`, as in `kernels.devices`
 
     @property
     def any_scores(self) -> Scores:

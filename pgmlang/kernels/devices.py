@@ -6,14 +6,13 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
 from pgmlang.base.errors import Error, OverBudget, Unsuited
-from pgmlang.base.limits import Budget, show_bytes
+from pgmlang.base.limits import show_bytes
 from pgmlang.graph.arrays import Array
 from pgmlang.kernels import on_device
 from pgmlang.kernels.runtime import jit
@@ -61,49 +60,49 @@ def require_gpu() -> None:
         raise type(failure)(failure.cause, failure.at, failure.hint)
 
 
-def takes_gpu(budget: Budget, steps: float) -> bool:
+def takes_gpu(backend: str, steps: float) -> bool:
     """Return whether a job that repeats `steps` inner steps is to run on the GPU."""
-    if budget.backend == "cuda":
+    if backend == "cuda":
         require_gpu()
         return True
-    return budget.backend == "auto" and steps >= GAINFUL_STEPS and _usable()
+    return backend == "auto" and steps >= GAINFUL_STEPS and _usable()
 
 
-def cpu_only(budget: Budget, what: str, remedy: str = "") -> None:
+def cpu_only(backend: str, what: str, remedy: str = "") -> None:
     """Raise `Unsuited` if the back end `cuda` was asked for. Call it before work that has no CUDA kernel."""
-    if budget.backend == "cuda":
+    if backend == "cuda":
         hint = "; or ".join(filter(None, (remedy, "use the back end 'auto', which runs it on the CPU")))
         raise Unsuited(f"{what} has no CUDA kernel", hint=hint)
 
 
-def has_room(budget: Budget, needed: float, what: str) -> bool:
+def has_room(backend: str, needed: float, what: str) -> bool:
     from pgmlang.kernels.cuda.device import device
 
-    if needed > (free := device().free_bytes()) and budget.backend == "cuda":
+    if needed > (free := device().free_bytes()) and backend == "cuda":
         cause = f"{what} needs {show_bytes(needed)} of the GPU's memory, and {show_bytes(free)} is free"
         raise OverBudget(cause, hint=_SMALLER)
     return needed <= free
 
 
-def within_memory(budget: Budget, job: Callable[[Budget], T]) -> T:
-    """Return `job(budget)`. If the GPU runs out of memory under `auto`, run the job again on the CPU."""
+def within_memory(backend: str, job: Callable[[str], T]) -> T:
+    """Return `job(backend)`. If the GPU runs out of memory under `auto`, run the job again on the CPU."""
     try:
-        return job(budget)
+        return job(backend)
     except MemoryError as failure:
         if type(failure).__name__ != "OutOfMemoryError":  # CuPy's
             raise
     from pgmlang.kernels.cuda.device import device
 
     device().cupy.get_default_memory_pool().free_all_blocks()
-    if budget.backend == "cuda":
+    if backend == "cuda":
         raise OverBudget("the job ran out of the GPU's memory", hint=_SMALLER)
     log.info("the GPU's memory ran out, so the job starts again on the CPU")
-    return job(replace(budget, backend="cpu"))
+    return job("cpu")
 
 
-def placed(params: Mapping[str, Array], budget: Budget, steps: float) -> Mapping[str, Array]:
+def placed(params: Mapping[str, Array], backend: str, steps: float) -> Mapping[str, Array]:
     """Return the parameters, uploaded if the job is to run on the GPU. What is computed from them stays there."""
-    if on_device(*params.values()) or not takes_gpu(budget, steps):
+    if on_device(*params.values()) or not takes_gpu(backend, steps):
         return params
     from pgmlang.kernels.cuda.arrays import upload
 

@@ -14,6 +14,7 @@ class Decoder:
     method: str
     options: object
     threshold: float | None = None  # above which a variable with two values takes its second
+    backend: str = "cpu"  # or `cuda` or `auto`, as in `kernels.devices`
 
 
 @dataclass

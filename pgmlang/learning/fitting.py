@@ -202,6 +202,7 @@ def fit(
     progress: bool,
     traces: Sequence[Trace],
     checkpointer: Checkpointer,
+    backend: str,
 ) -> tuple[Compiled, list[dict[str, Any]]]:
     """Train on one machine. Return the trained model, and an entry of the history for each stage."""
     compiled, dev = compiled.for_data(examples), aligned(dev, examples, compiled.fields) if dev else None
@@ -218,15 +219,15 @@ def fit(
     examples, dev = units.examples(examples), units.examples(dev) if dev else None
     floors = variance_floors.floors_of(program, examples)
     compiled, task = task_of(compiled, examples, budget, seed, floors=floors)
-    task = replace(task, standardized=any(stage.standardize for stage in planned))
+    task = replace(task, backend=backend, standardized=any(stage.standardize for stage in planned))
     assert compiled.weights is not None
     for stage in planned if len(planned) > 1 else ():  # a later stage's refusal would cost the work of the earlier
         checks.check_labels(task.data, examples, stage)
-    lenient = replace(budget, backend="cpu")  # dev data follows the weights to the GPU, as far as it has kernels
 
     def train(number: int, params: Params, bar: Progress | None, entry: dict[str, Any]) -> Params:
         stage, trace = planned[number], traces[number] if traces else None
-        validator = labelling.validator(compiled, dev, stage, params, lenient, seed) if dev else None
+        # Dev data has no back end: it follows the weights to the GPU, as far as it has kernels.
+        validator = labelling.validator(compiled, dev, stage, params, budget, seed) if dev else None
         decoder, steps = labelling.inner_decoder(compiled.program, stage)
         entry |= {"inference_options": steps} if steps else {}
         stage_task = replace(task, decoder=decoder, trace=trace, checkpointer=checkpointer)
@@ -326,7 +327,7 @@ def summary(entry: Named) -> str:
 
 
 def loss(
-    compiled: Compiled, examples: Examples, stage: Training, wrt: Sequence[str], budget: Budget, seed: int
+    compiled: Compiled, examples: Examples, stage: Training, wrt: Sequence[str], budget: Budget, seed: int, backend: str
 ) -> tuple[float, dict[str, Any]]:
     """Return the objective of a stage at the model's weights, and its gradients."""
     program = compiled.program
@@ -348,9 +349,8 @@ def loss(
     assert compiled.weights is not None
     params = dict(compiled.weights.params)
     arrays = params | {name: examples.columns[name].values for name in inputs}
-    value, flat_gradients = placement.loss(
-        replace(task, decoder=labelling.inner_decoder(program, stage)[0]), stage, arrays, set(wrt)
-    )
+    task = replace(task, decoder=labelling.inner_decoder(program, stage)[0], backend=backend)
+    value, flat_gradients = placement.loss(task, stage, arrays, set(wrt))
     gradients: dict[str, Any] = {}
     for name in wrt:
         flat = flat_gradients[name].copy() if name in flat_gradients else np.zeros(arrays[name].size)

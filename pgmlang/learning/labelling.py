@@ -100,7 +100,7 @@ def _as_label_sets(
             if grounded := label_sets.ground(compiled, examples, budget):
                 data, slopes = grounded
                 label = relaxed.RelaxedPredictor(data, budget, slopes) if relaxing else LogisticPredictor(slopes)
-                return data.variables, placement.label(label, data, compiled.weights.params, chosen, budget)
+                return data.variables, placement.label(label, data, compiled.weights.params, chosen)
     return None
 
 
@@ -123,7 +123,7 @@ def predict(
     if not whole or chosen.method in RELAXED:
         try:
             labeller = _labeller(data, examples, chosen.method, budget)
-            return variables, placement.label(labeller, data, weights.params, chosen, budget)
+            return variables, placement.label(labeller, data, weights.params, chosen)
         except Unsuited:  # gradient steps cannot keep to a constraint, and `auto` has other ways
             if automatic is chosen:
                 raise
@@ -131,7 +131,7 @@ def predict(
     decoded = _one_by_one(compiled, data, examples, chosen, budget)
     if decoded.probabilities is not None:
         predictor = Predictor(data, examples, budget)
-        decoded.states = predictor.rounded(predictor.scores(weights.params), decoded.probabilities, chosen.threshold)
+        decoded.states = predictor.rounded(predictor.scores(weights.params), decoded.probabilities, chosen)
     return variables, decoded
 
 
@@ -149,7 +149,9 @@ def _one_by_one(compiled: Compiled, data: Grounded, examples: Examples, chosen: 
         known = np.flatnonzero((labels := data.labels[slice(*span)]) >= 0)
         with located(examples.place(number)):
             query = Query(factor_graph(compiled.ground(given, budget), budget), Evidence(known, labels[known]), budget)
-            answer, _ = registry.run(chosen.job, chosen.method, replace(query, seed=0), chosen.options)
+            answer, _ = registry.run(
+                chosen.job, chosen.method, replace(query, seed=0, backend=chosen.backend), chosen.options
+            )
         decoded.record(number, answer, span, variables.state_at)
     return decoded
 

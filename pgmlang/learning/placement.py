@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from pgmlang.base.limits import Budget
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.problem import Grounded
 from pgmlang.inference.options import RELAXED
@@ -37,9 +36,9 @@ def _steps(data: Grounded, params: Params, batch: float = math.inf) -> float:
     return _STEPS_PER_WEIGHT * sum(values.size for values in params.values()) + entries * min(batch / examples, 1)
 
 
-def _tables_only(data: Grounded, budget: Budget) -> bool:
+def _tables_only(data: Grounded, backend: str) -> bool:
     for group in data.special:
-        devices.cpu_only(budget, f"the {group.kind} factor '{group.name}'")
+        devices.cpu_only(backend, f"the {group.kind} factor '{group.name}'")
     return not data.special
 
 
@@ -47,9 +46,11 @@ def _placed(task: stages.Task, options: Training, params: Params, steps: float) 
     if not (task.decoder and task.decoder.method in RELAXED):
         inference = getattr(options, "inference", None)
         if options.method not in _WITH_KERNELS or inference not in (None, "auto", "exact"):
-            devices.cpu_only(task.budget, f"'{options.method}'" + (f" with inference={inference}" if inference else ""))
+            devices.cpu_only(
+                task.backend, f"'{options.method}'" + (f" with inference={inference}" if inference else "")
+            )
             return params
-    return devices.placed(params, task.budget, steps) if _tables_only(task.data, task.budget) else params
+    return devices.placed(params, task.backend, steps) if _tables_only(task.data, task.backend) else params
 
 
 def train(
@@ -66,26 +67,26 @@ def train(
     if isinstance(options, Optimised) and stages.optimiser_of(options, noisy) != "lbfgs":
         batch = options.batch or minibatch.BATCH
 
-    def attempt(budget: Budget) -> dict[str, Array]:
-        placed_task = replace(task, budget=budget)
+    def attempt(backend: str) -> dict[str, Array]:
+        placed_task = replace(task, backend=backend)
         weights = _placed(placed_task, options, params, _steps(data, params, batch))
         entry.clear()
         entry.update(first, **({"backend": "cuda"} if on_device(*weights.values()) else {}))
         return params_on_host(stages.run(placed_task, options, weights, validator, progress, entry))
 
-    return devices.within_memory(task.budget, attempt)
+    return devices.within_memory(task.backend, attempt)
 
 
 def loss(task: stages.Task, options: Optimised, params: Params, wanted: set[str]) -> tuple[float, dict[str, Array]]:
     """Return `stages.loss`, computed on the device that suits it."""
 
-    def attempt(budget: Budget) -> tuple[float, dict[str, Array]]:
-        placed_task = replace(task, budget=budget)
+    def attempt(backend: str) -> tuple[float, dict[str, Array]]:
+        placed_task = replace(task, backend=backend)
         weights = _placed(placed_task, options, params, _steps(task.data, params) / _PASSES)
         value, gradients = stages.loss(placed_task, options, weights, wanted)
         return value, params_on_host(gradients)
 
-    return devices.within_memory(task.budget, attempt)
+    return devices.within_memory(task.backend, attempt)
 
 
 def on_host(decoded: Decoded) -> Decoded:
@@ -93,12 +94,12 @@ def on_host(decoded: Decoded) -> Decoded:
     return decoded
 
 
-def label(
-    labeller: Callable[[Params, Decoder], Decoded], data: Grounded, params: Params, decoder: Decoder, budget: Budget
-) -> Decoded:
-    if not _tables_only(data, budget):
+def label(labeller: Callable[[Params, Decoder], Decoded], data: Grounded, params: Params, decoder: Decoder) -> Decoded:
+    if not _tables_only(data, decoder.backend):
         return labeller(params, decoder)
     steps = _steps(data, params) / _PASSES
-    return devices.within_memory(
-        budget, lambda allowed: on_host(labeller(devices.placed(params, allowed, steps), decoder))
-    )
+
+    def attempt(backend: str) -> Decoded:
+        return on_host(labeller(devices.placed(params, backend, steps), decoder))
+
+    return devices.within_memory(decoder.backend, attempt)

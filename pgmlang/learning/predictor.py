@@ -44,7 +44,7 @@ class Predictor:
 
     def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
         if (key := replace(decoder, threshold=None)) not in self._solvers:
-            task = Task(decoder.job, self._function.structure, decoder.options, self._budget)
+            task = Task(decoder.job, self._function.structure, decoder.options, self._budget, backend=decoder.backend)
             self._solvers[key] = BatchSolver(task, decoder.method, self._examples.place)
         scores, variables = self.scores(params), self._data.variables
         solution, states = self._solvers[key].solve(scores), np.maximum(self._data.labels, 0)
@@ -57,7 +57,7 @@ class Predictor:
             decoded.probabilities = np.zeros(variables.state_at[-1])
             decoded.probabilities[variables.state_at[:-1] + states] = 1.0
             decoded.probabilities[self._kept_states] = np.asarray(solution.marginals.unary)
-        decoded.states = self.rounded(scores, decoded.probabilities, decoder.threshold)
+        decoded.states = self.rounded(scores, decoded.probabilities, decoder)
         return decoded
 
     @property
@@ -65,9 +65,10 @@ class Predictor:
         variables = self._data.variables
         return ranges(variables.state_at[:-1][self._kept], variables.sizes[self._kept])
 
-    def rounded(self, scores: Scores, probabilities: Array, threshold: float | None) -> Array:
+    def rounded(self, scores: Scores, probabilities: Array, decoder: Decoder) -> Array:
         """Each variable's likeliest state; or in an example where those break a constraint, the possible assignment
         with the most right labels on average. A `threshold` is what it is worth to leave a truth value false."""
+        threshold = decoder.threshold
         states, structure = states_of(probabilities, self._data.variables, threshold), self._function.structure
         if not structure.special and min(scores.unary.min(initial=0.0), scores.tables.min(initial=0.0)) > -np.inf:
             return states
@@ -83,7 +84,13 @@ class Predictor:
         tables = np.where(some.tables > -np.inf, 0.0, -np.inf)
         has_zero = np.minimum.reduceat(tables, constrained.table_at[:-1])[constrained.table_of] < 0
         special = tuple(hard for group in constrained.special_groups(some) if (hard := group.constraints()).count)
-        task = Task("map", replace(constrained.with_only(has_zero), special=special), BpOptions(), self._budget)
+        task = Task(
+            "map",
+            replace(constrained.with_only(has_zero), special=special),
+            BpOptions(),
+            self._budget,
+            backend=decoder.backend,
+        )
         solver = BatchSolver(task, "auto", lambda example: self._examples.place(int(broken[example])))
         states[np.flatnonzero(self._kept)[part.variables]] = solver.solve(Scores(unary, tables)).states
         return states

@@ -81,6 +81,7 @@ class Task:
     trace: Trace | None = None
     checkpointer: Checkpointer = field(default_factory=Checkpointer)
     standardized: bool = False  # whether the inputs are already centred and scaled
+    backend: str = "cpu"  # or `cuda` or `auto`, as in `kernels.devices`
 
     def reads(self, options: Training) -> tuple[set[str], bool]:
         checks.check_labels(in_use(self.data, options), self.examples, options)
@@ -107,7 +108,9 @@ class Task:
             raise Error(
                 f"'{options.method}' needs discrete variables", hint="use ssvm or unrolled, with inference=gradient"
             )
-        return Logistic.of(data, options) or Objective(data, options, self.decoder, self.budget, self.seed)
+        return Logistic.of(data, options) or Objective(
+            data, options, self.decoder, self.budget, self.seed, self.backend
+        )
 
     def loss(
         self, options: Training, params: Params, wanted: set[str], single: Params | None = None

@@ -40,7 +40,7 @@ def relaxation_of(query: Query) -> Relaxation:
         tables = build.const(group.tables if group.weights is None else group.dense())
         groups.append((group.name, Group(group.scopes, tables, np.arange(group.count) % tables.shape[0])))
     relaxation = Relaxation(sizes, np.array([0, len(sizes)]), groups, graph.energies, build.Builder(query.budget))
-    relaxation.bind(devices.placed({}, query.budget, entries + len(unary)))
+    relaxation.bind(devices.placed({}, query.backend, entries + len(unary)))
     return relaxation
 
 

@@ -68,7 +68,7 @@ class BeliefPropagation(Solver):
             messages = SpecialMessages(
                 flat, self.links, special, job == "map", schedule, budget, self.shares, groups, precision
             )
-        elif job != EXPECTATIONS and (on_gpu := gpu_messages(*arguments)):
+        elif job != EXPECTATIONS and (on_gpu := gpu_messages(*arguments, backend=self._task.backend)):
             return on_gpu
         else:
             messages = uniform_messages(*arguments)
@@ -185,7 +185,9 @@ def _propagate(
     def record(messages: Messages, step: int, change: float | None) -> None:
         recording.sweep(query, messages, job == "map", step, change)
 
-    solver = BeliefPropagation(Task(job, query.structure, options, query.budget), reweighted, query.links)
+    solver = BeliefPropagation(
+        Task(job, query.structure, options, query.budget, backend=query.backend), reweighted, query.links
+    )
     return solver, *solver.propagate(query.scores, joining(query.graph), record if query.trace else None)
 
 

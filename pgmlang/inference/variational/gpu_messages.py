@@ -24,20 +24,22 @@ def gpu_messages(
     precision: str,
     budget: Budget,
     shares: Array | None = None,
+    *,
+    backend: str,
 ) -> Messages | None:
     """Returns messages on the GPU, like `select.uniform_messages`, or None if the CPU is to do the job."""
     if schedule != "parallel":
-        devices.cpu_only(budget, f"the schedule '{schedule}'", "use schedule=parallel")
+        devices.cpu_only(backend, f"the schedule '{schedule}'", "use schedule=parallel")
         return None
     by_distance = (Kind.POTTS, Kind.TRUNCATED_LINEAR)
     steps = sum(group.count * (sum(group.shape) if group.kind in by_distance else group.entries) for group in groups)
-    if not devices.takes_gpu(budget, steps):
+    if not devices.takes_gpu(backend, steps):
         return None
     from pgmlang.kernels.cuda import bp_general, bp_pairs
 
     single = wants_single(groups, precision, shares) and bp_pairs.suits(flat, links, groups, maximise)
     needed = bp_general.DeviceMessages.bytes_needed(flat) + (single and bp_pairs.bytes_needed(flat, groups, maximise))
-    if not devices.has_room(budget, needed, "belief propagation"):
+    if not devices.has_room(backend, needed, "belief propagation"):
         return None
     on_host = 8.0 * (len(flat.unary) + 8 * len(flat.scope) + maximise * float(flat.sizes[flat.scope].sum()))
     budget.require(on_host, "belief propagation", remedy="use fewer variables or states")

@@ -86,7 +86,7 @@ def predict(
     marginals: bool,
 ) -> Predictions:
     compiled.require_fit()
-    budget = Budget(budget.limit)  # on the CPU
+    decoder = replace(decoder, backend="cpu")
     with connected(cluster) as client:
         shares = reading.cut(client, compiled, data)
         new_reader = partial(reading.Reader, compiled, budget=budget)

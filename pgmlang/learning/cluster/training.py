@@ -125,7 +125,6 @@ def fit(
     """Train on a cluster's workers. Return the trained model, and an entry of the history for each stage."""
     for stage in planned:
         _checked(stage)
-    budget = Budget(budget.limit)  # on the CPU
     with ExitStack() as stack:
         client = stack.enter_context(connected(cluster))
         bare = reading.without_weights(compiled)

@@ -32,10 +32,12 @@ _PROGRESS = 10  # steps since a failure, after which the next one counts as the 
 class LogPartition(Normaliser):
     """log Z and the marginals, by the method `inference`."""
 
-    def __init__(self, structure: Structure, inference: str, options: Likelihood, budget: Budget, seed: int) -> None:
+    def __init__(
+        self, structure: Structure, inference: str, options: Likelihood, budget: Budget, seed: int, backend: str
+    ) -> None:
         self.structure, self._options, self._random = structure, options, np.random.default_rng(seed)
         settings = BpOptions(options.schedule, options.damping, options.residual, options.sweeps, options.precision)
-        task = Task(EXPECTATIONS, structure, settings, budget)
+        task = Task(EXPECTATIONS, structure, settings, budget, backend=backend)
         self.solver: Solver = PersistentChains(task, seed) if inference == "gibbs" else BatchSolver(task, inference)
         self.inference, self.converged = self.solver.method, inference != "gibbs"
         self._runs = self._unconverged = self._restarts = self._failures = self._steps = 0

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -44,7 +46,13 @@ class Objective(Loss):
     """The loss on two graphs: the *free* one of all the variables, and the *clamped* one that the labels leave."""
 
     def __init__(
-        self, data: Grounded, options: methods.Training, decoder: Decoder | None, budget: Budget, seed: int
+        self,
+        data: Grounded,
+        options: methods.Training,
+        decoder: Decoder | None,
+        budget: Budget,
+        seed: int,
+        backend: str = "cpu",
     ) -> None:
         """`decoder` is for `ssvm`."""
         builder, variables, labels, special = Builder(budget), data.variables, data.labels, data.special
@@ -65,18 +73,19 @@ class Objective(Loss):
         self._clamped = given_labels(data, groups + emissions, special, builder)[0]
         settings = options if isinstance(options, methods.Likelihood) else methods.Likelihood()
         free, inference = self._free.structure, settings.inference
-        self._hidden = LogPartition(self._clamped.structure, inference.replace("gibbs", "auto"), settings, budget, seed)
+        log_partition = partial(LogPartition, options=settings, budget=budget, seed=seed, backend=backend)
+        self._hidden = log_partition(self._clamped.structure, inference.replace("gibbs", "auto"))
         if inference == "gibbs" and self._hidden.inference != "exact":
-            self._hidden = LogPartition(self._clamped.structure, inference, settings, budget, seed)
+            self._hidden = log_partition(self._clamped.structure, inference)
         if decoder:
-            self.normaliser = Margin(free, labels, decoder, budget)
+            self.normaliser = Margin(free, labels, replace(decoder, backend=backend), budget)
         elif isinstance(options, methods.Camel | methods.Piecewise):
             self.normaliser = Camel(free, getattr(options, "entropy", None), labels, budget)
         elif pseudo:
             self.normaliser = Conditionals(free, labels)
         else:
             inference = inference if free.groups or free.special else "auto"
-            self.normaliser = LogPartition(free, inference, settings, budget, seed)
+            self.normaliser = log_partition(free, inference)
         self.tape = Tape([*self._free.roots, *self._clamped.roots])
         self._surplus: Scores | None = None  # the marginals of the last call, less the labels
 

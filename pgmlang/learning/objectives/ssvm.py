@@ -18,7 +18,9 @@ class Margin(Normaliser):
 
     def __init__(self, structure: Structure, labels: Array, decoder: Decoder, budget: Budget) -> None:
         self._structure, self._labels = structure, labels
-        self._solver = BatchSolver(Task("map", structure, decoder.options, budget), decoder.method)
+        self._solver = BatchSolver(
+            Task("map", structure, decoder.options, budget, backend=decoder.backend), decoder.method
+        )
 
     def __call__(self, scores: Scores, multipliers: Array) -> tuple[Scores, Array]:
         structure, labels, unary = self._structure, self._labels, scores.unary + 1.0

@@ -20,7 +20,7 @@ CUDA = {"backend": "cuda"}
 def single_precision(model, inputs, maximise=False, schedule="parallel"):
     query = Query(model.ground(inputs))
     return gpu_messages(
-        query.flat, query.links, joining(query.graph), maximise, schedule, "single", Budget(None, "cuda")
+        query.flat, query.links, joining(query.graph), maximise, schedule, "single", Budget(), backend="cuda"
     )
 
 
