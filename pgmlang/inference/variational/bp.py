@@ -43,6 +43,7 @@ _BATCH_NANOSECONDS = 1e8  # between batches of sweeps, Python sees Ctrl-C and th
 _MOST_CLAMPED_RUNS = 256
 _MANY_PAIRS = 2000  # with fewer, setting up the float32 kernels at each step of training takes what they save
 _FINEST_SINGLE_TOL = 1e-6  # float32 cannot reach a smaller change
+_FINEST_DOUBLE_TOL = 1e-15  # and below this float64 cannot either, so it is not worth its cost
 
 
 class BeliefPropagation(Solver):
@@ -59,7 +60,7 @@ class BeliefPropagation(Solver):
     def _new_messages(self, scores: Scores, groups: list[FactorGroup], schedule: str, start: Array | None) -> Messages:
         job, options, budget = self._task.job, self._task.options, self._task.budget
         flat, precision = self._task.structure.flat(scores), options.precision
-        if precision == "auto" and 0 < (options.tol or 0) < _FINEST_SINGLE_TOL:
+        if precision == "auto" and _FINEST_DOUBLE_TOL <= (options.tol or 0) < _FINEST_SINGLE_TOL:
             precision = "double"
         arguments = flat, self.links, groups, job == "map", schedule, precision, budget, self.shares
         messages: CpuMessages
