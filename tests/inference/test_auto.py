@@ -133,7 +133,7 @@ def test_the_chains_of_gibbs_share_the_time_to_find_their_starts(monkeypatch):
 
 @pytest.mark.parametrize("job", ["infer", "map"])
 def test_gradient_steps_end_at_the_deadline(monkeypatch, job):
-    solve = getattr(pgmlang.compile("var y[30] : bool\nenergy e = (sum(y) - 7.3) ** 2 + y[0] * y[1]"), job)
+    solve = getattr(pgmlang.compile("var y[30] : bool\nenergy e = (sum(y) - 7.3) ** 2 + exp(y[0] * y[1])"), job)
     assert solve().iterations > 10
     monkeypatch.setattr(time, "perf_counter", itertools.count(step=1.0).__next__)
     hurried = solve(seconds=5)
