@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ SKIP_PAIRS = 10**6  # a frequent word forms a clique
 MODEL_BYTES = 16 * 2**20  # of .pgm text; larger tables belong in inputs
 FILE_BYTES = 2 * 2**30  # of any other file, once unzipped
 
+_NO_CGROUP_LIMIT = 2**60  # version 1 writes a number above this for no limit
 _ALWAYS_AFFORDABLE = 2**25  # below this, asking the system for its free memory costs more than the job
 _WORTH_COUNTING = 2**12  # bytes; a smaller array takes little more than its entry in the ledger would
 _CGROUP_FILES = {  # for each version: the limit, the use, and the lines of memory.stat that count cached files
@@ -177,19 +178,26 @@ def available_memory(proc: Path = Path("/proc/self")) -> float:
 
 def _room_in_cgroups(proc: Path) -> Iterator[int]:
     """Yields what is left under each memory limit of the process's control group and of the groups above it."""
-    groups = {}
+    for folder, version in _cgroup_folders(proc):
+        limit_file, usage_file, cache_lines = _CGROUP_FILES[version]
+        if (limit := _read(folder / limit_file).strip()).isdigit() and int(limit) < _NO_CGROUP_LIMIT:  # or else "max"
+            cached = re.findall(cache_lines, _read(folder / "memory.stat"), re.MULTILINE)  # the kernel frees these
+            yield int(limit) - max(int(_read(folder / usage_file) or 0) - sum(map(int, cached)), 0)
+
+
+@cache
+def _cgroup_folders(proc: Path) -> list[tuple[Path, str]]:
+    """Returns the folders of those groups that can have a memory limit, each with its version."""
+    groups, folders = {}, []
     for controllers, group in re.findall(r"^\d+:(.*?):(.*)$", _read(proc / "cgroup"), re.MULTILINE):
         if not controllers or "memory" in controllers.split(","):
             groups["cgroup" if controllers else "cgroup2"] = Path(group)
     mounts = re.findall(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) ", _read(proc / "mountinfo"), re.MULTILINE)
     for root, mount, version in (entry for entry in mounts if entry[2] in groups):
-        limit_file, usage_file, cache_lines = _CGROUP_FILES[version]
         # A container sees only its part of the tree, which begins at `root`.
         inner = groups[version].relative_to(root) if groups[version].is_relative_to(root) else Path()
-        for folder in (mount / part for part in (inner, *inner.parents)):
-            if (limit := _read(folder / limit_file).strip()).isdigit():  # or else "max"
-                cached = re.findall(cache_lines, _read(folder / "memory.stat"), re.MULTILINE)  # the kernel frees these
-                yield int(limit) - max(int(_read(folder / usage_file) or 0) - sum(map(int, cached)), 0)
+        folders += [(mount / part, version) for part in (inner, *inner.parents)]
+    return [(folder, version) for folder, version in folders if (folder / _CGROUP_FILES[version][0]).exists()]
 
 
 def _read(path: Path) -> str:
