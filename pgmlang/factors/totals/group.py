@@ -157,7 +157,7 @@ class TotalFactors(SpecialGroup):
         if not self.is_exact(maximise):
             return super().decompose(first, maximise, budget)
         chain = np.minimum(self.packed.width**2.0 * np.diff(self.state_at[self.scope_at]), limits.TABLE_ENTRIES)
-        small = (self.bits <= np.maximum(limits.SMALL_BITS, np.log2(chain))) & (not self.learned)
+        small = (self.bits <= np.log2(chain)) & (not self.learned)
         tables = self.take(np.flatnonzero(small)).as_tables(budget, "here 'exact'")
         if small.all():
             return tables, np.empty(0, np.int64)
