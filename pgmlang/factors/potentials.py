@@ -91,9 +91,14 @@ def with_tables(graph: FactorGraph, more: Iterable[FactorGroup], budget: Budget)
     groups = [*graph.groups, *more]
     constant = graph.constant + sum(float(np.sum(group.dense())) for group in groups if not group.arity)
     groups, offset = merge([group for group in groups if group.arity], budget)
-    classified = [classify(group) for group in groups]
-    constant += offset + sum(offset for _, offset in classified)
-    return replace(graph, groups=tuple(group for group, _ in classified), constant=constant)
+    return classified(replace(graph, groups=tuple(groups), constant=constant + offset))
+
+
+def classified(graph: FactorGraph) -> FactorGraph:
+    """The graph with the kind of each group's tables named. No two of its tables may have the same scope."""
+    groups = [classify(group) for group in graph.groups]
+    constant = graph.constant + sum(offset for _, offset in groups)
+    return replace(graph, groups=tuple(group for group, _ in groups), constant=constant)
 
 
 def without_special(graph: FactorGraph, budget: Budget, user: str) -> FactorGraph:

@@ -222,17 +222,22 @@ class Structure:
         variables = ranges(self.example_at[examples], counts)
         rows = [order[ranges(at[examples], at[examples + 1] - at[examples])] for order, at in self._by_example]
         groups, entries, special = [], [], []
+
+        def renumbered(scopes: Array) -> Array:
+            adjacent = variables[-1] - variables[0] < len(variables)
+            return (scopes - variables[0] if adjacent else np.searchsorted(variables, scopes)).astype(np.int32)
+
         for group, start, factors in zip(self.groups, self.group_at, rows, strict=False):
             if len(factors):
                 some = group.take(factors)
                 one_of, which = distinct_rows([some.table_of], len(factors))
                 entries.append(start + some.table_of[one_of, None] * group.entries + np.arange(group.entries))
-                scopes = np.searchsorted(variables, some.scopes).astype(np.int32)
+                scopes = renumbered(some.scopes)
                 groups.append(replace(some, scopes=scopes, table_count=len(one_of), which=which))
         for kind, factors in zip(self.special, rows[len(self.groups) :], strict=True):
             if len(factors):
                 taken = kind.take(factors)
-                special.append(replace(taken, scope=np.searchsorted(variables, taken.scope).astype(np.int32)))
+                special.append(replace(taken, scope=renumbered(taken.scope)))
         read = np.unique(end_to_end([getattr(group, name) for group in special for name in group.learned], np.int64))
         special = [replace(g, **{name: np.searchsorted(read, getattr(g, name)) for name in g.learned}) for g in special]
         sizes = self.sizes[variables]

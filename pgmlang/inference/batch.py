@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from pgmlang.base.errors import Error, Infeasible, TooLarge
-from pgmlang.factors.potentials import with_tables
+from pgmlang.factors.potentials import classified
 from pgmlang.graph.arrays import Array, offsets
 from pgmlang.graph.flat import Flat, some_factors
 from pgmlang.graph.structure import Part, Scores
@@ -203,7 +203,7 @@ class _Query(Solver):
     def solve(self, scores: Scores) -> Solution:
         task, graph = self._task, self._task.structure.graph(scores)
         # The seed makes predictions repeatable.
-        query = Query(with_tables(graph, (), task.budget), budget=task.budget, seed=0, backend=task.backend)
+        query = Query(classified(graph), budget=task.budget, seed=0, backend=task.backend)
         try:
             answer, _ = registry.run(task.job, self.method, query, task.options)
         except Infeasible:

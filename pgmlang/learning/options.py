@@ -94,7 +94,7 @@ class Unrolled(Optimised):
 
 
 METHODS: dict[str, type[Training]] = {
-    own.method: own for own in (Likelihood, Camel, Piecewise, Pseudolikelihood, Moments, Ssvm, Unrolled)
+    stage.method: stage for stage in (Likelihood, Camel, Piecewise, Pseudolikelihood, Moments, Ssvm, Unrolled)
 }
 
 

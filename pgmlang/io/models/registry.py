@@ -11,7 +11,7 @@ from pgmlang.base.errors import Error, Source, located
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.problem import Problem
 from pgmlang.io import files, unsupported
-from pgmlang.io.models import bif, pgm, pgmz, uai, xmlbif
+from pgmlang.io.models import pgmz, uai
 
 _BY_EXTENSION = {
     ".pgm": "pgm",
@@ -49,7 +49,11 @@ def read(path: Path, encoding: str | None = None) -> Problem | Source | pgmz.Sav
         raise unsupported.unknown(path)
     if format in ("uai", "lg"):
         return uai.read(source, logs=format == "lg")
-    return source if format in (None, "pgm") else bif.read(source) if format == "bif" else xmlbif.read(source)
+    if format in (None, "pgm"):
+        return source
+    from pgmlang.io.models import bif, xmlbif  # a .pgm file need not wait for them
+
+    return bif.read(source) if format == "bif" else xmlbif.read(source)
 
 
 def _opening(data: bytes) -> str:
@@ -61,7 +65,11 @@ def _format(extension: str, opening: str) -> str | None:
     format = _BY_EXTENSION.get(extension)
     if format in (None, "bif") and re.match(r"\s*<", opening):
         return "xml" if format or re.search(r"(?i)<(\w+:)?(BIF|NETWORK)\b|<!DOCTYPE BIF", opening) else None
-    return format or ("uai" if uai.HEADER.search(opening) else "bif" if bif.BLOCK.search(opening) else None)
+    if format:
+        return format
+    from pgmlang.io.models import bif
+
+    return "uai" if uai.HEADER.search(opening) else "bif" if bif.BLOCK.search(opening) else None
 
 
 def _size_limit(path: Path, start: bytes) -> int:
@@ -80,6 +88,8 @@ def target_format(path: Path) -> str:
 
 
 def text_of(graph: FactorGraph, format: str, title: str) -> str:
+    from pgmlang.io.models import bif, pgm, xmlbif
+
     if format in ("uai", "lg"):
         return uai.write(graph, logs=format == "lg")
     return {"pgm": pgm.write, "bif": bif.write, "xml": xmlbif.write}[format](graph, title)

@@ -61,10 +61,9 @@ def unary_scores(groups: list[Group], sizes: Array, state_at: Array, builder: bu
         if source := _source(group.tables):
             by_weights[source[1]].append((group, source[0]))
     fusable = [parts for parts in by_weights.values() if len({product for _, product in parts}) >= _FEWEST]
-    terms, done = (
-        [_fused(parts, state_at, builder) for parts in fusable],
-        {group for parts in fusable for group, _ in parts},
-    )
-    if len(done) < len(groups) or not terms:
-        terms.append(unary_of([group for group in groups if group not in done], sizes, state_at, builder))
-    return build.total(terms)
+    terms = [_fused(parts, state_at, builder) for parts in fusable]
+    done = {group for parts in fusable for group, _ in parts}
+    for learned in (True, False):  # constant scores, such as those of a constraint, are summed only once
+        if rest := [group for group in groups if group not in done and group.tables.learned == learned]:
+            terms.append(unary_of(rest, sizes, state_at, builder))
+    return build.total(terms or [unary_of([], sizes, state_at, builder)])
