@@ -76,6 +76,11 @@ def _ranks(keys: Array, span: int) -> tuple[Array, int]:
     return places[keys], int(places[-1])
 
 
+def normalise(values: Array, row_at: Array) -> None:
+    """Divide each row by its sum, in place. No row may be empty, but there may be no rows."""
+    values /= np.add.reduceat(values, row_at[:-1]).repeat(np.diff(row_at))
+
+
 def row_peaks(values: Array, row_at: Array) -> Array:
     """Return the highest value of each row of log-scores, or 0 for a row that is all −∞. No row may be empty."""
     peaks = np.maximum.reduceat(values, row_at[:-1])

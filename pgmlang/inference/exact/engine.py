@@ -13,7 +13,7 @@ import numpy as np
 
 from pgmlang.base import limits
 from pgmlang.base.errors import TooLarge
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, normalise
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.structure import extended
 from pgmlang.inference.exact import forest, kept_tree
@@ -130,7 +130,7 @@ def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Margina
         part, tables = calibrate.distribute(state, asked, sizes, plan.cost)
         np.maximum(marginal, part, out=marginal)  # a tree gives zeros for the variables that it leaves out
         del state
-    marginal /= np.repeat(np.add.reduceat(marginal, flat.state_at[:-1]), flat.sizes) if len(marginal) else 1.0
+    normalise(marginal, flat.state_at)
     probabilities = np.zeros(len(pruned.whole.unary))
     probabilities[pruned.kept] = marginal
     table_of = dict(zip((pruned.origin[asked] - pruned.first_asked).tolist(), tables, strict=True))

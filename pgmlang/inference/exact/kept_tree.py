@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, normalise
 from pgmlang.graph.evidence import Evidence
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.flat import Flat
@@ -61,7 +61,7 @@ def marginals(query: Query, most: float) -> Marginals | None:
     if (log_z := log_z + graph.constant) == -math.inf:
         return None
     probabilities = calibrate.distribute(state, [], [], kept.cost)[0]
-    probabilities /= np.add.reduceat(probabilities, flat.state_at[:-1]).repeat(flat.sizes)
+    normalise(probabilities, flat.state_at)
     return Marginals(probabilities, log_z, [], method="exact")
 
 

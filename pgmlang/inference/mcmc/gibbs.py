@@ -17,7 +17,7 @@ import numpy as np
 
 from pgmlang.base.errors import Infeasible
 from pgmlang.base.limits import Budget
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, normalise
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.special import SpecialGroup
 from pgmlang.graph.structure import Scores
@@ -148,8 +148,8 @@ class _Sampler:
 
     def _record(self) -> None:
         """Add the first chain and the estimate so far to the trace."""
-        flat, total = self.space.flat, self._earlier + self.chains.tally.sum(axis=0)
-        total /= np.repeat(np.add.reduceat(total, flat.state_at[:-1]), flat.sizes)
+        total = self._earlier + self.chains.tally.sum(axis=0)
+        normalise(total, self.space.flat.state_at)
         self.space.record(self.chains.sweeps, self.chains.states[0], probabilities=self.space.spread_out(total, 0.0))
 
     def burn(self, sweeps: int) -> float:
