@@ -78,9 +78,10 @@ def _log_likelihood(
 ) -> Evaluation:
     options = dict(options)
     backend, seed = options.pop("backend", "auto"), options.pop("seed", None)
-    for name in ["decode"] if decode is not None else [name for name in options if name != "memory"]:
+    refused = ["decode"] if decode is not None else [name for name in options if name != "memory"]
+    if refused:
         hint = "to evaluate predictions, name what to predict with --target (target=)"
-        raise Error(f"the log-likelihood of the rows takes no option '{name}'", hint=hint)
+        raise Error(f"the log-likelihood of the rows takes no option '{refused[0]}'", hint=hint)
     inference = "exact" if method in (None, "auto") else method
     loss, _ = training.loss(model, examples, (), "likelihood", backend, seed, {**options, "inference": inference})
     return RowLikelihood(-loss, len(examples), inference)

@@ -54,9 +54,14 @@ def pairs(texts: Sequence[str], flag: str) -> list[tuple[str, str]]:
 
 def options(texts: Sequence[str]) -> dict[str, Any]:
     values = {name: literal(value) for name, value in pairs(texts, "-O")}
-    for name in values.keys() & _NOT_OPTIONS:
-        raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
+    refuse_options(values.keys() & _NOT_OPTIONS)
     return values
+
+
+def refuse_options(names: set[str]) -> None:
+    """Raises a usage error if there are any names. They were given with -O, but are not options of a method."""
+    if names:
+        raise click.BadParameter(f"'{min(names)}' is not an option of a method", param_hint="-O")
 
 
 def joint_names(texts: Sequence[str]) -> list[list[str]]:

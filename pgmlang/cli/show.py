@@ -32,8 +32,7 @@ def _picture(flags: dict[str, Any]) -> Picture:
         Subject.open(flags["model"], flags["constants"], flags["inputs"], flags["encoding"]),
     )
     model, chosen = subject.model, [name for names in arguments.joint_names(flags["var"]) for name in names]
-    for name in shared.keys() & {"view", "var", "param"}:
-        raise click.BadParameter(f"'{name}' is not an option of a method", param_hint="-O")
+    arguments.refuse_options(shared.keys() & {"view", "var", "param"})
     if flags["data"]:
         data, number = learning._read(model, flags["data"], flags, False), flags["example"] or 1
         if number > len(data):
