@@ -14,7 +14,7 @@ from pgmlang.base.limits import Budget
 from pgmlang.base.types import Named
 from pgmlang.factors.dense.energy import is_dense
 from pgmlang.factors.potentials import factor_graph
-from pgmlang.factors.table.label_scores import slopes_of
+from pgmlang.factors.table.label_scores import slopes_of, unary_slopes
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.evidence import Evidence
 from pgmlang.graph.examples import Examples, blaming
@@ -95,7 +95,7 @@ def inner_decoder(program: Program, stage: Training) -> tuple[Decoder | None, Na
 def _labeller(data: Grounded, examples: Examples, method: str, budget: Budget) -> Callable[[Params, Decoder], Decoded]:
     if method not in RELAXED:
         return Predictor(data, examples, budget)
-    return relaxed.RelaxedPredictor(data, budget, slopes_of(data) if (data.labels < 0).all() else None)
+    return relaxed.RelaxedPredictor(data, budget, unary_slopes(data, budget) if (data.labels < 0).all() else None)
 
 
 def _as_label_sets(
@@ -201,7 +201,7 @@ def validator(
         by_margin = trained["method"] == "ssvm" and trained["inference"] not in RELAXED
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
         if chosen.method not in labellers:
-            slopes = None if chosen.method in RELAXED else slopes_of(unlabelled)
+            slopes = None if chosen.method in RELAXED else slopes_of(unlabelled, budget)
             labellers[chosen.method] = (
                 LogisticPredictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
             )

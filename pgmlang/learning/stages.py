@@ -144,7 +144,7 @@ class Task:
             raise Error(
                 f"'{options.method}' needs discrete variables", hint="use ssvm or unrolled, with inference=gradient"
             )
-        return Logistic.of(data, options) or Objective(
+        return Logistic.of(data, options, self.budget) or Objective(
             data, options, self.decoder, self.budget, self.seed, self.backend
         )
 

@@ -29,6 +29,10 @@ NETWORKS = [
     "mix @ tanh(J @ concat(x, y)) + y[0] * y[3] * h[1]",
     "y @ transpose(E) @ (E @ y) * 0.2",
     "u @ y",
+    "mix @ h\nfactor three = 0.5 * (y[0] == 1 and y[4] == 1 and y[2] == 1)\nfactor own = 0.4 * (y[1] != 1)",
+    "mix @ h\nfactor pair = C[i, j] * y[i] * y[j] for i in 3 for j in 5 if i != j\nfactor few = k * y[1]",
+    "mix @ h\nfactor count = -0.3 * abs(sum(y) - 2)\nfactor learned = k * (y[3] == y[1] or y[0] == y[2])",
+    "mix @ h\nfactor next = 0.2 * t * (y[s] != y[t]) for s, t in chain(5)\nfactor none = 0 * (y[0] == y[2])",
 ]
 INFERENCE = [
     "gradient(steps=4, rate=0.3, entropy=0.5, tol=0)",
@@ -77,7 +81,16 @@ def test_single_precision_agrees_with_double(energy, inference, monkeypatch):
     assert single == pytest.approx(double, abs=2e-5) and (single != double).any()
 
 
-@pytest.mark.parametrize("energy", ["sum(tanh((x @ W) * y))", "max(C @ y)", "sum(tanh(C * y))", "k / (1 + sum(y))"])
+@pytest.mark.parametrize(
+    "energy",
+    [
+        "sum(tanh((x @ W) * y))",
+        "max(C @ y)",
+        "sum(tanh(C * y))",
+        "k / (1 + sum(y))",
+        "mix @ h\nfactor by_example = x[0] * y[0] * y[1]",
+    ],
+)
 def test_other_energies_are_left_to_the_general_evaluator(energy, monkeypatch):
     model, recognise, networks = compiled(energy), relaxation.network_of, []
     monkeypatch.setattr(relaxation, "network_of", lambda *args: networks.append(recognise(*args)) or networks[-1])

@@ -1,10 +1,14 @@
-"""Finds models whose factors are all `score * y` for a Boolean y. They need one number a variable, and no tables."""
+"""Finds models whose truth values have factors `score * y`. They need one number a variable, and no tables."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
 from pgmlang.autodiff import build
+from pgmlang.base.limits import Budget
+from pgmlang.factors.table.learned import Group, group_of, unary_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.problem import Grounded, Potential
 
@@ -29,25 +33,46 @@ def _operands(score: object) -> tuple[ex.Expr, ...]:
     return score.args if isinstance(score, ex.Apply) and score.op == "*" else ()
 
 
-def _slope(potential: Potential, count: int) -> ex.Expr | None:
-    """Return the scores as [count], if the potential is `score * y` for each of the `count` variables in order."""
-    if potential.shape != (2,) or potential.emission:
-        return None
+def _slope(potential: Potential) -> ex.Expr | None:
+    """Return the score of each factor as [factors], if the potential is `score * y` and the scores vary."""
     operands = _operands(potential.score)
     reads, others = [arg for arg in operands if arg.random], tuple(arg for arg in operands if not arg.random)
     if not (len(reads) == 1 and isinstance(reads[0], ex.Read) and reads[0].values.tolist() == [0, 1]):
         return None
-    if reads[0].which.any() or not np.array_equal(potential.scopes[:, 0], np.arange(count)):
+    if reads[0].which.any() or not any(arg.varies for arg in others):
         return None
-    if not any(arg.varies for arg in others):
-        return None
-    return build.stacked(others[0] if len(others) == 1 else ex.Apply((), others, "*"), count)
+    return build.stacked(others[0] if len(others) == 1 else ex.Apply((), others, "*"), len(potential.scopes))
 
 
-def slopes_of(data: Grounded) -> ex.Expr | None:
-    """Return what each variable adds to the score by being true, as [variables]; None if there are other factors."""
-    potentials, count = data.potentials, len(data.variables)
-    if data.special or not potentials or any(len(potential.scopes) != count for potential in potentials):
+def unary_slopes(data: Grounded, budget: Budget) -> ex.Expr | None:
+    """Return what each variable adds by its second state to its factors on one variable, as [variables].
+
+    Returns None unless all the variables have two states, no such factor can rule one out, and some are `score * y`.
+    """
+    count, unary = len(data.variables), [potential for potential in data.potentials if len(potential.shape) == 1]
+    if any(potential.emission or not potential.shape for potential in data.potentials):
         return None
-    terms = [term for potential in potentials if (term := _slope(potential, count))]
-    return build.total(terms) if len(terms) == len(potentials) else None
+    if any(group.learned or group.emission or group.arities.min(initial=2) < 2 for group in data.special):
+        return None
+    slopes = [_slope(potential) for potential in unary]
+    if not any(slopes) or len(data.variables.real) or (data.variables.sizes != 2).any():
+        return None
+    builder, whole, others = build.Builder(budget), [], []
+    for potential, slope in zip(unary, slopes, strict=True):
+        if slope and np.array_equal(potential.scopes[:, 0], np.arange(count)):
+            whole.append(slope)
+        elif slope:
+            others.append(Group(potential.scopes, build.insert_axes(slope, 1, 1), np.arange(len(potential.scopes))))
+        elif stays_finite((group := group_of(potential, budget)).tables):
+            others.append(replace(group, tables=builder.matmul(group.tables, build.const([[-1.0], [1.0]]))))
+        else:
+            return None
+    return build.total(
+        whole + [unary_of(others, np.ones(count, int), np.arange(count + 1), builder)] if others else whole
+    )
+
+
+def slopes_of(data: Grounded, budget: Budget) -> ex.Expr | None:
+    """Return `unary_slopes`, or None if a factor joins variables."""
+    joined = data.special or any(len(potential.shape) > 1 for potential in data.potentials)
+    return None if joined else unary_slopes(data, budget)

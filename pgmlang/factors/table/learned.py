@@ -54,6 +54,30 @@ def group_of(potential: Potential, budget: Budget) -> Group:
     return Group(potential.scopes, tables, np.arange(count) if tables.shape[0] > 1 else np.zeros(count, np.int64))
 
 
+def group_across(potential: Potential, examples: int, budget: Budget) -> Group:
+    """Return `group_of`, with the tables of only the first example if all the others repeat them."""
+    score, (count, uneven) = potential.score, divmod(len(potential.scopes), examples)
+    nodes = ex.walk(score, enter=lambda node: node.varies) if isinstance(score, ex.Expr) else [build.per_row(score)]
+    leaves = {
+        node: node.which if isinstance(node, ex.Read) else node.value
+        for node in nodes
+        if isinstance(node, ex.Read | ex.Const)
+    }
+    if uneven or not all((rows[count:] == rows[:-count]).all() for rows in leaves.values() if len(rows) > 1):
+        return group_of(potential, budget)
+
+    def first_rows(leaf: ex.Expr) -> ex.Expr:
+        return (
+            build.read(leaf.which[:count], leaf.values)
+            if isinstance(leaf, ex.Read)
+            else build.per_row(leaves[leaf][:count])
+        )
+
+    score = ex.map_leaves(score, first_rows) if isinstance(score, ex.Expr) else score[:count]
+    first = group_of(replace(potential, scopes=potential.scopes[:count], score=score), budget)
+    return Group(potential.scopes, first.tables, np.tile(first.which, examples))
+
+
 def fixed_at(group: Group, positions: Sequence[int], states: Array, builder: build.Builder) -> Group:
     """Return the group with the variables at these positions of its scopes fixed at their `states`."""
     arity, count = len(group.shape), len(positions)

@@ -132,7 +132,11 @@ class WeightedNetwork:
             if not layer.measures
         ]
         matrix = plain(np.concatenate([np.empty((0, network.labels)), *matrices]), dtype)
-        wiring = network.wiring._replace(weights=np.concatenate([np.empty(0), *links], axis=None).astype(dtype))
+        wiring, strengths = network.wiring, np.concatenate([np.empty(0), *links], axis=None).astype(dtype)
+        used = strengths != 0  # most of a matrix that picks entries is zeros
+        wiring = wiring._replace(
+            link_at=offsets(used)[wiring.link_at], sources=wiring.sources[used], weights=strengths[used]
+        )
         return {**fields, "matrix": matrix, "activation": 0, "wiring": wiring}
 
     def _linked(self, layer: Layer, values: Sequence[Array]) -> Array:

@@ -1,7 +1,8 @@
 """Recognises energies that are networks of the labels, however they are written, so that one kernel can descend them.
 
 Every part of an energy is read as an affine function of *sources*: the labels, and the layers found so far. A
-nonlinear function of such a part adds a layer. The sum of all the energies is then one more affine function.
+nonlinear function of such a part adds a layer. Factors that join labels add the products in their polynomial. The sum
+of all the energies is then one more affine function.
 """
 
 from __future__ import annotations
@@ -13,15 +14,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.autodiff import build
+from pgmlang.factors.table.learned import Group
 from pgmlang.graph import expr as ex
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, distinct_rows
 from pgmlang.graph.problem import Energy
+from pgmlang.graph.sparse import from_entries
 from pgmlang.inference.relaxed.network import LABELS, Layer, Link, Network
+from pgmlang.inference.relaxed.polynomials import Polynomial, Terms, polynomial_of
 from pgmlang.inference.relaxed.spaces import Box, Simplices
 from pgmlang.kernels.energy.descent import FUNCTIONS
 
-_MOST_PARTS = 32  # layers, or terms of one sum. Beyond, the energy is more like a list of factors
+_MOST_PARTS = 64  # layers, or terms of one sum. Beyond, the energy is more like a list of factors
 _MOST_ENTRIES = 2**18  # of a matrix that only picks or repeats entries
+_SPARSE = 0.1  # a constant matrix with a smaller share of entries that are not 0 is quicker as links
 
 
 class _NoNetwork(Exception):
@@ -44,6 +49,10 @@ def _is_ones(node: ex.Expr) -> bool:
     return isinstance(node, ex.Const) and not node.varies and bool((node.value == 1).all())
 
 
+def _is_dense(weights: ex.Expr) -> bool:
+    return len(weights.shape) == 2 and not (isinstance(weights, ex.Const) and (weights.value != 0).mean() < _SPARSE)
+
+
 def _is_source(vector: _Affine) -> bool:
     """Return whether the vector is one source as it is."""
     weights = [weights for _, weights in vector.terms]
@@ -58,11 +67,12 @@ class _Reader:
         self._layers: list[tuple[str, _Affine, int]] = []  # the function, its argument, and a product's other source
         self._vectors: dict[ex.Expr, _Affine] = {}
 
-    def network(self, energies: Sequence[ex.Expr]) -> Network:
+    def network(self, energies: Sequence[ex.Expr], score: Polynomial) -> Network:
         for node in ex.walk(*energies, enter=lambda node: node.random):
             if node.random:
                 self._vectors[node] = self._read(node)
-        total = self._sum([self._vector(energy, ()) for energy in energies])
+        lost = [self._scaled(part, build.const([-1.0])) for part in self._polynomial(score)]
+        total = self._sum([*(self._vector(energy, ()) for energy in energies), *lost])
         roots: list[ex.Expr] = []
 
         def position(weights: ex.Expr) -> int:
@@ -72,11 +82,47 @@ class _Reader:
         layers = []
         for function, (size, terms, bias), partner in self._layers:
             links = tuple(Link(source, position(weights)) for source, weights in terms)
-            measures = function != "*" and [(source, len(weights.shape)) for source, weights in terms] == [(LABELS, 2)]
+            measures = function != "*" and [(source, _is_dense(weights)) for source, weights in terms] == [
+                (LABELS, True)
+            ]
             layers.append(Layer(function, size, links, position(bias) if bias else None, partner, measures))
         mixes = tuple(Link(source, position(build.reshape(mix, (_size(mix),)))) for source, mix in total.terms)
         constant = position(total.bias) if total.bias else None
         return Network(self._labels, tuple(layers), mixes, constant, tuple(roots))
+
+    def _polynomial(self, polynomial: Polynomial) -> list[_Affine]:
+        """Return a number for each degree. Terms that differ only in their last variable share the product of the rest."""
+        top, labels = max(polynomial.by_degree, default=-1), self._source(LABELS)
+        empty = np.empty((0, max(top, 0)), np.int64)
+        terms = [polynomial.by_degree.get(n, Terms(empty[:, :n], empty.ravel())) for n in range(top + 1)]
+        # `products[n]` are the sets of n variables that are multiplied. Each term, and then each larger set, extends one.
+        products, extends = {top: empty}, {}
+        for degree in range(top, 0, -1):
+            starts = np.concatenate([terms[degree].variables, products[degree]])[:, :-1]
+            one_of, extends[degree] = distinct_rows(list(starts.T), len(starts))
+            products[degree - 1] = starts[one_of]
+
+        def weights(rows: Array, columns: Array | int, shape: tuple[int, int], places: Array) -> ex.Expr:
+            if math.prod(shape) > _MOST_ENTRIES:
+                raise _NoNetwork
+            (count,), builder = polynomial.coefficients.shape, self._builder
+            sums = from_entries(rows * shape[1] + columns, places, math.prod(shape), count)
+            return build.reshape(builder.sparse_product(sums, polynomial.coefficients), shape)
+
+        parts, product = [], None
+        for degree, (variables, places) in enumerate(terms):
+            if degree == 0:
+                parts.append(_Affine(1, (), build.reshape(weights(places * 0, 0, (1, 1), places), (1,))))
+                continue
+            if len(places):
+                shape = len(products[degree - 1]), self._labels
+                last = self._mapped(weights(extends[degree][: len(places)], variables[:, -1], shape, places), labels)
+                parts.append(self._total(self._product(last, product)) if product else last)
+            if degree < top:
+                last = self._picked(labels, products[degree][:, -1])
+                earlier = product and self._picked(product, extends[degree][len(places) :])
+                product = self._product(last, earlier) if earlier else self._as_source(last)
+        return parts
 
     def _read(self, node: ex.Expr) -> _Affine:
         """Return the entries of a node whose operands have been read."""
@@ -228,17 +274,21 @@ class _Reader:
         return self._mapped(build.reshape(matrix, (_size(matrix) // length, length)), self._vectors[vector])
 
 
-def network_of(energies: Sequence[Energy], space: Simplices, builder: build.Builder) -> Network | None:
-    """Return the sum of the energies as one network, or None if it is not one.
+def network_of(
+    energies: Sequence[Energy], couplings: Sequence[Group], space: Simplices, builder: build.Builder
+) -> Network | None:
+    """Return the sum of the energies, less the expected scores of the `couplings`, as one network; or else None.
 
-    All the variables must have two states, and all the examples equally many.
+    All the variables must have two states, and all the examples equally many, and the same couplings.
     """
     counts = np.diff(space.example_at)
     if not (energies and isinstance(space, Box) and space.length and (counts == counts[0]).all()):
         return None
     if any(len(energy.examples) != len(counts) for energy in energies):
         return None
+    if (score := polynomial_of(couplings, len(counts), int(counts[0]), builder)) is None:
+        return None
     try:
-        return _Reader(len(counts), int(counts[0]), builder).network([energy.value for energy in energies])
+        return _Reader(len(counts), int(counts[0]), builder).network([energy.value for energy in energies], score)
     except _NoNetwork:
         return None

@@ -105,7 +105,7 @@ class Relaxation:
         groups: the table factors, with their names.
         energies: the energy terms.
         builder: makes the expressions.
-        slopes: [variables], in place of `groups` if all variables are Boolean and have only unary factors.
+        slopes: [variables], in place of the groups on one variable, if all variables have two states.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Relaxation:
         self._examples = [examples for _, examples in terms]
         self._terms, self._parts = _hoist(terms)
         self._inner = Tape(self._terms)
-        self._network = None if self._couplings else network_of(energies, self.space, builder)
+        self._network = network_of(energies, [group for _, group in self._couplings], self.space, builder)
         self.dense_examples = [energy.examples for energy in energies if isinstance(energy, DenseEnergy)]
         self._dense = None if self._couplings else DenseTerms.of(energies, self.space, example_at)
         unary_groups = [group for _, group in groups if len(group.shape) == 1]
@@ -146,7 +146,7 @@ class Relaxation:
                 raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
         self.network = None
         if self._network and (self._network.is_shallow or not on_device(scores)):  # the GPU's kernel has one layer
-            self.network = WeightedNetwork(self._network, others[len(self._parts) :])
+            self.network = WeightedNetwork(self._network, others[len(self._parts) + len(self._couplings) :])
         self.dense = None if on_device(scores) else self._dense
         if self.dense:
             self.dense.bind(params, seed)
@@ -279,7 +279,7 @@ class Relaxation:
             self._parts_grad[name].reshape(value.shape) if name in self._parts_grad else None
             for name, value in self._part_values.items()
         ]
-        others = map(self._network_grad.get, range(len(self._network.roots if self._network else self._couplings)))
-        gradients = self._outer.backward([scores_grad[None], *parts, *others], wanted)
+        operands = map(self._network_grad.get, range(len(self._network.roots if self._network else ())))
+        gradients = self._outer.backward([scores_grad[None], *parts, *[None] * len(self._couplings), *operands], wanted)
         self._clear_gradients()
         return gradients

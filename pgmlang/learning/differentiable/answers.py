@@ -11,7 +11,7 @@ import numpy as np
 
 from pgmlang.base.errors import Error, NotFinite
 from pgmlang.base.limits import Budget
-from pgmlang.factors.table.label_scores import slopes_of
+from pgmlang.factors.table.label_scores import unary_slopes
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.examples import Examples, blaming
 from pgmlang.graph.layout import Layout
@@ -168,7 +168,7 @@ def marginals(call: Call, engine: Decoder) -> tuple[Layout, Differentiable]:
 
 def _relaxed_marginals(call: Call, data: Grounded, method: str, steps: GradientOptions) -> Differentiable:
     """Return the point after all the steps: stopping at a tolerance would make it jump as the scores change."""
-    relaxation = relaxed.relaxation_of(data, slopes_of(data), call.budget)
+    relaxation = relaxed.relaxation_of(data, unary_slopes(data, call.budget), call.budget)
     with np.errstate(all="ignore"):
         relaxation.bind(call.placed(data), call.seed)
         descent = descend(relaxation, replace(steps, tol=0.0), unrolled=bool(call.wanted))

@@ -11,6 +11,7 @@ import numpy as np
 from pgmlang.autodiff.reverse_mode import Tape
 from pgmlang.base import limits
 from pgmlang.base.errors import Error, NotFinite
+from pgmlang.base.limits import Budget
 from pgmlang.factors.table.label_scores import slopes_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
@@ -63,8 +64,9 @@ class Logistic(Loss):
         self._signs = np.array([1, -1, 0], np.int8)[labels]  # of a slope that points away from the label
 
     @classmethod
-    def of(cls, data: Grounded, options: Training) -> Logistic | None:
-        slopes = slopes_of(data) if isinstance(options, Likelihood) and options.inference != "gibbs" else None
+    def of(cls, data: Grounded, options: Training, budget: Budget) -> Logistic | None:
+        exact = isinstance(options, Likelihood) and options.inference != "gibbs"
+        slopes = slopes_of(data, budget) if exact else None
         if options.listed < 1 and not slopes:
             cause = f"'{options.method}' takes 'listed' only for truth values that are independent given the input"
             raise Error(cause, hint="write each factor as scores[i] * y[i], or use the method unrolled")

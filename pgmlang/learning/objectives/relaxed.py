@@ -17,8 +17,8 @@ from pgmlang.autodiff.build import Builder
 from pgmlang.base.errors import Error, NotFinite
 from pgmlang.base.limits import Budget
 from pgmlang.factors.potentials import tabulated
-from pgmlang.factors.table.label_scores import slopes_of
-from pgmlang.factors.table.learned import group_of
+from pgmlang.factors.table.label_scores import unary_slopes
+from pgmlang.factors.table.learned import group_across, group_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.problem import Grounded
@@ -37,11 +37,13 @@ _TIGHT = 1e-5  # a smaller tolerance is lost in the rounding of float32
 
 
 def relaxation_of(data: Grounded, slopes: ex.Expr | None, budget: Budget) -> Relaxation:
-    """Return the relaxed score of a data set. `slopes` may stand in place of its potentials."""
+    """Return the relaxed score of a data set. `slopes` may stand in place of its factors on one variable."""
     data = tabulated(data, budget, "gradient inference")
     variables = data.variables
     budget.require(150.0 * len(variables), "gradient inference", remedy="use fewer examples at once")
-    groups = [] if slopes else [(table.name, group_of(table, budget)) for table in data.potentials if table.shape]
+    examples, potentials = len(variables.example_at) - 1, data.potentials
+    groups = [] if slopes else [(p.name, group_of(p, budget)) for p in potentials if len(p.shape) == 1]
+    groups += [(p.name, group_across(p, examples, budget)) for p in potentials if len(p.shape) > 1]
     sizes = np.broadcast_to(np.int32(2), len(variables)) if slopes else variables.sizes
     return Relaxation(sizes, variables.example_at, groups, data.energies, Builder(budget), slopes)
 
@@ -53,7 +55,7 @@ def _steps(decoder: Decoder) -> GradientOptions:
 
 class RelaxedLoss(Loss):
     def __init__(self, data: Grounded, options: Ssvm | Unrolled, decoder: Decoder, budget: Budget) -> None:
-        self._relaxation = relaxation_of(data, slopes_of(data), budget)
+        self._relaxation = relaxation_of(data, unary_slopes(data, budget), budget)
         self._steps, self._method, self.single = _steps(decoder), decoder.method, not self._relaxation.tabled
         self._unrolled, real = isinstance(options, Unrolled), data.variables.real
         loss = options.loss or ("log" if self._unrolled and not len(real) else "squared")
@@ -118,7 +120,7 @@ class RelaxedLoss(Loss):
 
 
 class RelaxedPredictor:
-    """The labels of `data` are evidence. `slopes` may stand in place of its potentials, if it has no labels."""
+    """The labels of `data` are evidence. If it has none, `slopes` may stand in place of its unary factors."""
 
     def __init__(self, data: Grounded, budget: Budget, slopes: ex.Expr | None = None) -> None:
         self._relaxation, self._variables, self._allowed = relaxation_of(data, slopes, budget), data.variables, None
