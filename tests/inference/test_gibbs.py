@@ -25,6 +25,12 @@ TRAPS = {
         factor f = 0.1 * (i - 4) * x[i] for i in 12
         require (x[i] + x[i + 1] + x[i + 3] + x[i + 4]) % 2 == 0 for i in 8
     """,
+    "soft pairs around a block": """
+        var x[8] : bool
+        factor pair = 0.1 * (i - j) * x[i] * (1 - x[j]) + 0.2 * x[j] for i in 8 for j in 8 if i < j
+        factor three = 0.7 * (x[3] and x[4] and x[5])
+        require x[0] == x[1] and x[1] != x[2]
+    """,
     "near equalities": "var x[20] : bool\nfactor f = x[0]\nfactor g = 25 * (x[i] == x[j]) for i, j in chain(20)",
 }
 
