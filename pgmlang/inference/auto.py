@@ -15,7 +15,7 @@ from pgmlang.factors.potentials import without_special
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.variables import Variables
 from pgmlang.inference.exact import engine as exact
-from pgmlang.inference.exact import enumeration, ranking
+from pgmlang.inference.exact import enumeration, kept_joint, ranking
 from pgmlang.inference.map import anneal, graphcut, portfolio
 from pgmlang.inference.map.cut_plan import one_exact_cut
 from pgmlang.inference.mcmc import gibbs
@@ -99,6 +99,8 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
             return gradient.marginals(_tabulated(query), MeanFieldOptions(), jit.clock() + options.seconds)
         case "local moves":
             return gibbs.marginals(_seeded(query), gibbs.GibbsOptions(seconds=options.seconds))
+    if answer := kept_joint.marginals(query):
+        return answer
     deadline = jit.clock() + options.seconds
     with suppress(TooLarge):
         return exact.marginals(query, NoOptions(), _affordable(options))

@@ -15,13 +15,16 @@ from pgmlang.graph.arrays import Array, equal_rows, offsets, repeated
 from pgmlang.graph.groups import FactorGroup
 
 _MOST_SHARED_TABLES = 16  # past this many different tables, merged factors simply get one each
+_FEW = 500  # factors, which a set compares sooner than NumPy does
 
 Piece = tuple[FactorGroup, Array]  # factors with ascending scopes, and the merged factor that each goes into
 
 
 def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGroup], float]:
     """Return groups in which no scope occurs twice, and a constant that their scores leave out."""
-    kept = list(groups)
+    kept, count = list(groups), sum(group.count for group in groups)
+    if count <= _FEW and len({frozenset(scope) for group in groups for scope in group.scopes.tolist()}) == count:
+        return [group for group in kept if group.count], 0.0
     pieces: dict[tuple[int, ...], list[Piece]] = defaultdict(list)
     for at, clash, keys in clashes([group.scopes for group in groups]):
         if clash.any():

@@ -25,6 +25,7 @@ _LARGEST_BLOCK = 4096
 _MAP_ROOM = 2**18
 _SHORTEST_PERIOD = 16  # a shorter loop gains nothing from vectors
 _MOST_VARIABLES = 40
+_BITS_OF_INFINITY = 0x7FF << 52
 HUGE = 1e4  # beside a log-score this large, the log of a total would lose digits that matter
 _ENTRIES_PER_CALL = 2**27  # between calls, Python sees Ctrl-C
 
@@ -227,14 +228,16 @@ def _add_up(w: Scratch, logs: Logs | None, message: Array) -> None:
 @helper
 def _extremes(logs: Logs | None, message: Array) -> tuple[float, float]:
     """Return the largest entry, and for products the smallest that is not zero."""
-    high = other_high = -np.inf  # two of each, so that one comparison need not wait for the last
-    low = other_low = np.inf
+    if logs is None:  # numbers that are not negative are in the order of their bits, which vectors can compare
+        top, bottom = 0, _BITS_OF_INFINITY
+        for entry in range(len(message)):
+            bits = np.float64(message[entry]).view(np.int64)
+            top, bottom = max(top, bits), min(bottom, bits if bits > 0 else _BITS_OF_INFINITY)
+        return np.int64(top).view(np.float64), np.int64(bottom).view(np.float64)
+    high = other_high = -np.inf  # two, so that one comparison need not wait for the last
     for entry in range((len(message) + 1) // 2):
-        value, other = message[entry], message[np.uint64(len(message) - 1 - entry)]
-        high, other_high = max(high, value), max(other_high, other)
-        if logs is None:
-            low, other_low = min(low, value if value > 0.0 else np.inf), min(other_low, other if other > 0 else np.inf)
-    return max(high, other_high), min(low, other_low)
+        high, other_high = max(high, message[entry]), max(other_high, message[np.uint64(len(message) - 1 - entry)])
+    return max(high, other_high), np.inf
 
 
 @helper
