@@ -22,7 +22,8 @@ from typing import Any
 import numpy as np
 
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
-_CONSTANTS = (int, float, str, type(None), bytes, Enum, np.generic, np.dtype, Number)
+_PLAIN = {int, float, bool, str, type(None)}  # nearly all constants; testing for the others takes longer
+_CONSTANTS = (str, bytes, Enum, np.generic, np.dtype, Number)
 
 
 def fingerprint(function: Any, constants: Mapping[str, int]) -> str:
@@ -93,7 +94,9 @@ class _Walk:
         names = code.co_names
         self.parts += [code.co_code.hex(), " ".join(names)]
         for constant in code.co_consts:
-            if isinstance(constant, CodeType):
+            if type(constant) in _PLAIN:
+                self.parts.append(repr(constant))
+            elif isinstance(constant, CodeType):
                 names += self._code(constant)
             else:
                 self._value(constant)
@@ -111,7 +114,9 @@ class _Walk:
 
     def _value(self, value: Any) -> None:
         marks = value.__dict__ if isinstance(value, FunctionType) else {}
-        if "intrinsic" in marks:
+        if type(value) in _PLAIN:
+            self.parts.append(repr(value))
+        elif "intrinsic" in marks:
             self._module(marks["intrinsic"])
         elif "helper" in marks:
             self.function(value)
@@ -119,14 +124,14 @@ class _Walk:
             self.parts.append(f"{len(value)}{getattr(value, '_fields', '')}")
             for item in value:
                 self._value(item)
+        elif isinstance(value, type) and issubclass(value, tuple):
+            self.parts.append(f"{value.__module__}.{value.__qualname__}{getattr(value, '_fields', '')}")
         elif isinstance(value, _CONSTANTS):
             self.parts.append(repr(value))
         elif isinstance(value, np.ndarray):
             self.parts.append(f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}")
         elif isinstance(value, frozenset):
             self.parts += sorted(map(repr, value))
-        elif isinstance(value, type) and issubclass(value, tuple):
-            self.parts.append(f"{value.__module__}.{value.__qualname__}{getattr(value, '_fields', '')}")
         elif callable(value):
             self.parts.append(str(getattr(value, "__name__", "")))
             self._module(getattr(value, "__module__", None) or "builtins")
