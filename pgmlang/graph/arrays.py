@@ -30,6 +30,8 @@ def equal_rows(matrix: Array) -> list[Array]:
         return []
     if (matrix[1:] == matrix[:-1]).all():
         return [np.arange(len(matrix))]
+    if matrix.dtype == bool and matrix.shape[1] <= 8:  # bytes are sorted by counting
+        matrix = (matrix.view(np.uint8) @ (128 >> np.arange(matrix.shape[1])).astype(np.uint8))[:, None]
     order = np.lexsort(matrix.T[::-1])
     ordered = matrix[order]
     return np.split(order, np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1)

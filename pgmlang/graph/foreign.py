@@ -35,6 +35,22 @@ def _from_tensor(tensor: Any) -> Any:
     return array if array.ndim else array.item()
 
 
+class Coded(list[Any]):
+    """A column whose library has already found its `distinct` values, and the `codes` that point to them."""
+
+    def __init__(self, codes: Any, distinct: list[Any]) -> None:
+        super().__init__(np.array(distinct, object)[codes].tolist())
+        self.codes, self.distinct = codes.astype(np.int32), distinct
+
+
+def _listed(series: Any) -> list[Any]:
+    """Return a column's values. pandas codes its own kinds of text several times as fast as it lists them."""
+    if series.implementation.is_pandas() and (native := series.to_native()).dtype.name in ("str", "string"):
+        codes, distinct = native.factorize(use_na_sentinel=False)
+        return Coded(codes, distinct.tolist())
+    return list(series.to_list())
+
+
 def columns_of(value: Any) -> dict[Any, Any] | None:
     """Returns the columns of a pandas, polars or Arrow table: arrays for numbers, and lists for all else."""
     if isinstance(value, np.ndarray) and value.dtype.names and value.ndim == 1:
@@ -53,7 +69,7 @@ def columns_of(value: Any) -> dict[Any, Any] | None:
     columns = {}
     for series in frame.iter_columns():
         plain = series.dtype.is_float() or series.dtype.is_integer() or series.dtype == narwhals.Boolean
-        columns[series.name] = series.to_numpy() if plain and not series.null_count() else series.to_list()
+        columns[series.name] = series.to_numpy() if plain and not series.null_count() else _listed(series)
     return columns
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -113,8 +113,14 @@ def _as_label_sets(
 
 
 def predict(
-    compiled: Compiled, examples: Examples, observe: Collection[str], chosen: Decoder, budget: Budget
+    compiled: Compiled,
+    examples: Examples,
+    observe: Collection[str],
+    chosen: Decoder,
+    budget: Budget,
+    only: Sequence[str] | None = None,
 ) -> tuple[Layout, Decoded]:
+    """Return the variables and their states. If `only` names some, those of the others need not be found."""
     require_names(observe, compiled.program.variables, "variable")
     for name in set(observe) - examples.columns.keys():
         raise Error(f"the data has no values of '{name}' to observe", examples.place(0))
@@ -129,6 +135,10 @@ def predict(
         method = auto.for_energies(variables, largest[data.labels[largest] < 0])
         method = "meanfield" if is_dense(data.energies) else method
         chosen = replace(chosen, method=method, options=registry.parse_options("infer", method, {}))
+    if only and not (whole or chosen.method in RELAXED):
+        return variables, placement.label(
+            Predictor(data, examples, budget, (only, weights.params)), data, weights.params, chosen
+        )
     if not whole or chosen.method in RELAXED:
         try:
             labeller = _labeller(data, examples, chosen.method, budget)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -31,6 +31,7 @@ from pgmlang.language.ground.kept_terms import with_values
 from pgmlang.learning.decoding import Decoded, Decoder
 from pgmlang.learning.objectives import checks
 from pgmlang.learning.objectives.score_function import given_labels
+from pgmlang.learning.relevance import relevant
 
 
 def _name_of(variables: Variables, kept: Array, number: int) -> str:
@@ -39,12 +40,24 @@ def _name_of(variables: Variables, kept: Array, number: int) -> str:
 
 
 class Predictor:
-    """The labels of `data` are evidence. Its energies are left out."""
+    """The labels of `data` are evidence. Its energies are left out.
 
-    def __init__(self, data: Grounded, examples: Examples, budget: Budget) -> None:
+    With `only`, which is some names and the weights, the answer holds only for those variables and at those weights.
+    """
+
+    def __init__(
+        self,
+        data: Grounded,
+        examples: Examples,
+        budget: Budget,
+        only: tuple[Sequence[str], Mapping[str, Array]] | None = None,
+    ) -> None:
         checks.check_special_factors(data, examples)
-        self._data, self._examples, self._budget = data, examples, budget
         groups = [group_of(potential, budget) for potential in data.potentials if potential.shape or potential.emission]
+        if only:
+            groups, labels = relevant(groups, data, *only)
+            data = replace(data, labels=labels)
+        self._data, self._examples, self._budget = data, examples, budget
         self._function, self._kept = given_labels(data, groups, data.special, Builder(budget))
         self._evaluator, self._solvers = Evaluator(self._function.roots), dict[Decoder, BatchSolver]()
 

@@ -61,7 +61,7 @@ class Question:
         self, compiled: Compiled, examples: Examples, decoder: Decoder, budget: Budget
     ) -> tuple[Layout, Decoded]:
         evidence = [*self.observe, *(name for name in self.optional if name in examples.columns)]
-        return labelling.predict(compiled, examples, evidence, decoder, budget)
+        return labelling.predict(compiled, examples, evidence, decoder, budget, self.target if self.optional else None)
 
     def predict(
         self, compiled: Compiled, examples: Examples, decoder: Decoder, budget: Budget, marginals: bool

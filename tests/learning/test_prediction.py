@@ -125,6 +125,31 @@ def test_an_impossible_example_is_named(decode, skip, method):
         fitted.predict([DATA[0], {"word": list("azaa"), "tag": [None] * 4}], decode=decode, method=method)
 
 
+SEPARATED = """
+var a, b, c, d, e, g : 0..2
+factor ab = 0.4 * a * b
+factor bc = tanh(b - 2 * c)
+factor cde = 0.3 * (c + d == e)
+factor own = 0.5 * g
+require d + e < 4
+"""
+
+
+@pytest.mark.parametrize("target", [["a"], ["c"], ["g", "b"]])
+def test_a_target_needs_only_the_factors_that_the_evidence_leaves_it(target):
+    model, random = pgmlang.compile(SEPARATED), np.random.default_rng(0)
+    rows = [{name: int(random.integers(2)) for name in "abcdeg" if random.random() < 0.5} for _ in range(60)]
+    for row, predicted in zip(rows, model.predict(rows, target=target, marginals=True), strict=True):
+        truth = model.infer(given={name: row[name] for name in row if name not in target}, method="enumerate")
+        assert all(predicted[name] == pytest.approx(truth[name]) for name in target)
+
+
+def test_impossible_evidence_is_an_error_far_from_the_target_too():
+    model = pgmlang.compile(SEPARATED + "require d + g > 2")
+    with pytest.raises(pgmlang.Error, match="example 1"):
+        model.predict([{"b": 0, "e": 0}, {"b": 0, "e": 2, "g": 1}], target=["a"])
+
+
 def test_a_long_table_is_predicted_in_slices_with_the_same_answers_and_errors(monkeypatch, tmp_path):
     model = pgmlang.load("asia")
     draws = model.sample(n=50, seed=0)

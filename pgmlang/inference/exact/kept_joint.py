@@ -37,7 +37,9 @@ def marginals(query: Query) -> Marginals | None:
         return None
     weights, takes = joint
     if len(evidence.variables):
-        weights = weights * np.multiply.reduce(takes.take(graph.variables.state_at[evidence.variables] + evidence.states, 0))
+        weights = weights * np.multiply.reduce(
+            takes.take(graph.variables.state_at[evidence.variables] + evidence.states, 0)
+        )
     if not (total := np.add.reduce(weights)):
         return None
     return Marginals(takes.dot(weights) / total, math.log(total) + graph.constant, [], method="exact")

@@ -79,8 +79,10 @@ class _Frame:
         numeric = all(isinstance(part, np.ndarray) and part.dtype.kind in "biuf" for part in parts)
         if numeric:
             entries: Any = np.stack(parts, axis=1).ravel()
+        elif len(parts) == 1 and isinstance(parts[0], list):
+            entries = parts[0]
         else:
-            entries = list(parts[0] if len(parts) == 1 else itertools.chain.from_iterable(zip(*parts, strict=True)))
+            entries = list(itertools.chain.from_iterable(zip(*parts, strict=True)))
         scalar, origin = replace(field, axes=(), shape=()), _Cells(len(parts))
         column = objects.by_name({field.name: entries}, [scalar], origin).columns[field.name]
         marks = [] if csv_table.is_free_text(field) else ["", *request.missing("?")]

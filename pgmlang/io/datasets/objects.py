@@ -18,7 +18,7 @@ from pgmlang.base.errors import Error, did_you_mean, listing, plural, shorten
 from pgmlang.base.limits import Budget
 from pgmlang.graph.arrays import Array, offsets
 from pgmlang.graph.examples import Column, Examples, Field, Origin
-from pgmlang.graph.foreign import columns_of, from_gpu, is_sparse, unwrapped
+from pgmlang.graph.foreign import Coded, columns_of, from_gpu, is_sparse, unwrapped
 from pgmlang.graph.schema import Reading
 from pgmlang.graph.variables import label
 from pgmlang.io import cell_values, headers
@@ -126,7 +126,7 @@ def by_name(arrays: Mapping[Any, Any], fields: Sequence[Field], origin: Origin, 
                 raise Error(cause, place, "it needs a first axis for the examples, and then its own")
             columns[field.name] = _flat(whole.ravel(), np.tile(np.array(whole.shape[1:], np.int64), (len(whole), 1)))
         elif np.iterable(whole) and not isinstance(whole, str | bytes | Mapping | set):
-            values = list(whole)
+            values = whole if isinstance(whole, Coded) else list(whole)
             if field.shape and values and isinstance(values[0], str | int):
                 cause = f"{declaration(field)} needs an array for each example, not {shorten(repr(values[0]))}"
                 raise Error(cause, place, "to pass a single example, put its dict in a list")
@@ -206,7 +206,7 @@ def _words_and_gaps(values: list[Any], shapes: Array) -> Column | None:
     if not any(type(value) is str for value in values[:_SAMPLE]):
         return None
     try:
-        codes, distinct = coding.encode(values)
+        codes, distinct = (values.codes, values.distinct) if isinstance(values, Coded) else coding.encode(values)
     except TypeError:  # a value that has no hash, such as a list
         return None
     is_word = np.array([type(value) is str for value in distinct])
