@@ -116,8 +116,9 @@ def classify(rows=100_000, peer_rows=1000, target="HYPOVOLEMIA"):
     for share, data in (("none", whole), ("20%", gaps)):
         records = data[:peer_rows].drop(columns=target).to_dict("records")
         cases = [{name: value for name, value in record.items() if isinstance(value, str)} for record in records]
-        seconds, predictions = timed(partial(model.predict, data, target=[target], marginals=True))
-        peer_seconds, expected = timed(partial(list, map(posterior, cases)))
+        predict = partial(model.predict, data, target=[target], marginals=True)
+        predictions, expected = predict(), list(map(posterior, cases))
+        seconds, peer_seconds = fastest(predict, lambda cases=cases: list(map(posterior, cases)), rounds=3)
         ours, theirs = 1e6 * seconds / rows, 1e6 * peer_seconds / peer_rows
         gap = np.abs(np.array([one[target] for one in predictions[:peer_rows]]) - expected).max()
         row(share, ours, round(theirs), theirs / ours, float(gap))

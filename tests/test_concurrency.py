@@ -38,7 +38,7 @@ def predict(models):
 
 
 def parse(_):
-    return pgmlang.load("asia").infer(given={"xray": "yes"})["smoke"]
+    return pgmlang.load("asia").infer(given={"xray": "yes"}, method="exact")["smoke"]
 
 
 def fail(models):

@@ -14,7 +14,7 @@ Array = NDArray[Any]
 def offsets(lengths: Array) -> Array:
     """Return `[0, l0, l0 + l1, …]`: where each row starts, then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=starts[1:])
     return starts
 
 
@@ -46,7 +46,9 @@ def repeated(keys: Array) -> Array:
 def ranges(starts: Array, lengths: Array) -> Array:
     """Return `starts[i] … starts[i] + lengths[i] − 1` for each i, end to end."""
     at = offsets(lengths)
-    return np.repeat(starts - at[:-1], lengths) + np.arange(at[-1])
+    if at[-1] == len(lengths) and lengths.all():
+        return np.zeros(len(lengths), np.int64) + starts
+    return (starts - at[:-1]).repeat(lengths) + np.arange(at[-1])
 
 
 def distinct_rows(columns: Sequence[Array], count: int) -> tuple[Array, Array]:

@@ -53,7 +53,8 @@ class Layout(Variables):
         self._starts = offsets(self._counts.ravel())
         self.count = int(self._starts[-1])
         self.example_at = offsets(self._counts.sum(axis=1))  # [examples + 1]: where each one's variables start
-        self.starts = {array.name: self._starts[at : -1 : len(declared)] for at, array in enumerate(declared)}
+        by_name = self._starts[:-1].reshape(self._counts.shape).T.copy()
+        self.starts = {array.name: starts for array, starts in zip(declared, by_name, strict=True)}
 
     @cached_property
     def sizes(self) -> Array:

@@ -212,15 +212,17 @@ class Structure:
 
     @cached_property
     def _by_example(self) -> list[tuple[Array, Array]]:
-        """For each group, tables first: its factors in the order of their examples, and where each example's start."""
+        """For each group, tables first: its factors in the order of their first variables, and those variables."""
         firsts = [group.scopes[:, 0] for group in self.groups] + [g.scope[g.scope_at[:-1]] for g in self.special]
-        return [(np.argsort(v, kind="stable"), np.searchsorted(np.sort(v), self.example_at)) for v in firsts]
+        return [(order := np.argsort(v, kind="stable"), v[order].astype(np.int64)) for v in firsts]
 
     def part(self, examples: Array) -> Part:
         """These examples, which ascend, as a structure of their own."""
-        counts = self.example_at[examples + 1] - self.example_at[examples]
-        variables = ranges(self.example_at[examples], counts)
-        rows = [order[ranges(at[examples], at[examples + 1] - at[examples])] for order, at in self._by_example]
+        bounds = self.example_at[np.array([examples, examples + 1])]
+        variables, rows = ranges(bounds[0], counts := bounds[1] - bounds[0]), []
+        for order, firsts in self._by_example:
+            start, stop = firsts.searchsorted(bounds)
+            rows.append(order[ranges(start, stop - start)])
         groups, entries, special = [], [], []
 
         def renumbered(scopes: Array) -> Array:

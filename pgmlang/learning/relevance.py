@@ -31,7 +31,6 @@ def relevant(
     """
     variables, known, harmless = data.variables, data.labels >= 0, [_is_harmless(group, params) for group in groups]
     roots = [variables.numbers(name) for name in target] + [group.scope for group in data.special]
-    roots += [group.scopes for group, is_harmless in zip(groups, harmless, strict=True) if not is_harmless]
     pairs = (TableLayout(group.scopes, group.shape, 1) for group in groups if len(group.shape) > 1)
     flat = Structure(variables.sizes, variables.state_at, variables.example_at, tuple(pairs)).skeleton
     reached = np.zeros(len(known), bool)
@@ -40,4 +39,7 @@ def relevant(
         group.take(np.flatnonzero(np.logical_or.reduce(reached[group.scopes.T]))) if is_harmless else group
         for group, is_harmless in zip(groups, harmless, strict=True)
     ]
-    return [group for group in kept if len(group.scopes)], np.where(known | reached, data.labels, 0)
+    needed = known | reached
+    for group in (group for group, is_harmless in zip(groups, harmless, strict=True) if not is_harmless):
+        needed[group.scopes] = True
+    return [group for group in kept if len(group.scopes)], np.where(needed, data.labels, 0)

@@ -82,8 +82,9 @@ class Batch:
 
     def for_rows(self, values: Array, frame: Frame) -> Array | int:
         """Return `values`, [all examples], for each row of the frame; or one number if they are all equal."""
-        current = values[self.examples]
-        return values[self.example_of(frame)] if self.batched and (current != current[0]).any() else int(current[0])
+        first = values[self.examples[0]]
+        differ = self.batched and (values[self.examples[-1]] != first or (values[self.examples] != first).any())
+        return values[self.example_of(frame)] if differ else int(first)
 
     def present(self, frame: Frame) -> tuple[Array, Array]:
         """Return the examples that have rows in the frame, and each row's position among those examples."""

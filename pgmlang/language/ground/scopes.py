@@ -61,11 +61,15 @@ def _potentials(formula: Formula, density: Density | None) -> Iterator[Potential
         leaf: positions[:, end - math.prod(leaf.shape) : end].reshape(len(positions), *leaf.shape)
         for leaf, end in zip(leaves, ends, strict=True)
     }
-    sizes = np.append(formula.sizes, np.int32(0))  # a scope is padded with -1
-    alike = rows and scopes.size >= len(sizes) and scopes.min() >= 0 and (sizes[:-1] == sizes[0]).all()
-    for turns in [None] if alike else equal_rows(sizes[scopes]):
+    sizes = formula.sizes
+
+    def sizes_of(variables: Array) -> Array:
+        return sizes.take(variables) * (variables >= 0) if len(sizes) else variables * 0  # a scope is padded with -1
+
+    alike = rows and scopes.size > len(sizes) and scopes.min() >= 0 and (sizes == sizes[0]).all()
+    for turns in [None] if alike else equal_rows(sizes_of(scopes)):
         first, subset = (0, None) if turns is None or len(turns) == rows else (int(turns[0]), turns)
-        shape = tuple(size for size in sizes[scopes[first]].tolist() if size)
+        shape = tuple(size for size in sizes_of(scopes[first]).tolist() if size)
         _check_size(name, shape, site, first)
         chosen = slice(None) if subset is None else subset
 
@@ -103,8 +107,8 @@ def _scopes(read: Array) -> tuple[Array, Array]:
             elif equal.any():
                 break
         else:
-            kept, positions = np.unique(np.array(same_as, int), return_inverse=True)
-            return read if len(kept) == count else read[:, kept], positions[None]
+            kept = sorted(set(same_as))
+            return read if len(kept) == count else read[:, kept], np.array([list(map(kept.index, same_as))], int)
     order = np.argsort(read, axis=1, kind="stable")
     ordered = np.take_along_axis(read, order, axis=1)
     starts_run = np.diff(ordered, axis=1, prepend=-2) != 0
