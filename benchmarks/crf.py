@@ -105,7 +105,7 @@ def other_corpus(name, folder):
 
 
 def corpora(folder):
-    """With tol=1e-3, pgmlang stops about as far from its minimum as CRFsuite is from its own at 100 iterations."""
+    """`ner_chain` stops about as far from its minimum as CRFsuite is from its own at 100 iterations."""
     import crfsuite_peer
 
     ours, theirs = folder / "ner.pgmz", folder / "ner.crfsuite"
@@ -117,7 +117,7 @@ def corpora(folder):
         peer_seconds, _, curve = process(sys.executable, crfsuite_peer.__file__, training, theirs, "100")
         score = quality(pgmlang.load(ours), test, crfsuite_peer.tagger(theirs)(test))
         row(name, "CRFsuite", len(curve), peer_seconds, "", f"{score:.2f}")
-        for trainer, flags in (("pgmlang", ()), ("pgmlang, tol=1e-3", ("-O", "tol=1e-3"))):
+        for trainer, flags in (("pgmlang", ()), ("pgmlang, tol=1e-4", ("-O", "tol=1e-4"))):
             seconds, _, output = train(training, ours, *flags)
             model = pgmlang.load(ours)
             score = quality(model, test, [example["tag"] for example in model.predict(test)])
