@@ -167,7 +167,7 @@ class BatchSolver(Solver):
         else:
             scores = scores.on_host()
             solution, parts = self._blank(scores, scores.constant), self._forest_in_logs + parts
-        return self._add_parts(solution, scores, parts)
+        return self._add_parts(solution, scores, parts) if parts else solution
 
     def _sum_over_forest(self, scores: Scores, terms: Array | None) -> Scores | None:
         """None if products are not safe. The variables of the other examples count for nothing."""

@@ -95,7 +95,7 @@ class TotalFactors(SpecialGroup):
         totals, steps = self.packed, 8 * self.work()
         by_tables, by_idle = (np.zeros(len(like) * gradients) for like in (totals.tables, incoming))
         results = Results(np.empty(len(incoming)), np.empty(self.count), by_tables, by_idle)
-        run, bounds = partial_sums.solve.sized(steps), parallel.balanced(self.scope_at, 4 * parallel.threads_for(steps))
+        run, bounds = partial_sums.solve.sized(steps), parallel.balanced(self.scope_at, parallel.parts_for(steps))
 
         def task(at: int) -> None:
             run(totals, bounds[at], bounds[at + 1], incoming, results, self._scratch(), maximise)

@@ -74,7 +74,7 @@ class Job(NamedTuple):
 def run(job: Job) -> None:
     examples, places = len(job.slopes), job.slopes.shape[1] + job.mix.shape[1]
     steps = float(examples * job.steps) * job.work()
-    tasks, descend = min(examples, 4 * parallel.threads_for(steps / 8)), _descend.sized(steps)
+    tasks, descend = min(examples, parallel.parts_for(steps / 8)), _descend.sized(steps)
     parallel.share(
         lambda task: descend(job, np.empty((6, places)), task * examples // tasks, (task + 1) * examples // tasks),
         tasks,

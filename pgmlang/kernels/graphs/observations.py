@@ -70,6 +70,35 @@ def add_moments(seen: Observations, means: Array, marginals: Array, moments: Arr
 
 
 @kernel
+def fit_normals(
+    point: Array, mean_at: Array, log_sd_at: Array, moments: Array, free: Array, least: float, units: Array, sums: Array
+) -> None:
+    """Give the point the best `free` means for these moments about the old ones, and then the best logs of spreads.
+
+    Distribution i has `moments[i]`. One that explains less than `least` values stays as it is. `units` gets the spread
+    around each mean, and `sums` is [4, point] of zeros.
+    """
+    for i in range(len(moments)):
+        at, precision = mean_at[i], np.exp(-2 * point[log_sd_at[i]])
+        sums[0, at] += moments[i, 0]
+        sums[1, at] += moments[i, 0] * precision
+        sums[2, at] += moments[i, 1] * precision
+    for at in range(len(point)):
+        shift = 0.0
+        if free[at] and sums[0, at] > least and sums[1, at] > 0:
+            shift, units[at] = sums[2, at] / sums[1, at], np.sqrt(sums[0, at] / sums[1, at])
+        point[at] += shift
+        sums[0, at], sums[2, at] = 0.0, shift
+    for i in range(len(moments)):
+        at, shift = log_sd_at[i], sums[2, mean_at[i]]
+        sums[0, at] += moments[i, 0]
+        sums[3, at] += moments[i, 2] - shift * (2 * moments[i, 1] - shift * moments[i, 0])
+    for at in range(len(point)):
+        if free[at] and sums[0, at] > least:
+            point[at] = np.log(max(sums[3, at] / sums[0, at], 1e-300)) / 2
+
+
+@kernel
 def add_vector_densities(seen: Observations, means: Array, whiten: Array, log_peaks: Array, unary: Array) -> float:
     """As `add_quadratics`, for log_peak − ‖whiten @ (value − mean)‖² / 2. Each `whiten` is lower triangular."""
     total = 0.0

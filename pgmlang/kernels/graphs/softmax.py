@@ -26,7 +26,9 @@ def exponentials(scores: Array, row_at: Array) -> Exponentials:
     """Return exp(score − row maximum), where row r is `scores[row_at[r] : row_at[r + 1]]`."""
     values, peaks = recycling.empty(len(scores)), np.empty(len(row_at) - 1)
     nanoseconds, run = 4.0 * len(scores), _exponentiate.sized(25 * len(scores))
-    bounds = parallel.balanced(row_at, 4 * parallel.threads_for(nanoseconds))
+    if (parts := parallel.parts_for(nanoseconds)) == 1:
+        return Exponentials(values, peaks, *run(scores, row_at, values, peaks, 0, len(peaks)))
+    bounds = parallel.balanced(row_at, parts)
     ranges = parallel.share(
         lambda task: run(scores, row_at, values, peaks, bounds[task], bounds[task + 1]), len(bounds) - 1, nanoseconds
     )

@@ -54,7 +54,7 @@ def multiply(a: Array, b: Array, bias: Array | None = None, floor: float = -np.i
     if nanoseconds < _ONE_THREAD:
         _multiply(*operands, np.empty(depth * SPAN, np.float32), (0, height, 0, width))
         return product
-    tasks = 4 * parallel.threads_for(nanoseconds)
+    tasks = parallel.parts_for(nanoseconds)
 
     def work(task: int) -> None:
         tall, unit = height > width, ROWS if height > width else SPAN

@@ -44,7 +44,7 @@ def multiply(matrix: Sparse, dense: Array) -> Array:
     if steps < _FEW_STEPS:
         run(matrix, flat, product, width, 0, matrix.height)
     else:
-        bounds = parallel.balanced(matrix.row_at, 4 * parallel.threads_for(steps / 3))
+        bounds = parallel.balanced(matrix.row_at, parallel.parts_for(steps / 3))
         parallel.share(
             lambda at: run(matrix, flat, product, width, bounds[at], bounds[at + 1]), len(bounds) - 1, steps / 3
         )

@@ -102,6 +102,8 @@ def task_count(nanoseconds: float) -> int:
 
 def balanced(ends: Array, tasks: int) -> Array:
     """Return bounds that split items into tasks of equal work. `ends` is their cumulative work, from 0."""
+    if tasks == 1:
+        return np.array([0, len(ends) - 1], np.int64)
     shares = np.arange(tasks + 1) * (ends[-1] / tasks)  # searching integers for floats would convert them all
     bounds = np.searchsorted(ends, np.ceil(shares).astype(ends.dtype) if ends.dtype.kind == "i" else shares)
     bounds[-1] = len(ends) - 1
@@ -145,7 +147,14 @@ def together(
 
 def threads_for(nanoseconds: float) -> int:
     """Return the number of threads for one pass that takes this long on one core."""
-    return max(1, min(thread_count(), int(nanoseconds / _NANOSECONDS_PER_THREAD)))
+    wanted = int(nanoseconds / _NANOSECONDS_PER_THREAD)
+    return min(thread_count(), wanted) if wanted > 1 else 1
+
+
+def parts_for(nanoseconds: float) -> int:
+    """Return how many parts to cut such a pass into: several for each thread, so that none waits long for another."""
+    threads = threads_for(nanoseconds)
+    return 4 * threads if threads > 1 else 1
 
 
 def share(work: Callable[[int], T], tasks: int, nanoseconds: float) -> list[T]:

@@ -16,7 +16,7 @@ from pgmlang.factors.table.expressions import tables_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, distinct_rows
 from pgmlang.graph.problem import Potential
-from pgmlang.kernels.graphs.observations import Observations, add_moments, add_quadratics
+from pgmlang.kernels.graphs.observations import Observations, add_moments, add_quadratics, fit_normals
 from pgmlang.kernels.simd.rows import for_width
 from pgmlang.language import variance_floors
 from pgmlang.language.ground.densities import log_factorials
@@ -86,13 +86,13 @@ class Densities(ABC):
         """Raise the `free` spreads to their floors. A floor is found when it may matter."""
 
     def _moments(self, means: Array, marginals: Array) -> Array:
-        """Return Σ p(state)·(value − mean)ⁿ for n = 0, 1, 2, as [3, rows and states of all lines]."""
+        """Return Σ p(state)·(value − mean)ⁿ for n = 0, 1, 2, as [rows and states of all lines, 3]."""
         parts = []
         for seen, mean_at, _, _ in self.lines:
             parts.append(moments := np.zeros((*mean_at.shape, 3)))
             states = mean_at.shape[1]
             for_width(add_moments, states, 6 * len(seen.values) * states)(seen, means[mean_at], marginals, moments)
-        return np.concatenate(parts, axis=None).reshape(-1, 3).T
+        return np.concatenate(parts, axis=None).reshape(-1, 3)
 
 
 def _add_quadratics(line: Line, terms: Sequence[Array], unary: Array) -> float:
@@ -115,7 +115,7 @@ class Poissons(Densities):
         return total
 
     def update(self, point: Array, marginals: Array, free: Array, units: Array) -> None:
-        moments = self._moments(np.zeros(len(point)), marginals)[:2]
+        moments = self._moments(np.zeros(len(point)), marginals).T[:2]
         counts, sums = (np.bincount(self._mean_at, moment, len(point)) for moment in moments)
         moved = free & (counts > UNUSED)
         rates = sums[moved] / counts[moved] + _LEAST_RATE
@@ -134,19 +134,8 @@ class Normals(Densities):
         return total
 
     def update(self, point: Array, marginals: Array, free: Array, units: Array) -> None:
-        (counts, sums, squares), length = self._moments(point, marginals), len(point)
-        precisions = np.exp(-2 * point[self._spread_at])
-        weight = np.bincount(self._mean_at, counts * precisions, length)
-        uses = np.bincount(self._mean_at, counts, length)
-        moved = free & (uses > UNUSED) & (weight > 0)
-        pull = np.bincount(self._mean_at, sums * precisions, length)
-        shifts = np.divide(pull, weight, out=np.zeros(length), where=moved)
-        np.sqrt(uses / weight, out=units, where=moved)
-        point += shifts
-        shifts = shifts[self._mean_at]
-        errors = np.bincount(self._spread_at, squares - shifts * (2 * sums - shifts * counts), length)
-        covered = np.bincount(self._spread_at, counts, length)
-        np.copyto(point, np.log(np.maximum(errors / covered, 1e-300)) / 2, where=free & (covered > UNUSED))
+        moments, fit = self._moments(point, marginals), fit_normals.sized(10 * (len(point) + len(self._mean_at)))
+        fit(point, self._mean_at, self._spread_at, moments, free, UNUSED, units, np.zeros((4, len(point))))
         self.raise_to_floors(point, free)
 
     @cached_property
@@ -160,7 +149,7 @@ class Normals(Densities):
 
     def raise_to_floors(self, point: Array, free: Array) -> None:
         self.floored, low = False, self._spread_at[point[self._spread_at] < self._far_above_floors]
-        for at in set(low[free[low]].tolist()):
+        for at in set(low[free[low]].tolist()) if len(low) else ():
             if at not in self._floors:
                 covered = [line.seen.values[(line.spread_at == at).any(axis=1)[line.seen.row]] for line in self.lines]
                 self._floors[at] = math.log(variance_floors.floor_of(np.concatenate(covered)))
