@@ -1,6 +1,6 @@
 """`auto` with 10 s on every UAI model, against the published solutions and toulbar2.
 
-python benchmarks/uai.py [infer | map | proofs] [NAME ...]
+python benchmarks/uai.py [infer | map] [NAME ...]
 """
 
 import gzip
@@ -101,23 +101,8 @@ def best(cases):
     print(f"\nOf {len(gains)} stored scores, pgmlang matches or beats {ours}, and toulbar2 {theirs}.")
 
 
-def proofs(cases):
-    row = table(
-        f"map with the method toulbar2, on the models that `auto` does not prove in {SECONDS} s",
-        "model",
-        "seconds",
-        "proven",
-        "score over stored",
-    )
-    for case in (case for case in cases if case.solution("MAP")):
-        if not case.model.map(given=case.given, seconds=SECONDS).exact:
-            stored = case.model.score({"x": uai_results.read_assignment(case.solution("MAP"), case.sizes)})
-            best = case.model.map(given=case.given, method="toulbar2", seconds=SECONDS)
-            row(case.name, best.seconds, "yes" if best.exact else "no", f"{round(best.score - stored, 2) + 0.0:+}")
-
-
 def main():
-    jobs = {"map": best, "infer": marginals, "proofs": proofs}
+    jobs = {"map": best, "infer": marginals}
     names = set(sys.argv[1:]) - jobs.keys()
     paths = [path for path in sorted(need_data().glob("uai/*/*.uai*")) if path.name.endswith((".uai", ".uai.gz"))]
     for job in [job for job in jobs if job in sys.argv[1:]] or jobs:

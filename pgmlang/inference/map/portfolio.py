@@ -16,7 +16,7 @@ from pgmlang.base.limits import SMALL_BITS
 from pgmlang.factors.potentials import without_special
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import best_states
-from pgmlang.inference.map import anneal, graphcut, icm, trws
+from pgmlang.inference.map import anneal, graphcut, icm, toulbar2, trws
 from pgmlang.inference.map.cut_plan import CutPlan, plan_cuts
 from pgmlang.inference.mcmc.factor_moves import constraints_overlap
 from pgmlang.inference.options import BpOptions
@@ -29,6 +29,8 @@ from pgmlang.kernels.runtime import jit
 ENTRIES_PER_SECOND = 1e8  # choices are made from this estimate and not from the clock, so that they are repeatable
 _SHARE_OF_MESSAGES = 0.3  # of the time that is left
 _SHARE_OF_POLISH = 0.03
+_SHARE_OF_SEARCH = 0.35  # for branch and bound, which takes its time in whole seconds
+_NUMBERS_PER_SECOND = 1e6  # that it may be handed; writing them takes about a tenth of its time
 _SECONDS_EACH = 0.5  # estimated, if no time is given
 _SECONDS_FOR_A_BOUND = 0.1  # likewise, for `trws` once cuts have found a good assignment
 _NANOSECONDS_PER_BLOCK_SWEEP = 1e6  # of a search on special factors, besides their messages
@@ -158,9 +160,20 @@ def _on_tables(race: _Race, query: Query) -> None:
         _by_beliefs(race)
     elif plan and race.open and race.best.method == "trws":
         _by_moves(race, query, plan)
+    _by_branching(race, query)
     with suppress(TooLarge):
         _by_annealing(race, query, nanoseconds)
         _polish(race, query)
+
+
+def _by_branching(race: _Race, query: Query) -> None:
+    """Look for a proof by toulbar2, if it is installed and the caller has given seconds to spend."""
+    seconds = math.floor(_SHARE_OF_SEARCH * race.left) if math.isfinite(race.left) else 0
+    if race.open and toulbar2.numbers_in(query) < seconds * _NUMBERS_PER_SECOND:
+        with suppress(TooLarge, Unsuited, NotFound):
+            race.offer(answer := toulbar2.best(query, toulbar2.Toulbar2Options(seconds), seconds + 0.5))
+            if answer.exact:  # the proof is its own, also if another engine had found the assignment
+                race.best = race.best and replace(race.best, method=answer.method, iterations=None)
 
 
 def _by_annealing(race: _Race, query: Query, nanoseconds: float) -> None:

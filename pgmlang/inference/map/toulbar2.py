@@ -48,11 +48,16 @@ class Toulbar2Options:
 def check(query: Query) -> None:
     if importlib.util.find_spec("pytoulbar2") is None:
         raise Unsuited("'toulbar2' needs the package pytoulbar2", hint="pip install pytoulbar2")
-    numbers = sum(group.count * group.entries * (group.arity + 1) for group in query.graph.groups)
-    query.budget.require(100.0 * numbers, "handing every table to 'toulbar2'")
+    query.budget.require(100.0 * numbers_in(query), "handing every table to 'toulbar2'")
 
 
-def best(query: Query, options: Toulbar2Options) -> Assignments:
+def numbers_in(query: Query) -> int:
+    """Return about how many numbers the solver would have to read."""
+    return sum(group.count * group.entries * (group.arity + 1) for group in query.graph.groups)
+
+
+def best(query: Query, options: Toulbar2Options, most_seconds: float | None = None) -> Assignments:
+    """The solver limits only its search. After `most_seconds` it is stopped whatever it does, with no result."""
     check(query)
     variables = query.graph.variables
     query.require_a_state(query.scores.unary)
@@ -72,7 +77,7 @@ def best(query: Query, options: Toulbar2Options) -> Assignments:
             for group, loss in zip(groups, losses, strict=True):
                 costs = np.minimum(np.rint(loss * scale), forbidden).astype(np.int64)
                 file.writelines(_functions(group.scopes, group.shape, costs))
-        states, finished = _solve(path, options.seconds) if sizes else ([], True)
+        states, finished = _solve(path, options.seconds, most_seconds) if sizes else ([], True)
     if states is None and finished:
         raise query.infeasible()
     if states is None:
@@ -91,10 +96,14 @@ def _functions(scopes: Array, shape: tuple[int, ...], costs: Array) -> Iterator[
         yield layout * len(chunk) % tuple(chunk.ravel().tolist())
 
 
-def _solve(path: Path, seconds: float) -> tuple[list[int] | None, bool]:
+def _solve(path: Path, seconds: float, most_seconds: float | None) -> tuple[list[int] | None, bool]:
     """Return the best assignment that was found, if any was, and whether the search ran to its end."""
     limit = math.ceil(seconds) if seconds < 2**31 else 0
-    child = subprocess.run([sys.executable, "-P", "-c", _SOLVE, path, str(limit)], capture_output=True, text=True)
+    command = [sys.executable, "-P", "-c", _SOLVE, str(path), str(limit)]
+    try:
+        child = subprocess.run(command, capture_output=True, text=True, timeout=most_seconds)
+    except subprocess.TimeoutExpired:
+        return None, False
     if child.returncode:
         raise NotFound(
             f"'toulbar2' failed: {(child.stderr.strip() or 'perhaps it ran out of memory').splitlines()[-1]}"
