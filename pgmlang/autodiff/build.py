@@ -138,7 +138,8 @@ def _by_strides(which: Array, indices: Sequence[ex.Expr]) -> Array | None:
         return None
     if not 0 < which.size <= 2 * given[0].size or any(index.shape != given[0].shape for index in given):
         return None
-    if (np.diff(which.ravel()) != 1).any():
+    flat = which.ravel()
+    if flat[-1] - flat[0] != len(flat) - 1 or (flat[1:] <= flat[:-1]).any():
         return None
     numbers = given[0].astype(which.dtype)
     for size, positions in zip(which.shape[2:], given[1:], strict=True):

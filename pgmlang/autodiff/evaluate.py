@@ -202,7 +202,11 @@ def _checked_index(node: ex.Bounded, index: Array, active: Array | None = None) 
     if active is not None:
         index, active = np.broadcast_arrays(index, active)
     position = index.astype(np.int64, copy=False)
-    if node.keys is not None:
+    if node.keys is not None and index.dtype == node.keys.dtype == np.int64 and (np.diff(node.keys) == 1).all():
+        if _all_below(position := position - node.keys[0], node.size):
+            return position
+        outside = (position < 0) | (position >= node.size)
+    elif node.keys is not None:
         order = np.argsort(node.keys)
         position = order[np.minimum(np.searchsorted(node.keys, index, sorter=order), node.size - 1)]
         outside = node.keys[position] != index

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.graph.arrays import Array, offsets, ragged_arange, ranges
+from pgmlang.graph.arrays import Array, offsets, ragged_arange, ranges, sorted_set
 from pgmlang.graph.evidence import Evidence
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.groups import FactorGroup
@@ -70,7 +70,7 @@ def unary_groups(unary: Array, sizes: Array, state_at: Array) -> list[FactorGrou
     """Return the scores as a unary factor on each variable, with a group for each number of states."""
     if len(sizes) and (sizes == sizes[0]).all():
         return [FactorGroup("", np.arange(len(sizes), dtype=np.int32)[:, None], unary.reshape(len(sizes), -1))]
-    alike = ((size, np.flatnonzero(sizes == size)[:, None]) for size in np.unique(sizes))
+    alike = ((size, np.flatnonzero(sizes == size)[:, None]) for size in sorted_set(sizes))
     return [
         FactorGroup("", variables.astype(np.int32), unary[state_at[variables] + np.arange(size)])
         for size, variables in alike

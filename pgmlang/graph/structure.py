@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.base import limits
-from pgmlang.graph.arrays import Array, distinct_rows, offsets, ranges
+from pgmlang.graph.arrays import Array, distinct_rows, offsets, ranges, sorted_set
 from pgmlang.graph.evidence import Evidence
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.graph.flat import Flat, end_to_end, joining, unary_groups, unary_scores
@@ -240,7 +240,7 @@ class Structure:
             if len(factors):
                 taken = kind.take(factors)
                 special.append(replace(taken, scope=renumbered(taken.scope)))
-        read = np.unique(end_to_end([getattr(group, name) for group in special for name in group.learned], np.int64))
+        read = sorted_set(end_to_end([getattr(group, name) for group in special for name in group.learned], np.int64))
         special = [replace(g, **{name: np.searchsorted(read, getattr(g, name)) for name in g.learned}) for g in special]
         sizes = self.sizes[variables]
         structure = Structure(sizes, offsets(sizes), offsets(counts), tuple(groups), tuple(special))

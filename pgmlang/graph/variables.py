@@ -13,7 +13,7 @@ from itertools import product
 import numpy as np
 
 from pgmlang.base.errors import Error, did_you_mean, listing, plural
-from pgmlang.graph.arrays import Array, offsets
+from pgmlang.graph.arrays import Array, offsets, sorted_set
 
 Value = bool | int | str
 
@@ -75,6 +75,10 @@ class Domain:
             return np.fromiter(map(seen.__getitem__, values.flat), np.int64, values.size).reshape(values.shape)
         if values.dtype == bool:  # sets of labels come by the million, and need no sorting
             return np.where(values, np.int64(self.state(True)), np.int64(self.state(False)))
+        if values.dtype == np.int64 and values.size and (low := int(values.min())) + len(self) > values.max():
+            possible = range(low, min(low + len(self), int(values.max()) + 1))  # which saves a sort
+            if len(possible) <= values.size:
+                return np.array([self.state(value) for value in possible], np.int64)[values - low]
         distinct, inverse = np.unique(values, return_inverse=True)
         return np.array([self.state(value) for value in distinct], np.int64)[inverse].reshape(values.shape)
 
@@ -234,7 +238,7 @@ class Variables:
 
     def some(self, numbers: Sequence[int]) -> tuple[Variables, Array]:
         """Return just these variables, and their old numbers. Those of an array that is not whole get a block each."""
-        chosen, blocks, start = np.unique(numbers), [], 0
+        chosen, blocks, start = sorted_set(np.array(numbers, np.int64)), [], 0
         for block in self._ordered:
             in_block = chosen[(chosen >= block.start) & (chosen < block.start + block.count)]
             if len(in_block) == block.count > 0:

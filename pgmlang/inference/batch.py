@@ -15,7 +15,7 @@ import numpy as np
 
 from pgmlang.base.errors import Error, Infeasible, TooLarge
 from pgmlang.factors.potentials import classified
-from pgmlang.graph.arrays import Array, offsets, row_peaks
+from pgmlang.graph.arrays import Array, offsets, row_peaks, sorted_set
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.structure import Part, Scores
 from pgmlang.graph.variables import Variables
@@ -78,7 +78,7 @@ class BatchSolver(Solver):
         work, task = offsets(self._work[examples]), self._task
         large = np.flatnonzero(np.diff(work) > (0 if task.apart or task.exact_first else _PART / 4))
         ends = np.searchsorted(work, np.arange(0, work[-1], max(_PART, _PART_PER_GROUP * len(self._structure.groups))))
-        bounds = np.unique(np.concatenate([[0, len(examples)], ends, large, large + 1])).tolist()
+        bounds = sorted_set(np.concatenate([[0, len(examples)], ends, large, large + 1])).tolist()
         engine = registry.ENGINES["exact" if task.exact_first else method]
         prepare, parts = engine.solvers.get(task.job), list[tuple[Part, Solver]]()
         for first, stop in pairwise(bounds):
@@ -160,7 +160,7 @@ class BatchSolver(Solver):
             states, possible = self._forest.best(scores)
             if not parts and possible.all():
                 return Solution(states=states)
-            impossible = np.unique(self._structure.example_of(np.flatnonzero(~possible)))
+            impossible = sorted_set(self._structure.example_of(np.flatnonzero(~possible)))
             solution, parts = Solution(states=states), self._one_by_one(impossible[:1]) + parts
         elif (marginals := self._sum_over_forest(scores, terms)) and marginals.constant > -np.inf:
             solution = Solution(marginals=marginals, log_z_terms=terms)

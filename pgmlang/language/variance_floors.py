@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, sorted_set
 from pgmlang.graph.examples import Column, Examples
 from pgmlang.language import typed_tree as ty
 from pgmlang.language.compiled import Compiled
@@ -31,7 +31,7 @@ def _has_learned_spread(term: Factor | Conditional) -> bool:
 
 def floor_of(values: Array) -> float:
     """Return the least standard deviation allowed for the values that are not NaN. If equal, their size sets it."""
-    distinct = np.unique(values := values[~np.isnan(values)])
+    distinct = sorted_set(values := values[~np.isnan(values)])
     peak = float(np.abs(distinct).max(initial=0.0))  # dividing by it keeps the squares in range
     if len(distinct) < 2:
         return SHARE * (peak or 1.0)

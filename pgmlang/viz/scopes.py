@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmlang.graph.arrays import Array, offsets
+from pgmlang.graph.arrays import Array, offsets, sorted_set
 from pgmlang.graph.expr import Read, walk
 from pgmlang.graph.factor_graph import FactorGraph
 
@@ -53,7 +53,7 @@ class Scopes:
         last = self.at[owners + 1] - 1
         inner = np.flatnonzero((np.arange(len(owners)) < last) & ((owners < self.tables) | self.directed[owners]))
         targets = np.where(self.directed[owners[inner]], last[inner], inner + 1)
-        keys = np.unique(self.members[inner] << 32 | self.members[targets])
+        keys = sorted_set(self.members[inner] << 32 | self.members[targets])
         return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1)
 
 

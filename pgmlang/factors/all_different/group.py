@@ -18,7 +18,7 @@ from pgmlang.factors.count.group import Counts
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.potentials import potentials_of
 from pgmlang.graph import expr as ex
-from pgmlang.graph.arrays import Array, distinct_rows, equal_rows, offsets, ragged_arange, ranges
+from pgmlang.graph.arrays import Array, distinct_rows, equal_rows, offsets, ragged_arange, ranges, sorted_set
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.problem import Potential
 from pgmlang.graph.special import SpecialGroup
@@ -57,7 +57,7 @@ class AllDifferent(SpecialGroup):
         line, codes = (formula.name, formula.site), np.unique(values, return_inverse=True)[1]
         whole = cls(*line, offsets(np.bincount(rows)), scope, offsets(formula.sizes[scope]), codes)
         taken, impossible = _against_constants(terms.variables, numbers[0], rows[edge], values)
-        unary = [whole._forbidding(taken).take(np.unique(edge[taken]))]
+        unary = [whole._forbidding(taken).take(sorted_set(edge[taken]))]
         if impossible:  # a count of no variables, which forbids everything
             empty = np.zeros(2, np.int64), scope[:0], offsets(codes[:0]), codes[:0]
             unary.append(Counts(*line, *empty, 0, np.arange(2), np.array([-np.inf])))
@@ -154,7 +154,7 @@ def _against_constants(variables: Array, constants: Array, rows: Array, values: 
     constant_rows, at = np.nonzero((variables < 0) & ~np.isnan(constants))  # NaN pads a ragged loop
     codes = np.unique(np.append(constants[constant_rows, at], values), return_inverse=True)[1]
     fixed, others = np.split(np.append(constant_rows, rows) * len(codes) + codes, [len(constant_rows)])
-    return np.isin(others, fixed), len(np.unique(fixed)) < len(fixed)
+    return np.isin(others, fixed), len(sorted_set(fixed)) < len(fixed)
 
 
 def _match(row: Array, values: Array, scores: Array) -> Array:

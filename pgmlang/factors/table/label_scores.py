@@ -67,9 +67,8 @@ def unary_slopes(data: Grounded, budget: Budget) -> ex.Expr | None:
             others.append(replace(group, tables=builder.matmul(group.tables, build.const([[-1.0], [1.0]]))))
         else:
             return None
-    return build.total(
-        whole + [unary_of(others, np.ones(count, int), np.arange(count + 1), builder)] if others else whole
-    )
+    whole += [unary_of(others, np.ones(count, int), np.arange(count + 1), builder)] if others else []
+    return build.total(whole)
 
 
 def slopes_of(data: Grounded, budget: Budget) -> ex.Expr | None:

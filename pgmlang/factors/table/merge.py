@@ -47,6 +47,8 @@ def clashes(scopes: Sequence[Array]) -> Iterator[tuple[int, Array, Array]]:
         rows = np.concatenate([scopes[at] for at in alike]) if alike[1:] else scopes[alike[0]]
         if _in_diagonals(rows):
             keys, clash = np.empty(0, np.int64), np.zeros(len(rows), bool)
+        elif arity == 1:
+            clash = (np.bincount(keys := rows[:, 0]) > 1)[keys]
         else:
             twice = np.append(repeated(keys := scope_keys(rows)), np.iinfo(np.int64).max)  # ascending
             clash = twice[np.searchsorted(twice, keys)] == keys

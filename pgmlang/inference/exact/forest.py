@@ -16,7 +16,6 @@ from pgmlang.inference.query import Marginals, Query
 from pgmlang.kernels.bp.forward_backward import Forest
 from pgmlang.kernels.graphs.softmax import Exponentials, exponentials
 from pgmlang.kernels.graphs.spanning_forest import spanning
-from pgmlang.kernels.graphs.tables import entry_counts
 
 _FEWEST_VARIABLES = 50_000  # of a query; with fewer, the gain does not repay compiling more kernels
 
@@ -67,7 +66,8 @@ def marginals(query: Query, most: float) -> Marginals | None:
         return None
     flat = query.flat
     needed = 24.0 * len(flat.tables) + (16.0 * flat.sizes.max() + 100.0) * len(flat.sizes)
-    if not 0 < entry_counts(flat).sum() <= most or (flat.weight != 1).any() or not query.budget.allows(needed):
+    entries = sum(group.count * group.entries for group in joining(query.graph))
+    if not 0 < entries <= most or (flat.weight != 1).any() or not query.budget.allows(needed):
         return None
     sums = PairForest(query.structure, np.arange(len(flat.table_at))).marginals(query.scores)
     return Marginals(sums.unary, sums.constant, [], method="exact") if sums and sums.constant > -np.inf else None

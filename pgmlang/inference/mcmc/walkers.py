@@ -13,7 +13,7 @@ import numpy as np
 
 from pgmlang.base.errors import NotFound
 from pgmlang.factors.energy import energy_of
-from pgmlang.graph.arrays import Array, ranges
+from pgmlang.graph.arrays import Array, ranges, sorted_set
 from pgmlang.graph.flat import Flat, some_factors
 from pgmlang.graph.special import SpecialGroup
 from pgmlang.inference.mcmc.factor_moves import CHUNK, FactorMoves
@@ -61,7 +61,7 @@ class Walkers:
         """Return the variables, their joint states, and their factors with the strides of those."""
         flat, links = self._space.flat, self._space.links
         edges = links.edges[ranges(links.edge_at[variables], links.edge_at[variables + 1] - links.edge_at[variables])]
-        near = some_factors(flat, np.unique(links.factor[edges]))
+        near = some_factors(flat, sorted_set(links.factor[edges]))
         return variables, np.indices(flat.sizes[variables].tolist()).reshape(len(variables), -1).T, near, strides(near)
 
     def _score(

@@ -91,11 +91,11 @@ class _Reader:
         return Network(self._labels, tuple(layers), mixes, constant, tuple(roots))
 
     def _polynomial(self, polynomial: Polynomial) -> list[_Affine]:
-        """Return a number for each degree. Terms that differ only in their last variable share the product of the rest."""
+        """Return a number for each degree. Terms that differ only in their last variable share one product."""
         top, labels = max(polynomial.by_degree, default=-1), self._source(LABELS)
         empty = np.empty((0, max(top, 0)), np.int64)
         terms = [polynomial.by_degree.get(n, Terms(empty[:, :n], empty.ravel())) for n in range(top + 1)]
-        # `products[n]` are the sets of n variables that are multiplied. Each term, and then each larger set, extends one.
+        # `products[n]` are the sets of n variables that are multiplied. Each term, then each larger set, extends one.
         products, extends = {top: empty}, {}
         for degree in range(top, 0, -1):
             starts = np.concatenate([terms[degree].variables, products[degree]])[:, :-1]

@@ -15,7 +15,7 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.flat import Flat
 from pgmlang.kernels import twinned
 from pgmlang.kernels.graphs.accumulators import Totals, new_totals, place, summed
-from pgmlang.kernels.graphs.adjacency import adjacency, breadth_first
+from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency, breadth_first
 from pgmlang.kernels.graphs.softmax import Exponentials, exponentials
 from pgmlang.kernels.runtime import parallel
 from pgmlang.kernels.runtime.jit import helper, kernel
@@ -55,18 +55,14 @@ class Forest:
     def __init__(self, flat: Flat) -> None:
         links, count = adjacency(flat), len(flat.sizes)
         self._order = breadth_first(flat, links, np.arange(count))
-        node = np.empty(count, np.int64)
-        node[self._order] = np.arange(count)
-        first, second = node[flat.scope].reshape(-1, 2).T
-        child, parent, table_at = np.maximum(first, second), np.full(count, -1), np.zeros(count, np.int64)
-        parent_first = np.zeros(count, bool)
-        parent[child], table_at[child], parent_first[child] = np.minimum(first, second), flat.table_at, first < second
-        tree_at, sizes = np.append(np.flatnonzero(parent < 0), count), flat.sizes[self._order]
-        self._trees = _Trees(tree_at, flat.state_at[self._order], sizes, parent, table_at, parent_first)
-        self._widest, self._degree = int(sizes.max(initial=1)), int(np.diff(links.edge_at).max(initial=0))
+        trees = _Trees(np.empty(count + 1, np.int64), *np.empty((4, count), np.int64), np.empty(count, bool))
+        arrange, sizes = _arrange.sized(10 * count), flat.sizes
+        roots, self._degree, entries = arrange(flat, links, self._order, np.full(count, -1, np.int32), trees)
+        self._trees = trees._replace(tree_at=(tree_at := trees.tree_at[: roots + 1].copy()))
+        self._widest = int(sizes.max(initial=1))
         self._width = self._widest if (sizes == self._widest).all() else 0
         self._room = (int(np.diff(tree_at).max(initial=0)) + 2) * self._widest + min(self._width, WIDEST) ** 2 + 1
-        self._steps = 3.0 * float(sizes[child] @ sizes[parent[child]]) + 8.0 * float(flat.state_at[-1])
+        self._steps = 3.0 * entries + 8.0 * float(flat.state_at[-1])
 
     @twinned("forest.expectations")
     def expectations(
@@ -116,6 +112,26 @@ class Forest:
     @cached_property
     def _bounds_by_thread(self) -> Array:
         return parallel.balanced(self._trees.tree_at, parallel.threads_for(self._steps))
+
+
+@kernel
+def _arrange(flat: Flat, links: Adjacency, order: Array, node_of: Array, trees: _Trees) -> tuple[int, int, float]:
+    """Fill in the trees, and return their number, the most factors at a variable and the entries of all tables."""
+    roots, degree, entries = 0, 0, 0.0
+    for node, variable in enumerate(order):
+        node_of[variable], degree = node, max(degree, links.edge_at[variable + 1] - links.edge_at[variable])
+        trees.state_at[node], trees.size[node] = flat.state_at[variable], flat.sizes[variable]
+        trees.parent[node], trees.table_at[node], trees.parent_first[node] = -1, 0, False
+        for at in range(links.edge_at[variable], links.edge_at[variable + 1]):
+            edge = links.edges[at]
+            if node_of[flat.scope[edge ^ 1]] >= 0:
+                trees.parent[node], trees.table_at[node] = node_of[flat.scope[edge ^ 1]], flat.table_at[edge >> 1]
+                trees.parent_first[node] = edge & 1 == 1
+                entries += flat.sizes[variable] * flat.sizes[flat.scope[edge ^ 1]]
+        if trees.parent[node] < 0:
+            trees.tree_at[roots], roots = node, roots + 1
+    trees.tree_at[roots] = len(order)
+    return roots, degree, entries
 
 
 @helper

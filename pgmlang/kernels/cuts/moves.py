@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, sorted_set
 from pgmlang.graph.flat import Flat
 from pgmlang.kernels.cuts import maxflow
 from pgmlang.kernels.cuts.maxflow import CLOCK, FREE, SOURCE, Network
@@ -58,7 +58,7 @@ class Cutter:
             block = flat.scope // np.int32(self._bounds[1])
             if len(pairs := np.flatnonzero(block[::2] != block[1::2])) < _MOST_CROSSING * len(flat.weight):
                 self._crossing = np.append(2 * pairs, 2 * pairs + 1)
-                self._border = np.unique(flat.scope[self._crossing])
+                self._border = sorted_set(flat.scope[self._crossing])
 
     def cut(self, move: Move, flow: Array, cold: bool) -> bool:
         """Compute a maximum flow in place, starting from any `flow`. Return false if time ran out first.

@@ -19,7 +19,7 @@ from pgmlang.factors.potentials import tabulated
 from pgmlang.factors.table.learned import Group, group_of
 from pgmlang.factors.table.merge import scope_keys
 from pgmlang.graph import expr as ex
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, sorted_set
 from pgmlang.graph.problem import Grounded, Potential
 from pgmlang.learning.options import Moments
 
@@ -96,7 +96,7 @@ def _bethe(tables: list[tuple[Potential, Array]], counts: Array, variables: int)
     for potential, _ in tables:
         same_arity = [other.scopes for other, _ in tables if len(other.shape) == len(potential.shape)]
         keys = scope_keys(np.concatenate(same_arity))
-        if len(np.unique(keys)) < len(keys):
+        if len(sorted_set(keys)) < len(keys):
             raise _refuse(potential, "is among factors that have the same variables")
     degree, has_unary = np.zeros(variables), np.zeros(variables, bool)
     for potential, _ in tables:
