@@ -44,6 +44,21 @@ class Sweep(NamedTuple):
     floor: float  # the lowest finite message
 
 
+class Contexts(NamedTuple):
+    """What a recursion along a scope must remember for tables that join more than neighbours.
+
+    Each edge has a *node* for each context. An *arc* is a node and a state, and leads to a node of the next edge.
+    """
+
+    node_at: Array  # [edges + 1]
+    after: Array  # [arcs]; from a factor's last edge, the first node beyond the factor
+    scores: Array  # [arcs]
+    outside: Array  # variables that are not in the scope. The first context of a factor is a choice of their states:
+    factor: Array  # [outside]
+    unit: Array  # the state is `context // unit % size`
+    size: Array
+
+
 class Links(NamedTuple):
     """The graph's tables that join neighbours in a factor's scope. The link of an edge joins it to the next."""
 
@@ -199,8 +214,11 @@ class SpecialGroup:
             cause = f"'{self.name}' would be a table of {limits.show_count(self.bits.max())} entries"
             raise TooLarge(cause, self.site.span, f"write `messages` for the kind '{self.kind}'")
 
-    def with_links(self, links: Links) -> Self:
-        """The factors times these tables, for `choose` and `expectations`, which gives their gradient as "links"."""
+    def with_links(self, links: Links, contexts: Contexts | None) -> Self:
+        """The factors times these tables, for `choose` and `expectations`.
+
+        That gives the gradient of the links as "links", and the marginals of the contexts' arcs as "arcs".
+        """
         raise NotImplementedError
 
     def work(self) -> float:

@@ -2,7 +2,8 @@
 
 Such an *isolated* factor is independent of the rest of the graph, and its own algorithm solves it exactly. This is how
 a parser finds its tree, and how a multi-label model keeps to `sum(y) <= 3`. A kind that `takes_links` may also
-have a chain of tables along its scope, as a semi-Markov model has, and solves those with itself.
+have a chain of tables along its scope, as a semi-Markov model has, and solves those with itself. It takes in a few
+other tables too: see `contexts`.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ import numpy as np
 
 from pgmlang.base.errors import Infeasible, TooLarge
 from pgmlang.base.limits import Budget
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, offsets
 from pgmlang.graph.evidence import Evidence
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.special import Links, SpecialGroup
 from pgmlang.graph.structure import Scores, Structure
+from pgmlang.inference.contexts import Detours, sequences_of
 from pgmlang.inference.query import Assignments, Marginals, Query
 
 _MOST_RUNS = 10_000  # for one joint marginal
@@ -39,17 +41,27 @@ class Isolated:
         flat, link = structure.skeleton, _links(structure)
         unlinked = np.ones(len(flat.table_at), bool)
         unlinked[link[link >= 0]] = False
+        others, found = np.empty(0, np.int64), [np.empty(0, np.int64)] * len(structure.special)
+        if any(group.takes_links for group in structure.special) and unlinked.any():
+            found = sequences_of(flat, structure.special, others := np.flatnonzero(unlinked), budget)
+            unlinked[others] = np.max(found, axis=0) < 0
+        self._detours: list[Detours | None] = []
         scope = flat.scope if unlinked.all() else flat.scope[np.repeat(unlinked, np.diff(flat.scope_at))]
         scopes = [scope, *(group.scope for group in structure.special)]
         shared = np.bincount(np.concatenate(scopes), minlength=len(structure.sizes)) > 1
         self.groups, connected, self.variables = list[SpecialGroup](), [], np.zeros(len(shared), bool)
-        for group in structure.special:
+        for group, sequence in zip(structure.special, found, strict=True):
             alone = ~np.logical_or.reduceat(shared[group.scope], group.scope_at[:-1]) & group.is_exact(maximise)
             if not alone.all():
                 connected.append(group.take(np.flatnonzero(~alone)))
             if alone.any():
                 self.groups.append(group if alone.all() else group.take(np.flatnonzero(alone)))
                 self.variables[self.groups[-1].scope] = True
+                taken, detours = np.append(alone, False)[sequence], None
+                if taken.any():
+                    detours = Detours(self.groups[-1], flat, others[taken], offsets(alone)[sequence[taken]])
+                    self.variables[detours.outside] = True
+                self._detours.append(detours)
         self.rest, self.is_all = replace(structure, special=tuple(connected)), bool(self.variables.all())
         if not unlinked.all():
             self.rest = self.rest.with_only(~self.variables[flat.scope[flat.scope_at[:-1]]])
@@ -62,7 +74,7 @@ class Isolated:
     def without(self, scores: Scores) -> Scores:
         """The scores for the rest, in which all the states of an isolated variable are alike."""
         unary = scores.unary.copy()
-        for places in self._places:
+        for places in (*self._places, *(detours.states_outside for detours in self._detours if detours)):
             unary[places] = 0.0
         return scores._replace(unary=unary)
 
@@ -72,8 +84,10 @@ class Isolated:
         for group in groups:
             group.check(self._maximise, self._budget)
         return [
-            group.with_links(links._replace(tables=scores.tables)) if links else group
-            for group, links in zip(groups, self._links, strict=True)
+            group.with_links(links._replace(tables=scores.tables), detours.contexts(scores) if detours else None)
+            if links
+            else group
+            for group, links, detours in zip(groups, self._links, self._detours, strict=True)
         ]
 
     def expectations(self, scores: Scores, marginals: Scores, log_z_terms: Array | None = None) -> float:
@@ -82,14 +96,19 @@ class Isolated:
         In `log_z_terms`, [variables], each factor's log Z takes the place of what the rest counted for its variables.
         """
         total = 0.0
-        for template, group, places in zip(self.groups, self.check(scores), self._places, strict=True):
+        parts = zip(self.groups, self.check(scores), self._places, self._detours, strict=True)
+        for template, group, places, detours in parts:
             marginals.unary[places], log_z, gradients = group.expectations(scores.unary[places])
             _require(group, log_z > -math.inf)
             template.add_gradients(gradients, marginals.special)
             if group.takes_links and len(marginals.tables):
                 marginals.tables[:] += gradients["links"]
+            if detours:
+                detours.add_marginals(gradients["arcs"], marginals)
             total += float(log_z.sum())
             if log_z_terms is not None:
+                if detours:
+                    log_z_terms[detours.outside] -= np.log(self.rest.sizes[detours.outside])
                 log_z_terms[group.scope] -= np.log(group.sizes)
                 log_z_terms[group.scope[group.scope_at[:-1]]] += log_z
         return total

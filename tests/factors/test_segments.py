@@ -2,12 +2,15 @@
 
 import tracemalloc
 from itertools import groupby, product
+from textwrap import dedent
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
 import pgmlang
+from pgmlang.factors.segments.group import Segments
+from pgmlang.inference import contexts
 from tests.truth import marginal
 
 RUNS, BIO = ["a", "b", "c"], ["B-X", "B-Y", "I-X", "O"]
@@ -229,6 +232,52 @@ def test_the_loss_and_its_gradient(tags, gaps, more):
         step = 1e-5 * random.normal(size=values.shape)
         change = loss(weights | {name: values + step}) - loss(weights | {name: values - step})
         assert change / 2 == pytest.approx((gradients[name] * step).sum(), rel=1e-6)
+
+
+DETOURS = {
+    "second order": "factor more = step[y[t - 2], y[t]] * (y[t - 1] != y[t]) for t in T if t > 1",
+    "two that cross": "factor a = step[y[3], y[0]]\nfactor b = change[y[1], y[4]]\nrequire y[2] != y[4]",
+    "variables outside": """
+        var z : 0..4
+        var flag, apart : bool
+        factor a = 0.3 * z * (y[2] == y[3]) + 0.7 * apart
+        factor b = (z - 1.5) * flag * (y[0] == y[1])
+        factor c = -0.2 * z
+    """,
+    "an outside variable with another table": "var z, w : 0..2\nfactor a = z * (y[1] == y[4])\nfactor b = 0.3 * z * w",
+}
+
+
+@both
+@pytest.mark.parametrize("name", DETOURS)
+def test_other_tables_are_taken_into_the_recursion(tags, name, monkeypatch):
+    inputs, model = numbers(np.random.default_rng(3), tags, 5), pgmlang.compile(header(tags) + dedent(DETOURS[name]))
+    tabulated, decompose = [], Segments.decompose
+    monkeypatch.setattr(Segments, "decompose", lambda *args: tabulated.append(1) or decompose(*args))
+    for given in ({}, {"y[1]": tags[1]} | ({"z": 2} if "outside" in name else {})):
+        beliefs, wanted = (model.infer(inputs, given, method=method) for method in ("exact", "enumerate"))
+        assert beliefs.log_z == pytest.approx(wanted.log_z)
+        draws = model.sample(inputs, n=4000, given=given, seed=0)
+        for key, chances in wanted.items():
+            assert np.allclose(beliefs[key], chances, rtol=0, atol=1e-10)
+            shares = (draws[key][..., None] == np.array(model.domain(key))).mean(axis=0)
+            assert np.allclose(shares, chances, atol=0.04)
+        assert model.map(inputs, given).score == pytest.approx(model.map(inputs, given, method="enumerate").score)
+    assert bool(tabulated) == ("another" in name)
+
+
+@both
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("name", list(DETOURS)[::2])
+def test_tables_in_the_recursion_are_learned_as_the_junction_tree_learns_them(tags, gaps, name, monkeypatch):
+    (weights, data), lines = labelled(tags, gaps), dedent(DETOURS[name]).replace("y[2] == y[3]", "y[T - 1] == y[0]")
+    text = header(tags, "param") + lines.replace("y[1])", "y[T // 2]) * step[y[0], y[0]]")
+    data = [example | ({"z": 1} if "var z" in text else {}) for example in data]
+    value, gradients = pgmlang.compile(text).with_params(weights).loss(data)
+    monkeypatch.setattr(contexts, "_MOST_CONTEXTS", 0)
+    wanted, slopes = pgmlang.compile(text).with_params(weights).loss(data)
+    assert value == pytest.approx(wanted)
+    assert all(np.allclose(gradients[name], slopes[name], atol=1e-9) for name in weights)
 
 
 @both

@@ -107,6 +107,7 @@ def test_the_linker_of_other_platforms_in_a_fresh_process():
         jit.always_compile()
         linker.processor()
         linker._IS_ELF = False
-        print(pgmlang.load("sprinkler").infer(given={"wet": True}, method="exact")["rain"][1], "llvmlite" in sys.modules)"""
+        beliefs = pgmlang.load("sprinkler").infer(given={"wet": True}, method="exact")
+        print(beliefs["rain"][1], "llvmlite" in sys.modules)"""
     probability, used_llvm = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert (float(probability), used_llvm) == (pytest.approx(0.4581 / 0.6471), "True")

@@ -18,7 +18,7 @@ from pgmlang.factors.segments import recursions
 from pgmlang.factors.table.learned import end_to_end
 from pgmlang.graph.arrays import Array, distinct_rows, offsets, ragged_arange, ranges
 from pgmlang.graph.groups import FactorGroup
-from pgmlang.graph.special import Gradients, Links, SpecialGroup, joined
+from pgmlang.graph.special import Contexts, Gradients, Links, SpecialGroup, joined
 from pgmlang.kernels.runtime import parallel
 
 ANYWHERE = -1  # as the start of a row
@@ -53,9 +53,10 @@ class Segments(SpecialGroup):
     value_at: Array  # K * row_at
     values: Array  # [rows * K]
     links: Links | None = None
+    contexts: Contexts | None = None
 
-    def with_links(self, links: Links) -> Self:
-        return replace(self, links=links)
+    def with_links(self, links: Links, contexts: Contexts | None) -> Self:
+        return replace(self, links=links, contexts=contexts)
 
     def with_rows(self, factors: Array, starts: Array, lengths: Array, values: Array) -> Self:
         """With these rows, in any order. `factors` says whose each is, and `values` is [rows, K]."""
@@ -151,8 +152,12 @@ class Segments(SpecialGroup):
 
     # Inference
 
+    @cached_property
+    def _node_at(self) -> Array:
+        return self.contexts.node_at if self.contexts else np.arange(len(self.scope) + 1)
+
     def work(self) -> float:
-        choices = self.arities @ (self.longest + float(len(self.follows))) * len(self.follows)
+        choices = np.diff(self._node_at[self.scope_at]) @ (self.longest + float(len(self.follows))) * len(self.follows)
         return _STEPS_PER_CHOICE * float(choices) + len(self.values)
 
     def check(self, maximise: bool, budget: Budget) -> None:
@@ -164,20 +169,29 @@ class Segments(SpecialGroup):
         links = self.links or Links(np.full(edges, -1), np.zeros(edges, bool), np.ones(edges), np.empty(0))
         cutting = np.array(self.follows), np.array(self.opens), self.longest
         rows = self.row_at, self.starts, self.lengths, self.values
-        return recursions.Sequences(self.scope_at, *cutting, *rows, incoming, links)
+        after = np.empty(0, np.int64)
+        if self.contexts:
+            by_node = incoming.reshape(edges, -1).repeat(np.diff(self._node_at), axis=0)
+            after, incoming = self.contexts.after, by_node.ravel() + self.contexts.scores
+        return recursions.Sequences(self.scope_at, self._node_at, after, *cutting, *rows, incoming, links)
 
     def _scratch(self, factors: Array | slice) -> recursions.Scratch:
-        steps, longest = (int(array[factors].max(initial=0)) + 1 for array in (self.arities, self.longest))
+        lengths = np.diff(self._node_at[self.scope_at]), np.diff(self._node_at)[self.scope_at[:-1]], self.longest
+        nodes, firsts, longest = (int(array[factors].max(initial=0)) + 1 for array in lengths)
         count = len(self.follows)
-        by_step, by_length = np.empty((5, steps, count)), np.empty((longest, count))
-        return recursions.Scratch._make([*by_step, by_length, np.empty(longest + count), np.empty(steps, np.int64)])
+        by_node, by_length = np.empty((5, nodes, count)), np.empty((longest, count))
+        numbers = np.empty(longest, np.int64), np.empty(nodes, np.int64)
+        return recursions.Scratch._make([*by_node, by_length, np.empty(longest + count + firsts), *numbers])
 
     def _solve(self, incoming: Array, maximise: bool) -> recursions.Marginals:
         given, work = self._given(incoming), self.work()
         tasks = int(np.clip(work / (1e6 + 100 * len(given.links.tables)), 1, _MOST_TASKS))  # whatever the threads
-        bounds, run = parallel.balanced(self.scope_at, tasks).tolist(), recursions.expectations.sized(work)
+        bounds, run = (
+            parallel.balanced(self._node_at[self.scope_at], tasks).tolist(),
+            recursions.expectations.sized(work),
+        )
         out = recursions.Marginals(
-            np.zeros(len(incoming)), np.zeros(len(self.values)), np.empty(0), np.empty(self.count)
+            np.zeros(len(given.unary)), np.zeros(len(self.values)), np.empty(0), np.empty(self.count)
         )
 
         def task(at: int) -> Array:
@@ -189,7 +203,9 @@ class Segments(SpecialGroup):
 
     def expectations(self, incoming: Array) -> tuple[Array, Array, Gradients]:
         out = self._solve(incoming, False)
-        return np.minimum(out.unary, 1.0), out.log_z, {"values": out.values, "links": out.tables}
+        arcs = out.unary.reshape(-1, len(self.follows))
+        unary = np.add.reduceat(arcs, self._node_at[:-1]).ravel() if self.contexts else out.unary
+        return np.minimum(unary, 1.0), out.log_z, {"values": out.values, "links": out.tables, "arcs": out.unary}
 
     def messages(self, incoming: Array, maximise: bool) -> tuple[Array, Array]:
         out = self._solve(incoming, maximise)
@@ -198,9 +214,18 @@ class Segments(SpecialGroup):
         return np.subtract(beliefs, incoming, out=np.full(len(beliefs), -np.inf), where=possible), out.log_z
 
     def choose(self, incoming: Array, states: Array, factors: Array, random: np.random.Generator | None) -> None:
-        uniforms = random.random((len(states), 2 * len(self.scope))) if random else np.empty((0, 0))
+        draws, contexts = len(states), self.contexts
+        needed = 2 * len(self.scope) + (self.count if contexts else 0)
+        uniforms, firsts = (
+            random.random((draws, needed)) if random else np.empty((0, 0)),
+            np.zeros((draws, self.count), np.int64),
+        )
         run = recursions.assign.sized(self.work() + _STEPS_PER_CHOICE * states.size)
-        run(self._given(incoming), factors, self.scope, self._scratch(factors), uniforms, states, random is None)
+        run(
+            self._given(incoming), factors, self.scope, self._scratch(factors), uniforms, states, firsts, random is None
+        )
+        if contexts:
+            states[:, contexts.outside] = firsts[:, contexts.factor] // contexts.unit % contexts.size
 
     # Bounds and constraints
 

@@ -58,7 +58,7 @@ def group_across(potential: Potential, examples: int, budget: Budget) -> Group:
     """Return `group_of`, with the tables of only the first example if all the others repeat them."""
     score, (count, uneven) = potential.score, divmod(len(potential.scopes), examples)
     nodes = ex.walk(score, enter=lambda node: node.varies) if isinstance(score, ex.Expr) else [build.per_row(score)]
-    leaves = {
+    leaves: dict[ex.Expr, Array] = {
         node: node.which if isinstance(node, ex.Read) else node.value
         for node in nodes
         if isinstance(node, ex.Read | ex.Const)

@@ -23,6 +23,8 @@ from pgmlang.kernels.junction_tree.bucket_tree import Tree, build_tree
 from pgmlang.kernels.junction_tree.calibrate import LOG_SUMS, MAXIMA, NO_TABLES, PRODUCTS, Calibration
 from pgmlang.kernels.runtime import parallel
 
+_MOST_KEPT = 2**16  # entries of the special factors' tables. A data set has a solver for each of its parts
+
 
 def decomposed(
     flat: Flat, special: Sequence[SpecialGroup], maximise: bool, budget: Budget
@@ -54,6 +56,7 @@ class JunctionTree(Solver):
 
     def __init__(self, task: Task, most: float) -> None:
         self._task = task
+        self._kept: tuple[Flat, list[list[FactorGroup]]] | None = None
         flat = self._flat(task.any_scores)[0]
         plan = Planner(flat, adjacency(flat), np.full(len(flat.table_at), np.nan), most).plan(True)
         if plan.order is None:
@@ -67,9 +70,17 @@ class JunctionTree(Solver):
         self.cost, self._tree = plan.cost, build_tree(flat, plan.order, 0)
 
     def _flat(self, scores: Scores) -> tuple[Flat, Sequence[SpecialGroup], list[list[FactorGroup]]]:
+        """Return the graph as tables, the special factors, and their tables. Those that are not learned are kept."""
         structure, special = self._task.structure, self._task.structure.special_groups(scores)
-        flat, tables = decomposed(structure.flat(scores), special, self._task.job == "map", self._task.budget)
-        return flat, special, tables
+        if not (kept := self._kept):
+            flat, tables = decomposed(structure.flat(scores), special, self._task.job == "map", self._task.budget)
+            small = len(scores.unary) and len(flat.tables) - len(scores.tables) <= _MOST_KEPT
+            if special and small and not any(group.learned for group in special):
+                self._kept = flat, tables
+            return flat, special, tables
+        unary, entries = kept[0].unary[len(scores.unary) :], kept[0].tables[len(scores.tables) :]
+        flat = kept[0]._replace(unary=np.append(scores.unary, unary), tables=np.append(scores.tables, entries))
+        return flat, special, kept[1]
 
     def solve(self, scores: Scores) -> Solution:
         (flat, special, tables), job, structure = self._flat(scores), self._task.job, self._task.structure

@@ -109,7 +109,8 @@ class _Reader:
             sums = from_entries(rows * shape[1] + columns, places, math.prod(shape), count)
             return build.reshape(builder.sparse_product(sums, polynomial.coefficients), shape)
 
-        parts, product = [], None
+        parts: list[_Affine] = []
+        product: _Affine | None = None
         for degree, (variables, places) in enumerate(terms):
             if degree == 0:
                 parts.append(_Affine(1, (), build.reshape(weights(places * 0, 0, (1, 1), places), (1,))))

@@ -55,7 +55,7 @@ class Forest:
     def __init__(self, flat: Flat) -> None:
         links, count = adjacency(flat), len(flat.sizes)
         self._order = breadth_first(flat, links, np.arange(count))
-        trees = _Trees(np.empty(count + 1, np.int64), *np.empty((4, count), np.int64), np.empty(count, bool))
+        trees = _Trees._make([np.empty(count + 1, np.int64), *np.empty((4, count), np.int64), np.empty(count, bool)])
         arrange, sizes = _arrange.sized(10 * count), flat.sizes
         roots, self._degree, entries = arrange(flat, links, self._order, np.full(count, -1, np.int32), trees)
         self._trees = trees._replace(tree_at=(tree_at := trees.tree_at[: roots + 1].copy()))

@@ -229,10 +229,10 @@ def _add_up(w: Scratch, logs: Logs | None, message: Array) -> None:
 def _extremes(logs: Logs | None, message: Array) -> tuple[float, float]:
     """Return the largest entry, and for products the smallest that is not zero."""
     if logs is None:  # numbers that are not negative are in the order of their bits, which vectors can compare
-        top, bottom = 0, _BITS_OF_INFINITY
+        top, bottom = np.int64(0), np.int64(_BITS_OF_INFINITY)
         for entry in range(len(message)):
             bits = np.float64(message[entry]).view(np.int64)
-            top, bottom = max(top, bits), min(bottom, bits if bits > 0 else _BITS_OF_INFINITY)
+            top, bottom = max(top, bits), min(bottom, bits if bits > 0 else np.int64(_BITS_OF_INFINITY))
         return np.int64(top).view(np.float64), np.int64(bottom).view(np.float64)
     high = other_high = -np.inf  # two, so that one comparison need not wait for the last
     for entry in range((len(message) + 1) // 2):
