@@ -12,10 +12,12 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.special import Sweep
+from pgmlang.kernels.graphs.softmax import exp_of_negative
 from pgmlang.kernels.graphs.tables import finite_range
 from pgmlang.kernels.runtime.jit import helper, kernel
 
 _NEGLIGIBLE = -37.0  # e to this is below float64's precision
+_LONG_RUN = 8  # totals, from which vectors pay
 
 
 class Totals(NamedTuple):
@@ -64,6 +66,15 @@ def _plus(a: float, b: float, maximise: bool) -> float:
 
 
 @helper
+def _meet(peaks: Array, sums: Array, scores: Array, shift: float, adding: bool) -> None:
+    """Raise the peaks to `scores + shift`; or once all that is done, add up their exponentials. Both use vectors."""
+    for at in range(0 if adding else len(scores)):
+        peaks[at] = scores[at] + shift if scores[at] + shift > peaks[at] else peaks[at]
+    for at in range(len(scores) if adding else 0):
+        sums[at] += exp_of_negative((scores[at] + shift) - peaks[at])
+
+
+@helper
 def _join(t: Totals, factor: int, w: Scratch, node: int, upward: bool, maximise: bool) -> None:
     """Fills `up` of the node's parent from the node and its sibling; or `down` of the node from the other two."""
     at, width, cyclic = w.node_at, t.width[factor], t.cyclic[factor]
@@ -72,14 +83,17 @@ def _join(t: Totals, factor: int, w: Scratch, node: int, upward: bool, maximise:
     result = w.up[parent : at[(node >> 1) - 1]] if upward else w.down[start : start + length]
     for total in range(len(result)):
         result[total], w.sums[total] = -np.inf, 0.0
+    # Upward, a total of the node meets a run of the sibling's. Downward, one of the sibling's meets a run of the node's.
+    singles, run = (w.up[start : start + length], len(others)) if upward else (others, length)
     for adding in range(1 if maximise else 2):
-        for a in range(length):
-            for b in range(len(others) if not upward or w.up[start + a] > -np.inf else 0):
+        for a, single in enumerate(singles):
+            within = max(min(run, width - a), 0) if run >= _LONG_RUN and single > -np.inf else 0
+            if within:
+                to, scores = (a, others) if upward else (0, w.down[parent + a :])
+                _meet(result[to:], w.sums[to:], scores[:within], single, adding == 1)
+            for b in range(within, run if single > -np.inf else 0):
                 both = a + b if a + b < width else a + b - width if cyclic else width - 1
-                value, target = (
-                    others[b] + (w.up[start + a] if upward else w.down[parent + both]),
-                    both if upward else a,
-                )
+                value, target = single + (others[b] if upward else w.down[parent + both]), both if upward else b
                 if not adding:
                     result[target] = max(result[target], value)
                 elif value - result[target] > _NEGLIGIBLE:
