@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from pgmlang.autodiff import build
 from pgmlang.base.limits import Budget
-from pgmlang.factors.table.label_scores import stays_finite
+from pgmlang.factors.table.label_scores import stays_finite, unary_slopes
 from pgmlang.graph import expr as ex
 from pgmlang.graph.examples import Examples
 from pgmlang.graph.problem import Grounded
@@ -47,26 +47,29 @@ def _as_energy(term: Factor | Conditional) -> EnergyTerm | None:
     return _energies[term]
 
 
-def suits(program: Program) -> bool:
-    """Return whether the model's one variable is a vector of truth values, and it has factors, all of that form."""
+def _of_scores(program: Program) -> list[Factor | Conditional]:
+    """Return the factors of that form, if the model's one variable is a vector of truth values."""
     variables = list(program.variables.values())
     if len(variables) != 1 or variables[0].rank != 1 or variables[0].type.dtype != "bool":
-        return False
-    factors = [term for term in program.terms if not isinstance(term, EnergyTerm)]
-    return bool(factors) and all(map(_scores, factors))
+        return []
+    return [term for term in program.terms if not isinstance(term, EnergyTerm) and _scores(term)]
+
+
+def suits(program: Program) -> bool:
+    """Return whether the model's one variable is a vector of truth values, and it has factors, all of that form."""
+    return 0 < len(_of_scores(program)) == len(program.terms) - len(program.energies)
 
 
 def ground(compiled: Compiled, examples: Examples, budget: Budget) -> tuple[Grounded, ex.Expr] | None:
-    """Return the examples grounded without labels or potentials, and the score of each label as [variables].
+    """Return the examples grounded without labels or such factors, and the labels' `unary_slopes`.
 
-    Returns None unless the model `suits` this, and the examples have equal sizes.
+    Returns None unless the model has such factors, and the examples have equal sizes.
     """
-    if not suits(program := compiled.program):
+    if not (factors := _of_scores(program := compiled.program)):
         return None
-    factors = [term for term in program.terms if not isinstance(term, EnergyTerm)]
     arrays = [array for array in map(_as_energy, factors) if array]
     whole = copy.copy(compiled)  # an energy is what is lowered once for each example, so the arrays go as energies
-    whole.program = replace(program, terms=[*arrays, *program.energies])
+    whole.program = replace(program, terms=[*arrays, *(term for term in program.terms if term not in factors)])
     data = whole.ground_all(examples, budget, ())
     rows = [energy.value for energy in data.energies if not energy.name]
     if len(rows) != len(arrays) or not len(data.variables) or not any(row.varies or len(examples) == 1 for row in rows):
@@ -75,4 +78,5 @@ def ground(compiled: Compiled, examples: Examples, budget: Budget) -> tuple[Grou
     if not all(map(stays_finite, compress(rows, chosen))):
         return None
     flat = build.reshape(build.stacked(build.total(rows), len(examples)), (len(data.variables),))
-    return replace(data, energies=data.energies[len(rows) :]), flat
+    slopes = unary_slopes(data, budget, flat)
+    return (replace(data, energies=data.energies[len(rows) :]), slopes) if slopes else None

@@ -14,7 +14,7 @@ from pgmlang.base.limits import Budget
 from pgmlang.base.types import Named
 from pgmlang.factors.dense.energy import is_dense
 from pgmlang.factors.potentials import factor_graph
-from pgmlang.factors.table.label_scores import slopes_of, unary_slopes
+from pgmlang.factors.table.label_scores import is_mostly_independent, joined_variables, unary_slopes
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.evidence import Evidence
 from pgmlang.graph.examples import Examples, blaming
@@ -31,10 +31,10 @@ from pgmlang.learning.decoding import Decoded, Decoder
 from pgmlang.learning.evaluation import compare
 from pgmlang.learning.metrics import best_threshold
 from pgmlang.learning.objectives import relaxed
-from pgmlang.learning.objectives.logistic import LogisticPredictor, chances_of
+from pgmlang.learning.objectives.logistic import chances_of
 from pgmlang.learning.optim.monitor import Params, ValidationScore, Validator
 from pgmlang.learning.options import Likelihood, Ssvm, Training, Unrolled
-from pgmlang.learning.predictor import Predictor
+from pgmlang.learning.predictor import LogisticPredictor, Predictor
 
 _UNROLLED_STEPS, _SSVM_STEPS = 10, 30
 # Steps that give the factors' own probabilities while the energies are flat, so training starts as likelihood does.
@@ -105,9 +105,15 @@ def _as_label_sets(
     relaxing = chosen.method in RELAXED
     if compiled.weights and (relaxing or (chosen.method in ("auto", "exact") and not compiled.program.energies)):
         with suppress(Error):
-            if grounded := label_sets.ground(compiled, examples, budget):
+            if (grounded := label_sets.ground(compiled, examples, budget)) and (
+                relaxing or is_mostly_independent(grounded[0])
+            ):
                 data, slopes = grounded
-                label = relaxed.RelaxedPredictor(data, budget, slopes) if relaxing else LogisticPredictor(slopes)
+                label = (
+                    relaxed.RelaxedPredictor(data, budget, slopes)
+                    if relaxing
+                    else LogisticPredictor(slopes, data, examples, budget)
+                )
                 return data.variables, placement.label(label, data, compiled.weights.params, chosen)
     return None
 
@@ -211,9 +217,15 @@ def validator(
         by_margin = trained["method"] == "ssvm" and trained["inference"] not in RELAXED
         chosen = decoder(program, trained, "marginal" if thresholded and not by_margin else None, method, {})
         if chosen.method not in labellers:
-            slopes = None if chosen.method in RELAXED else slopes_of(unlabelled, budget)
+            slopes = (
+                None
+                if chosen.method in RELAXED or joined_variables(unlabelled).any()
+                else unary_slopes(unlabelled, budget)
+            )
             labellers[chosen.method] = (
-                LogisticPredictor(slopes) if slopes else _labeller(unlabelled, dev, chosen.method, budget)
+                LogisticPredictor(slopes, unlabelled, dev, budget)
+                if slopes
+                else _labeller(unlabelled, dev, chosen.method, budget)
             )
         decoded = placement.on_host(labellers[chosen.method](params, chosen))
         if thresholded and (chances := chances_of(decoded)) is not None:

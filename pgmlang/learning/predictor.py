@@ -16,6 +16,7 @@ from pgmlang.autodiff.evaluate import Evaluator
 from pgmlang.base import limits
 from pgmlang.base.errors import NotFinite
 from pgmlang.base.limits import Budget
+from pgmlang.factors.table.label_scores import SLOPES, joined_part
 from pgmlang.factors.table.learned import group_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, ranges
@@ -30,6 +31,7 @@ from pgmlang.inference.solver import Task
 from pgmlang.language.ground.kept_terms import with_values
 from pgmlang.learning.decoding import Decoded, Decoder
 from pgmlang.learning.objectives import checks
+from pgmlang.learning.objectives.logistic import Truths, in_range
 from pgmlang.learning.objectives.score_function import given_labels
 from pgmlang.learning.relevance import relevant
 
@@ -130,6 +132,36 @@ class Predictor:
         solver = BatchSolver(task, "auto", lambda example: self._examples.place(int(broken[example])))
         states[np.flatnonzero(self._kept)[part.variables]] = solver.solve(Scores(unary, tables)).states
         return states
+
+
+class LogisticPredictor:
+    """For truth values whose `slopes` stand for their factors on one variable. Only those that are joined need a graph."""
+
+    def __init__(self, slopes: ex.Expr, data: Grounded, examples: Examples, budget: Budget) -> None:
+        self._evaluator, part = Evaluator(slopes), joined_part(data)
+        self._joined = (part[0], Predictor(part[1], examples, budget)) if part else None
+
+    def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
+        slopes = self._evaluator.forward(params)[0][0].astype(float, copy=False)
+        if not in_range(slopes):
+            raise NotFinite("the score of a label is not a finite number")
+        if decoder.job == "map":
+            answer = Decoded((slopes > 0).view(np.int8), None)
+        else:
+            with np.errstate(over="ignore"):
+                answer = Truths(1 / (1 + np.exp(-slopes)), decoder.threshold)
+        if self._joined:
+            numbers, predictor = self._joined
+            joined, answer.states = predictor({**params, SLOPES: slopes[numbers]}, decoder), np.asarray(answer.states)
+            answer.states[numbers], answer.methods, answer.unconverged = (
+                joined.states,
+                joined.methods,
+                joined.unconverged,
+            )
+            if isinstance(answer, Truths) and joined.probabilities is not None:
+                answer.chances = np.asarray(answer.chances)
+                answer.chances[numbers] = joined.probabilities[1::2]
+        return answer
 
 
 class OpenPredictor(Predictor):

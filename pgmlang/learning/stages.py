@@ -21,9 +21,8 @@ from pgmlang.graph.trace import Trace
 from pgmlang.inference.options import RELAXED
 from pgmlang.kernels.runtime import jit
 from pgmlang.learning.decoding import Decoder
-from pgmlang.learning.objectives import checks, moments, relaxed, smoothing
+from pgmlang.learning.objectives import checks, logistic, moments, relaxed, smoothing
 from pgmlang.learning.objectives.likelihood import share_chains
-from pgmlang.learning.objectives.logistic import Logistic
 from pgmlang.learning.objectives.loss import Loss, as_single
 from pgmlang.learning.objectives.objective import Objective
 from pgmlang.learning.objectives.pooled import Pooled, Pooling
@@ -144,9 +143,11 @@ class Task:
             raise Error(
                 f"'{options.method}' needs discrete variables", hint="use ssvm or unrolled, with inference=gradient"
             )
-        return Logistic.of(data, options, self.budget) or Objective(
-            data, options, self.decoder, self.budget, self.seed, self.backend
-        )
+
+        def on_a_graph(data: Grounded) -> Loss:
+            return Objective(data, options, self.decoder, self.budget, self.seed, self.backend)
+
+        return logistic.by_slopes(data, options, self.budget, on_a_graph) or on_a_graph(data)
 
     def loss(
         self, options: Training, params: Params, wanted: set[str], single: Params | None = None

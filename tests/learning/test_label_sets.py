@@ -10,6 +10,7 @@ import pgmlang
 from pgmlang.api.datasets import as_examples
 from pgmlang.base.limits import Budget
 from pgmlang.language import label_sets
+from pgmlang.learning.objectives import logistic
 
 SOURCE = """
 input x[D] : real
@@ -35,6 +36,35 @@ def sparse_data(count=60, width=100):
 
 def chances(model, data, **options):
     return np.array([own["y"][:, 1] for own in model.predict(data, marginals=True, **options)])
+
+
+JOINED = {
+    "pair": "factor more = mix[0] * y[0] * y[3] + 0.4 * (not y[4])",
+    "constraint": "require not (y[1] and y[0])\nfactor more = scores[2] * (y[0] or y[1])",
+    "count": "factor more = -0.5 * abs(sum(y) - 2)",
+}
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("name", JOINED)
+def test_factors_that_join_some_labels(name, gaps, monkeypatch):
+    data, random = sparse_data(), np.random.default_rng(1)
+    data["y"] = random.random((60, 14)) < 0.3
+    data["y"][:, 1] &= ~data["y"][:, 0]
+    data["y"] = np.where(gaps & (random.random((60, 14)) < 0.3), None, data["y"])
+    built, build = [], logistic.PartlyJoined
+    monkeypatch.setattr(logistic, "PartlyJoined", lambda *args: built.append(1) or build(*args))
+    short, long = (model.fit(data, epochs=2, batch=60, rate=0.01, l2=0.1) for model in models(JOINED[name]))
+    assert built and short.history[0]["curve"] == pytest.approx(long.history[0]["curve"])
+    single = models(JOINED[name])[0].fit(data, epochs=2, batch=60, rate=0.01, l2=0.1, precision="single")
+    for key, weights in long.params.items():
+        assert short.params[key] == pytest.approx(weights, abs=1e-7)
+        assert single.params[key] == pytest.approx(weights, abs=1e-4)
+    assert chances(short, data) == pytest.approx(chances(long, data), abs=1e-6)
+    for decode in ("map", "marginal"):
+        assert short.predict(data, decode=decode).to_dict() == long.predict(data, decode=decode).to_dict()
+    full = [model.fit(data, optimizer="lbfgs", l2=30, iterations=40) for model in (short, long)]
+    assert full[0].history[1]["objective"] == pytest.approx(full[1].history[1]["objective"], rel=1e-3)
 
 
 @pytest.mark.parametrize(("rest", "method"), [("", "likelihood"), (ENERGY, "ssvm"), (ENERGY, "unrolled")])

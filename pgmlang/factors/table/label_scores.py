@@ -10,8 +10,12 @@ from pgmlang.autodiff import build
 from pgmlang.base.limits import Budget
 from pgmlang.factors.table.learned import Group, group_of, unary_of
 from pgmlang.graph import expr as ex
+from pgmlang.graph.arrays import Array, offsets
+from pgmlang.graph.layout import Declared, Domains, Layout
 from pgmlang.graph.problem import Grounded, Potential
+from pgmlang.graph.variables import BOOL
 
+SLOPES = "the slopes"  # as a parameter; no model can have this name
 _MAY_BE_INFINITE = {"log", "sqrt", "exp", "/", "//", "%", "**"}
 
 
@@ -44,10 +48,11 @@ def _slope(potential: Potential) -> ex.Expr | None:
     return build.stacked(others[0] if len(others) == 1 else ex.Apply((), others, "*"), len(potential.scopes))
 
 
-def unary_slopes(data: Grounded, budget: Budget) -> ex.Expr | None:
+def unary_slopes(data: Grounded, budget: Budget, more: ex.Expr | None = None) -> ex.Expr | None:
     """Return what each variable adds by its second state to its factors on one variable, as [variables].
 
     Returns None unless all the variables have two states, no such factor can rule one out, and some are `score * y`.
+    `more` are the slopes of such factors that `data` leaves out.
     """
     count, unary = len(data.variables), [potential for potential in data.potentials if len(potential.shape) == 1]
     if any(potential.emission or not potential.shape for potential in data.potentials):
@@ -55,9 +60,9 @@ def unary_slopes(data: Grounded, budget: Budget) -> ex.Expr | None:
     if any(group.learned or group.emission or group.arities.min(initial=2) < 2 for group in data.special):
         return None
     slopes = [_slope(potential) for potential in unary]
-    if not any(slopes) or len(data.variables.real) or (data.variables.sizes != 2).any():
+    if not (more or any(slopes)) or len(data.variables.real) or (data.variables.sizes != 2).any():
         return None
-    builder, whole, others = build.Builder(budget), [], []
+    builder, whole, others = build.Builder(budget), [more] if more else [], []
     for potential, slope in zip(unary, slopes, strict=True):
         if slope and np.array_equal(potential.scopes[:, 0], np.arange(count)):
             whole.append(slope)
@@ -71,7 +76,32 @@ def unary_slopes(data: Grounded, budget: Budget) -> ex.Expr | None:
     return build.total(whole)
 
 
-def slopes_of(data: Grounded, budget: Budget) -> ex.Expr | None:
-    """Return `unary_slopes`, or None if a factor joins variables."""
-    joined = data.special or any(len(potential.shape) > 1 for potential in data.potentials)
-    return None if joined else unary_slopes(data, budget)
+def joined_variables(data: Grounded) -> Array:
+    """Return a mark on the variables that share a factor with another."""
+    joined = np.zeros(len(data.variables), bool)
+    for scopes in (*(p.scopes for p in data.potentials if len(p.shape) > 1), *(group.scope for group in data.special)):
+        joined[scopes] = True
+    return joined
+
+
+def is_mostly_independent(data: Grounded) -> bool:
+    """Return whether tables join at most half of the variables, so that it pays to take the others by their slopes."""
+    return 2 * int(joined_variables(replace(data, special=())).sum()) <= len(data.variables)
+
+
+def joined_part(data: Grounded) -> tuple[Array, Grounded] | None:
+    """Return the numbers of the joined variables, and their graph; or None if there are none.
+
+    In that graph, the parameter `SLOPES` stands for the factors on one variable.
+    """
+    if not len(numbers := np.flatnonzero(joined := joined_variables(data))):
+        return None
+    renumbered, rows = offsets(joined).astype(np.int32), np.arange(len(numbers), dtype=np.int32)
+    counts = np.diff(renumbered[data.variables.example_at])[:, None]
+    layout = Layout([Declared("label", counts, Domains(np.full(len(counts), 2), BOOL), (None,))], len(counts))
+    slope = ex.Gather((), (ex.Param(rows.shape, (), SLOPES), build.per_row(rows.astype(np.int64))))
+    score = ex.Apply((), (slope, build.read(np.zeros(1, np.int64), np.arange(2))), "*")
+    tables = (replace(p, scopes=renumbered[p.scopes]) for p in data.potentials if len(p.shape) > 1)
+    special = tuple(replace(group, scope=renumbered[group.scope]) for group in data.special)
+    potentials = Potential("", rows[:, None], (2,), score), *tables
+    return numbers, Grounded(layout, potentials, data.labels[numbers], data.schema, special=special)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from pgmlang.autodiff.reverse_mode import Tape
 from pgmlang.base import limits
-from pgmlang.base.errors import Error, NotFinite
+from pgmlang.base.errors import Error
 from pgmlang.base.limits import Budget
-from pgmlang.factors.table.label_scores import slopes_of
+from pgmlang.factors.table.label_scores import SLOPES, is_mostly_independent, joined_part, unary_slopes
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.problem import Grounded
 from pgmlang.kernels import beside
-from pgmlang.learning.decoding import Decoded, Decoder
+from pgmlang.learning.decoding import Decoded
 from pgmlang.learning.objectives.loss import Loss
 from pgmlang.learning.options import Likelihood, Training
 
@@ -48,7 +48,7 @@ def chances_of(decoded: Decoded) -> Array | None:
     return None if decoded.probabilities is None else decoded.probabilities[1::2]
 
 
-def _in_range(slopes: Array) -> bool:
+def in_range(slopes: Array) -> bool:
     return float(slopes.min()) >= -limits.SCORE and float(slopes.max()) <= limits.SCORE
 
 
@@ -63,15 +63,6 @@ class Logistic(Loss):
         self._known = None if (labels >= 0).all() else labels >= 0
         self._signs = np.array([1, -1, 0], np.int8)[labels]  # of a slope that points away from the label
 
-    @classmethod
-    def of(cls, data: Grounded, options: Training, budget: Budget) -> Logistic | None:
-        exact = isinstance(options, Likelihood) and options.inference != "gibbs"
-        slopes = slopes_of(data, budget) if exact else None
-        if options.listed < 1 and not slopes:
-            cause = f"'{options.method}' takes 'listed' only for truth values that are independent given the input"
-            raise Error(cause, hint="write each factor as scores[i] * y[i], or use the method unrolled")
-        return cls(slopes, data.labels, options.listed) if slopes else None
-
     @property
     def inference(self) -> str:
         return "exact"
@@ -80,7 +71,7 @@ class Logistic(Loss):
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
     ) -> tuple[float, dict[str, Array], Array]:
         slopes = self._tape.forward(params, seed)[0][0]
-        if not _in_range(slopes):
+        if not in_range(slopes):
             return math.inf, {}, multipliers
         single, against = slopes.dtype == np.float32, np.multiply(slopes, self._signs, dtype=self._tape.real)
         odds = np.exp(np.clip(against, -40 if single else -700, 40))  # past 40, log(1 + exp(x)) is x
@@ -103,15 +94,78 @@ class Logistic(Loss):
         self._tape.release()
 
 
-class LogisticPredictor:
-    def __init__(self, slopes: ex.Expr) -> None:
-        self._tape = Tape([slopes])
+class PartlyJoined(Loss):
+    """The loss where factors join some of the labels. The others are `Logistic`, and the slopes are computed once."""
 
-    def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
-        slopes = self._tape.forward(params)[0][0].astype(float, copy=False)
-        if not _in_range(slopes):
-            raise NotFinite("the score of a label is not a finite number")
-        if decoder.job == "map":
-            return Decoded((slopes > 0).view(np.int8), None)
-        with np.errstate(over="ignore"):
-            return Truths(1 / (1 + np.exp(-slopes)), decoder.threshold)
+    single = True
+
+    def __init__(self, slopes: ex.Expr, labels: Array, numbers: Array, joined: Loss, names: set[str]) -> None:
+        """`joined` is the loss of the variables with these `numbers`. It reads `SLOPES`, and the parameters `names`."""
+        self._tape, self._numbers, self._joined, self._names = Tape([slopes]), numbers, joined, names
+        others = labels.copy()
+        others[numbers] = -1
+        self._others, self.normaliser = Logistic(ex.Param(slopes.shape, (), SLOPES), others), joined.normaliser
+
+    def __call__(
+        self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
+    ) -> tuple[float, dict[str, Array], Array]:
+        slopes, inner = self._tape.forward(params, seed)[0][0], wanted | {SLOPES} if wanted else wanted
+        exact = {name: params[name].astype(float) for name in self._names} | {
+            SLOPES: slopes[self._numbers].astype(float)
+        }
+        (loss, by_others, _), (more, gradients, _) = (
+            part(arrays, inner, multipliers, seed)
+            for part, arrays in ((self._others, {SLOPES: slopes}), (self._joined, exact))
+        )
+        if not (wanted and math.isfinite(loss + more)):
+            return loss + more, {}, multipliers
+        return loss + more, self._through_slopes(by_others[SLOPES], gradients, wanted, False), multipliers
+
+    def _through_slopes(
+        self, by_slopes: Array, of_joined: dict[str, Array], wanted: set[str], squared: bool
+    ) -> dict[str, Array]:
+        by_slopes[self._numbers] = of_joined.pop(SLOPES).astype(by_slopes.dtype)
+        gradients = self._tape.backward([by_slopes[None]], wanted, squared)
+        return gradients | {
+            name: gradients.get(name, 0) + own.astype(by_slopes.dtype) for name, own in of_joined.items()
+        }
+
+    def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
+        others, joined = self._others.curvature({SLOPES}), self._joined.curvature(wanted | {SLOPES})
+        return self._through_slopes(others[SLOPES], joined, wanted, True) if others and joined else None
+
+    @property
+    def inference(self) -> str:
+        return self._joined.inference
+
+    @property
+    def converged(self) -> bool:
+        return self._joined.converged
+
+    def release(self) -> None:
+        for part in (self._tape, self._others, self._joined):
+            part.release()
+
+    def accept(self) -> None:
+        self._joined.accept()
+
+    def recover(self) -> bool:
+        return self._joined.recover()
+
+    def report(self) -> dict[str, object]:
+        return self._joined.report()
+
+
+def by_slopes(data: Grounded, options: Training, budget: Budget, loss_of: Callable[[Grounded], Loss]) -> Loss | None:
+    """Return the likelihood of truth values that are mostly independent, or else None. `loss_of` takes those joined."""
+    suits = isinstance(options, Likelihood) and options.inference != "gibbs" and is_mostly_independent(data)
+    slopes = unary_slopes(data, budget) if suits else None
+    part = joined_part(data) if slopes else None
+    if options.listed < 1 and (part or not slopes):
+        cause = f"'{options.method}' takes 'listed' only for truth values that are independent given the input"
+        raise Error(cause, hint="write each factor as scores[i] * y[i], or use the method unrolled")
+    if not (slopes and part):
+        return Logistic(slopes, data.labels, options.listed) if slopes else None
+    nodes = ex.walk(*(potential.score for potential in part[1].potentials if isinstance(potential.score, ex.Expr)))
+    names = {node.name for node in nodes if isinstance(node, ex.Param)} - {SLOPES}
+    return PartlyJoined(slopes, data.labels, part[0], loss_of(part[1]), names)
