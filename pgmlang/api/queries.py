@@ -20,7 +20,7 @@ from pgmlang.base.limits import Budget
 from pgmlang.base.types import Named, PathLike
 from pgmlang.graph.factor_graph import FactorGraph
 from pgmlang.inference import registry
-from pgmlang.inference.normal_draws import draw_normals
+from pgmlang.inference.input_draws import draw_inputs
 from pgmlang.inference.options import RELAXED
 from pgmlang.inference.query import Answer, Query
 
@@ -139,7 +139,7 @@ def sample(model: Definition, n: int, inputs: Named | None, given: Named | None,
     answer, seconds = registry.run("sample", request.method, query, request.options)
     request.warn_unless_converged(answer)
     input_values = {name: np.broadcast_to(values, (n, *values.shape)) for name, values in observed.items()}
-    input_values |= draw_normals(problem.draws if problem else (), answer.states, request.seed, request.budget)
+    input_values |= draw_inputs(problem.draws if problem else (), answer.states, request.seed, request.budget)
     return showable(Samples(graph.variables, answer, seconds, input_values), model, inputs, query.evidence)
 
 

@@ -54,6 +54,11 @@ def pairs(texts: Sequence[str], flag: str) -> list[tuple[str, str]]:
     return split
 
 
+def constants_of(texts: Sequence[str]) -> dict[str, Any]:
+    """Returns the values of the `--set` flags by name."""
+    return {key: literal(value) for key, value in pairs(texts, "--set")}
+
+
 def options(texts: Sequence[str]) -> dict[str, Any]:
     values = {name: literal(value) for name, value in pairs(texts, "-O")}
     refuse_options(values.keys() & _NOT_OPTIONS)
@@ -81,7 +86,7 @@ class Subject:
 
     @classmethod
     def open(cls, name: str, constants: Sequence[str], inputs: Sequence[str], encoding: str | None = None) -> Subject:
-        const, files = {key: literal(value) for key, value in pairs(constants, "--set")}, pairs(inputs, "--input")
+        const, files = constants_of(constants), pairs(inputs, "--input")
         model = load(name, const, encoding=encoding)
         return cls(model, {key: _read_input(model, key, value, encoding) for key, value in files}, encoding)
 

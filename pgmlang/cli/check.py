@@ -25,7 +25,6 @@ from pgmlang.inference import registry
 from pgmlang.inference.query import Query
 from pgmlang.inference.variational.special_messages import send_nanoseconds
 from pgmlang.io.models import registry as models
-from pgmlang.io.text_input import literal
 from pgmlang.kernels.bp.select import kernel_costs
 
 _MOST_GROUPS = 40
@@ -57,7 +56,7 @@ def _examined(source: Source, flags: Mapping[str, Any]) -> dict[str, Any] | None
     from pgmlang.language import imports
     from pgmlang.language.check.symbol_table import Def
 
-    const = {key: literal(value) for key, value in arguments.pairs(flags["constants"], "--set")}
+    const = arguments.constants_of(flags["constants"])
     report = checking.examine(source, const, partial(imports.read, encoding=flags["encoding"]))
     budget = Budget.parse(arguments.options(flags["options"]).get("memory"))
     mistakes = checking.with_grounding(report, const, budget) if report.program.variables else report.mistakes

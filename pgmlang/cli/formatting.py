@@ -53,9 +53,7 @@ def _read(path: Path) -> bytes:
         if len(data) > limits.MODEL_BYTES:
             raise Error(f"the model's text is longer than {limits.MODEL_BYTES // 2**20} MB", "<stdin>")
         return data
-    data = files.read_bytes(path, lambda start: limits.MODEL_BYTES)
-    if files.is_image(data):
-        raise Error("this is an image, not a model", str(path))
+    data = files.read_model_text(path)
     if files.extension(path) != ".pgm":
         raise Error("only .pgm files can be formatted", str(path), f"if it is a model: pgmlang format - < {path}")
     return data

@@ -86,6 +86,13 @@ def _ranks(keys: Array, span: int) -> tuple[Array, int]:
     return places[keys], int(places[-1])
 
 
+def correlations(covariances: Array) -> Array:
+    """Return matrices [..., D, D] with ones on their diagonals. So scaled, their eigenvalues do not depend on units."""
+    scale = np.sqrt(np.abs(np.diagonal(covariances, 0, -2, -1))) + 1e-150
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(covariances / scale[..., None] / scale[..., None, :]))
+
+
 def normalise(values: Array, row_at: Array) -> None:
     """Divide each row by its sum, in place. No row may be empty, but there may be no rows."""
     values /= np.add.reduceat(values, row_at[:-1]).repeat(np.diff(row_at))

@@ -31,7 +31,11 @@ class Field:
     domain: Domain | None = None
     names: tuple[str, ...] | None = None  # of its columns in the training data, as in `Reading.columns`
     axis_labels: tuple[Sequence[str] | None, ...] = ()  # for each axis that is a domain of words, those words
-    gaps: bool = False  # whether it is an input that may lack values, as a variable always may
+    gaps: bool = False  # whether it is an input that may lack values
+
+    @property
+    def may_lack_values(self) -> bool:
+        return self.variable or self.gaps
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,6 +81,13 @@ def read_bytes(path: Path, limit: Callable[[bytes], int] = lambda start: limits.
         raise Error(f"cannot read the file: {reason(failure)}", str(path)) from None
 
 
+def read_model_text(path: Path) -> bytes:
+    """Return the bytes of a file that should hold a model's text."""
+    if is_image(data := read_bytes(path, lambda start: limits.MODEL_BYTES)):
+        raise Error("this is an image, not a model (.pgm is also Netpbm's extension for grey pictures)", str(path))
+    return data
+
+
 def _check_size(path: Path, zipped: bool, most: int) -> None:
     """Refuse a file that holds more than `most` bytes or than memory does, without keeping any of them."""
     size = path.stat().st_size

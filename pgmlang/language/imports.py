@@ -19,10 +19,7 @@ _NOT_IMPORTED = ("model", *ast.DEFAULTS)  # they say how to run that file on its
 
 def read(path: Path, encoding: str | None = None) -> Source:
     """Return the text of a file that is imported."""
-    data = files.read_bytes(path, lambda start: limits.MODEL_BYTES)
-    if files.is_image(data):
-        raise Error("this is an image, not a model (.pgm is also Netpbm's extension for grey pictures)", str(path))
-    return files.decode(data, path, encoding, files.MODEL_ENCODING)
+    return files.decode(files.read_model_text(path), path, encoding, files.MODEL_ENCODING)
 
 
 @dataclass(eq=False)

@@ -135,7 +135,7 @@ class Predictor:
 
 
 class LogisticPredictor:
-    """For truth values whose `slopes` stand for their factors on one variable. Only those that are joined need a graph."""
+    """For truth values whose `slopes` stand for their unary factors. Only those that are joined need a graph."""
 
     def __init__(self, slopes: ex.Expr, data: Grounded, examples: Examples, budget: Budget) -> None:
         self._evaluator, part = Evaluator(slopes), joined_part(data)

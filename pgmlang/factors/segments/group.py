@@ -15,7 +15,7 @@ from pgmlang.base import limits
 from pgmlang.base.errors import Unsuited
 from pgmlang.base.limits import Budget
 from pgmlang.factors.segments import recursions
-from pgmlang.factors.table.learned import end_to_end
+from pgmlang.factors.table.learned import concatenated
 from pgmlang.graph.arrays import Array, distinct_rows, offsets, ragged_arange, ranges
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.special import Contexts, Gradients, Links, SpecialGroup, joined
@@ -82,7 +82,10 @@ class Segments(SpecialGroup):
         source, values = None, [part.values for part in parts]
         if any(part.source for part in parts):
             sources = [part.source or build.const(part.values) for part in parts]
-            source, start = end_to_end(sources, build.Builder(budget)), offsets(np.array([s.shape[0] for s in sources]))
+            source, start = (
+                concatenated(sources, build.Builder(budget)),
+                offsets(np.array([s.shape[0] for s in sources])),
+            )
             values = [
                 at + (p.values if p.source else np.arange(len(p.values))) for at, p in zip(start, parts, strict=False)
             ]

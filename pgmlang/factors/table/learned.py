@@ -136,11 +136,11 @@ def _sum(pieces: list[tuple[Group, Array]], builder: build.Builder) -> Group:
         ]
         kinds, which = distinct_rows(columns, len(one_of))
         terms = terms.take(kinds)
-    tables = builder.sparse_product(terms, end_to_end([part.tables for part in parts], builder))
+    tables = builder.sparse_product(terms, concatenated([part.tables for part in parts], builder))
     return Group(np.concatenate([part.scopes for part in parts])[one_of], tables, which)
 
 
-def end_to_end(parts: Sequence[ex.Expr], builder: build.Builder) -> ex.Expr:
+def concatenated(parts: Sequence[ex.Expr], builder: build.Builder) -> ex.Expr:
     return parts[0] if len(parts) == 1 else builder.concat(parts, -len(parts[0].shape))
 
 
@@ -162,4 +162,4 @@ def unary_of(groups: list[Group], sizes: Array, state_at: Array, builder: build.
         sources.append(start + group.which[:, None] * len(steps) + steps)
         start += parts[-1].shape[0]
     terms = from_entries(np.concatenate(targets, axis=None), np.concatenate(sources, axis=None), states // unit, start)
-    return build.reshape(builder.sparse_product(terms, end_to_end(parts, builder)), (states,))
+    return build.reshape(builder.sparse_product(terms, concatenated(parts, builder)), (states,))

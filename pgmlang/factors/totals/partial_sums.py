@@ -83,7 +83,7 @@ def _join(t: Totals, factor: int, w: Scratch, node: int, upward: bool, maximise:
     result = w.up[parent : at[(node >> 1) - 1]] if upward else w.down[start : start + length]
     for total in range(len(result)):
         result[total], w.sums[total] = -np.inf, 0.0
-    # Upward, a total of the node meets a run of the sibling's. Downward, one of the sibling's meets a run of the node's.
+    # Upward, each total of the node meets a run of the sibling's totals. Downward, it is the other way round.
     singles, run = (w.up[start : start + length], len(others)) if upward else (others, length)
     for adding in range(1 if maximise else 2):
         for a, single in enumerate(singles):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmlang.autodiff import build
-from pgmlang.factors.table.learned import Group, end_to_end
+from pgmlang.factors.table.learned import Group, concatenated
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
 
@@ -70,4 +70,4 @@ def polynomial_of(groups: Sequence[Group], examples: int, labels: int, builder: 
         parts.append(build.reshape(coefficients, (used.size,)))
         start += used.size
     by_degree = {degree: Terms(*map(np.concatenate, zip(*some, strict=True))) for degree, some in found.items()}
-    return Polynomial(end_to_end(parts or [build.const(np.empty(0))], builder), by_degree)
+    return Polynomial(concatenated(parts or [build.const(np.empty(0))], builder), by_degree)

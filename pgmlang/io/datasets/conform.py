@@ -68,7 +68,7 @@ class _Converter:
             return raw
         if not self.missing.any():
             return self._converted(replace(raw, missing=None))
-        if not (self.field.variable or self.field.gaps):
+        if not self.field.may_lack_values:
             place = self.examples.place_of(self.field.name, int(self.missing.argmax()))
             raise Error(f"a value of '{self.field.name}' is missing or NaN", place, "an input can have no gaps")
         known = self._converted(replace(raw, values=raw.values[~self.missing]))

@@ -105,7 +105,7 @@ class _File(Sheet):
             numbers = self.numbers(list(order), marks, _DECIMAL_MARKS[request.word("decimal")])
             for name, positions in numeric.items():
                 values = (numbers if len(numeric) == 1 else numbers[:, [order[at] for at in positions]]).ravel()
-                if (gaps := np.isnan(values)).any() and not (wanted[name][0].variable or wanted[name][0].gaps):
+                if (gaps := np.isnan(values)).any() and not wanted[name][0].may_lack_values:
                     row, at = divmod(int(gaps.argmax()), len(positions))
                     raise self.error(row, positions[at], f"a value of '{name}' is missing", "an input can have no gaps")
                 columns[name] = Column(values, no_shapes, missing=gaps)

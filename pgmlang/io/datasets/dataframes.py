@@ -92,7 +92,7 @@ class _Frame:
             declared = field.domain.labels if field.domain else ()
             unknown = np.array([word in marks and word not in declared for word in column.words])[column.values]
         gaps = [mask for mask in (column.missing, unknown) if mask is not None and mask.any()]
-        if gaps and not (field.variable or field.gaps):
+        if gaps and not field.may_lack_values:
             row, at = divmod(int(np.logical_or.reduce(gaps).argmax()), len(parts))
             title = self.header[positions[at]] if self.header else positions[at]
             raise Error(

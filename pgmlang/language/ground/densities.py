@@ -9,7 +9,7 @@ import numpy as np
 from pgmlang.autodiff import build
 from pgmlang.base.errors import Error, Span
 from pgmlang.graph import expr as ex
-from pgmlang.graph.arrays import Array, distinct_rows
+from pgmlang.graph.arrays import Array, correlations, distinct_rows
 
 _STEEPNESS = 10.0  # of the penalty on a spread below its floor
 
@@ -89,10 +89,7 @@ def check_covariance(cov: ex.Expr, span: Span, learned: bool) -> None:
         cov = cov.args[0]
     if not (isinstance(cov, ex.Const) and cov.shape[-2:] == shape and cov.value.size):
         return
-    matrices = cov.value.astype(float)
-    scale = np.sqrt(np.abs(np.diagonal(matrices, 0, -2, -1))) + 1e-150
-    with np.errstate(all="ignore"):
-        matrices = np.nan_to_num(matrices / scale[..., None] / scale[..., None, :])
+    matrices = correlations(cov.value.astype(float))
     mirrored = matrices.swapaxes(-1, -2)
     if np.linalg.eigvalsh(matrices / 2 + mirrored / 2).min() <= 0 or not (learned or np.allclose(matrices, mirrored)):
         hint = "train the model first, or give the parameter first values such as eye(D)" if learned else None

@@ -11,7 +11,7 @@ import numpy as np
 from pgmlang import kernels
 from pgmlang.autodiff import build
 from pgmlang.factors.potentials import merge_special
-from pgmlang.factors.table.learned import Group, compact, conditioned, end_to_end, merged
+from pgmlang.factors.table.learned import Group, compact, concatenated, conditioned, merged
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, equal_rows, offsets
 from pgmlang.graph.problem import Grounded
@@ -48,7 +48,7 @@ class ScoreFunction:
         tables = [build.reshape(group.tables, (math.prod(group.tables.shape),)) for group in joining]
         self.roots = [
             unary_scores([group for group in groups if len(group.shape) == 1], sizes, self.structure.state_at, builder),
-            end_to_end(tables or [build.const(np.empty(0))], builder),
+            concatenated(tables or [build.const(np.empty(0))], builder),
             source,
             _constant([group for group in groups if not group.shape], builder),
         ]
@@ -96,7 +96,7 @@ def _one_source(groups: Sequence[SpecialGroup], builder: build.Builder) -> tuple
     """Return all the sources end to end, and the groups with their `learned` fields pointing into that."""
     sources = list(dict.fromkeys(group.source for group in groups if group.source))
     start = dict(zip(sources, offsets(np.array([source.shape[0] for source in sources], int)), strict=False))
-    whole = end_to_end(sources or [build.const(np.empty(0))], builder)
+    whole = concatenated(sources or [build.const(np.empty(0))], builder)
     return whole, [
         replace(group, source=whole, **{name: getattr(group, name) + start[group.source] for name in group.learned})
         if group.source

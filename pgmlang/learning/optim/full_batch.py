@@ -15,7 +15,7 @@ from pgmlang.learning.objectives.remote_multipliers import MultipliersLost
 from pgmlang.learning.optim.lbfgs import Lbfgs
 from pgmlang.learning.optim.monitor import Monitor, Params
 from pgmlang.learning.optim.packing import Packing
-from pgmlang.learning.optim.saved_state import State, end_to_end, fill, fits
+from pgmlang.learning.optim.saved_state import State, fill, fits, packed
 from pgmlang.learning.options import Camel, Optimised
 
 ITERATIONS = 1000
@@ -188,7 +188,7 @@ class FullBatch:
         values[: len(self._values)] = self._values
         numbers = {"round": self._round, "last_round": self._last_round, "rescale_at": self._rescale_at}
         numbers |= {"jump": self._jump} if self._objective.normaliser.has_rounds else {}
-        arrays = {"values": values, "normaliser": end_to_end(self._objective.normaliser.state())}
+        arrays = {"values": values, "normaliser": packed(self._objective.normaliser.state())}
         arrays |= self._coordinates() | self._carried
         return {**self.optimiser.state(), **arrays, **{name: np.array(value) for name, value in numbers.items()}}
 

@@ -16,7 +16,7 @@ from pgmlang.kernels.linalg import optimiser_steps
 from pgmlang.learning.objectives.loss import Loss, as_single, in_single
 from pgmlang.learning.optim.monitor import Monitor, Params
 from pgmlang.learning.optim.packing import Packing
-from pgmlang.learning.optim.saved_state import State, end_to_end, fill, fits
+from pgmlang.learning.optim.saved_state import State, fill, fits, packed
 from pgmlang.learning.options import Optimised
 
 BATCH = 32
@@ -89,7 +89,7 @@ class EpochState:
         random = np.array(numbers, np.uint64)
         return {
             **self._arrays,
-            "batches": end_to_end(self._of_batches()),
+            "batches": packed(self._of_batches()),
             "rate": np.array(rate, float),
             "random": random,
         }

@@ -19,12 +19,12 @@ def fits(saved: State, current: State) -> bool:
     )
 
 
-def end_to_end(arrays: Sequence[Array]) -> Array:
+def packed(arrays: Sequence[Array]) -> Array:
     return np.concatenate([np.empty(0), *map(np.asarray, arrays)])
 
 
 def fill(arrays: Sequence[Array], values: Array) -> None:
-    """Copy consecutive parts of `values` into the arrays: the inverse of `end_to_end`."""
+    """Copy consecutive parts of `values` into the arrays: the inverse of `packed`."""
     for array, part in zip(
         arrays, np.split(values, np.cumsum([len(array) for array in arrays], dtype=int)), strict=False
     ):

@@ -64,6 +64,13 @@ BOTH = ("cuda", "cpu")
 SENTENCES = tagging.sentences(150)
 _RANDOM = np.random.default_rng(0)
 LABELLED = {"x": 1.0 * (_RANDOM.random((40, 210)) < 0.04), "y": _RANDOM.random((40, 12)) < 0.3}
+JOINED = """
+input x[D] : real
+var y[L] : bool
+param w[D, L], k
+factor local = (x @ w)[i] * y[i] for i in L
+factor pair = k * y[0] * y[3] + 0.2 * (not y[5])
+"""
 JOBS = {
     "chain": (tagging.CHAIN + tagging.BIO, SENTENCES, {"iterations": 6, "l1": 0.1, "l2": 0.1}),
     "skip chain": (tagging.CHAIN + tagging.SKIP, SENTENCES, {**BETHE, "iterations": 6, "l2": 0.1}),
@@ -74,15 +81,20 @@ JOBS = {
     "logistic": ("mlp", LABELLED, {"epochs": 1, "batch": 20, "precision": "single"}),
     "float32": ("spen_paper", LABELLED, {"epochs": 1, "batch": 20, "steps": 2, "precision": "single"}),
 }
+SMALL = {"epochs": 1, "batch": 20}
+COMPARED = JOBS | {
+    "joined labels": (JOINED, LABELLED, SMALL),
+    "joined labels with an energy": (JOINED + "energy e = k * tanh(sum(y))", LABELLED, SMALL | {"steps": 2}),
+}
 
 
 def _model(source):
     return pgmlang.compile(source) if "\n" in source else pgmlang.load(source, {"HIDDEN": 6})
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", COMPARED)
 def test_training_and_prediction_equal_the_cpus(launches, name):
-    source, data, options = JOBS[name]
+    source, data, options = COMPARED[name]
     gpu, cpu = (_model(source).fit(data, dev=data, backend=own, **options) for own in BOTH)
     assert [stage.get("backend") for stage in (gpu.history[-1], cpu.history[-1])] == ["cuda", None]
     assert all(type(own) is np.ndarray for own in gpu.params.values())

@@ -9,7 +9,7 @@ import numpy as np
 from pgmlang.autodiff.evaluate import Evaluator, Fault
 from pgmlang.base.errors import Error
 from pgmlang.base.limits import Budget
-from pgmlang.graph.arrays import Array
+from pgmlang.graph.arrays import Array, correlations
 from pgmlang.graph.problem import Draw
 
 _NEEDS = {
@@ -25,8 +25,7 @@ def _values(draw: Draw, arguments: list[Array], random: np.random.Generator) -> 
     valid = np.all([np.isfinite(values).all(axis=(0, *range(2, values.ndim))) for values in arguments], axis=0)
     if draw.density == "mvnormal":
         last = np.nan_to_num(last / 2 + last.swapaxes(-1, -2) / 2)
-        scale = np.sqrt(np.abs(np.diagonal(last, 0, -2, -1))) + 1e-150
-        valid &= (np.linalg.eigvalsh(last / scale[..., None] / scale[..., None, :]) > 1e-15).all(axis=(0, 2))
+        valid &= (np.linalg.eigvalsh(correlations(last)) > 1e-15).all(axis=(0, 2))
     else:
         valid &= (last > 0 if draw.density == "normal" else (last >= 0) & (last <= 1e15)).all(axis=0)
     if not valid.all():
@@ -36,7 +35,7 @@ def _values(draw: Draw, arguments: list[Array], random: np.random.Generator) -> 
     return np.asarray(random.normal(first, last) if draw.density == "normal" else random.poisson(first))[..., None]
 
 
-def draw_normals(draws: Sequence[Draw], states: Array, seed: int | None, budget: Budget) -> dict[str, Array]:
+def draw_inputs(draws: Sequence[Draw], states: Array, seed: int | None, budget: Budget) -> dict[str, Array]:
     """Return samples of each such input by name, as [samples, *its axes], for `states` of [samples, variables]."""
     random = np.random.default_rng(None if seed is None else [seed, 1])  # not the stream that drew the variables
 
