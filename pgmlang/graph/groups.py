@@ -57,9 +57,10 @@ class FactorGroup:
         )
 
     def take(self, rows: Array | slice) -> FactorGroup:
+        rows = rows if isinstance(rows, slice) or rows.dtype != bool else np.flatnonzero(rows)
         return replace(
             self,
-            scopes=self.scopes[rows],
+            scopes=self.scopes[rows] if isinstance(rows, slice) else self.scopes.take(rows, axis=0),  # which is quicker
             tables=self.tables if len(self.tables) == 1 else self.tables[rows],
             weights=None if self.weights is None else self.weights[rows],
         )

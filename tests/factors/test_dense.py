@@ -6,6 +6,7 @@ import pytest
 import pgmlang
 from pgmlang.base.limits import Budget
 from pgmlang.factors.dense.gaussian import Gaussian, SignedGaussian
+from pgmlang.inference.relaxed.dense import DenseTerms
 
 HEAD = """
 input unary[H, W, K], look[H, W, D] : real
@@ -100,6 +101,32 @@ def test_the_kernels_reach_the_fixed_point_of_the_lattice(states, formula):
     np.testing.assert_allclose(answer["y"], beliefs, atol=1e-3)
     assert answer.log_z == pytest.approx(log_z, rel=1e-5)
     assert not answer["y"][0, :5, 0].any()
+
+
+@pytest.mark.parametrize("states", [2, 4])
+@pytest.mark.parametrize(
+    "more",
+    [
+        "var night : bool\nfactor dark = 0.3 * night",
+        "factor local = 0.3 * (y[p] == y[q]) for p, q in grid(H, W)",
+        "var z : 0..4\nfactor top = 0.2 * z * (y[0, j] == 1) for j in W\nfactor own = -z\nrequire z != 3",
+        "factor three = 4 * (y[0, 0] == 1 and y[5, 5] == 0 and y[9, 2] == 1)",
+    ],
+)
+def test_other_factors_leave_the_dense_terms_on_their_kernels(states, more, monkeypatch):
+    inputs, model, solved, solve = picture(17, 19, states)[0], pgmlang.compile(POTTS + more), [], DenseTerms.solve
+    monkeypatch.setattr(DenseTerms, "solve", lambda *args: solved.append(1) or solve(*args))
+    answer, batch = (
+        model.infer(inputs, method="meanfield", tol=1e-4),
+        model.predict([inputs, inputs], marginals=True, tol=1e-4, method="meanfield"),
+    )
+    assert answer.converged and len(solved) == 2
+    monkeypatch.setattr(DenseTerms, "of", lambda *args: None)
+    plain = model.infer(inputs, method="meanfield", tol=1e-5)
+    assert answer.log_z == pytest.approx(plain.log_z, rel=1e-5)
+    for name, beliefs in plain.items():
+        np.testing.assert_allclose(answer[name], beliefs, atol=2e-3)
+        np.testing.assert_allclose(batch[1][name], beliefs, atol=2e-3)
 
 
 def test_threads_do_not_change_the_answer(monkeypatch):

@@ -71,7 +71,7 @@ def _two_states(query: Query) -> tuple[tuple[Array, Array] | None, int]:
         first, second = ((left[at] - starts).astype(np.uint32) for at in (ends - counts, ends - 1))
     else:
         return None, -1
-    ordered = binary and all(map(_is_metric, joining(query.graph)))
+    ordered = all(group.shape == (2, 2) and _is_metric(group) for group in joining(query.graph))
     factor = -1 if ordered else submodular.orient(flat, query.links, first, second)
     return (first, second) if factor < 0 else None, factor
 

@@ -7,7 +7,6 @@ discrete score. Whatever does not depend on the point is on an outer tape, which
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -26,22 +25,10 @@ from pgmlang.graph.problem import Energy
 from pgmlang.inference.relaxed.dense import DenseTerms
 from pgmlang.inference.relaxed.network import WeightedNetwork
 from pgmlang.inference.relaxed.network_recognition import network_of
-from pgmlang.inference.relaxed.spaces import POINT, Box, Simplices, space_of
+from pgmlang.inference.relaxed.spaces import FORBIDDEN, POINT, Box, Simplices, space_of
 from pgmlang.kernels import beside, on_device
 
 _DIRECTION = "the direction"
-FORBIDDEN = -1e8  # the score of a state that is ruled out: the first step leaves it with exactly no probability
-
-
-def _expectation(group: Group, space: Simplices, builder: build.Builder) -> ex.Expr:
-    """Return each factor's expected score at the point, by contracting its table with one variable at a time."""
-    shared = group.tables.shape[0] == 1
-    tables = group.tables if shared else builder.gather(group.tables, [build.per_row(group.which)])
-    for axis in reversed(range(len(group.shape))):
-        size, rest = group.shape[axis], math.prod(group.shape[:axis])
-        beliefs = space.probability(group.scopes[:, axis, None], np.arange(size))
-        tables = builder.matmul(build.reshape(tables, (rest, size)), build.reshape(beliefs, (size, 1)))
-    return build.reshape(tables, ())
 
 
 def _relaxed(energy: ex.Expr, space: Simplices) -> ex.Expr:
@@ -123,15 +110,16 @@ class Relaxation:
         terms = [
             (builder.apply("negative", _relaxed(energy.value, self.space)), energy.examples) for energy in energies
         ] + [
-            (_expectation(group, self.space, builder), np.searchsorted(example_at, group.scopes[:, 0], "right") - 1)
+            (self.space.expectation(group), np.searchsorted(example_at, group.scopes[:, 0], "right") - 1)
             for _, group in self._couplings
         ]
         self._examples = [examples for _, examples in terms]
         self._terms, self._parts = _hoist(terms)
         self._inner = Tape(self._terms)
-        self._network = network_of(energies, [group for _, group in self._couplings], self.space, builder)
+        couplings = [group for _, group in self._couplings]
+        self._network = network_of(energies, couplings, self.space, builder)
         self.dense_examples = [energy.examples for energy in energies if isinstance(energy, DenseEnergy)]
-        self._dense = None if self._couplings else DenseTerms.of(energies, self.space, example_at)
+        self._dense = DenseTerms.of(energies, couplings, self.space, example_at, builder)
         unary_groups = [group for _, group in groups if len(group.shape) == 1]
         unary = slopes or unary_of(unary_groups, sizes, self.space.state_at, builder)
         tables, operands = [group.tables for _, group in self._couplings], self._network.roots if self._network else ()

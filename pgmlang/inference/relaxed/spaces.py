@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from pgmlang.autodiff import build
+from pgmlang.factors.table.learned import Group
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, offsets, ragged_arange
 from pgmlang.graph.variables import REAL_STEPS
 from pgmlang.kernels import beside
 
+FORBIDDEN = -1e8  # the score of a state that is ruled out: the first step leaves it with exactly no probability
 POINT = "the point"  # its parameter's name in expressions, which cannot clash since a model's names have no spaces
 
 
@@ -56,6 +59,16 @@ class Simplices:
         )
         weights = build.insert_axes(build.const(values.astype(float)), 0, variables.ndim - 1)
         return self._builder.reduce("sum", self._builder.apply("*", beliefs, weights), [-1])
+
+    def expectation(self, group: Group) -> ex.Expr:
+        """Return each factor's expected score at the point, by contracting its table with one variable at a time."""
+        builder, shared = self._builder, group.tables.shape[0] == 1
+        tables = group.tables if shared else builder.gather(group.tables, [build.per_row(group.which)])
+        for axis in reversed(range(len(group.shape))):
+            size, rest = group.shape[axis], math.prod(group.shape[:axis])
+            beliefs = self.probability(group.scopes[:, axis, None], np.arange(size))
+            tables = builder.matmul(build.reshape(tables, (rest, size)), build.reshape(beliefs, (size, 1)))
+        return build.reshape(tables, ())
 
     # Conversions between a point and an array of [states]
 

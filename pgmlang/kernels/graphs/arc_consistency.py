@@ -8,7 +8,7 @@ import numpy as np
 
 from pgmlang.base import limits
 from pgmlang.graph.arrays import Array
-from pgmlang.graph.flat import Flat
+from pgmlang.graph.flat import Flat, some_factors
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
 from pgmlang.kernels.graphs.tables import advance, entry_count, entry_counts
 from pgmlang.kernels.runtime.jit import helper, kernel
@@ -31,9 +31,17 @@ class _Store(NamedTuple):
     blame: Array  # [variables]: how often a factor of each has failed
 
 
+def _with_zeros(flat: Flat) -> Array:
+    """Return the factors whose tables have a zero; or some more, if other tables lie between theirs."""
+    is_start = np.zeros(len(flat.tables), bool)
+    is_start[flat.table_at] = True
+    starts = np.flatnonzero(is_start)
+    is_start[starts] = np.minimum.reduceat(flat.tables, starts) == -np.inf if len(starts) else False
+    return np.flatnonzero(is_start[flat.table_at])
+
+
 def _store(flat: Flat, links: Adjacency, steps: int = MOST_STEPS) -> _Store:
-    starts, table_of = np.unique(flat.table_at, return_inverse=True)
-    hard = np.flatnonzero(np.minimum.reduceat(flat.tables, starts)[table_of] == -np.inf) if len(starts) else starts
+    hard = _with_zeros(flat)
     possible, queue = flat.unary > -np.inf, np.zeros(len(flat.table_at), np.int64)
     queue[: len(hard)] = hard
     return _Store(
@@ -54,6 +62,8 @@ def possible_states(flat: Flat) -> Array:
     """Return a mask of the states that survive the evidence and arc consistency."""
     if flat.tables.min(initial=0.0) > -np.inf:
         return np.asarray(flat.unary > -np.inf)
+    if 2 * len(hard := _with_zeros(flat)) < len(flat.table_at):
+        flat = some_factors(flat, hard)
     store = _store(flat, adjacency(flat))
     _prune.sized(4 * float(entry_counts(flat).sum()))(store)
     return store.possible

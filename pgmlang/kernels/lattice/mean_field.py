@@ -164,6 +164,14 @@ class MeanField:
         moved, self._moved = self._moved, True
         return Measured(gaps.max(axis=1), progress.sum(axis=1) * moved, self._peaks + log_totals + rest.sum(axis=1))
 
+    def beliefs_at(self, points: Array) -> Array:
+        """Return the probabilities of some points, which are numbered through the examples, as [points, states]."""
+        return self._rows.beliefs.reshape(-1, self._width)[points, : self._shape[2]].astype(float)
+
+    def add_to_unary(self, points: Array, scores: Array) -> None:
+        """Add `scores`, [points, states], to the unary scores of these points. The next step takes them in."""
+        self._rows.unary.reshape(-1, self._width)[points, : self._shape[2]] += scores.astype(np.float32)
+
     def beliefs(self) -> Array:
         """Return the probabilities [examples, points, states], which sum to 1 in float64."""
         beliefs = np.empty(self._shape)
