@@ -25,6 +25,7 @@ from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.relaxed import gradient
 from pgmlang.inference.solver import Solver, Task
 from pgmlang.inference.variational import bp, trw
+from pgmlang.inference.variational.special_messages import has_few_special
 from pgmlang.kernels.runtime import jit
 
 _DEFAULT_SECONDS = 20.0
@@ -77,6 +78,19 @@ def _tabulated(query: Query) -> Query:
     return _seeded(query)
 
 
+def _has_many_loops(query: Query) -> bool:
+    return len(query.flat.scope) - len(query.flat.table_at) >= 1.5 * len(query.graph.variables)
+
+
+def _refuse_hopeless(query: Query, most: float, summing: bool) -> None:
+    """Raise `TooLarge` if the tables alone are beyond `exact`, which saves writing a few wide factors as tables."""
+    graph = query.graph
+    if not (graph.special and has_few_special(graph) and _has_many_loops(query)):
+        return
+    if not any(group.constraints().count for group in graph.special):  # a constraint may leave little to solve
+        exact.check(replace(query, graph=replace(graph, special=()), joints=()), most, summing)
+
+
 def check(query: Query) -> None:
     if len(query.graph.variables.real):
         gradient.check(_tabulated(query))
@@ -103,6 +117,7 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
         return answer
     deadline = jit.clock() + options.seconds
     with suppress(TooLarge):
+        _refuse_hopeless(query, _affordable(options), summing=True)
         return exact.marginals(query, NoOptions(), _affordable(options))
     first = bp.marginals(query, _with_time(options, deadline))
     if first.converged or options.tuned:
@@ -162,6 +177,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
         with suppress(TooLarge):
             return graphcut.by_plan(query, plan, graphcut.GraphCutOptions(seconds=_left(deadline)))
     with suppress(TooLarge):
+        _refuse_hopeless(query, _affordable(options), summing=False)
         return exact.best(query, NoOptions(), _affordable(options))
     return portfolio.best(query, _with_time(options, deadline))
 

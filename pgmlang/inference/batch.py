@@ -2,6 +2,7 @@
 
 Each example gets the cheapest solver that suits it. Isolated special factors and forests of pairs are solved exactly,
 all at once, whatever the method. The other examples are cut into parts, and the method's engine prepares each part.
+If those are mostly trees too, it gets only their cores: see `exact.branches`.
 """
 
 from __future__ import annotations
@@ -17,9 +18,10 @@ from pgmlang.base.errors import Error, Infeasible, TooLarge
 from pgmlang.factors.potentials import classified
 from pgmlang.graph.arrays import Array, offsets, row_peaks, sorted_set
 from pgmlang.graph.flat import Flat
-from pgmlang.graph.structure import Part, Scores
+from pgmlang.graph.structure import Part, Scores, Structure
 from pgmlang.graph.variables import Variables
 from pgmlang.inference import registry
+from pgmlang.inference.exact.branches import Branches, core_of
 from pgmlang.inference.exact.forest import PairForest
 from pgmlang.inference.isolated import ImpossibleFactor, Isolated
 from pgmlang.inference.query import Query
@@ -31,6 +33,7 @@ from pgmlang.kernels.runtime import parallel
 
 _PART = 1000  # variables and factors, so that Python's share of the work on a part is small
 _PART_PER_GROUP = 200  # since that share grows with the groups of factors
+_FEWEST_SPARED, _SHARE_SPARED = 500, 0.4  # of the variables
 _UNDERFLOW = 750.0  # nats below the peak of its row, from which a score's exponential is 0
 _EASED = 90.0  # and where it is put. A state with two such scores is still within the range of the forest's products
 _NEGLIGIBLE = 1e-20
@@ -69,8 +72,31 @@ class BatchSolver(Solver):
         self._all_loopy = bool(self._loopy.all())
         self._in_forest = np.flatnonzero(~self._loopy[example_of_factor])
         self._work = np.diff(structure.example_at) + np.bincount(example_of_factor, minlength=len(self._loopy))
-        self._parts = self._prepare(np.flatnonzero(self._loopy), method)
-        self.method = next((solver.method for _, solver in self._parts if solver.method != "exact"), "exact")
+        self._branches = self._around_cores() if method in ("auto", "exact") and not task.apart else None
+        self._solvers = [self._branches.solver] if self._branches else [solver for _, solver in self._parts]
+        self.method = next((solver.method for solver in self._solvers if solver.method != "exact"), "exact")
+
+    @cached_property
+    def _parts(self) -> list[tuple[Part, Solver]]:
+        return self._prepare(np.flatnonzero(self._loopy), self._method)
+
+    def _around_cores(self) -> Branches | None:
+        """Return the branches, if they spare the engine enough variables to pay for a second pass over all."""
+        structure, name_of = self._structure, self._name_of
+        loopy = int(np.diff(structure.example_at)[self._loopy].sum())
+        if loopy < _FEWEST_SPARED or any(group.weights is not None for group in structure.groups):
+            return None
+        core, tables = core_of(structure)
+        if loopy - core.sum() < max(_FEWEST_SPARED, _SHARE_SPARED * len(core)):
+            return None
+
+        def prepare(core: Structure, numbers: Array) -> Solver:
+            names = name_of and (lambda number: name_of(int(numbers[number])))
+            return BatchSolver(
+                replace(self._task, structure=core, whole=loopy / len(numbers)), self._method, self._place, names
+            )
+
+        return Branches(structure, core, tables, self._task.job, prepare)
 
     def _prepare(self, examples: Array, method: str) -> list[tuple[Part, Solver]]:
         """Small examples share a part. Where the engine prepares no solver, each example is a query of its own."""
@@ -111,11 +137,11 @@ class BatchSolver(Solver):
         return self._prepare(np.flatnonzero(~self._loopy), "exact")
 
     def accept(self) -> None:
-        for _, solver in self._parts:
+        for solver in self._solvers:
             solver.accept()
 
     def restart(self, random: np.random.Generator | None) -> None:
-        for _, solver in self._parts:
+        for solver in self._solvers:
             solver.restart(random)
 
     def solve(self, scores: Scores) -> Solution:
@@ -149,6 +175,8 @@ class BatchSolver(Solver):
         return np.zeros(len(self._structure.sizes)) if self._task.apart else None
 
     def _solve_connected(self, scores: Scores) -> Solution:
+        if self._branches and not on_device(scores) and (solution := self._branches.solve(scores)):
+            return solution
         parts, job, terms = self._parts, self._task.job, self._no_terms()
         if parts and on_device(scores):  # an engine takes its one example to the GPU by itself, or is refused
             if any(not isinstance(solver, _Query) for _, solver in parts):

@@ -23,6 +23,7 @@ class Task:
     options: Any
     budget: Budget
     share: float = 1.0  # of the batch that the structure is
+    whole: float = 1.0  # how many times as large it was before its trees were taken off
     backend: str = "cpu"  # or `cuda` or `auto`, as in `kernels.devices`
     apart: bool = False  # for `expectations` on a batch: solve each example as if alone, and fill in `log_z_terms`
     exact_first: bool = False  # for a prediction: solve exactly each example whose junction tree is small

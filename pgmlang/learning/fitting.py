@@ -305,7 +305,10 @@ def fit(
 
     start = units.inward(resumed.params) if resumed else compiled.weights.params
     drawn = set() if resumed else random_parameters(program)
-    params = starting.first_weights(task, planned[0], start, drawn, has_labels(task.data), seed, first_network)
+    of_probs = partial(Network.of_probs, program, task, planned[0], start)
+    params = starting.first_weights(
+        task, planned[0], start, drawn, has_labels(task.data), seed, first_network, of_probs
+    )
 
     def loss_of(stage: Training) -> Loss:
         return replace(task, decoder=labelling.inner_decoder(program, stage)[0]).loss(stage, params, set())[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -27,26 +27,32 @@ def first_weights(
     labelled: Mapping[str, bool],
     seed: int,
     network: Network | None = None,
+    of_probs: Callable[[], Network | None] = lambda: None,
 ) -> Params:
     """Returns `params`, with the random ones in their inputs' units and hidden states placed on the data.
 
     `drawn` names the parameters that were just drawn at random, and `labelled` says which variables have labels.
-    `network` is given if the first stage runs by expectation maximisation.
+    `network` is given if the first stage runs by expectation maximisation. `of_probs` may give one that can
+    only place the states.
     """
     hidden = not all(labelled.values())
     if hidden and not any(values.any() for values in params.values()):  # states that are alike would stay so
         random = np.random.default_rng(seed)
         params, drawn = {name: random.normal(0.0, _NUDGE, values.shape) for name, values in params.items()}, set(params)
+    unset = drawn | {name for name, values in params.items() if not values.any()}
+    unlabelled = [name for name in labelled if not labelled[name]]
     if network:
-        unset = drawn | {name for name, values in params.items() if not values.any()}
-        return network.on_the_data(params, unset, [name for name in labelled if not labelled[name]], seed)
+        return network.on_the_data(params, unset, unlabelled, seed)
     if not drawn:
         return params
     conditioning = work.conditioning(Likelihood())
     if conditioning.scaled:
         units = units_of(params, drawn, work.sketcher(Likelihood(), drawn, False))
         params = {**params, **{name: params[name] * units[name] for name in drawn}}
-    return _on_the_data(work, first, params, drawn) if hidden and conditioning.spreads else params
+    if not (hidden and conditioning.spreads):
+        return params
+    network = of_probs()
+    return network.on_the_data(params, unset, unlabelled, seed) if network else _on_the_data(work, first, params, drawn)
 
 
 def _spread(draws: Array) -> Array:

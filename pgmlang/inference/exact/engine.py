@@ -44,7 +44,7 @@ def prepare(task: Task, frugal: bool = False) -> JunctionTree:
     structure, training = task.structure, task.job == EXPECTATIONS
     special = structure.special_groups(task.any_scores)
     size = entry_counts(structure.skeleton).sum() + structure.state_at[-1] + sum(group.work() for group in special)
-    affordable = max(_FEW_ENTRIES * task.share * training, _GROWTH * float(size))
+    affordable = max(_FEW_ENTRIES * task.share * training, _GROWTH * task.whole * float(size))
     return JunctionTree(task, MOST_ENTRIES if training and not frugal else affordable)
 
 
@@ -111,9 +111,9 @@ class Pruned:
         return joint
 
 
-def check(query: Query) -> None:
-    pruned = Pruned(query, MOST_ENTRIES, summing=True)
-    pruned.afford(pruned.planner.cover(), 20)
+def check(query: Query, most: float = MOST_ENTRIES, summing: bool = True) -> None:
+    pruned = Pruned(query, most, summing)
+    pruned.afford(pruned.planner.cover() if summing else [pruned.planner.plan(False)], 20 if summing else 8)
 
 
 def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Marginals:

@@ -5,7 +5,7 @@ It is three to four times as fast as the junction tree, which needs no special s
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,23 +23,27 @@ _FEWEST_VARIABLES = 50_000  # of a query; with fewer, the gain does not repay co
 class PairForest:
     """The `factors` of a structure, which have two variables each and form no cycle. Its other factors are ignored."""
 
-    def __init__(self, structure: Structure, factors: Array) -> None:
+    def __init__(self, structure: Structure, factors: Array, roots: Array | None = None) -> None:
         self._structure, self._factors, flat = structure, factors, structure.skeleton
-        self._trees = Forest(flat if len(factors) == len(flat.table_at) else some_factors(flat, factors))
+        self._trees = Forest(flat if len(factors) == len(flat.table_at) else some_factors(flat, factors), roots)
 
     @cached_property
     def _tables(self) -> Array:
         return self._structure.table_of[self._factors]
 
-    def marginals(self, scores: Scores, plain: Exponentials | None = None, terms: Array | None = None) -> Scores | None:
+    def marginals(
+        self, scores: Scores, plain: Exponentials | None = None, terms: Array | None = None, downward: bool = True
+    ) -> Scores | None:
         """Return all the marginals with log Z as their constant, or None if products could underflow.
 
         `plain` are the exponentials of the tables, if the caller has them. To `terms`, [variables], it adds numbers
-        that sum to log Z tree by tree, without the constant of the scores.
+        that sum to log Z tree by tree, without the constant of the scores. Unless `downward`, only the roots have
+        marginals.
         """
         structure = self._structure
         plain = plain or exponentials(scores.tables, structure.table_at)
-        if not (sums := self._trees.expectations(scores.unary, structure.state_at, plain, structure.shared, terms)):
+        run = self._trees.expectations if downward else partial(self._trees.sums, downward=False)
+        if not (sums := run(scores.unary, structure.state_at, plain, structure.shared, terms)):
             return None
         (log_z, unary, tables), peaks = sums, plain.peaks[self._tables]
         if terms is not None:
@@ -50,6 +54,11 @@ class PairForest:
     def best(self, scores: Scores) -> tuple[Array, Array]:
         """Return each variable's best state, and whether its tree has any possible assignment."""
         return self._trees.best(scores.unary, scores.tables)
+
+    def best_below(self, scores: Scores) -> Array:
+        """Return for each state the best score of its variable and of all that is below that in its tree."""
+        self._trees.maxima(below := scores.unary.copy(), scores.tables)
+        return below
 
 
 def is_forest(query: Query) -> bool:

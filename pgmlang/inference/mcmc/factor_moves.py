@@ -5,7 +5,8 @@ the factor then sets them all at once (`SpecialGroup.move`). So a count, a permu
 single variable can. If no other factor has two variables of the block, this is a Gibbs step. Otherwise those scores are
 only a guess, and a Metropolis-Hastings test (Hastings 1970) corrects for it.
 
-A move costs about one pass over the graph, and updates as many factors of one group as share no neighbour.
+A move costs about one pass over the special factors and the tables that touch them, and updates as many factors of
+one group as share no neighbour.
 """
 
 from __future__ import annotations
@@ -21,11 +22,12 @@ from pgmlang.base import limits
 from pgmlang.base.errors import TooLarge, Unsuited
 from pgmlang.factors.potentials import with_tables, without_special
 from pgmlang.graph.arrays import Array, offsets, ragged_arange
-from pgmlang.graph.flat import Flat
+from pgmlang.graph.flat import Flat, some_factors
 from pgmlang.graph.special import SpecialGroup
 from pgmlang.inference.query import Query
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
 from pgmlang.kernels.graphs.strides import entries_at, spreads, strides
+from pgmlang.kernels.graphs.subgraph import subgraph
 from pgmlang.kernels.mcmc.blocks import MOST_ENTRIES
 from pgmlang.kernels.mcmc.factor_blocks import FactorBlocks, add_table_scores, pick
 
@@ -99,8 +101,15 @@ class FactorMoves:
         random: np.random.Generator,
         energy: Callable[[Array], Array] | None = None,
     ) -> None:
-        self._links, self._stride, self._random, self._energy = links, strides(flat), random, energy
-        self._starts, count = starts.astype(np.int64), len(flat.sizes)
+        self.variables = np.bincount(np.concatenate([g.scope for g in special]), minlength=len(flat.sizes)) > 0
+        near = np.full(len(flat.sizes), True) if energy else self.variables.copy()
+        self._tables = np.flatnonzero(np.bincount(links.factor, near[flat.scope], len(flat.table_at)))
+        near[some_factors(flat, self._tables).scope] = True
+        self._near, self._number = np.flatnonzero(near), offsets(near).astype(np.int32)
+        self.rescore(flat, special, len(starts))
+        flat, special = self._flat, self._special  # from here on, variables are numbered among those that are near
+        self._links, self._stride, self._random, self._energy = adjacency(flat), strides(flat), random, energy
+        self._starts, count = starts.take(self._near, axis=1).astype(np.int64), len(flat.sizes)
         # Factors and edges are numbered through the tables, and then through each group.
         self._scope = np.concatenate([flat.scope, *(group.scope for group in special)], dtype=np.int32)
         scope_at = offsets(np.concatenate([np.diff(flat.scope_at), *(group.arities for group in special)]))
@@ -108,42 +117,47 @@ class FactorMoves:
         self._factor_at = len(flat.table_at) + offsets(np.array([group.count for group in special]))
         self._edge_at, self._places = scope_at[self._factor_at], [group.places(flat.state_at) for group in special]
         self._movable = np.add.reduceat(flat.unary > -np.inf, flat.state_at[:-1], dtype=np.int64) > 1
-        self.variables = np.bincount(self._scope[len(flat.scope) :], minlength=count) > 0
         self.connected = _constraint_counts(special, count).max() <= 1 and all(
             group.chooses(False) or not group.constraints().count for group in special
         )
-        self.rescore(flat, special)
         self._start_energies = self._energy_scores(self._starts)
         moves = sum(len(self._plan(at)) for at in range(len(special)))
         steps = 20.0 * len(self._scope) + 20.0 * len(flat.unary) + 4.0 * sum(group.work() for group in special)
         self.nanoseconds = moves * (_NANOSECONDS_PER_MOVE + len(starts) * steps)
 
-    def rescore(self, flat: Flat, special: Sequence[SpecialGroup]) -> None:
-        """Replace the scores. The new ones must have the same zeros."""
-        self._flat, self._special, self._copies = flat, special, []
-        rows, count = self._starts.shape
-        for group in special:  # a copy for each row, so that one call moves them all
+    def rescore(self, flat: Flat, special: Sequence[SpecialGroup], rows: int) -> None:
+        """Replace the scores, for so many rows of assignments. The new ones must have the same zeros."""
+        self._flat, self._copies, count = (
+            subgraph(flat, self._near, self._tables, with_tables=False),
+            [],
+            len(self._near),
+        )
+        self._special = [replace(group, scope=self._number[group.scope]) for group in special]
+        for group in self._special:  # a copy for each row, so that one call moves them all
             copies = group.take(np.tile(np.arange(group.count), rows))
             scope = (group.scope + count * np.arange(rows, dtype=np.int32)[:, None]).ravel()
             self._copies.append(replace(copies, scope=scope))
 
     def sweep(self, states: Array, temperature: float | None = None) -> None:
         """Update `states` in place, for sampling; or with a `temperature`, for a search."""
-        energies = self._start_energies if temperature is None else self._energy_scores(states)
+        near = states.take(self._near, axis=1)
+        energies = self._start_energies if temperature is None else self._energy_scores(near)
         for at in range(len(self._special)):
             for blocks in self._plan(at):
-                self._move(at, blocks, states, temperature, energies)
+                self._move(at, blocks, near, temperature, energies)
+        states[:, self._near] = near
 
     def settle(self, states: Array) -> bool:
         """Offer every variable its best single change. Return whether there was time for all."""
-        complete = True
+        complete, near = True, states.take(self._near, axis=1)
         for at, group in enumerate(self._special):
             waiting = self._movable.copy()
             for _ in range(_MOST_CHECKS):
                 if waiting[group.scope].any():
-                    self._move(at, blocks := self._pick(at, 0, waiting), states, 0.0, 0.0)
+                    self._move(at, blocks := self._pick(at, 0, waiting), near, 0.0, 0.0)
                     waiting[blocks.of_variable >= 0] = False
             complete &= not waiting[group.scope].any()
+        states[:, self._near] = near
         return complete
 
     def _pick(self, at: int, most_shared: int, allowed: Array) -> FactorBlocks:

@@ -50,15 +50,20 @@ class _Trees(NamedTuple):
 
 
 class Forest:
-    """Sum-product and max-sum on a graph whose factors have two variables each and form no cycle."""
+    """Sum-product and max-sum on a graph whose factors have two variables each and form no cycle.
 
-    def __init__(self, flat: Flat) -> None:
+    A tree's root is its first variable among `roots`, or else among all.
+    """
+
+    def __init__(self, flat: Flat, roots: Array | None = None) -> None:
         links, count = adjacency(flat), len(flat.sizes)
-        self._order = breadth_first(flat, links, np.arange(count))
+        self._order = breadth_first(
+            flat, links, np.arange(count) if roots is None else np.append(roots, np.arange(count))
+        )
         trees = _Trees._make([np.empty(count + 1, np.int64), *np.empty((4, count), np.int64), np.empty(count, bool)])
         arrange, sizes = _arrange.sized(10 * count), flat.sizes
-        roots, self._degree, entries = arrange(flat, links, self._order, np.full(count, -1, np.int32), trees)
-        self._trees = trees._replace(tree_at=(tree_at := trees.tree_at[: roots + 1].copy()))
+        found, self._degree, entries = arrange(flat, links, self._order, np.full(count, -1, np.int32), trees)
+        self._trees = trees._replace(tree_at=(tree_at := trees.tree_at[: found + 1].copy()))
         self._widest = int(sizes.max(initial=1))
         self._width = self._widest if (sizes == self._widest).all() else 0
         self._room = (int(np.diff(tree_at).max(initial=0)) + 2) * self._widest + min(self._width, WIDEST) ** 2 + 1
@@ -73,6 +78,12 @@ class Forest:
         Returns None if products of probabilities could underflow. To `log_z_terms`, [variables], it adds numbers that
         sum to the same log Z tree by tree.
         """
+        return self.sums(unary, state_at, plain, shared, log_z_terms, downward=True)
+
+    def sums(
+        self, unary: Array, state_at: Array, plain: Exponentials, shared: int, log_z_terms: Array | None, downward: bool
+    ) -> tuple[float, Array, Array] | None:
+        """As `expectations`, on the host. Unless `downward`, only log Z and the roots' marginals are right."""
         exp_unary = exponentials(unary, state_at)
         may_underflow = plain.zeros or plain.spread * self._degree > _HARMLESS
         if may_underflow and max(exp_unary.spread, plain.spread) > _SPREAD:
@@ -84,7 +95,7 @@ class Forest:
 
         def work(task: int) -> float:
             arrays = exp_unary.values, plain.values, totals, by_tree, np.empty(self._room)
-            return run(self._trees, *arrays, self._widest, may_underflow, task, bounds)
+            return run(self._trees, *arrays, self._widest, may_underflow, downward, task, bounds)
 
         log_z = sum(parallel.share(work, tasks, self._steps / 2)) + float(exp_unary.peaks.sum())
         if np.isnan(log_z):
@@ -99,10 +110,14 @@ class Forest:
     @twinned("forest.best")
     def best(self, unary: Array, tables: Array) -> tuple[Array, Array]:
         """Return each variable's MAP state, and whether its tree has any assignment of positive probability."""
+        return self.maxima(unary.copy(), tables)
+
+    def maxima(self, scores: Array, tables: Array) -> tuple[Array, Array]:
+        """As `best`, on the host. It adds to each of the unary `scores` the best score of all that is below it."""
         count, bounds = len(self._order), self._bounds_by_thread
         states, possible = np.empty(count, np.int64), np.empty(count, bool)
         run = for_width(_max_sum, self._width, self._steps)
-        work = partial(run, self._trees, self._order, unary.copy(), tables, states, possible, bounds)
+        work = partial(run, self._trees, self._order, scores, tables, states, possible, bounds)
         if len(bounds) == 2:  # for one sentence, asking how many threads there are would take as long as the work
             work(0)
         else:
@@ -168,6 +183,7 @@ def _sum_product(
     scratch: Array,
     widest: int,
     may_underflow: bool,
+    downward: bool,
     task: int,
     bounds: Array,
 ) -> float:
@@ -204,7 +220,7 @@ def _sum_product(
                 return np.nan
         by_tree[tree] = log_z
         total_log_z += log_z
-        for node in range(root + 1, stop):
+        for node in range(root + 1, stop if downward else 0):
             parent, by_rows = trees.parent[node], trees.parent_first[node]
             node_at, parent_at, cavity = trees.state_at[node], trees.state_at[parent], (node - root + 1) * widest
             size, parent_size = known(trees.size[node]), known(trees.size[parent])

@@ -14,10 +14,10 @@ from typing import Protocol
 import numpy as np
 
 from pgmlang.graph.arrays import Array, offsets, ranges
-from pgmlang.graph.flat import Flat, some_factors
+from pgmlang.graph.flat import Flat
 from pgmlang.kernels.bp.general import Border, GeneralMessages, message_floor
 from pgmlang.kernels.graphs.adjacency import adjacency
-from pgmlang.kernels.graphs.tables import entry_counts
+from pgmlang.kernels.graphs.subgraph import entries_of_rows, subgraph
 
 EXCHANGE_NANOSECONDS = 1e5  # of Python, for each part
 _LONGEST_ROUND = 8  # sweeps between exchanges; a power of two
@@ -76,45 +76,6 @@ class Part:
     kernel: PartMessages
     variables: Array
     factors: Array
-
-
-def subgraph(flat: Flat, variables: Array, factors: Array, with_tables: bool) -> Flat:
-    """Returns the graph of these variables and factors, with a copy of their unary scores.
-
-    `with_tables` copies the factors' tables, so that a pass over `tables` does not cost that of the whole graph.
-    """
-    if len(factors) < len(flat.table_at):
-        flat = _with_factors(flat, factors)
-        if with_tables:
-            starts, firsts, table_of = np.unique(flat.table_at, return_index=True, return_inverse=True)
-            entries = entry_counts(flat)[firsts]
-            flat = flat._replace(table_at=offsets(entries)[table_of], tables=flat.tables[ranges(starts, entries)])
-    unary, sizes = flat.unary[_rows(flat.state_at, variables)].copy(), flat.sizes[variables]
-    if variables.max(initial=0) >= len(variables):
-        renumbered = np.empty(len(flat.sizes), np.int32)
-        renumbered[variables] = np.arange(len(variables))
-        flat = flat._replace(scope=renumbered[flat.scope])
-    return flat._replace(sizes=sizes, state_at=offsets(sizes), unary=unary)
-
-
-def _with_factors(flat: Flat, factors: Array) -> Flat:
-    """As `some_factors`, for ascending `factors`. If they are adjacent, it copies little."""
-    if not isinstance(edges := _rows(flat.scope_at, factors), slice):
-        return some_factors(flat, factors)
-    first, stop = factors[0], factors[-1] + 1
-    return flat._replace(
-        scope_at=flat.scope_at[first : stop + 1] - edges.start,
-        scope=flat.scope[edges],
-        table_at=flat.table_at[first:stop],
-        weight=flat.weight[first:stop],
-    )
-
-
-def _rows(starts: Array, rows: Array) -> Array | slice:
-    """Returns the index of all the entries of ascending `rows`, where row r is from `starts[r]` to `starts[r + 1]`."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
-        return slice(starts[rows[0]], starts[rows[-1] + 1])
-    return ranges(starts[rows], starts[rows + 1] - starts[rows])
 
 
 def float64_part(
@@ -227,13 +188,13 @@ class JoinedMessages:
         """Gives the whole graph other unary scores, and keeps the messages."""
         self._flat, self._scores[-1] = self._flat._replace(unary=unary), unary[self._shared_places]
         for part in self._parts:
-            scores = unary[_rows(self._flat.state_at, part.variables)]
+            scores = unary[entries_of_rows(self._flat.state_at, part.variables)]
             part.kernel.set_unary(Border(np.arange(len(part.variables)), np.arange(len(scores))), scores)
 
     def _entries(self) -> list[tuple[PartMessages, Array | slice]]:
         """Returns the kernels that have tables, each with the places of its messages in `edge_messages`."""
         starts = offsets(self._flat.sizes[self._flat.scope])[self._flat.scope_at]
-        return [(part.kernel, _rows(starts, part.factors)) for part in self._parts if len(part.factors)]
+        return [(part.kernel, entries_of_rows(starts, part.factors)) for part in self._parts if len(part.factors)]
 
     def edge_messages(self) -> Array:
         messages = np.empty(self._flat.sizes[self._flat.scope].sum())
@@ -252,7 +213,10 @@ class JoinedMessages:
         pieces, message_at, filled = [np.empty(0)], np.zeros(len(self._flat.scope), np.int64), 0
         for part in self._parts:
             if len(part.factors):
-                edges, (messages, starts) = _rows(self._flat.scope_at, part.factors), part.kernel.log_messages()
+                edges, (messages, starts) = (
+                    entries_of_rows(self._flat.scope_at, part.factors),
+                    part.kernel.log_messages(),
+                )
                 message_at[edges], filled = filled + starts[: len(message_at[edges])], filled + len(messages)
                 pieces.append(messages)
         return np.concatenate(pieces), message_at
@@ -260,7 +224,7 @@ class JoinedMessages:
     def log_beliefs(self) -> Array:
         beliefs = np.empty(len(self._flat.unary))
         for part in self._parts:
-            beliefs[_rows(self._flat.state_at, part.variables)] = part.kernel.log_beliefs()
+            beliefs[entries_of_rows(self._flat.state_at, part.variables)] = part.kernel.log_beliefs()
         beliefs[self._shared_places] = self._scores.sum(axis=0)
         return beliefs
 
@@ -272,6 +236,6 @@ class JoinedMessages:
             return marginals, -np.inf
         for number, part in enumerate(self._parts):
             self._inform(number)
-            marginals[_rows(self._flat.state_at, part.variables)], term = part.kernel.marginals()
+            marginals[entries_of_rows(self._flat.state_at, part.variables)], term = part.kernel.marginals()
             log_z += term
         return marginals, log_z

@@ -91,6 +91,17 @@ class Network:
             return None
         return cls(task, options, {name: params[name].shape for name in roles}, roles, wanted, log_z)
 
+    @classmethod
+    def of_probs(cls, program: Program, task: stages.Task, options: Training, params: Params) -> Network | None:
+        """Return the network of the `prob` lines alone. It cannot train the model, but it can find first weights."""
+        probs = replace(program, terms=[term for term in program.terms if isinstance(term, Conditional)])
+        potentials, special = (
+            tuple(part for part in parts if part.conditional or part.emission)
+            for parts in (task.data.potentials, task.data.special)
+        )
+        data = replace(task.data, potentials=potentials, special=special, energies=())  # type: ignore[arg-type]
+        return cls.of(probs, replace(task, data=data), options, params) if probs.terms else None
+
     def __init__(
         self,
         task: stages.Task,
