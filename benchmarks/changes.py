@@ -1,6 +1,6 @@
 """Small changes to a model against the model without them: on a Potts grid, and on every bundled model.
 
-python benchmarks/changes.py [grid] [bundled | MODEL ...]
+python benchmarks/changes.py [grid] [engines] [bundled | MODEL ...]
 """
 
 import logging
@@ -61,6 +61,23 @@ def grid():
             row("x".join(map(str, shape)), job, 1e3 * plain, *(f"{seconds / plain:.2f}x" for seconds in changed))
 
 
+def engines():
+    """A cell is empty where the engine refuses the change."""
+    title = "A Potts grid of 120x100x6 with one change, on the other engines: CPU time against the plain grid"
+    row = table(title, "job", "method", "plain, ms", *CHANGED_GRIDS)
+    inputs = {"unary": np.random.default_rng(0).normal(size=(120, 100, 6))}
+    for job, methods in (("infer", ("auto", "gibbs", "meanfield")), ("map", ("auto", "trws", "icm", "anneal"))):
+        for method in methods:
+            options, seconds = {} if method in ("auto", "icm") else {"iterations": 30}, []
+            for text in (GRID, *CHANGED_GRIDS.values()):
+                run = partial(getattr(pgmlang.compile(text), job), inputs, method=method, **options)
+                try:
+                    seconds.append(least_cpu_seconds([run], rounds=3)[0])
+                except pgmlang.Error:
+                    seconds.append(0.0)
+            row(job, method, 1e3 * seconds[0], *(f"{own / seconds[0]:.2f}x" if own else "" for own in seconds[1:]))
+
+
 # `{0}`, `{1}` and `{2}` are statements about three variables of the model, `{all}` is a count of several such, and
 # `extra` has the label 1 in training.
 ADDITIONS = {
@@ -92,22 +109,25 @@ def bundled(names):
     for name in names:
         source, work = (MODELS / f"{name}.pgm").read_text("utf-8"), WORKLOADS[name](np.random.default_rng(0))
         added = [line.format(*work.statements[:3], all=" + ".join(work.statements)) for line in ADDITIONS.values()]
-        runs, seconds = {}, {}
+        runs = {}
         for number, text in enumerate([source, *(f"{source}\n{line}" for line in added), respelled(source)]):
             try:
                 run = work.prepare(pgmlang.compile(text, work.constants), {"extra": 1} if "var extra" in text else {})
-                seconds[number], runs[number] = least_cpu_seconds([run], rounds=1)[0], run
+                run()
+                runs[number] = run
             except pgmlang.Error as refusal:
                 print(f"{name}, {headings[2 + number]}: {refusal.cause}", file=sys.stderr)
-        seconds = {at: min(seconds[at], *least_cpu_seconds([run], rounds=1)) for at, run in runs.items()}
+        seconds = dict(zip(runs, least_cpu_seconds(list(runs.values()), rounds=3), strict=True))
         ratios = (f"{seconds[at] / seconds[0]:.2f}x" if at in runs else "refused" for at in range(1, len(added) + 2))
         row(f"`{name}`", work.job, 1e3 * seconds[0], *ratios)
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # a fixed number of sweeps need not converge
-    parts = sys.argv[1:] or ["grid", "bundled"]
+    parts = sys.argv[1:] or ["grid", "engines", "bundled"]
     if "grid" in parts:
         grid()
+    if "engines" in parts:
+        engines()
     if names := [path.stem for path in sorted(MODELS.glob("*.pgm")) if {"bundled", path.stem} & set(parts)]:
         bundled(names)

@@ -19,7 +19,8 @@ from exact import observations
 import pgmlang
 from pgmlang.kernels.runtime import jit
 
-# pyAgrum cannot read child, and takes from a second to minutes for barley, link and munin1, which exact.py has.
+# pyAgrum cannot read child. It takes from a second to a minute for the `LARGE`, which are asked only once.
+LARGE = ("barley", "link", "munin1")
 NETWORKS = (
     "cancer",
     "survey",
@@ -78,8 +79,8 @@ def seconds_per_call(function, cases):
     return min(means)
 
 
-def network_files(folder):
-    for name in [name for name in NETWORKS if name in sys.argv] or NETWORKS:
+def network_files(folder, names=NETWORKS):
+    for name in [name for name in names if name in sys.argv] or names:
         (source,) = (need_data() / "bif").glob(f"{name}.bif*")
         content = source.read_bytes()
         (path := folder / f"{name}.bif").write_bytes(gzip.decompress(content) if source.suffix == ".gz" else content)
@@ -111,12 +112,12 @@ def fresh(folder):
     def first_query(library, path):
         code = f"path = {str(path)!r}" + FRESH.format(library=library, **STEPS[library])
         runs = [python(code)]
-        runs += [python(code)] if runs[0][1] < 1 else []
+        runs += [python(code) for _ in range(4 if runs[0][1] < 1 else 0)]
         return [1e3 * min(times) for times in zip(*runs, strict=True)]
 
     headings = ("network", "pyAgrum", "pgmlang", "speed-up", "pyAgrum, with reading", "pgmlang", "speed-up")
     row, ratios = table("Milliseconds for the first query of a fresh process", *headings), []
-    for name, path in network_files(folder):
+    for name, path in network_files(folder, (*NETWORKS, *LARGE)):
         pgmlang.load(path).infer()  # fills the cache
         pairs = list(zip(first_query("pyagrum", path), first_query("pgmlang", path), strict=True))
         ratios.append([peer / taken for peer, taken in pairs])

@@ -23,10 +23,10 @@ def peak_megabytes():
 
 
 def measure(prepare, *arguments):
-    """Seconds of the quicker of two calls, and the memory that they add to the process."""
+    """Seconds of the quicker of two calls, the memory that they add to the process, and their user time."""
     run = prepare(*arguments)
-    before = peak_megabytes()
-    return fastest(lambda: run() and None, rounds=2)[0], round(peak_megabytes() - before)
+    before, start = peak_megabytes(), os.times().user
+    return fastest(lambda: run() and None, rounds=2)[0], round(peak_megabytes() - before), os.times().user - start
 
 
 def apart(prepare, *arguments):
@@ -78,24 +78,27 @@ def read_uai(path):
 
 
 def growth():
-    row = table("Growth at ten times the size", "job", "seconds", "at 10x", "ratio", "MB", "at 10x", "ratio")
+    row = table(
+        "Growth at ten times the size", "job", "seconds", "at 10x", "ratio", "of user time", "MB", "at 10x", "ratio"
+    )
     for name, prepare, size, larger in (
         ("ground a 1000x1000 Ising model", ground_ising, 1000, 3163),
         ("the same, with `auto` and 100 sweeps", infer_ising, 1000, 3163),
         ("exact marginals of a chain of 10^6", infer_chain, 10**6, 10**7),
         ("`denoise` on a megapixel, by one cut", cut_picture, 1000, 3163),
     ):
-        (seconds, memory), (more_seconds, more_memory) = apart(prepare, size), apart(prepare, larger)
-        row(name, seconds, more_seconds, more_seconds / seconds, memory, more_memory, more_memory / memory)
+        small, large = np.array([apart(prepare, size), apart(prepare, larger)])
+        seconds, memory, user = (large / small).tolist()
+        row(name, small[0], large[0], seconds, user, round(small[1]), round(large[1]), memory)
 
 
 def loads():
     row = table("Large loads", "job", "seconds", "MB")
-    row("1000x1000, 256 labels, contrast weights: MAP with 10 sweeps", *apart(many_labels, 1000))
+    row("1000x1000, 256 labels, contrast weights: MAP with 10 sweeps", *apart(many_labels, 1000)[:2])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "grid.uai"
         subprocess.run([sys.executable, "-m", "pgmlang", "convert", "ising", path, "--set", "N=470"], check=True)
-        row(f"read a {path.stat().st_size / 1e6:.0f} MB UAI file", *apart(read_uai, path))
+        row(f"read a {path.stat().st_size / 1e6:.0f} MB UAI file", *apart(read_uai, path)[:2])
 
 
 def commands():

@@ -32,7 +32,7 @@ SPEEDS = [
     ("a sweep with a table for each edge, or on an RBM", "PGMax", Cells("bp sweeps", 4, "table|RBM")),
     ("exact marginals of 17 Bayesian networks", "pyAgrum or pgmpy", Cells("exact", 4)),
     ("the same with new evidence each time, on 10", "pyAgrum", Cells("queries repeated", 3)),
-    ("the first query of a fresh process, on 10", "pyAgrum", Cells("queries fresh", 3, "^(?!.*mean)")),
+    ("the first query of a fresh process, on 13", "pyAgrum", Cells("queries fresh", 3, "^(?!.*mean)")),
     ("training a chain CRF on four corpora", "CRFsuite", Cells("crf corpora", 4, r"pgmlang \|")),
     ("tagging a file", "CRFsuite", Cells("crf peer", 3, table=1)),
     ("a chain as a PyTorch layer: loss and gradients", "pytorch-crf", Cells("layer", 4, "loss")),
@@ -56,7 +56,11 @@ OTHERS = [
         Cells("changes grid", 8),
         Cells("changes grid", 6),
     ),
-    ("ten times the size of a grid, a chain or a cut", "{} times as long", Cells("scale growth", 3)),
+    (
+        "ten times the size of a grid, a chain or a cut",
+        "{} times as long; {} without the system's time, which goes to clearing new memory",
+        *(Cells("scale growth", column) for column in (3, 4)),
+    ),
     (
         "tagging one sentence",
         "{} ms, against python-crfsuite's {}; the first of each length takes {} ms",

@@ -34,7 +34,7 @@ def stereo(random):
 
 
 def dense_crf(random):
-    inputs = {"image": np.stack([picture(random, 20)] * 3, axis=-1), "soft": random.dirichlet(np.ones(5), (20, 20))}
+    inputs = {"image": np.stack([picture(random, 150)] * 3, axis=-1), "soft": random.dirichlet(np.ones(5), (150, 150))}
     return Workload("infer", eight("label[5, {}] == 1"), inputs)
 
 

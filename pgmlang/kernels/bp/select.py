@@ -25,9 +25,9 @@ from pgmlang.kernels.bp.parts import (
     Messages,
     Part,
     float64_part,
-    subgraph,
 )
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency
+from pgmlang.kernels.graphs.subgraph import subgraph
 
 if TYPE_CHECKING:
     from pgmlang.kernels.bp.binary import BinaryMessages
