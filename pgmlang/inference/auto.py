@@ -152,6 +152,11 @@ def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Ca
     """Yield engines to try after `bp`, from the most accurate to the surest to converge."""
     sweeps = min(portfolio.sweeps_within(query, _affordable(options) / 4), _LONG_RUN)
     long = BpOptions("sequential", iterations=sweeps)
+    if sweeps < _LONG_RUN:  # a large graph often only needs more sweeps, which are cheap on the float32 kernels
+        nanoseconds = 1e9 * _affordable(options) / 4 / portfolio.ENTRIES_PER_SECOND
+        more = int(min(nanoseconds / bp.sweep_nanoseconds(query), _LONG_RUN))
+        if more >= 2 * options.iterations:
+            yield lambda: bp.marginals(query, _with_time(BpOptions(iterations=more), deadline, 0.2))
     if sweeps < options.iterations // 4:
         return
     yield lambda: bp.marginals(query, _with_time(long, deadline, 0.2))

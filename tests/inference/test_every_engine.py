@@ -148,6 +148,18 @@ def test_auto_falls_back_when_bp_does_not_converge(never_exact):
     assert model.sample().method == "gibbs"
 
 
+def test_auto_gives_a_large_grid_the_sweeps_that_it_needs():
+    model = pgmlang.compile(
+        "input u[H, W, K] : real\nvar y[H, W] : 0..K - 1\nfactor alone = u[p, y[p]] for p in cells(H, W)\n"
+        "factor pair = 3 * (y[p] == y[q]) for p, q in grid(H, W)"
+    )
+    inputs = {"u": np.random.default_rng(0).normal(size=(120, 100, 6))}
+    assert not model.infer(inputs, method="bp").converged
+    found, patient = model.infer(inputs), model.infer(inputs, method="bp", iterations=10_000)
+    assert (found.method, found.converged) == ("bp", True)
+    np.testing.assert_allclose(found["y"], patient["y"], atol=1e-4)
+
+
 def test_auto_keeps_to_its_seconds_and_cuts_where_it_can():
     glass = pgmlang.compile(
         "const J = 0\nvar s[40, 40] : {-1, 1}\nfactor f = J[p] * s[p] * s[q] * (J[q] > 0) - 0.3 * s[p] * s[q] "

@@ -28,11 +28,11 @@ from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
 from pgmlang.inference.variational import recording
 from pgmlang.inference.variational.gpu_messages import gpu_messages
 from pgmlang.inference.variational.repair import repaired
-from pgmlang.inference.variational.special_messages import SpecialMessages, has_few_special, senders
+from pgmlang.inference.variational.special_messages import SpecialMessages, has_few_special, send_nanoseconds, senders
 from pgmlang.kernels.bp.decode import decode
 from pgmlang.kernels.bp.general import GeneralMessages, sum_messages
 from pgmlang.kernels.bp.local_beliefs import Local
-from pgmlang.kernels.bp.select import CpuMessages, Messages, uniform_messages
+from pgmlang.kernels.bp.select import CpuMessages, Messages, kernel_costs, uniform_messages
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency, breadth_first
 from pgmlang.kernels.graphs.spanning_forest import forest_shares
 from pgmlang.kernels.runtime import jit
@@ -178,6 +178,12 @@ def check(query: Query) -> None:
     """Every graph fits, unless memory is short or a special factor is too costly."""
     for group in senders(query.graph.special):
         group.check(False, query.budget)
+
+
+def sweep_nanoseconds(query: Query) -> float:
+    """Returns the rough cost of a sweep of sum-product with the default options, on one core."""
+    tables = sum(nanoseconds for *_, nanoseconds in kernel_costs(query.flat, query.links, joining(query.graph)))
+    return 1 + tables + sum(map(send_nanoseconds, senders(query.graph.special)))
 
 
 def _propagate(
