@@ -78,14 +78,15 @@ def _tabulated(query: Query) -> Query:
     return _seeded(query)
 
 
-def _has_many_loops(query: Query) -> bool:
-    return len(query.flat.scope) - len(query.flat.table_at) >= 1.5 * len(query.graph.variables)
+def _joins(query: Query) -> int:
+    """Return how many times the tables join a variable to others. A forest has fewer joins than variables."""
+    return len(query.flat.scope) - len(query.flat.table_at)
 
 
 def _refuse_hopeless(query: Query, most: float, summing: bool) -> None:
     """Raise `TooLarge` if the tables alone are beyond `exact`, which saves writing a few wide factors as tables."""
     graph = query.graph
-    if not (graph.special and has_few_special(graph) and _has_many_loops(query)):
+    if not (graph.special and has_few_special(graph) and _joins(query) >= 1.5 * len(graph.variables)):
         return
     if not any(group.constraints().count for group in graph.special):  # a constraint may leave little to solve
         exact.check(replace(query, graph=replace(graph, special=()), joints=()), most, summing)
@@ -150,10 +151,11 @@ def _sampled(query: Query, seconds: float) -> Marginals:
 
 def _fallbacks(query: Query, options: BpOptions, deadline: float) -> Iterator[Callable[[], Marginals]]:
     """Yield engines to try after `bp`, from the most accurate to the surest to converge."""
-    sweeps = min(portfolio.sweeps_within(query, _affordable(options) / 4), _LONG_RUN)
+    entries = _affordable(options) / 4  # for each
+    sweeps = min(portfolio.sweeps_within(query, entries), _LONG_RUN)
     long = BpOptions("sequential", iterations=sweeps)
     if sweeps < _LONG_RUN:  # a large graph often only needs more sweeps, which are cheap on the float32 kernels
-        nanoseconds = 1e9 * _affordable(options) / 4 / portfolio.ENTRIES_PER_SECOND
+        nanoseconds = 1e9 * entries / portfolio.ENTRIES_PER_SECOND
         more = int(min(nanoseconds / bp.sweep_nanoseconds(query), _LONG_RUN))
         if more >= 2 * options.iterations:
             yield lambda: bp.marginals(query, _with_time(BpOptions(iterations=more), deadline, 0.2))
@@ -177,7 +179,7 @@ def best(query: Query, options: BpOptions) -> Assignments:
         case "local moves":
             return anneal.best(query, anneal.AnnealOptions(seconds=options.seconds))
     deadline, count = jit.clock() + options.seconds, len(query.graph.variables)
-    loopy = len(query.flat.scope) - len(query.flat.table_at) >= count > _FEW_VARIABLES
+    loopy = _joins(query) >= count > _FEW_VARIABLES
     if loopy and (plan := one_exact_cut(query)):
         with suppress(TooLarge):
             return graphcut.by_plan(query, plan, graphcut.GraphCutOptions(seconds=_left(deadline)))

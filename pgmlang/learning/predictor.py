@@ -153,11 +153,8 @@ class LogisticPredictor:
         if self._joined:
             numbers, predictor = self._joined
             joined, answer.states = predictor({**params, SLOPES: slopes[numbers]}, decoder), np.asarray(answer.states)
-            answer.states[numbers], answer.methods, answer.unconverged = (
-                joined.states,
-                joined.methods,
-                joined.unconverged,
-            )
+            answer.states[numbers] = joined.states
+            answer.methods, answer.unconverged = joined.methods, joined.unconverged
             if isinstance(answer, Truths) and joined.probabilities is not None:
                 answer.chances = np.asarray(answer.chances)
                 answer.chances[numbers] = joined.probabilities[1::2]

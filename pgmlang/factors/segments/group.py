@@ -82,10 +82,8 @@ class Segments(SpecialGroup):
         source, values = None, [part.values for part in parts]
         if any(part.source for part in parts):
             sources = [part.source or build.const(part.values) for part in parts]
-            source, start = (
-                concatenated(sources, build.Builder(budget)),
-                offsets(np.array([s.shape[0] for s in sources])),
-            )
+            source = concatenated(sources, build.Builder(budget))
+            start = offsets(np.array([s.shape[0] for s in sources]))
             values = [
                 at + (p.values if p.source else np.arange(len(p.values))) for at, p in zip(start, parts, strict=False)
             ]
@@ -189,10 +187,8 @@ class Segments(SpecialGroup):
     def _solve(self, incoming: Array, maximise: bool) -> recursions.Marginals:
         given, work = self._given(incoming), self.work()
         tasks = int(np.clip(work / (1e6 + 100 * len(given.links.tables)), 1, _MOST_TASKS))  # whatever the threads
-        bounds, run = (
-            parallel.balanced(self._node_at[self.scope_at], tasks).tolist(),
-            recursions.expectations.sized(work),
-        )
+        bounds = parallel.balanced(self._node_at[self.scope_at], tasks).tolist()
+        run = recursions.expectations.sized(work)
         out = recursions.Marginals(
             np.zeros(len(given.unary)), np.zeros(len(self.values)), np.empty(0), np.empty(self.count)
         )
@@ -219,10 +215,8 @@ class Segments(SpecialGroup):
     def choose(self, incoming: Array, states: Array, factors: Array, random: np.random.Generator | None) -> None:
         draws, contexts = len(states), self.contexts
         needed = 2 * len(self.scope) + (self.count if contexts else 0)
-        uniforms, firsts = (
-            random.random((draws, needed)) if random else np.empty((0, 0)),
-            np.zeros((draws, self.count), np.int64),
-        )
+        uniforms = random.random((draws, needed)) if random else np.empty((0, 0))
+        firsts = np.zeros((draws, self.count), np.int64)
         run = recursions.assign.sized(self.work() + _STEPS_PER_CHOICE * states.size)
         run(
             self._given(incoming), factors, self.scope, self._scratch(factors), uniforms, states, firsts, random is None

@@ -106,10 +106,10 @@ class FactorMoves:
         self._tables = np.flatnonzero(np.bincount(links.factor, near[flat.scope], len(flat.table_at)))
         near[some_factors(flat, self._tables).scope] = True
         self._near, self._number = np.flatnonzero(near), offsets(near).astype(np.int32)
-        self.rescore(flat, special, len(starts))
+        self._starts, count = starts.take(self._near, axis=1).astype(np.int64), len(self._near)
+        self.rescore(flat, special)
         flat, special = self._flat, self._special  # from here on, variables are numbered among those that are near
         self._links, self._stride, self._random, self._energy = adjacency(flat), strides(flat), random, energy
-        self._starts, count = starts.take(self._near, axis=1).astype(np.int64), len(flat.sizes)
         # Factors and edges are numbered through the tables, and then through each group.
         self._scope = np.concatenate([flat.scope, *(group.scope for group in special)], dtype=np.int32)
         scope_at = offsets(np.concatenate([np.diff(flat.scope_at), *(group.arities for group in special)]))
@@ -125,13 +125,10 @@ class FactorMoves:
         steps = 20.0 * len(self._scope) + 20.0 * len(flat.unary) + 4.0 * sum(group.work() for group in special)
         self.nanoseconds = moves * (_NANOSECONDS_PER_MOVE + len(starts) * steps)
 
-    def rescore(self, flat: Flat, special: Sequence[SpecialGroup], rows: int) -> None:
-        """Replace the scores, for so many rows of assignments. The new ones must have the same zeros."""
-        self._flat, self._copies, count = (
-            subgraph(flat, self._near, self._tables, with_tables=False),
-            [],
-            len(self._near),
-        )
+    def rescore(self, flat: Flat, special: Sequence[SpecialGroup]) -> None:
+        """Replace the scores. The new ones must have the same zeros."""
+        self._flat, self._copies = subgraph(flat, self._near, self._tables, with_tables=False), []
+        rows, count = self._starts.shape
         self._special = [replace(group, scope=self._number[group.scope]) for group in special]
         for group in self._special:  # a copy for each row, so that one call moves them all
             copies = group.take(np.tile(np.arange(group.count), rows))

@@ -273,7 +273,7 @@ class PersistentChains(Solver):
         special = structure.special_groups(scores)
         chains.rescore(flat)
         if isinstance(chains, _SpecialChains):
-            chains.moves.rescore(flat, special, len(chains.states))
+            chains.moves.rescore(flat, special)
         _advance(chains, self._task.options.iterations - 1)
         chains.tally[:] = 0.0
         _advance(chains, 1)

@@ -213,10 +213,8 @@ class JoinedMessages:
         pieces, message_at, filled = [np.empty(0)], np.zeros(len(self._flat.scope), np.int64), 0
         for part in self._parts:
             if len(part.factors):
-                edges, (messages, starts) = (
-                    entries_of_rows(self._flat.scope_at, part.factors),
-                    part.kernel.log_messages(),
-                )
+                edges = entries_of_rows(self._flat.scope_at, part.factors)
+                messages, starts = part.kernel.log_messages()
                 message_at[edges], filled = filled + starts[: len(message_at[edges])], filled + len(messages)
                 pieces.append(messages)
         return np.concatenate(pieces), message_at

@@ -18,7 +18,7 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.problem import Grounded
 from pgmlang.kernels import beside
 from pgmlang.learning.decoding import Decoded
-from pgmlang.learning.objectives.loss import Loss
+from pgmlang.learning.objectives.loss import Extended, Loss
 from pgmlang.learning.options import Likelihood, Training
 
 
@@ -94,29 +94,27 @@ class Logistic(Loss):
         self._tape.release()
 
 
-class PartlyJoined(Loss):
+class PartlyJoined(Extended):
     """The loss where factors join some of the labels. The others are `Logistic`, and the slopes are computed once."""
 
     single = True
 
     def __init__(self, slopes: ex.Expr, labels: Array, numbers: Array, joined: Loss, names: set[str]) -> None:
         """`joined` is the loss of the variables with these `numbers`. It reads `SLOPES`, and the parameters `names`."""
-        self._tape, self._numbers, self._joined, self._names = Tape([slopes]), numbers, joined, names
+        super().__init__(joined)
+        self._tape, self._numbers, self._names = Tape([slopes]), numbers, names
         others = labels.copy()
         others[numbers] = -1
-        self._others, self.normaliser = Logistic(ex.Param(slopes.shape, (), SLOPES), others), joined.normaliser
+        self._others = Logistic(ex.Param(slopes.shape, (), SLOPES), others)
 
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
     ) -> tuple[float, dict[str, Array], Array]:
-        slopes, inner = self._tape.forward(params, seed)[0][0], wanted | {SLOPES} if wanted else wanted
-        exact = {name: params[name].astype(float) for name in self._names} | {
-            SLOPES: slopes[self._numbers].astype(float)
-        }
-        (loss, by_others, _), (more, gradients, _) = (
-            part(arrays, inner, multipliers, seed)
-            for part, arrays in ((self._others, {SLOPES: slopes}), (self._joined, exact))
-        )
+        slopes, needed = self._tape.forward(params, seed)[0][0], wanted | {SLOPES} if wanted else wanted
+        exact = {name: params[name].astype(float) for name in self._names}
+        exact[SLOPES] = slopes[self._numbers].astype(float)
+        loss, by_others, _ = self._others({SLOPES: slopes}, needed, multipliers, seed)
+        more, gradients, _ = self.inner(exact, needed, multipliers, seed)
         if not (wanted and math.isfinite(loss + more)):
             return loss + more, {}, multipliers
         return loss + more, self._through_slopes(by_others[SLOPES], gradients, wanted, False), multipliers
@@ -131,29 +129,12 @@ class PartlyJoined(Loss):
         }
 
     def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
-        others, joined = self._others.curvature({SLOPES}), self._joined.curvature(wanted | {SLOPES})
+        others, joined = self._others.curvature({SLOPES}), self.inner.curvature(wanted | {SLOPES})
         return self._through_slopes(others[SLOPES], joined, wanted, True) if others and joined else None
 
-    @property
-    def inference(self) -> str:
-        return self._joined.inference
-
-    @property
-    def converged(self) -> bool:
-        return self._joined.converged
-
     def release(self) -> None:
-        for part in (self._tape, self._others, self._joined):
+        for part in (self._tape, self._others, self.inner):
             part.release()
-
-    def accept(self) -> None:
-        self._joined.accept()
-
-    def recover(self) -> bool:
-        return self._joined.recover()
-
-    def report(self) -> dict[str, object]:
-        return self._joined.report()
 
 
 def by_slopes(data: Grounded, options: Training, budget: Budget, loss_of: Callable[[Grounded], Loss]) -> Loss | None:

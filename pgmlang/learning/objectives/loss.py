@@ -70,3 +70,27 @@ class Loss:
     def report(self) -> dict[str, object]:
         """Return the numbers that go into the stage's entry in the history."""
         return {}
+
+
+class Extended(Loss):
+    """A loss with terms besides those of an `inner` one. All the inference is that of the inner one."""
+
+    def __init__(self, inner: Loss) -> None:
+        self.inner, self.normaliser = inner, inner.normaliser
+
+    @property
+    def inference(self) -> str:
+        return self.inner.inference
+
+    @property
+    def converged(self) -> bool:
+        return self.inner.converged
+
+    def accept(self) -> None:
+        self.inner.accept()
+
+    def recover(self) -> bool:
+        return self.inner.recover()
+
+    def report(self) -> dict[str, object]:
+        return self.inner.report()

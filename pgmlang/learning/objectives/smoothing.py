@@ -8,7 +8,7 @@ import numpy as np
 
 from pgmlang.graph.arrays import Array
 from pgmlang.language.check.distributions import TABLE_PREFIX
-from pgmlang.learning.objectives.loss import Loss
+from pgmlang.learning.objectives.loss import Extended, Loss
 from pgmlang.learning.options import Likelihood, Training
 
 _LAPLACE = 1.0
@@ -37,24 +37,18 @@ def penalty(params: Mapping[str, Array], count: float, gradients: dict[str, Arra
     return total
 
 
-class Smoothed(Loss):
+class Smoothed(Extended):
     """A loss plus the penalty of the tables that are learned."""
 
     def __init__(self, loss: Loss, count: float, learned: Iterable[str]) -> None:
-        self._loss, self._count, self._names = loss, count, smoothed(learned)
-        self.normaliser, self.remote = loss.normaliser, loss.remote
-        vars(self).update({name: getattr(loss, name) for name in ("accept", "recover", "report", "curvature")})
+        super().__init__(loss)
+        self._count, self._names, self.remote = count, smoothed(learned), loss.remote
 
     def __call__(
         self, params: Mapping[str, Array], wanted: set[str], multipliers: Array, seed: int | None = None
     ) -> tuple[float, dict[str, Array], Array]:
-        loss, gradients, slope = self._loss(params, wanted, multipliers, seed)
+        loss, gradients, slope = self.inner(params, wanted, multipliers, seed)
         return loss + penalty({name: params[name] for name in self._names}, self._count, gradients), gradients, slope
 
-    @property
-    def inference(self) -> str:
-        return self._loss.inference
-
-    @property
-    def converged(self) -> bool:
-        return self._loss.converged
+    def curvature(self, wanted: set[str]) -> dict[str, Array] | None:
+        return self.inner.curvature(wanted)
