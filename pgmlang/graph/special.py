@@ -214,6 +214,13 @@ class SpecialGroup:
             cause = f"'{self.name}' would be a table of {limits.show_count(self.bits.max())} entries"
             raise TooLarge(cause, self.site.span, f"write `messages` for the kind '{self.kind}'")
 
+    def along_chains(self, flat: Any, owners: Array, budget: Budget) -> list[SpecialGroup]:
+        """The same factors, some perhaps widened to chains of the `Flat`'s tables, so that they take those as links.
+
+        `owners` is the number of special factors at each variable.
+        """
+        return [self]
+
     def with_links(self, links: Links, contexts: Contexts | None) -> Self:
         """The factors times these tables, for `choose` and `expectations`.
 

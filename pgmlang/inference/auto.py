@@ -14,6 +14,7 @@ from pgmlang.factors.dense.energy import is_dense
 from pgmlang.factors.potentials import without_special
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.variables import Variables
+from pgmlang.inference import strong_couplings
 from pgmlang.inference.exact import engine as exact
 from pgmlang.inference.exact import enumeration, kept_joint, ranking
 from pgmlang.inference.map import anneal, graphcut, portfolio
@@ -120,7 +121,8 @@ def marginals(query: Query, options: BpOptions) -> Marginals:
     with suppress(TooLarge):
         _refuse_hopeless(query, _affordable(options), summing=True)
         return exact.marginals(query, NoOptions(), _affordable(options))
-    first = bp.marginals(query, _with_time(options, deadline))
+    first = None if options.tuned else strong_couplings.marginals(query, _left(deadline))
+    first = first or bp.marginals(query, _with_time(options, deadline))
     if first.converged or options.tuned:
         return first
     settled = None

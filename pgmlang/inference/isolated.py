@@ -3,7 +3,7 @@
 Such an *isolated* factor is independent of the rest of the graph, and its own algorithm solves it exactly. This is how
 a parser finds its tree, and how a multi-label model keeps to `sum(y) <= 3`. A kind that `takes_links` may also
 have a chain of tables along its scope, as a semi-Markov model has, and solves those with itself. It takes in a few
-other tables too: see `contexts`.
+other tables too: see `contexts`. A count on chains becomes such a factor, by `along_chains`.
 """
 
 from __future__ import annotations
@@ -38,19 +38,25 @@ class Isolated:
     """
 
     def __init__(self, structure: Structure, maximise: bool, budget: Budget) -> None:
-        flat, link = structure.skeleton, _links(structure)
+        flat = structure.skeleton
+        if len(flat.table_at) and structure.special:
+            owners = np.bincount(np.concatenate([g.scope for g in structure.special]), minlength=len(flat.sizes))
+            special = [some for group in structure.special for some in group.along_chains(flat, owners, budget)]
+        else:
+            special = list(structure.special)
+        link = _links(flat, special)
         unlinked = np.ones(len(flat.table_at), bool)
         unlinked[link[link >= 0]] = False
-        others, found = np.empty(0, np.int64), [np.empty(0, np.int64)] * len(structure.special)
-        if any(group.takes_links for group in structure.special) and unlinked.any():
-            found = sequences_of(flat, structure.special, others := np.flatnonzero(unlinked), budget)
+        others, found = np.empty(0, np.int64), [np.empty(0, np.int64)] * len(special)
+        if any(group.takes_links for group in special) and unlinked.any():
+            found = sequences_of(flat, special, others := np.flatnonzero(unlinked), budget)
             unlinked[others] = np.max(found, axis=0) < 0
         self._detours: list[Detours | None] = []
         scope = flat.scope if unlinked.all() else flat.scope[np.repeat(unlinked, np.diff(flat.scope_at))]
-        scopes = [scope, *(group.scope for group in structure.special)]
+        scopes = [scope, *(group.scope for group in special)]
         shared = np.bincount(np.concatenate(scopes), minlength=len(structure.sizes)) > 1
         self.groups, connected, self.variables = list[SpecialGroup](), [], np.zeros(len(shared), bool)
-        for group, sequence in zip(structure.special, found, strict=True):
+        for group, sequence in zip(special, found, strict=True):
             alone = ~np.logical_or.reduceat(shared[group.scope], group.scope_at[:-1]) & group.is_exact(maximise)
             if not alone.all():
                 connected.append(group.take(np.flatnonzero(~alone)))
@@ -121,10 +127,10 @@ class Isolated:
             _require(group, np.minimum.reduceat(states[0, group.scope], group.scope_at[:-1]) >= 0)
 
 
-def _links(structure: Structure) -> Array:
+def _links(flat: Flat, special: Sequence[SpecialGroup]) -> Array:
     """Return for each variable the table that joins it to the next in the scope of a factor that takes links, or -1."""
-    flat, (link, following) = structure.skeleton, np.full((2, len(structure.sizes)), -1)
-    if groups := [group for group in structure.special if group.takes_links]:
+    link, following = np.full((2, len(flat.sizes)), -1)
+    if groups := [group for group in special if group.takes_links]:
         for group in groups:
             following[group.scope] = np.roll(group.scope, -1)
             following[group.scope[group.scope_at[1:] - 1]] = -1

@@ -13,6 +13,7 @@ from pgmlang.autodiff import build
 from pgmlang.base import limits
 from pgmlang.base.errors import Error, OverBudget
 from pgmlang.base.limits import Budget
+from pgmlang.factors.count import chains
 from pgmlang.factors.count.recognition import as_count
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.totals.group import TotalFactors
@@ -20,9 +21,10 @@ from pgmlang.factors.totals.partial_sums import Totals
 from pgmlang.factors.totals.recognition import Replaced, around_total, outer_tables, total_factors
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, offsets, ragged_arange, ranges
+from pgmlang.graph.flat import Flat
 from pgmlang.graph.problem import Potential
 from pgmlang.graph.sparse import from_entries
-from pgmlang.graph.special import Gradients
+from pgmlang.graph.special import Gradients, SpecialGroup
 
 _LONGEST_PERIOD = 16
 
@@ -81,6 +83,9 @@ class Counts(TotalFactors):
         fire, idle, heads = np.zeros(len(steps)), np.full(len(steps), -np.inf), np.full(self.count, self.heads)
         edges = self.scope_at, self.scope, self.state_at
         return Totals(*edges, steps, fire, idle, width, cyclic, heads, offsets(width * columns), tables)
+
+    def along_chains(self, flat: Flat, owners: Array, budget: Budget) -> list[SpecialGroup]:
+        return chains.along_chains(self, flat, owners, budget)
 
     def demanded(self) -> Array:
         totals = self.packed

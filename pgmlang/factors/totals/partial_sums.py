@@ -60,7 +60,7 @@ def work(t: Totals) -> float:
 
 
 @helper
-def _plus(a: float, b: float, maximise: bool) -> float:
+def log_plus(a: float, b: float, maximise: bool) -> float:
     high, low = max(a, b), min(a, b)
     return high if maximise or not low - high > _NEGLIGIBLE else high + np.log1p(np.exp(low - high))
 
@@ -120,15 +120,15 @@ def _collect(t: Totals, factor: int, inputs: Array, w: Scratch, maximise: bool) 
         for total in range(length):
             leaf[total] = -np.inf
         for state in range(start, stop):
-            leaf[t.steps[state]] = _plus(leaf[t.steps[state]], inputs[state] + t.fire[state], maximise)
-            leaf[0] = _plus(leaf[0], inputs[state] + t.idle[state], maximise)
+            leaf[t.steps[state]] = log_plus(leaf[t.steps[state]], inputs[state] + t.fire[state], maximise)
+            leaf[0] = log_plus(leaf[0], inputs[state] + t.idle[state], maximise)
     columns, log_z = max(heads, 1), -np.inf
     for total in range(at[0] - at[1]):
         rest = -np.inf
         for state in range(columns):
             head = inputs[t.step_at[first + leaves] + state] if heads else 0.0
-            rest = _plus(rest, t.tables[t.table_at[factor] + total * columns + state] + head, maximise)
-        w.down[at[1] + total], log_z = rest, _plus(log_z, rest + w.up[at[1] + total], maximise)
+            rest = log_plus(rest, t.tables[t.table_at[factor] + total * columns + state] + head, maximise)
+        w.down[at[1] + total], log_z = rest, log_plus(log_z, rest + w.up[at[1] + total], maximise)
     return log_z
 
 
@@ -145,11 +145,11 @@ def _distribute(t: Totals, factor: int, outputs: Array, w: Scratch, maximise: bo
     for leaf in range(leaves):
         down = w.down[at[leaves + leaf] :]
         for state in range(t.step_at[first + leaf], t.step_at[first + leaf + 1]):
-            outputs[state] = _plus(t.fire[state] + down[t.steps[state]], t.idle[state] + down[0], maximise)
+            outputs[state] = log_plus(t.fire[state] + down[t.steps[state]], t.idle[state] + down[0], maximise)
     for state in range(heads):
         message = -np.inf
         for total in range(at[0] - at[1]):
-            message = _plus(
+            message = log_plus(
                 message, t.tables[t.table_at[factor] + total * heads + state] + w.up[at[1] + total], maximise
             )
         outputs[t.step_at[first + leaves] + state] = message

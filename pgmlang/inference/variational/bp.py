@@ -17,7 +17,7 @@ import numpy as np
 from pgmlang.autodiff.operations import logsumexp
 from pgmlang.base.errors import Infeasible, TooLarge
 from pgmlang.factors.table.patterns import classify
-from pgmlang.graph.arrays import Array, log_normalised, ranges
+from pgmlang.graph.arrays import Array, log_normalised, offsets, ranges
 from pgmlang.graph.flat import joining
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.special import cavities
@@ -70,7 +70,7 @@ class BeliefPropagation(Solver):
             messages = SpecialMessages(
                 flat, self.links, special, job == "map", schedule, budget, self.shares, groups, precision
             )
-        elif job != EXPECTATIONS and (on_gpu := gpu_messages(*arguments, backend=self._task.backend)):
+        elif job != EXPECTATIONS and start is None and (on_gpu := gpu_messages(*arguments, backend=self._task.backend)):
             return on_gpu
         elif schedule == "residual" and self._residual:
             messages = self._residual
@@ -186,8 +186,21 @@ def sweep_nanoseconds(query: Query) -> float:
     return 1 + tables + sum(map(send_nanoseconds, senders(query.graph.special)))
 
 
+def _messages_for(query: Query, states: Array) -> Array:
+    """Returns messages, laid out as `edge_messages`, in which each table votes for an assignment as hard as it can."""
+    from pgmlang.kernels.bp.pair_setup import spreads
+
+    flat, votes = query.flat, np.full(len(query.flat.unary), -1.0)
+    votes[flat.state_at[:-1] + states] = 0.0
+    strengths = [np.broadcast_to(spreads(group, finite=True), group.count) for group in joining(query.graph)]
+    sizes = flat.sizes[flat.scope]
+    strength = np.repeat(np.concatenate(strengths), np.diff(offsets(sizes)[flat.scope_at]))
+    special = sum(int(group.sizes.sum()) for group in senders(query.graph.special))
+    return np.append(np.zeros(special), votes[ranges(flat.state_at[flat.scope], sizes)] * strength)
+
+
 def _propagate(
-    query: Query, options: BpOptions, job: str, reweighted: bool
+    query: Query, options: BpOptions, job: str, reweighted: bool, states: Array | None = None
 ) -> tuple[BeliefPropagation, Messages, bool, int]:
     if query.graph.constant == -math.inf:
         raise query.infeasible()
@@ -199,11 +212,13 @@ def _propagate(
     solver = BeliefPropagation(
         Task(job, query.structure, options, query.budget, backend=query.backend), reweighted, query.links
     )
-    return solver, *solver.propagate(query.scores, joining(query.graph), record if query.trace else None)
+    watch, start = record if query.trace else None, None if states is None else _messages_for(query, states)
+    return solver, *solver.propagate(query.scores, joining(query.graph), watch, start_from=start)
 
 
-def marginals(query: Query, options: BpOptions, reweighted: bool = False) -> Marginals:
-    solver, messages, converged, iterations = _propagate(query, options, "infer", reweighted)
+def marginals(query: Query, options: BpOptions, reweighted: bool = False, states: Array | None = None) -> Marginals:
+    """The messages start uniform, or else in favour of the assignment `states`."""
+    solver, messages, converged, iterations = _propagate(query, options, "infer", reweighted, states)
     probabilities, log_z = messages.marginals()
     if log_z == -math.inf:
         query.require_a_state(messages.log_beliefs())

@@ -37,7 +37,7 @@ def gpu_messages(
         return None
     from pgmlang.kernels.cuda import bp_general, bp_pairs
 
-    single = wants_single(groups, precision, shares) and bp_pairs.suits(flat, links, groups, maximise)
+    single = shares is None and wants_single(groups, precision) and bp_pairs.suits(flat, links, groups, maximise)
     needed = bp_general.DeviceMessages.bytes_needed(flat) + (single and bp_pairs.bytes_needed(flat, groups, maximise))
     if not devices.has_room(backend, needed, "belief propagation"):
         return None

@@ -138,7 +138,8 @@ class SpecialMessages(JoinedMessages):
             touched[group.scope] = True
         variables = np.flatnonzero(touched)
         self.groups, self.unary, self._senders = groups, flat.unary.copy(), _Senders(flat, variables, groups, maximise)
-        super().__init__(flat, [Part(self._senders, variables, np.empty(0, np.int64)), *parts], maximise, schedule)
+        parts.insert(0, Part(self._senders, variables, np.empty(0, np.int64)))
+        super().__init__(flat, parts, maximise, schedule, shares)
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
         if first == 0 and (self.unary < self._flat.unary).any():

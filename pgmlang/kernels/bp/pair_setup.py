@@ -37,6 +37,17 @@ def padded(group: FactorGroup, size: int) -> FactorGroup:
     return replace(group, tables=group.tables[:, rows[:, None], columns])
 
 
+def reweighted(groups: list[FactorGroup], shares: Array) -> list[FactorGroup]:
+    """Returns the groups with each factor's scores divided by its share. `shares` runs over all their factors."""
+    divided = []
+    for group, own in zip(groups, np.split(shares, np.cumsum([group.count for group in groups])), strict=False):
+        if len(group.tables) == 1 and group.tables.min() > -np.inf:
+            divided.append(replace(group, weights=(1.0 if group.weights is None else group.weights) / own))
+        else:
+            divided.append(replace(group, tables=group.tables / own.reshape(-1, *[1] * group.arity), kind=Kind.TABLE))
+    return divided
+
+
 def clipped_messages(messages: Array, real: Array, groups: list[FactorGroup]) -> Array:
     """Returns log-messages as rows whose highest is 0. `real` [edges, width] says which entries are not padding.
 
@@ -86,10 +97,13 @@ def table_floats(group: FactorGroup, width: int, maximise: bool, strong: bool = 
     return math.prod(_room(group, width, _rule(group, width, maximise, strong)))
 
 
-def rules_for(groups: list[FactorGroup], width: int, maximise: bool, strong: bool = False) -> tuple[Rules, float]:
+def rules_for(
+    groups: list[FactorGroup], width: int, maximise: bool, strong: bool = False, shares: Array | None = None
+) -> tuple[Rules, float]:
     """Returns the rules, and the sum of the scores that were taken out to bring each table's highest to 0.
 
-    With `strong`, a group that is beyond `WIDEST_PLAIN` gets a rule that sums in logs.
+    With `strong`, a group that is beyond `WIDEST_PLAIN` gets a rule that sums in logs. With `shares`, each factor's
+    part of the sum is multiplied by its own.
     """
     chosen = [_rule(group, width, maximise, strong and spreads(group).max() > WIDEST_PLAIN) for group in groups]
     shapes = [_room(group, width, rule) for group, rule in zip(groups, chosen, strict=True)]
@@ -114,7 +128,7 @@ def rules_for(groups: list[FactorGroup], width: int, maximise: bool, strong: boo
             peaks = _by_table(group, rule, rules, factors, room, maximise)
         else:
             peaks = _by_distance(group, rule, rules, factors, maximise or rule == pair_rules.STRONG_BAND)
-        removed += float(np.mean(peaks)) * group.count
+        removed += float(np.mean(peaks if shares is None else peaks * shares[factors])) * group.count
     return rules, removed
 
 

@@ -6,6 +6,9 @@ Otherwise they are logs. A message is a normalised cavity times a table, so it l
 
 With *strong* tables, a log-message can be −∞ or as low as `_FLOOR`. That costs no precision in the states that matter
 until low messages meet in every state of one variable, and the kernel reports when they do.
+
+Tree-reweighted messages are logs. A factor with the share ρ divides its table and the message that it takes out of a
+belief by ρ, and multiplies the message that it sends by ρ.
 """
 
 from __future__ import annotations
@@ -50,7 +53,8 @@ from pgmlang.kernels.simd.vectors import (
 )
 
 # Set for each compiled variant, with those of `pair_rules`
-LANES, MAXIMISE, LOGS, STRONG, SEQUENTIAL = 8, 0, 0, 0, 0
+LANES, MAXIMISE, LOGS, STRONG, SEQUENTIAL, REWEIGHTED = 8, 0, 0, 0, 0, 0
+TAKES_LOGS = 0  # whether messages are logs, but the rules give plain numbers
 
 _FIXED_WIDTH = 32  # the length of a message up to this long is fixed at compile time, so that its loops unroll
 _BATCH = 16  # even, so that both cavities of a factor are taken before either of its messages changes
@@ -63,6 +67,7 @@ class _State(NamedTuple):
     scope: Array
     links: Adjacency
     rules: Rules
+    shares: Array  # [factors] if reweighted, else empty
     unary: Array  # [variables * width], with each variable's highest score taken out
     beliefs: Array
     messages: Array
@@ -95,12 +100,13 @@ class PairwiseMessages:
         logs: bool,
         strong: bool,
         sequential: bool,
+        shares: Array | None = None,
     ) -> None:
-        """`strong` tables need `logs`, and so does `maximise`."""
+        """`strong` tables, `maximise` and `shares` need `logs`. With `shares`, `groups` are already divided by them."""
         groups = [padded(group, int(flat.sizes.max())) for group in groups]
         self._flat, self._groups, self._logs, self.may_be_imprecise = flat, groups, logs, strong
         width = padded_width(groups[0].shape[0])
-        rules, self._removed = rules_for(groups, width, maximise, strong and not maximise)
+        rules, self._removed = rules_for(groups, width, maximise, strong and not maximise, shares)
         used = np.bincount(rules.rule, minlength=len(pair_rules.RULE_NAMES)) > 0
         self.nanoseconds = len(flat.scope) * message_nanoseconds(rules.size, len(rules.tables) > 0)
         self._tasks = 1 if sequential else parallel.task_count(self.nanoseconds / 4)
@@ -110,7 +116,9 @@ class PairwiseMessages:
             MAXIMISE=int(maximise),
             LOGS=int(logs),
             STRONG=int(strong),
+            TAKES_LOGS=int(logs and not strong and not maximise),
             SEQUENTIAL=int(sequential),
+            REWEIGHTED=int(shares is not None),
             **{f"HAS_{name}": int(is_used) for name, is_used in zip(pair_rules.RULE_NAMES, used, strict=True)},
         )
         self._nothing = -np.inf if maximise else 0.0
@@ -125,6 +133,7 @@ class PairwiseMessages:
             flat.scope.reshape(-1, 2)[order].ravel(),
             links._replace(edges=self._renumbered[links.edges]),
             Rules(rules.rule[order], rules.where[order], rules.step[order], rules.floor[order], *rules[4:]),
+            np.empty(0, np.float32) if shares is None else shares[order].astype(np.float32),
             unary,
             parallel.aligned(len(unary)),
             parallel.aligned(len(flat.scope) * width, 0.0 if logs else 1.0),
@@ -287,6 +296,8 @@ def _cavity(s: _State, edge: int, scratch: Array, number: int) -> tuple[float, f
     belief_at, peak, total = np.int64(s.scope[np.uint64(edge)]) * width, np.float32(0), np.float32(1)
     for lane in range(0, width, LANES):
         belief, message = load(s.beliefs, belief_at + lane, LANES), load(s.messages, edge * width + lane, LANES)
+        if REWEIGHTED:
+            message = message * (np.float32(1) / s.shares[np.uint64(edge >> 1)])
         cavity = belief - message if LOGS else belief / message
         store(scratch, at + lane, _nan_as_impossible(cavity))
     if LOGS:
@@ -327,11 +338,15 @@ def _deliver(s: _State, edge: int, scratch: Array, at: int, taken: Vector, chang
     width = width_of(s.rules)
     for lane in range(0, width, LANES):
         old, new = load(s.messages, edge * width + lane, LANES), load(scratch, at + lane, LANES)
+        if TAKES_LOGS:
+            new = vector_log(new)
+        if REWEIGHTED:
+            new = new * s.shares[np.uint64(edge >> 1)]
         if STRONG:
             step = taken * (if_less(-np.inf, new, larger(new, _FLOOR), new) - old)
             new = _nan_as_impossible(old + step)
         elif LOGS:
-            new = fma(taken, (new if MAXIMISE else vector_log(new)) - old, old)
+            new = fma(taken, new - old, old)
             step = new - old  # as rounded: half a unit in the last place is never taken
         else:
             new = fma(taken, new, (1 - taken) * old)
@@ -367,6 +382,8 @@ def _measure(s: _State, factor: int, scratch: Array) -> None:
         for state in range(s.rules.size):
             overlap += np.float64(message[state]) * scratch[_slot(s, 1) + state]
     s.log_z[factor] = shift + np.log(scale * overlap)
+    if REWEIGHTED:
+        s.log_z[factor] *= s.shares[factor]
 
 
 @helper

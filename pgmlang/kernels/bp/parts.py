@@ -81,7 +81,8 @@ class Part:
 def float64_part(
     flat: Flat, variables: Array, factors: Array, maximise: bool, schedule: str, shares: Array | None = None
 ) -> Part:
-    """Returns a part that runs these factors on the general kernel."""
+    """Returns a part that runs these factors on the general kernel. `shares` are those of the whole graph."""
+    shares = None if shares is None else shares[factors]
     graph = subgraph(flat, variables, factors, with_tables=True)
     floor = message_floor(flat) if len(factors) else 0.0
     return Part(GeneralMessages(graph, adjacency(graph), maximise, schedule, shares, floor=floor), variables, factors)
@@ -94,8 +95,10 @@ class JoinedMessages:
     is a *round* of a few sweeps; so the costliest part should come last.
     """
 
-    def __init__(self, flat: Flat, parts: Sequence[Part], maximise: bool, schedule: str) -> None:
-        self._flat, self._parts, self._maximise, self._schedule = flat, parts, maximise, schedule
+    def __init__(
+        self, flat: Flat, parts: Sequence[Part], maximise: bool, schedule: str, shares: Array | None = None
+    ) -> None:
+        self._flat, self._parts, self._settings = flat, parts, (maximise, schedule, shares)
         self._active = [number for number, part in enumerate(parts) if part.kernel.nanoseconds]
         self.precision = "single" if any(part.kernel.precision == "single" for part in parts) else "double"
         work, exchange = sum(part.kernel.nanoseconds for part in parts), EXCHANGE_NANOSECONDS * len(parts)
@@ -146,7 +149,7 @@ class JoinedMessages:
         part = self._parts[number]
         changes = part.kernel.sweep(first, count, damping, tol)
         if part.kernel.imprecise:
-            kernel = float64_part(self._flat, part.variables, part.factors, self._maximise, self._schedule).kernel
+            kernel = float64_part(self._flat, part.variables, part.factors, *self._settings).kernel
             kernel.start_from(part.kernel.edge_messages())
             part.kernel, self.nanoseconds = kernel, self.nanoseconds + kernel.nanoseconds
             self._inform(number)

@@ -82,10 +82,10 @@ class _Batch(NamedTuple):
         )
 
 
-def wants_single(groups: list[FactorGroup], precision: str, shares: Array | None) -> bool:
+def wants_single(groups: list[FactorGroup], precision: str) -> bool:
     """Returns whether to use float32 where it is safe, on any back end."""
     small = sum(group.count * group.entries for group in groups) < _SMALL_ENTRIES
-    return shares is None and (precision == "single" or (precision == "auto" and not small))
+    return precision == "single" or (precision == "auto" and not small)
 
 
 def uniform_messages(
@@ -102,19 +102,19 @@ def uniform_messages(
 
     `groups` are the factors of `flat`. Every variable must have a state whose unary score is finite.
     """
-    batches = _plan(flat, links, groups, maximise, schedule, precision, shares)
+    groups, batches = _plan(flat, links, groups, maximise, schedule, precision, shares)
     if not batches:
         budget.require(GeneralMessages.bytes_needed(flat), "belief propagation", remedy=_REMEDY)
         return GeneralMessages(flat, links, maximise, schedule, shares)
     batch = batches[0]
     if batch.factors < len(flat.table_at) or not _fits(batch, flat.sizes).all():
-        parts = _parts(batches, flat, links, groups, maximise, schedule, budget)
-        return JoinedMessages(flat, parts, maximise, schedule)
-    kernel = _float32_kernel(batch, flat, links, groups, maximise, schedule, budget)
+        parts = _parts(batches, flat, links, groups, maximise, schedule, budget, shares)
+        return JoinedMessages(flat, parts, maximise, schedule, shares)
+    kernel = _float32_kernel(batch, flat, links, groups, maximise, schedule, budget, shares)
     if not kernel.may_be_imprecise:
         return kernel
     whole = Part(kernel, np.arange(len(flat.sizes)), np.arange(batch.factors))  # which can then go on in float64
-    return JoinedMessages(flat, [whole], maximise, schedule)
+    return JoinedMessages(flat, [whole], maximise, schedule, shares)
 
 
 def divided(
@@ -128,7 +128,7 @@ def divided(
     shares: Array | None = None,
 ) -> list[Part]:
     """Returns the kernels of `uniform_messages` as parts, to which a caller can add others."""
-    batches = _plan(flat, links, groups, maximise, schedule, precision, shares)
+    groups, batches = _plan(flat, links, groups, maximise, schedule, precision, shares)
     return _parts(batches, flat, links, groups, maximise, schedule, budget, shares)
 
 
@@ -139,7 +139,7 @@ def kernel_costs(flat: Flat, links: Adjacency, groups: list[FactorGroup]) -> lis
     one sweep on one core.
     """
     rows, left = [], [group.count for group in groups]
-    for batch in _plan(flat, links, groups, False, "parallel", "auto", None):
+    for batch in _plan(flat, links, groups, False, "parallel", "auto", None)[1]:
         scopes = [groups[number].scopes[slice(None) if rows is None else rows] for number, rows in batch.members]
         pairs = flat._replace(scope=np.concatenate(scopes, axis=None), scope_at=2 * np.arange(batch.factors + 1))
         states, layout = batch.needs & _Needs.STATES, _layout(batch, adjacency(pairs), False)
@@ -172,12 +172,15 @@ def _plan(
     schedule: str,
     precision: str,
     shares: Array | None,
-) -> list[_Batch]:
-    """Returns a batch for each float32 kernel. The factors that are in none are left for float64."""
+) -> tuple[list[FactorGroup], list[_Batch]]:
+    """Returns the groups as float32 kernels take them, and a batch for each such kernel. The rest is for float64."""
     has_pairs = any(group.arity == 2 for group in groups)
-    if schedule == "residual" or not has_pairs or not wants_single(groups, precision, shares):
-        return []
-    batches = _sorted_pairs(flat, links, groups, maximise, schedule)
+    if schedule == "residual" or not has_pairs or not wants_single(groups, precision):
+        return groups, []
+    from pgmlang.kernels.bp.pair_setup import reweighted
+
+    groups = groups if shares is None else reweighted(groups, shares)
+    batches = _sorted_pairs(flat, links, groups, maximise, schedule, shares is not None)
     uses_float64 = sum(batch.factors for batch in batches) < len(flat.table_at)
     kernels: list[_Batch] = []
     for batch in sorted(batches, key=lambda batch: -batch.float64_nanoseconds):
@@ -193,11 +196,11 @@ def _plan(
             kernels.append(batch)
         else:
             kernels[cheapest - 2] = kernels[cheapest - 2].plus(batch)
-    return kernels
+    return groups, kernels
 
 
 def _sorted_pairs(
-    flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool, schedule: str
+    flat: Flat, links: Adjacency, groups: list[FactorGroup], maximise: bool, schedule: str, has_shares: bool
 ) -> list[_Batch]:
     """Returns the pairs that float32 can take, in a batch for each size and set of needs."""
     from pgmlang.kernels.bp.lanes import is_attractive_potts
@@ -221,9 +224,9 @@ def _sorted_pairs(
         finite_spread = spreads(group, finite=True) if spread.max() == np.inf else spread
         total_spread = 2 * spread if load is None else np.maximum(load[first], load[second]) + spread
         at_hub = most_neighbours > _MOST_NEIGHBOURS and np.maximum(degree[first], degree[second]) > _MOST_NEIGHBOURS
-        not_in_lanes = schedule != "parallel" or spread > _SPREAD_OF_LOGS
+        not_in_lanes = has_shares or schedule != "parallel" or spread > _SPREAD_OF_LOGS
         conditions = {
-            _Needs.LOGS: maximise or (total_spread > _SPREAD_OF_PRODUCTS) | (spread > mild[number]),
+            _Needs.LOGS: maximise or has_shares or (total_spread > _SPREAD_OF_PRODUCTS) | (spread > mild[number]),
             _Needs.STRONG: spread > (_SPREAD_OF_LOGS if maximise else WIDEST_PLAIN),
             _Needs.LOG_ODDS: maximise or spread > _SPREAD_OF_ODDS,
             _Needs.STATES: group.shape != (2, 2) or not_in_lanes,
@@ -299,6 +302,7 @@ def _float32_kernel(
     maximise: bool,
     schedule: str,
     budget: Budget,
+    shares: Array | None,
 ) -> BinaryMessages | StateMessages | PairwiseMessages:
     from pgmlang.kernels.bp.binary import BinaryMessages
     from pgmlang.kernels.bp.lanes import StateMessages
@@ -312,7 +316,7 @@ def _float32_kernel(
     if layout and budget.allows(StateMessages.bytes_needed(flat, layout, groups)):  # else pairwise may still fit
         return StateMessages(flat, layout, groups, maximise, logs)
     budget.require(PairwiseMessages.bytes_needed(flat, groups, maximise, strong), "belief propagation", remedy=_REMEDY)
-    return PairwiseMessages(flat, links, groups, maximise, logs, strong, schedule == "sequential")
+    return PairwiseMessages(flat, links, groups, maximise, logs, strong, schedule == "sequential", shares)
 
 
 def _parts(
@@ -342,9 +346,9 @@ def _parts(
         variables, factors = np.flatnonzero(held), np.flatnonzero(chosen)
         graph = subgraph(flat, variables, factors, with_tables=False)
         edges = links if chosen.all() and held.all() else adjacency(graph)
-        parts.append(
-            Part(_float32_kernel(batch, graph, edges, members, maximise, schedule, budget), variables, factors)
-        )
+        own = None if shares is None else shares[factors]
+        kernel = _float32_kernel(batch, graph, edges, members, maximise, schedule, budget, own)
+        parts.append(Part(kernel, variables, factors))
         left, unplaced = left & ~chosen, unplaced & ~held
     if left.any() or unplaced.any() or not parts:
         rest = some_factors(flat, factors := np.flatnonzero(left))

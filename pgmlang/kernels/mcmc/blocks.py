@@ -98,7 +98,9 @@ def _layer(
     block[frozen], width[frozen] = frozen, 0
     separator, owns = np.zeros((count, widest), np.int32), np.ones(len(flat.scope), bool)
     scratch, sets = np.full((4, count + 1), -1, np.int32), np.empty((2, widest + 1), np.int32)
-    key, roots = int(random.integers(2**62)), random.permutation(count) if widest else np.arange(count)
+    key, loose = int(random.integers(2**62)), np.ones(count, bool)
+    loose[flat.scope[tight[links.factor]]] = False  # those stay in their order, which suits the cache and the colouring
+    roots = np.append(random.permutation(np.flatnonzero(~loose)), np.flatnonzero(loose))
     growth = _Partition(
         flat, links, tight, most, key, block, rank, order, width, separator, colour, owns, scratch, sets
     )
