@@ -24,12 +24,13 @@ MODELS = {
     "part of it": PAIRS + "factor more = k * abs(sum(y[t] == 2 for t in 1..8) - 2) if T > 9",
     "a head": PAIRS + f"var z : 0..3\nfactor more = k * abs({ONES} - 2) * z",
     "zeros": PAIRS + f"require y[s] + 2 != y[t] for s, t in chain(T)\nrequire {ONES} == 2",
+    "dead ends": PAIRS + f"require y[s] == 0 or y[t] != 1 for s, t in chain(T)\nfactor more = k * abs({ONES} - 2)",
     "backwards": f"factor pair = step[y[t], y[s]] * x[t, 0] for s, t in chain(T)\nrequire {ONES} <= 3",
     "two chains": f"factor pair = step[y[t], y[t + 2]] for t in T - 2\nfactor more = -k * abs({ONES} - 2)",
     "one pair": f"factor pair = step[y[4], y[1]]\nfactor more = -k * abs({ONES} - 2)",
     "other sizes": PAIRS + "var b : bool\nfactor end = k * b * y[0]\nrequire b + sum(y) == 4",
     "beyond plain numbers": PAIRS + f"factor pull = 400 * (y[t] == 1) for t in T\nfactor more = -401 * abs({ONES} - 2)",
-    "tiny chances": PAIRS + f"factor pull = 200 * (y[t] == 1) for t in T\nrequire {ONES} == 2",
+    "tiny chances": PAIRS + f"factor pull = 130 * (y[t] == 1) for t in T\nrequire {ONES} == 2",
 }
 UNCHAINED = {
     "a ring": PAIRS + f"factor ring = step[y[0], y[T - 1]]\nrequire {ONES} <= 2",

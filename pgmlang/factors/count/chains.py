@@ -79,7 +79,8 @@ class ChainCounts(SpecialGroup):
         widest, plan = int(self.sizes.max()), self.plan
         forward, scales = np.empty((2, plan.entries.max() + widest))
         backward = np.empty((2, plan.rows.max() * widest))
-        return Scratch(forward, scales, backward, *np.zeros((2, widest**2)), *np.empty((2, widest)))
+        (table, pairs, unary), (mixed, ones) = np.zeros((3, widest**2)), np.ones((2, widest))
+        return Scratch(forward, scales, backward, table, pairs, unary, mixed, ones, np.empty(widest, np.int64))
 
     @property
     def _width(self) -> int:

@@ -18,11 +18,11 @@ from pgmlang.graph.arrays import Array
 from pgmlang.graph.special import Links
 from pgmlang.kernels.graphs.softmax import exp_of_negative
 from pgmlang.kernels.runtime.jit import helper, kernel
-from pgmlang.kernels.simd.rows import add_row, known, mix_rows
+from pgmlang.kernels.simd.rows import add_products, add_row, clear_row, dot_rows, known, mix_rows
 
-_SMALLEST = 1e-100  # of a forward score, a unary or a table: a product of three is still a full float64
-_SPREAD = -np.log(_SMALLEST)
-_DRIFT = 1e20  # a row is normalised again once its sum is this far from 1
+# The least of a forward score, of a unary and of a table, and of what is carried between rows: the product is not 0.
+_SMALLEST, _SPREAD, _LEAST_CARRIED = 1e-60, -np.log(1e-60), 1e-100
+_DRIFT = 1e10  # a row is normalised again once its sum is this far from 1
 
 
 class Chains(NamedTuple):
@@ -48,8 +48,10 @@ class Scratch(NamedTuple):
     backward: Array  # [2, the rows of one step]
     table: Array  # of the link at hand
     pairs: Array  # its marginals so far, without the table itself
-    unary: Array
-    mixed: Array
+    unary: Array  # a row for each class of states
+    mixed: Array  # one row
+    ones: Array
+    members: Array  # a state of each class
 
 
 class _Step(NamedTuple):
@@ -140,57 +142,77 @@ def _exponentiate(scores: Array, start: int, count: int, plain: Array) -> float:
 
 
 @helper
-def _plain_step(t: Totals, step: _Step, s: Scratch, start: int, row: int) -> bool:
-    """Work out a step's rows from those that begin at `start` and `row`. Return whether none could underflow."""
-    to, to_row, safe = start + step.rows_before * step.size_before, row + step.rows_before, True
-    s.scales[to_row : to_row + step.rows] = -np.inf
-    s.forward[to : to + step.rows * step.size] = 0.0
-    for total in range(step.rows_before):
-        for state in range(step.size):
-            if s.unary[state] > 0.0:
-                after, score = _advance(t, step, total, state)
-                at = np.uint64(to_row + after)
-                s.scales[at] = max(s.scales[at], s.scales[np.uint64(row + total)] + score)
-    for total in range(step.rows_before):
-        mix_rows(s.mixed, 0, s.table, 0, s.forward, start + total * step.size_before, step.size_before, step.size)
-        last_gap, carried = 0.0, 1.0
-        for state in range(step.size):
-            after, score = _advance(t, step, total, state)
-            if s.mixed[state] * s.unary[state] > 0.0 and score > -np.inf:
-                gap = s.scales[np.uint64(row + total)] + score - s.scales[np.uint64(to_row + after)]
-                if gap != last_gap:
-                    last_gap, carried = gap, np.exp(gap)
-                value = max(s.mixed[state] * s.unary[state] * carried, _SMALLEST**3)
-                s.forward[np.uint64(to + after * step.size + state)] += value
-    for total in range(step.rows):
-        mass = 0.0
-        for state in range(step.size):
-            value = s.forward[np.uint64(to + total * step.size + state)]
-            mass, safe = mass + value, safe & ((value == 0.0) | (value > _SMALLEST * _DRIFT))
-        if not 1 / _DRIFT < mass < _DRIFT:
-            s.scales[to_row + total] += np.log(mass)
-            for state in range(step.size if mass else 0):
-                s.forward[to + total * step.size + state] /= mass
-    return safe
+def _load_unary(c: Chains, step: _Step, s: Scratch) -> tuple[float, int]:
+    """Sort the possible states into *classes* that do the same to the count. Return the peak, and how many there are.
+
+    Each class has a row of `unary` with zeros for the other states, and one of its states in `members`.
+    """
+    peak, classes = _exponentiate(c.incoming, step.state_at, step.size, s.mixed), 0
+    steps, apart = c.totals.steps[step.state_at :], step.table_at >= 0 and step.heads > 0
+    for state in range(step.size):
+        if s.mixed[state] > 0.0:
+            own = 0
+            while own < classes and (apart or steps[np.uint64(s.members[own])] != steps[state]):
+                own += 1
+            if own == classes:
+                s.members[own], classes = state, classes + 1
+                clear_row(s.unary, own * step.size, step.size)
+            s.unary[np.uint64(own * step.size + state)] = s.mixed[state]
+    return peak, classes
 
 
 @helper
-def _plain_step_back(t: Totals, step: _Step, s: Scratch, start: int, row: int, side: int) -> None:
-    """Work out the backward scores of the rows that begin at `start` and `row`, from those of the step."""
-    later, earlier, size = s.backward[side], s.backward[1 - side], step.size_before
+def _carried(s: Scratch, row: int, to_row: int, score: float) -> float:
+    """Return what multiplies one row's numbers on their way into another. It is 0 only if it truly is."""
+    gap = s.scales[np.uint64(row)] + score - s.scales[np.uint64(to_row)]
+    return 1.0 if gap == 0.0 else max(float(np.exp(gap)), _LEAST_CARRIED) if abs(gap) < np.inf else 0.0
+
+
+@helper
+def _plain_step(t: Totals, step: _Step, s: Scratch, classes: int, start: int, row: int) -> bool:
+    """Work out a step's rows from those that begin at `start` and `row`. Return whether none could underflow."""
+    size, to, to_row = known(step.size), start + step.rows_before * step.size_before, row + step.rows_before
+    for total in range(step.rows):
+        s.scales[np.uint64(to_row + total)] = -np.inf
+        clear_row(s.forward, to + total * size, size)
+    for own in range(classes):
+        for total in range(step.rows_before):
+            after, score = _advance(t, step, total, s.members[own])
+            at = np.uint64(to_row + after)
+            s.scales[at] = max(s.scales[at], s.scales[np.uint64(row + total)] + score)
     for total in range(step.rows_before):
-        last_gap, carried = 0.0, 1.0
-        for state in range(step.size):
-            after, score = _advance(t, step, total, state)
-            value = s.unary[state] * later[np.uint64(after * step.size + state)]
-            if value > 0.0:
-                gap = s.scales[np.uint64(row + total)] + score - s.scales[np.uint64(row + step.rows_before + after)]
-                if gap != last_gap:
-                    last_gap, carried = gap, np.exp(gap)
-            s.mixed[state] = value * carried
-        for state in range(step.size):
-            add_row(s.pairs, state * size, s.forward, start + total * size, s.mixed[state], size)
-        mix_rows(earlier, total * size, s.table, 0, s.mixed, 0, step.size, size)
+        mix_rows(s.mixed, 0, s.table, 0, s.forward, start + total * step.size_before, known(step.size_before), size)
+        for own in range(classes):
+            after, score = _advance(t, step, total, s.members[own])
+            carried = _carried(s, row + total, to_row + after, score)
+            add_products(s.forward, to + after * size, s.mixed, 0, s.unary, own * size, carried, size)
+    for total in range(step.rows):
+        mass = dot_rows(s.forward, to + total * size, s.ones, 0, size)
+        if not 1 / _DRIFT < mass < _DRIFT:
+            if 0.0 < mass < _SMALLEST:
+                return False
+            s.scales[to_row + total] += np.log(mass)
+            for state in range(size if mass else 0):
+                s.forward[to + total * size + state] /= mass
+    tiny = False
+    for at in range(np.uint64(to), np.uint64(to + step.rows * size)):
+        tiny |= (s.forward[at] > 0.0) & (s.forward[at] < _SMALLEST)
+    return not tiny
+
+
+@helper
+def _plain_step_back(t: Totals, step: _Step, s: Scratch, classes: int, start: int, row: int, side: int) -> None:
+    """Work out the backward scores of the rows that begin at `start` and `row`, from those of the step."""
+    later, earlier, size, before = s.backward[side], s.backward[1 - side], known(step.size), known(step.size_before)
+    for total in range(step.rows_before):
+        clear_row(s.mixed, 0, size)
+        for own in range(classes):
+            after, score = _advance(t, step, total, s.members[own])
+            carried = _carried(s, row + total, row + step.rows_before + after, score)
+            add_products(s.mixed, 0, later, after * size, s.unary, own * size, carried, size)
+        for state in range(size):
+            add_row(s.pairs, state * before, s.forward, start + total * before, s.mixed[state], before)
+        mix_rows(earlier, total * before, s.table, 0, s.mixed, 0, size, before)
 
 
 @helper
@@ -216,16 +238,15 @@ def plain_sums(c: Chains, first_factor: int, stop_factor: int, out: Results, s: 
             if edge == first or not _same_link(links, edge - 1, edge - 2):
                 _load_link(links, edge - 1, step, s.table, False)
                 lift = _exponentiate(s.table, 0, step.size_before * step.size, s.table)
-            shift += lift + _exponentiate(c.incoming, step.state_at, step.size, s.unary)
-            if np.isnan(shift) or not _plain_step(t, step, s, start, row):
+            peak, classes = _load_unary(c, step, s)
+            shift += lift + peak
+            if np.isnan(shift) or not _plain_step(t, step, s, classes, start, row):
                 shift = np.nan
                 break
             start, row = start + step.rows_before * step.size_before, row + step.rows_before
         log_z = -np.inf
         for total in range(0 if np.isnan(shift) else step.rows):
-            mass = 0.0
-            for state in range(step.size):
-                mass += s.forward[start + total * step.size + state]
+            mass = dot_rows(s.forward, start + total * step.size, s.ones, 0, step.size)
             log_z = log_plus(log_z, s.scales[row + total] + np.log(mass), False)
         out.log_z[factor] = log_z + shift
         if log_z == -np.inf:
@@ -234,20 +255,18 @@ def plain_sums(c: Chains, first_factor: int, stop_factor: int, out: Results, s: 
             s.backward[(stop - 1) % 2, total * step.size : (total + 1) * step.size] = np.exp(s.scales[row + total] - log_z)
         for edge in range(stop - 1, first - 1, -1):
             step, later = _step(c, factor, edge), s.backward[edge % 2]
+            for at in range(step.rows * step.size):  # or those of impossible states could grow without bound
+                later[at] = later[at] if s.forward[np.uint64(start + at)] > 0.0 else 0.0
             for total in range(step.rows):
-                for state in range(step.size):
-                    at = np.uint64(total * step.size + state)
-                    ahead = s.forward[np.uint64(start) + at]
-                    later[at] = later[at] if ahead > 0.0 else 0.0  # or it could grow without bound
-                    out.marginals[np.uint64(step.state_at + state)] += ahead * later[at]
-                    if step.table_at >= 0:
-                        out.by_tables[_entry(step, total, state)] += ahead * later[at]
+                at = total * step.size
+                add_products(out.marginals, step.state_at, s.forward, start + at, later, at, 1.0, step.size)
+                for state in range(step.size if step.table_at >= 0 else 0):
+                    out.by_tables[_entry(step, total, state)] += s.forward[start + at + state] * later[at + state]
             start, row = start - step.rows_before * step.size_before, row - step.rows_before
             if edge == stop - 1 or not _same_link(links, edge - 1, edge):
                 _load_link(links, edge - 1, step, s.table, True)
                 _exponentiate(s.table, 0, step.size_before * step.size, s.table)
-            _exponentiate(c.incoming, step.state_at, step.size, s.unary)
-            _plain_step_back(t, step, s, start, row, edge % 2)
+            _plain_step_back(t, step, s, _load_unary(c, step, s)[1], start, row, edge % 2)
             if edge == first or not _same_link(links, edge - 1, edge - 2):
                 _add_pairs(links, edge - 1, step, s, out.by_links)
 

@@ -80,6 +80,28 @@ def add_row(target: Array, to: int, source: Array, start: int, scale: float, wid
 
 
 @helper
+def add_products(
+    target: Array, to: int, a: Array, a_start: int, b: Array, b_start: int, scale: float, width: int
+) -> None:
+    """`target[to : to + width] += scale * a[a_start : a_start + width] * b[b_start : b_start + width]`"""
+    if WIDTH:
+        product = row_product(load_row(a, a_start, WIDTH), load_row(b, b_start, WIDTH))
+        store_row(target, to, plus_scaled(load_row(target, to, WIDTH), product, scale))
+    else:
+        for at in range(width):
+            target[np.uint64(to + at)] += scale * (a[np.uint64(a_start + at)] * b[np.uint64(b_start + at)])
+
+
+@helper
+def clear_row(target: Array, to: int, width: int) -> None:
+    if WIDTH:
+        store_row(target, to, zero_row(WIDTH))
+    else:
+        for at in range(width):
+            target[np.uint64(to + at)] = 0.0
+
+
+@helper
 def mix_rows(
     target: Array, to: int, rows: Array, start: int, weights: Array, first: int, count: int, width: int
 ) -> None:
