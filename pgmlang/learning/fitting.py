@@ -254,9 +254,11 @@ def _grounded(
         assert started.weights is not None
         return started, task, floors, Network.of(program, task, planned[0], started.weights.params)
 
-    if len(planned) == 1 and roles_for(program, planned[0], backend) and (grounded := with_floors({}))[-1]:
+    grounded = with_floors({}) if len(planned) == 1 and roles_for(program, planned[0], backend) else None
+    if grounded and grounded[-1]:
         return grounded
-    return with_floors(variance_floors.floors_of(program, examples))
+    floors = variance_floors.floors_of(program, examples)
+    return grounded if grounded and not floors else with_floors(floors)
 
 
 def fit(

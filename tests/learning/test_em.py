@@ -1,5 +1,7 @@
 """Tables with no formula, and expectation maximisation: against counts, L-BFGS and pyAgrum."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -167,3 +169,33 @@ def test_a_network_from_a_file_labels_rows_with_its_own_tables(cli):
         file.write("wet\n" + "\n".join(row["wet"] for row in rows))
     status, output, _ = cli("predict", "net.bif", "--data", "rows.csv", "--target", "rain")
     assert status == 0 and [line.split(",")[-1] for line in output.split()[1:]] == list(network.domain("rain"))
+
+
+HMM = (Path(__file__).parents[2] / "models" / "hmm.pgm").read_text("utf-8")
+TILTS = [
+    "var e : 0..2\nfactor odd = 0.3 * e",
+    "require state[0] != 1",
+    "require state[1] != state[2] or state[2] == 0",
+    "factor odd = 2 * (state[0] + state[1] == state[3]) - 3",
+    "factor odd = -80 * (state[0] == 1 and state[1] == 1)",
+    "factor odd = -0.5 * abs(sum(state[t] == 1 for t in 9) - 2)",
+]
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("line", TILTS)
+def test_a_few_factors_leave_em_at_a_stationary_point_of_the_likelihood(line, labelled):
+    random, text = np.random.default_rng(0), HMM + line
+    states = np.repeat(random.integers(3, size=(40, 12)), 4, axis=1)
+    states[:, :3] = np.array([[0, 0, 0], [2, 1, 0], [2, 0, 2], [0, 2, 1]])[random.integers(4, size=40)]
+    data = [{"x": 3 * row + random.normal(size=len(row))} | ({"state": row} if labelled else {}) for row in states]
+    fitted = pgmlang.compile(text, {"K": 3}).fit(data, tol=1e-12)
+    (stage,), (loss, gradients) = fitted.history, fitted.loss(data)
+    assert stage["optimizer"] == "em" and stage["converged"] and stage["objective"] == pytest.approx(loss)
+    assert np.diff(stage["curve"]).max() < 1e-9 and max(np.abs(slope).max() for slope in gradients.values()) < 0.01
+
+
+def test_a_factor_on_every_step_is_left_to_lbfgs():
+    text = HMM + "factor stay = (state[s] == state[t]) for s, t in chain(T)"
+    data = [{"x": np.random.default_rng(0).normal(size=30)}]
+    assert pgmlang.compile(text).fit(data, iterations=2).history[0]["optimizer"] == "lbfgs"

@@ -113,7 +113,9 @@ class ChainCounts(SpecialGroup):
         run = for_width(recursions.choose, self._width, 2 * steps)
         bounds = parallel.balanced(self._ends, parallel.threads_for(steps))
         parallel.share(
-            lambda at: run(chains, bounds[at], bounds[at + 1], uniforms, states, self._scratch()), len(bounds) - 1, steps
+            lambda at: run(chains, bounds[at], bounds[at + 1], uniforms, states, self._scratch()),
+            len(bounds) - 1,
+            steps,
         )
 
 

@@ -221,7 +221,9 @@ def _add_pairs(links: Links, link: int, step: _Step, s: Scratch, by_links: Array
         for before in range(step.size_before):
             at = state * step.size_before + before
             if links.table_at[link] >= 0:
-                by_links[_link_entry(links, link, step, before, state)] += links.weight[link] * s.pairs[at] * s.table[at]
+                by_links[_link_entry(links, link, step, before, state)] += (
+                    links.weight[link] * s.pairs[at] * s.table[at]
+                )
             s.pairs[at] = 0.0
 
 
@@ -252,7 +254,9 @@ def plain_sums(c: Chains, first_factor: int, stop_factor: int, out: Results, s: 
         if log_z == -np.inf:
             continue
         for total in range(step.rows):
-            s.backward[(stop - 1) % 2, total * step.size : (total + 1) * step.size] = np.exp(s.scales[row + total] - log_z)
+            s.backward[(stop - 1) % 2, total * step.size : (total + 1) * step.size] = np.exp(
+                s.scales[row + total] - log_z
+            )
         for edge in range(stop - 1, first - 1, -1):
             step, later = _step(c, factor, edge), s.backward[edge % 2]
             for at in range(step.rows * step.size):  # or those of impossible states could grow without bound
@@ -327,7 +331,9 @@ def log_sums(c: Chains, factors: Array, out: Results, s: Scratch) -> None:
                     if step.table_at >= 0:
                         out.by_tables[_entry(step, after, state)] += chance
                     if links.table_at[edge - 1] >= 0:
-                        out.by_links[_link_entry(links, edge - 1, step, before, state)] += links.weight[edge - 1] * chance
+                        out.by_links[_link_entry(links, edge - 1, step, before, state)] += (
+                            links.weight[edge - 1] * chance
+                        )
 
 
 @helper

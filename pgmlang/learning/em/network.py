@@ -1,8 +1,4 @@
-"""One step of expectation maximisation (Dempster, Laird and Rubin 1977) on a Bayesian network.
-
-With each softmax left out, the scores are sums of the tables' logs. The marginals of the graph that is left once the
-labels are fixed are then the expected counts, so the engine that `likelihood` has does the expectation.
-"""
+"""One step of expectation maximisation (Dempster, Laird and Rubin 1977) on a Bayesian network."""
 
 from __future__ import annotations
 
@@ -10,43 +6,33 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pgmlang.autodiff import build
-from pgmlang.autodiff.reverse_mode import Tape
-from pgmlang.factors.table.learned import Group, conditioned, group_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, log_normalised, offsets
-from pgmlang.kernels.graphs.observations import add_taken
+from pgmlang.graph.structure import Structure
 from pgmlang.language.program import Conditional, Program
 from pgmlang.learning import stages
 from pgmlang.learning.em.clustering import clustered
+from pgmlang.learning.em.counts import ExpectedCounts, tables_in
 from pgmlang.learning.em.densities import Densities, Normals, Poissons
 from pgmlang.learning.em.points import Points
 from pgmlang.learning.em.roles import Role, roles_of
+from pgmlang.learning.em.tilting import Tilt, is_local
 from pgmlang.learning.em.vectors import MultivariateNormals
 from pgmlang.learning.objectives import smoothing
 from pgmlang.learning.objectives.likelihood import LogPartition
-from pgmlang.learning.objectives.moments import without_softmax
 from pgmlang.learning.objectives.objective import log_z_of_network
-from pgmlang.learning.objectives.score_function import given_labels
 from pgmlang.learning.optim.monitor import Params
 from pgmlang.learning.options import Likelihood, Training
 
 _LEAST_COUNT = 1e-30  # in place of 0, so that the weights stay finite and a row with no counts is uniform
 _POOLED = 0.01  # the number of values, spread over all the data, that each state has besides its cluster at the start
 _MANY = 1000  # hidden variables. With more, restarts gained almost nothing over k-means on simulated HMMs
-_NONE = np.empty(0)
 _KINDS: dict[str, type[Densities]] = {"normal": Normals, "mvnormal": MultivariateNormals, "poisson": Poissons}
-
-
-def _unnormalised(score: ex.Expr) -> ex.Expr:
-    """Return an entry of log_softmax(w) as that of w. In its usual form, no sum is left to compute at each step."""
-    match score:
-        case ex.Gather(args=(ex.Apply(op="+", args=(rows, ex.Apply(op="negative"))), *positions)):
-            return replace(score, args=(rows, *positions))
-    return without_softmax(score)
 
 
 def roles_for(program: Program, options: Training, backend: str) -> dict[str, Role] | None:
@@ -54,20 +40,6 @@ def roles_for(program: Program, options: Training, backend: str) -> dict[str, Ro
     if not isinstance(options, Likelihood) or options.optimizer or options.l1 or options.l2 or options.listed < 1:
         return None
     return roles_of(program) if backend != "cuda" and stages.optimiser_of(options) == "lbfgs" else None
-
-
-def _entries(group: Group) -> Array:
-    """Return the positions in a point that a group's tables hold in place of their scores."""
-    assert isinstance(group.tables, ex.Const)
-    return np.asarray(group.tables.value[0])
-
-
-def _reading(groups: list[Group], point: ex.Param, builder: build.Builder) -> Group:
-    """Return one group whose tables read the point, for groups of one shape whose tables hold positions in it."""
-    starts = offsets(np.array([group.tables.shape[0] for group in groups]))
-    which = np.concatenate([start + group.which for start, group in zip(starts, groups, strict=False)])
-    tables = builder.gather(point, [build.const(np.concatenate(list(map(_entries, groups))))])
-    return Group(np.concatenate([group.scopes for group in groups]), tables, which)
 
 
 class Network:
@@ -79,17 +51,17 @@ class Network:
         if not (roles := roles_for(program, options, task.backend)):
             return None
         assert isinstance(options, Likelihood)
-        data, read = task.data, task.reads(options)[0]
+        data, read = stages.in_use(task.data, options), task.reads(options)[0]
         named = {term.span for term in program.terms if isinstance(term, Conditional) and term.density}
         learned = (p for p in data.potentials if isinstance(p.score, ex.Expr) and p.score.learned)
         if any(p.site and p.site.span in named and not (p.density and len(p.shape) < 2) for p in learned):
             return None
         wanted = set(roles if options.learn is None else options.learn) & roles.keys()
-        if any(group.learned for group in data.special) or not wanted & read:
+        if any(group.learned for group in data.special) or not wanted & read or not is_local(data):
             return None
-        if (log_z := log_z_of_network(data)) is None:
-            return None
-        return cls(task, options, {name: params[name].shape for name in roles}, roles, wanted, log_z)
+        network = cls(replace(task, data=data), options, {name: params[name].shape for name in roles}, roles, wanted)
+        is_plain = network._tilt is None or (network._tilt.is_exact and options.inference in ("auto", "exact"))
+        return network if is_plain else None
 
     @classmethod
     def of_probs(cls, program: Program, task: stages.Task, options: Training, params: Params) -> Network | None:
@@ -109,10 +81,9 @@ class Network:
         shapes: Mapping[str, tuple[int, ...]],
         roles: Mapping[str, Role],
         wanted: set[str],
-        log_z: float,
     ) -> None:
         data, builder, self._points = task.data, build.Builder(task.budget), Points(shapes, roles)
-        self._data, self._roles, self._wanted, self._log_z = data, roles, wanted, log_z
+        self._data, self._roles, self._wanted = data, roles, wanted
         self.factors = sum(len(potential.scopes) for potential in data.potentials)
         task.budget.require(50.0 * self.factors + 32.0 * data.variables.state_at[-1], "expectation maximisation")
         self.needs_restarts = False  # whether its first weights may well lead to a poor optimum
@@ -121,38 +92,24 @@ class Network:
         self._row_at = offsets(self._widths)
         self._tables = slice(int(self._row_at[-1]))
 
-        fixed, learned, named = [], [], defaultdict(list)
-        for potential in data.potentials:
-            if potential.density:
-                named[potential.density.name].append(potential)
-            elif isinstance(potential.score, ex.Expr) and potential.score.learned:
-                group = group_of(replace(potential, score=_unnormalised(potential.score)), task.budget)
-                learned.append(replace(group, tables=build.const(self._points.positions(group.tables))))
-            else:
-                fixed.append(group_of(potential, task.budget))
-        by_shape = defaultdict(list)
-        for group in conditioned(learned, data.labels, builder):
-            by_shape[group.shape if len(group.shape) != 1 else None].append(group)
-        counted, unary = by_shape.pop((), []), by_shape.pop(None, [])
-        logs = ex.Param((self._tables.stop,), (), "logs")
-        joining = [_reading(groups, logs, builder) for groups in by_shape.values()]
-        self._function, kept = given_labels(data, [*fixed, *joining], data.special, builder)
-        self._tape, structure = Tape(self._function.roots[1:2]), self._function.structure
-        self._fixed = self._function.scores(Tape(self._function.roots).forward({"logs": np.zeros(logs.shape)}))
-        self._unary = np.empty(len(self._fixed.unary))
-        self.engine = LogPartition(structure, options.inference, options, task.budget, task.seed, "cpu")
+        def prepare(inference: str, structure: Structure) -> LogPartition:
+            return LogPartition(structure, inference, options, task.budget, task.seed, "cpu")
 
-        first_state = structure.state_at[offsets(kept)[:-1]]
-        self._state_at = np.where(data.labels < 0, first_state, -1 - data.labels)
-        # Factors on one variable are pairs of a state and a position in the point. Those on none are plain counts.
-        none = np.empty(0, np.int64)
-        self._states = np.concatenate([none, *(first_state[g.scopes] + np.arange(*g.shape) for g in unary)], axis=None)
-        self._places = np.concatenate([none, *(_entries(group)[group.which] for group in unary)], axis=None)
-        seen = np.concatenate([none, *(_entries(group)[group.which] for group in counted)])
+        named = defaultdict(list)
+        for potential in (potential for potential in data.potentials if potential.density):
+            named[potential.density.name].append(potential)  # type: ignore[union-attr]
+        # A factor with no variables cancels.
+        tabled = (p for p in data.potentials if not p.density and (p.shape or p.conditional or p.emission))
+        groups = tables_in(data := replace(data, potentials=tuple(tabled)), self._points, builder)
+        self._log_z = log_z_of_network(data)
+        self._tilt = (
+            Tilt(data, groups, self._row_at, builder, partial(prepare, "auto")) if self._log_z is None else None
+        )
+        self._graph = ExpectedCounts(data, groups, self._tables.stop, builder, partial(prepare, options.inference))
+        self.engine, self._state_at = self._graph.engine, self._graph.state_at
         self._densities = [_KINDS[name](lines, self._points, self._state_at, builder) for name, lines in named.items()]
         self._free, self._units = self._points.marked(wanted), np.ones(self._points.length)
-        added = smoothing.count_of(options) * self._points.marked(smoothing.smoothed(wanted))[self._tables]
-        self._counts = added + np.bincount(seen, minlength=len(added))
+        self._added = smoothing.count_of(options) * self._points.marked(smoothing.smoothed(wanted))[self._tables]
 
     @property
     def floored(self) -> bool:
@@ -175,26 +132,22 @@ class Network:
     @np.errstate(all="ignore")
     def step(self, point: Array) -> tuple[float, Array]:
         """Return the objective at a point, and the point that maximises the expected log-likelihood from there."""
-        logs, unary, add = point[self._tables], self._unary, add_taken.sized(len(self._states))
-        unary[:] = self._fixed.unary
-        add(unary, self._states, logs, self._places)
-        constant = self._fixed.constant + float(self._counts @ logs)
-        constant += sum(densities.add_scores(point, unary) for densities in self._densities)
-        tables = np.require(self._tape.forward({"logs": logs})[0][0], float, ["C", "W"])
-        scores = self._fixed._replace(unary=unary, tables=tables, constant=constant)
-        if not (scores.valid and math.isfinite((marginals := self.engine(scores, _NONE)[0]).constant)):
+        logs, free = point[self._tables], self._free[self._tables]
+        log_z = self._tilt.at(logs)[0] if self._tilt else self._log_z
+        marginals = self._graph.marginals(logs, lambda unary: sum(d.add_scores(point, unary) for d in self._densities))
+        if not marginals or log_z is None or log_z == math.inf:
             return math.inf, point
-        self.engine.accept()
         updated = point.copy()
         for densities in self._densities:
             densities.update(updated, marginals.unary, self._free, self._units)
         if len(logs):
-            counts = self._counts + self._tape.backward([marginals.tables[None]], {"logs"}).get("logs", 0.0)
-            add(counts, self._places, marginals.unary, self._states)
-            counts += _LEAST_COUNT
-            counts /= np.add.reduceat(counts, self._row_at[:-1]).repeat(self._widths)
-            np.log(counts, out=updated[self._tables], where=self._free[self._tables])
-        return self._log_z - marginals.constant, updated
+            counts = self._graph.counts(marginals) + self._added + _LEAST_COUNT
+            if self._tilt:
+                updated[self._tables] = self._tilt.improved(logs, counts, free)
+            else:
+                counts /= np.add.reduceat(counts, self._row_at[:-1]).repeat(self._widths)
+                np.log(counts, out=updated[self._tables], where=free)
+        return log_z - marginals.constant - float(self._added @ logs), updated
 
     @np.errstate(all="ignore")
     def extrapolated(self, points: list[Array], longest: float) -> Array:
@@ -235,7 +188,8 @@ class Network:
 
     @np.errstate(all="ignore")
     def _placed(self, point: Array, free: Array, random: np.random.Generator, rough: bool) -> Array:
-        marginals, variables = np.full(len(self._unary), _POOLED / max(len(self._unary), 1)), self._data.variables
+        states, variables = int(self.engine.structure.state_at[-1]), self._data.variables
+        marginals = np.full(states, _POOLED / max(states, 1))
         lines = [line for densities in self._densities for line in densities.lines]
         for numbers in map(variables.numbers, variables.declared):
             if len(numbers) and (starts := self._state_at[numbers]).min() >= 0:

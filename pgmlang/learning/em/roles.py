@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from pgmlang.language import typed_tree as ty
-from pgmlang.language.program import Conditional, Program
+from pgmlang.language.program import Conditional, EnergyTerm, Program
 
 Role = Literal["table", "mean", "sd", "log_sd", "rate", "log_rate", "means", "cov"]
 
@@ -56,9 +56,11 @@ def roles_of(program: Program) -> dict[str, Role] | None:
     """
     roles: dict[str, Role] = {}
     for term in program.terms:
-        if not isinstance(term, Conditional) or (term.density and term.child.random):
-            return None
-        if isinstance(_unindexed(term.distribution), ty.Param):
+        if not isinstance(term, Conditional):
+            if term.score.learned or isinstance(term, EnergyTerm) or program.is_dense:
+                return None
+            continue
+        if (term.density and term.child.random) or isinstance(_unindexed(term.distribution), ty.Param):
             return None
         for node, role in _uses(term):
             if node.learned and not (isinstance(node, ty.Param) and roles.setdefault(node.name, role) == role):
