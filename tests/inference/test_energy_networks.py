@@ -34,6 +34,14 @@ NETWORKS = [
     "mix @ h\nfactor count = -0.3 * abs(sum(y) - 2)\nfactor learned = k * (y[3] == y[1] or y[0] == y[2])",
     "mix @ h\nfactor next = 0.2 * t * (y[s] != y[t]) for s, t in chain(5)\nfactor none = 0 * (y[0] == y[2])",
 ]
+OF_STATES = [
+    *((energy, "{-1, 0, 2}") for energy in NETWORKS[:2] + NETWORKS[8:12] + NETWORKS[14:16]),
+    ("mix @ h\nvar z : 0..3\nfactor joined = k * (z == 1) * y[0] + 0.2 * z", "bool"),
+    ("mix @ tanh(C @ y + onehot(z))", "bool\nvar z : {p, q, r}"),
+    ("mix @ tanh(S @ sum(onehot(y), axis=0))", "0..2"),
+    ("sum(transpose(C) * onehot(y)) ** 2 + d @ tanh(G @ onehot(y[1]) + G @ onehot(y[3]))", "0..2"),
+    ("d @ tanh(onehot(y[1]) + E @ y)", "bool"),
+]
 INFERENCE = [
     "gradient(steps=4, rate=0.3, entropy=0.5, tol=0)",
     "gradient(steps=6, update=projected, rate=0.1, momentum=0.5, nesterov=true, start=local)",
@@ -56,16 +64,40 @@ def chances(model, data):
 @pytest.mark.parametrize(("domain", "inference"), list(zip(["bool", "{-1, 1}"], INFERENCE, strict=True)))
 @pytest.mark.parametrize("energy", NETWORKS)
 def test_a_network_has_the_formulas_steps_loss_and_gradient(energy, domain, inference, monkeypatch):
+    check_against_the_formula(energy, domain, inference, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "inference", [*INFERENCE, "gradient(steps=300, momentum=0.3, rate=0.05, entropy=1.5, tol=1e-4)"]
+)
+@pytest.mark.parametrize(("energy", "domain"), OF_STATES)
+def test_so_has_a_network_of_variables_with_more_states(energy, domain, inference, monkeypatch):
+    check_against_the_formula(energy, domain, inference, monkeypatch, loss="squared")  # a log would magnify rounding
+
+
+def test_some_of_many_labels_need_no_matrix_to_pick_them(monkeypatch):
+    text = "var y[2000] : bool\nvar z : 0..2\nparam C[2, 2000] = randn(1)\nenergy e = sum(tanh(C @ y)) + z * y[7]"
+    recognise, networks = relaxation.network_of, []
+    monkeypatch.setattr(relaxation, "network_of", lambda *args: networks.append(recognise(*args)) or networks[-1])
+    model = pgmlang.compile(text)
+    model.with_params(model.params).infer(method="gradient", steps=2)
+    assert networks and all(networks)
+
+
+def check_against_the_formula(energy, domain, inference, monkeypatch, **options):
     model, recognise, networks = compiled(energy, domain, inference), relaxation.network_of, []
     data = examples(model, 3)
     monkeypatch.setattr(relaxation, "network_of", lambda *args: networks.append(recognise(*args)) or networks[-1])
-    fused, losses = chances(model, data), {method: model.loss(data, method=method) for method in ("ssvm", "unrolled")}
+    fused, losses = (
+        chances(model, data),
+        {method: model.loss(data, method=method, **options) for method in ("ssvm", "unrolled")},
+    )
     assert networks and all(networks)
     monkeypatch.setattr(relaxation, "network_of", lambda *args: None)
     model = compiled(f"{energy} # not fused", domain, inference)
     assert fused == pytest.approx(chances(model, data), abs=1e-9)
     for method, (loss, gradients) in losses.items():
-        plain_loss, plain_gradients = model.loss(data, method=method)
+        plain_loss, plain_gradients = model.loss(data, method=method, **options)
         assert loss == pytest.approx(plain_loss) and loss > 0
         for name, gradient in plain_gradients.items():
             assert gradients[name] == pytest.approx(gradient, rel=1e-6, abs=1e-8)

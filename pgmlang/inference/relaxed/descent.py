@@ -16,6 +16,7 @@ from pgmlang.base.errors import NotFinite
 from pgmlang.graph.arrays import Array
 from pgmlang.inference.options import GradientOptions
 from pgmlang.inference.relaxed.relaxation import Relaxation
+from pgmlang.inference.relaxed.spaces import Box
 from pgmlang.kernels import beside
 from pgmlang.kernels.energy import descent as label_energy
 from pgmlang.kernels.runtime.jit import clock
@@ -68,6 +69,11 @@ def _start(relaxation: Relaxation, options: GradientOptions) -> Array:
     return logits if options.update == "mirror" else relaxation.space.softmax(logits)
 
 
+def has_kernel(relaxation: Relaxation, options: GradientOptions) -> bool:
+    """Return whether a kernel can take these steps. It cannot be watched."""
+    return relaxation.network is not None and (options.update == "mirror" or isinstance(relaxation.space, Box))
+
+
 def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | None, deadline: float) -> Descent:
     """Run `descend` in the compiled kernel for an energy network."""
     assert relaxation.network is not None
@@ -88,6 +94,8 @@ def _in_kernel(relaxation: Relaxation, options: GradientOptions, bonus: Bonus | 
         entropy=options.entropy,
         tol=options.tol,
     )
+    if not isinstance(space := relaxation.space, Box):
+        job = job._replace(state_at=space.state_at[: len(space.sizes) // examples + 1])
     run = label_energy.run
     if slopes.dtype == np.float32:
         from pgmlang.kernels.energy import descent32  # it loads numba
@@ -120,7 +128,7 @@ def descend(
         deadline: the time by `clock` at which to stop.
         given: a mask of the point's entries that are held fixed, and a point with their values.
     """
-    if relaxation.network and not (unrolled or given or (bonus and bonus.rest)):
+    if has_kernel(relaxation, options) and not (unrolled or given or (bonus and bonus.rest)):
         return _in_kernel(relaxation, options, bonus, deadline)
     if relaxation.dense and relaxation.dense.suits(options) and not (unrolled or given or bonus or watch):
         solved = relaxation.dense.solve(relaxation.slopes, options, deadline)

@@ -3,12 +3,15 @@
 Every part of an energy is read as an affine function of *sources*: the labels, and the layers found so far. A
 nonlinear function of such a part adds a layer. Factors that join labels add the products in their polynomial. The sum
 of all the energies is then one more affine function.
+
+The *labels* are the entries of one example's point: a probability for each truth value, or else for each state.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +19,7 @@ import numpy as np
 from pgmlang.autodiff import build
 from pgmlang.factors.table.learned import Group
 from pgmlang.graph import expr as ex
-from pgmlang.graph.arrays import Array, distinct_rows
+from pgmlang.graph.arrays import Array, distinct_rows, offsets, sorted_set
 from pgmlang.graph.problem import Energy
 from pgmlang.graph.sparse import from_entries
 from pgmlang.inference.relaxed.network import LABELS, Layer, Link, Network
@@ -56,23 +59,27 @@ def _is_dense(weights: ex.Expr) -> bool:
 def _is_source(vector: _Affine) -> bool:
     """Return whether the vector is one source as it is."""
     weights = [weights for _, weights in vector.terms]
-    return vector.bias is None and len(weights) == len(weights[0].shape) == 1 and _is_ones(weights[0])
+    if vector.bias or not weights or vector.terms[0][0] < LABELS:
+        return False
+    return len(weights) == len(weights[0].shape) == 1 and _is_ones(weights[0])
 
 
 class _Reader:
-    """Reads the energies of `examples` examples that each have `labels` variables with two states."""
+    """Reads the energies of `examples` examples whose variables have these `sizes`, each in a space like `space`."""
 
-    def __init__(self, examples: int, labels: int, builder: build.Builder) -> None:
-        self._examples, self._labels, self._builder = examples, labels, builder
+    def __init__(self, examples: int, sizes: Array, space: Simplices, builder: build.Builder) -> None:
+        self._examples, self._sizes, self._space, self._builder = examples, sizes, space, builder
+        self._labels = space.length // examples
+        self._selections: list[Array] = []  # some of the labels. Until it is written out, source −1 − n is the n-th
         self._layers: list[tuple[str, _Affine, int]] = []  # the function, its argument, and a product's other source
         self._vectors: dict[ex.Expr, _Affine] = {}
 
     def network(self, energies: Sequence[ex.Expr], score: Polynomial) -> Network:
         for node in ex.walk(*energies, enter=lambda node: node.random):
-            if node.random:
+            if node.random and not isinstance(node, ex.Read):  # `onehot` may read values that are not numbers
                 self._vectors[node] = self._read(node)
         lost = [self._scaled(part, build.const([-1.0])) for part in self._polynomial(score)]
-        total = self._sum([*(self._vector(energy, ()) for energy in energies), *lost])
+        total = self._written_out(self._sum([*(self._vector(energy, ()) for energy in energies), *lost]))
         roots: list[ex.Expr] = []
 
         def position(weights: ex.Expr) -> int:
@@ -129,28 +136,39 @@ class _Reader:
         """Return the entries of a node whose operands have been read."""
         fixed, random = [arg for arg in node.args if not arg.random], [arg for arg in node.args if arg.random]
         match node:
-            case ex.Read():
-                return self._variables(node)
+            case ex.Apply(op="==", args=(ex.Read() as read, ex.Const(varies=False) as values)):
+                return self._one_hot(read, values.value[0], node.shape)
             case ex.Apply():
                 return self._elementwise(node, fixed, [self._vector(arg, node.shape) for arg in random])
             case ex.Reshape():
-                return self._vectors[random[0]]
-            case ex.Transpose() if _size(node) == max(node.shape, default=1):
-                return self._vectors[random[0]]
-            case ex.Reduce(op="sum") if _size(node) == 1:
-                return self._total(self._vectors[random[0]])
+                return self._entries(random[0])
+            case ex.Transpose():
+                numbers = np.arange(_size(node)).reshape(random[0].shape)
+                moved = np.moveaxis(numbers, node.order, range(-len(node.order), 0))
+                return self._picked(self._entries(random[0]), moved.ravel())
+            case ex.Reduce(op="sum") if _size(node) * _size(random[0]) <= _MOST_ENTRIES:
+                kept = [1 if at - len(random[0].shape) in node.axes else n for at, n in enumerate(random[0].shape)]
+                rows = np.broadcast_to(np.arange(_size(node)).reshape(kept), random[0].shape).ravel()
+                return self._mapped(
+                    build.const(1.0 * (np.arange(_size(node))[:, None] == rows)), self._entries(random[0])
+                )
             case ex.MatMul() if fixed:
                 return self._matrix_product(*node.args)
             case ex.MatMul() if _size(node) == 1:
-                return self._total(self._product(*(self._vectors[arg] for arg in random)))
+                return self._total(self._product(*map(self._entries, random)))
             case ex.Gather() if len(random) == 1 and node.args[0].random:
                 numbers = build.const(np.arange(_size(random[0])).reshape(random[0].shape))
                 picked = self._builder.gather(numbers, fixed)
                 if isinstance(picked, ex.Const) and not picked.varies:
-                    return self._picked(self._vectors[random[0]], picked.value.ravel())
+                    return self._picked(self._entries(random[0]), picked.value.ravel())
             case ex.Concat() if _size(node) == node.shape[node.axis]:
                 return self._joined(node.args)
         raise _NoNetwork
+
+    def _entries(self, node: ex.Expr) -> _Affine:
+        if isinstance(node, ex.Read) and node not in self._vectors:
+            self._vectors[node] = self._means(node)
+        return self._vectors[node]
 
     def _flat(self, node: ex.Expr, shape: tuple[int, ...]) -> ex.Expr:
         """Return a node that reads no variables as a vector, once it is broadcast to this shape."""
@@ -165,22 +183,61 @@ class _Reader:
             return _Affine(size, (), self._flat(node, shape))
         if _size(node) not in (1, size):
             raise _NoNetwork
-        return self._vectors[node] if _size(node) == size else self._picked(self._vectors[node], np.zeros(size, int))
+        return self._picked(self._entries(node), np.arange(size) if _size(node) == size else np.zeros(size, int))
 
     def _source(self, source: int) -> _Affine:
         size = self._labels if source == LABELS else self._layers[source - 1][1].size
         return _Affine(size, ((source, build.const(np.ones(size))),))
 
-    def _variables(self, read: ex.Read) -> _Affine:
+    def _variables(self, read: ex.Read) -> Array:
+        """Return the numbers of the first example's variables, in the shape of the read."""
         numbers = read.which.reshape(len(read.which), -1)
         if len(numbers) != self._examples or not numbers.size or numbers[0].min() < 0:
             raise _NoNetwork
-        if (np.diff(numbers, axis=0) != self._labels).any() or read.values.dtype.kind not in "bif":
+        if (np.diff(numbers, axis=0) != len(self._sizes)).any() or (self._sizes[numbers[0]] != len(read.values)).any():
             raise _NoNetwork
-        low, high = read.values.astype(float)
-        chosen = self._picked(self._source(LABELS), numbers[0])
-        scaled = self._scaled(chosen, build.const(np.full(chosen.size, high - low)))
-        return scaled._replace(bias=build.const(np.full(chosen.size, low))) if low else scaled
+        return np.asarray(read.which[0])
+
+    def _chances(self, variables: Array, states: Array) -> _Affine:
+        """Return the probability that each of the variables is in its state."""
+        if not isinstance(self._space, Box):
+            return self._picked(self._source(LABELS), offsets(self._sizes)[variables] + states)
+        seconds = self._scaled(self._picked(self._source(LABELS), variables), build.const(2.0 * states - 1))
+        return seconds if states.all() else seconds._replace(bias=build.const(1.0 - states))
+
+    def _one_hot(self, read: ex.Read, values: Array, shape: tuple[int, ...]) -> _Affine:
+        order = np.argsort(read.values)
+        states = order[np.searchsorted(read.values, values, sorter=order)]
+        return self._chances(*(np.broadcast_to(part, shape).ravel() for part in (self._variables(read), states)))
+
+    def _means(self, read: ex.Read) -> _Affine:
+        """Return the first value, plus what each other state adds to that times its probability."""
+        if read.values.dtype.kind not in "bif":
+            raise _NoNetwork
+        variables, (first, *others) = self._variables(read).ravel(), read.values.astype(float)
+        terms = [
+            self._scaled(self._chances(variables, 0 * variables + state), build.const(0 * variables + value - first))
+            for state, value in enumerate(others, 1)
+        ]
+        return self._sum([*terms, _Affine(len(variables), (), build.const(0 * variables + first) if first else None)])
+
+    def _written_out(self, vector: _Affine) -> _Affine:
+        """Return the vector in terms of all the labels where it reads selections of them, with one matrix for those."""
+        terms, matrices = [], []
+        for source, weights in vector.terms:
+            if source >= LABELS:
+                terms.append((source, weights))
+                continue
+            positions = self._selections[-1 - source]
+            if len(weights.shape) == 1:
+                picking = _Affine(vector.size, ((LABELS, self._picking(positions, self._labels)),))
+                matrices.append(self._scaled(picking, weights).terms[0][1])
+                continue
+            columns, zeros = np.full(self._labels, len(positions)), build.const(np.zeros((1, vector.size)))
+            columns[positions], builder = np.arange(len(positions)), self._builder
+            rows = builder.concat([builder.transpose(weights, [-1, -2]), zeros], -2)
+            matrices.append(builder.transpose(builder.gather(rows, [build.const(columns)]), [-1, -2]))
+        return vector._replace(terms=(*terms, (LABELS, build.total(matrices))) if matrices else vector.terms)
 
     def _elementwise(self, node: ex.Apply, fixed: list[ex.Expr], vectors: list[_Affine]) -> _Affine:
         first, op = vectors[0], node.op
@@ -208,7 +265,7 @@ class _Reader:
         """Add a layer, and return its values. Only its bias may differ from example to example."""
         if len(self._layers) == _MOST_PARTS or any(weights.varies for _, weights in argument.terms):
             raise _NoNetwork
-        self._layers.append((function, argument, partner))
+        self._layers.append((function, self._written_out(argument), partner))
         return self._source(len(self._layers))
 
     def _as_source(self, vector: _Affine) -> _Affine:
@@ -256,9 +313,23 @@ class _Reader:
         """Return the entries at these positions, with 0 where the position is outside the vector."""
         if np.array_equal(positions, np.arange(vector.size)):
             return vector
-        if len(positions) * vector.size > _MOST_ENTRIES:
+        is_distinct = len(sorted_set(positions[(positions >= 0) & (positions < vector.size)])) == len(positions)
+        if is_distinct and all(source <= LABELS and len(weights.shape) == 1 for source, weights in vector.terms):
+            taken = partial(self._builder.gather, indices=[build.const(positions)])
+            terms = tuple((self._selection(source, positions), taken(weights)) for source, weights in vector.terms)
+            return _Affine(len(positions), terms, vector.bias and taken(vector.bias))
+        return self._mapped(self._picking(positions, vector.size), vector)
+
+    def _selection(self, source: int, positions: Array) -> int:
+        """Return the source that is these positions of the labels, or of a selection. No matrix has to pick those."""
+        self._selections.append(positions if source == LABELS else self._selections[-1 - source][positions])
+        return -len(self._selections)
+
+    @staticmethod
+    def _picking(positions: Array, size: int) -> ex.Expr:
+        if len(positions) * size > _MOST_ENTRIES:
             raise _NoNetwork
-        return self._mapped(build.const(1.0 * (positions[:, None] == np.arange(vector.size))), vector)
+        return build.const(1.0 * (positions[:, None] == np.arange(size)))
 
     def _joined(self, parts: Sequence[ex.Expr]) -> _Affine:
         starts = np.cumsum([0, *map(_size, parts)])
@@ -272,7 +343,7 @@ class _Reader:
             raise _NoNetwork
         if matrix is right and matrix.shape[-1] > 1:
             matrix = self._builder.transpose(matrix, [*range(-len(matrix.shape), -2), -1, -2])
-        return self._mapped(build.reshape(matrix, (_size(matrix) // length, length)), self._vectors[vector])
+        return self._mapped(build.reshape(matrix, (_size(matrix) // length, length)), self._entries(vector))
 
 
 def network_of(
@@ -280,16 +351,19 @@ def network_of(
 ) -> Network | None:
     """Return the sum of the energies, less the expected scores of the `couplings`, as one network; or else None.
 
-    All the variables must have two states, and all the examples equally many, and the same couplings.
+    All the examples must have variables of the same sizes, and the same couplings.
     """
     counts = np.diff(space.example_at)
-    if not (energies and isinstance(space, Box) and space.length and (counts == counts[0]).all()):
+    if not (energies and space.length and (counts == counts[0]).all()):
+        return None
+    sizes = space.sizes[: len(space.sizes) // len(counts)]
+    if not isinstance(space, Box) and not np.array_equal(np.tile(sizes, len(counts)), space.sizes):
         return None
     if any(len(energy.examples) != len(counts) for energy in energies):
         return None
-    if (score := polynomial_of(couplings, len(counts), int(counts[0]), builder)) is None:
+    if (score := polynomial_of(couplings, len(counts), sizes, builder)) is None:
         return None
     try:
-        return _Reader(len(counts), int(counts[0]), builder).network([energy.value for energy in energies], score)
+        return _Reader(len(counts), sizes, space, builder).network([energy.value for energy in energies], score)
     except _NoNetwork:
         return None

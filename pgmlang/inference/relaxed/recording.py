@@ -37,7 +37,7 @@ def descend(
         query.record(step, states, probabilities=probabilities, energy=energy, free_energy=free)
 
     result = descent.descend(relaxation, options, watch=watch, deadline=deadline)
-    if relaxation.network:  # the kernel cannot be watched, so it is run again and stopped at each step
+    if descent.has_kernel(relaxation, options):  # it is run again and stopped at each step
         last = int(result.steps[0])
         for step in range(0, last, -(-last // _MOST_REPLAYS) or 1):
             watch(step, descent.descend(relaxation, replace(options, steps=step)).point)

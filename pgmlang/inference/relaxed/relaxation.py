@@ -133,7 +133,8 @@ class Relaxation:
             if tables.min(initial=0.0) == -np.inf:
                 raise Unsuited(f"'{name}' rules out joint values of its variables, and that has no useful relaxation")
         self.network = None
-        if self._network and (self._network.is_shallow or not on_device(scores)):  # the GPU's kernel has one layer
+        fits_gpu = self._network and self._network.is_shallow and isinstance(self.space, Box)
+        if self._network and (fits_gpu or not on_device(scores)):
             self.network = WeightedNetwork(self._network, others[len(self._parts) + len(self._couplings) :])
         self.dense = None if on_device(scores) else self._dense
         if self.dense:

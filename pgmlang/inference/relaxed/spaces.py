@@ -12,7 +12,8 @@ from pgmlang.factors.table.learned import Group
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, offsets, ragged_arange
 from pgmlang.graph.variables import REAL_STEPS
-from pgmlang.kernels import beside
+from pgmlang.kernels import beside, on_device
+from pgmlang.kernels.graphs.softmax import row_totals_repeated
 
 FORBIDDEN = -1e8  # the score of a state that is ruled out: the first step leaves it with exactly no probability
 POINT = "the point"  # its parameter's name in expressions, which cannot clash since a model's names have no spaces
@@ -39,6 +40,8 @@ class Simplices:
 
     def _per_variable(self, combine: np.ufunc, values: Array) -> Array:
         """Return each variable's entries reduced by `combine`, with the result repeated for each of them."""
+        if not on_device(values):
+            return row_totals_repeated(values, self.state_at, combine is np.maximum)
         return np.repeat(combine.reduceat(values, self.state_at[:-1]), self.sizes) if self.length else values
 
     # Expressions of the point

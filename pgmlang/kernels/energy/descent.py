@@ -1,6 +1,6 @@
 """Gradient inference for a label energy network (Belanger and McCallum 2016), one example at a time.
 
-It maximises slopes·y − mix·h over y in [0, 1]^labels. The units h are g(matrix·y + bias), or any network that a
+It maximises slopes·y − mix·h over y in [0, 1]^labels, or by mirror steps over a distribution for each variable. The units h are g(matrix·y + bias), or any network that a
 `Wiring` describes. A step costs O(measurements · labels + links), and an example that has converged costs no more. It
 takes the same steps as `inference.relaxed.descent`, and is tested against it.
 """
@@ -63,6 +63,7 @@ class Job(NamedTuple):
     entropy: float
     tol: float
     wiring: Wiring = Wiring(_NONE, _NONE, np.empty(0, bool), _NONE, np.empty(0, np.uint32), np.empty(0))
+    state_at: Array = _NONE  # [variables + 1], if the labels are the states of variables
 
     def work(self) -> int:
         """Return about how many inner steps one step of one example takes."""
@@ -166,6 +167,36 @@ def _clipped(x: float) -> float:
     return 0.0 if x < 0.0 else 1.0 if x > 1.0 else x
 
 
+@helper
+def _softmax(state_at: Array, logits: Array, point: Array) -> None:
+    for variable in range(len(state_at) - 1):
+        first, stop, peak = np.uint64(state_at[variable]), np.uint64(state_at[variable + 1]), -np.inf
+        for at in range(first, stop):
+            peak = logits[at] if logits[at] > peak else peak
+        for at in range(first, stop):
+            point[at] = logits[at] - peak
+    for at in range(state_at[-1]):
+        point[at] = exp_of_negative(point[at])
+    for variable in range(len(state_at) - 1):
+        first, stop, total = np.uint64(state_at[variable]), np.uint64(state_at[variable + 1]), 0.0
+        for at in range(first, stop):
+            total += point[at]
+        for at in range(first, stop):
+            point[at] *= 1 / total
+
+
+@helper
+def _unsettled(state_at: Array, gradient: Array, point: Array, tol: float) -> int:
+    """Return 1 if some variable would gain `tol` or more, to first order, by going to its best state."""
+    for variable in range(len(state_at) - 1):
+        best, mean = -np.inf, 0.0
+        for at in range(state_at[variable], state_at[variable + 1]):
+            best, mean = max(best, gradient[at]), mean + gradient[at] * point[at]
+        if not max(best - mean, 0.0) < tol:
+            return 1
+    return 0
+
+
 @kernel
 @reassociated
 def _descend(job: Job, scratch: Array, first: int, stop: int) -> None:
@@ -181,7 +212,9 @@ def _descend(job: Job, scratch: Array, first: int, stop: int) -> None:
             last = step == job.steps
             for at in range(labels):
                 ahead[at] = position[at] + (0.0 if last else lead) * velocity[at]
-            for at in range(labels if job.mirror else 0):
+            if len(job.state_at):
+                _softmax(job.state_at, ahead, point)
+            for at in range(labels if job.mirror and not len(job.state_at) else 0):
                 point[at] = _sigmoid(ahead[at])
             for at in range(0 if job.mirror else labels):
                 point[at] = _clipped(ahead[at])
@@ -206,6 +239,7 @@ def _descend(job: Job, scratch: Array, first: int, stop: int) -> None:
                 unsettled += not gradient[at] * ((1.0 if gradient[at] > 0 else 0.0) - point[at]) < job.tol
                 agreement += gradient[at] * (point[at] - previous[at])
                 previous[at] = point[at]
+            unsettled = _unsettled(job.state_at, gradient, point, job.tol) if len(job.state_at) else unsettled
             if unsettled == 0 or last:
                 job.steps_taken[example] = step if unsettled == 0 else -1
                 break

@@ -42,6 +42,24 @@ def softmax(scores: Array, row_at: Array) -> tuple[float, Array]:
     return _normalise.sized(2 * len(scores))(shifted.values, row_at) + float(shifted.peaks.sum()), shifted.values
 
 
+def row_totals_repeated(values: Array, row_at: Array, maximise: bool) -> Array:
+    """Return each row's sum or maximum, repeated for its entries. NumPy's `reduceat` is slow on short rows."""
+    result = np.empty_like(values := np.require(values, requirements="CW"))
+    _reduce_rows.sized(2 * len(values))(values, row_at, maximise, result)
+    return result
+
+
+@kernel
+def _reduce_rows(values: Array, row_at: Array, maximise: bool, result: Array) -> None:
+    for row in range(len(row_at) - 1):
+        start, stop = np.uint64(row_at[row]), np.uint64(row_at[row + 1])
+        total, peak = 0.0, -np.inf
+        for at in range(start, stop):
+            total, peak = total + values[at], peak if values[at] <= peak or np.isnan(peak) else values[at]
+        for at in range(start, stop):
+            result[at] = peak if maximise else total
+
+
 @kernel
 def _normalise(values: Array, row_at: Array) -> float:
     log_sum, product = 0.0, 1.0
