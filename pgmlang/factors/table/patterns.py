@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from pgmlang.base import limits
@@ -27,7 +25,7 @@ def classify(group: FactorGroup) -> tuple[FactorGroup, float]:
     kind = Kind.TABLE if len(tables) == group.count else Kind.SHARED if weights is None else Kind.SCALED
     if len(tables) == 1 and square:
         kind = _pattern(tables[0], weights) or kind
-    return replace(group, tables=tables, weights=weights, kind=kind), constant
+    return FactorGroup(group.name, group.scopes, tables, weights, kind, group.conditional), constant
 
 
 def _pattern(table: Array, weights: Array | None) -> Kind | None:
