@@ -9,7 +9,7 @@ import pytest
 import pgmlang
 from pgmlang.base.errors import NotFound, TooLarge
 from pgmlang.base.limits import Budget
-from pgmlang.inference import registry
+from pgmlang.inference import auto, registry
 from pgmlang.inference.exact import elimination_order
 from pgmlang.inference.exact import engine as exact
 from pgmlang.inference.mcmc import state_space
@@ -138,3 +138,35 @@ def test_gradient_steps_end_at_the_deadline(monkeypatch, job):
     monkeypatch.setattr(time, "perf_counter", itertools.count(step=1.0).__next__)
     hurried = solve(seconds=5)
     assert hurried.method == "gradient" and hurried.iterations <= 5 and not hurried.converged
+
+
+POTTS = """input u[H, W, K] : real
+var y[H, W] : 0..K - 1
+factor alone = u[p, y[p]] for p in cells(H, W)
+factor pair = {} * (y[p] == y[q]) for p, q in grid(H, W)
+"""
+
+
+@pytest.mark.parametrize("more", ["", "require y[0, 0] + y[3, 3] + y[1, 7] != 1", "factor f = -abs(sum(y[0, :9]) - 9)"])
+@pytest.mark.parametrize(("weight", "states"), [(4, 2), (4, 3), (80, 3)])
+def test_strong_couplings_do_not_split_a_grid_into_patches(weight, states, more, monkeypatch):
+    model = pgmlang.compile(POTTS.format(weight) + more)
+    inputs = {"u": np.random.default_rng(1).normal(size=(5, 200, states)) + 0.1 * np.arange(states)}
+    truth, patches = model.infer(inputs, method="exact"), model.infer(inputs, method="bp", iterations=2000)
+    monkeypatch.setattr(auto, "_DEFAULT_SECONDS", 1e-6)  # so that `exact` is out of reach
+    answer = model.infer(inputs)
+    assert answer.method == "bp" and answer.converged and answer.log_z == pytest.approx(truth.log_z, abs=1.5)
+    assert np.abs(answer["y"] - truth["y"]).mean() < 0.03 and patches.log_z < truth.log_z - 20
+
+
+def test_a_strong_model_with_symmetry_keeps_it():
+    answer = pgmlang.compile(POTTS.format(5)).infer({"u": np.zeros((40, 40, 3))})
+    assert answer.converged and answer["y"] == pytest.approx(1 / 3, abs=1e-6)
+
+
+@pytest.mark.parametrize("line", ["factor few = -abs({} - 2)", "require {} == 3"])
+def test_a_small_count_does_not_cost_a_large_grid_its_cuts(line):
+    inputs = {"u": np.random.default_rng(0).normal(size=(40, 40, 5))}
+    plain = pgmlang.compile(POTTS.format(3)).map(inputs, method="graphcut").score
+    counted = pgmlang.compile(POTTS.format(3) + line.format("sum(y[0, j] == 1 for j in 12)"))
+    assert counted.map(inputs).score > plain - 50 > counted.map(inputs, method="bp").score

@@ -20,7 +20,7 @@ LOOPS = {
     "three": "factor more = k * (y[1] + y[2] == y[3]) if T > 3",
     "a skip": "factor more = k * (y[0] == y[2]) if T > 2\nrequire y[s] + 2 != y[t] for s, t in chain(T)",
     "a strong one": "factor more = -900 * (y[0] + y[1] + y[2] > 1) if T > 2\nfactor pull = 800 * (y[0] == 2)",
-    "a count": "factor more = -k * abs(sum(y[t] == 1 for t in T) - 2) if T > 7",
+    "a count": "factor more = -k * abs(sum(y[t] == 1 for t in T) - 2) * (y[T - 1] + 1) if T > 7",
 }
 
 

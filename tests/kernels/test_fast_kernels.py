@@ -1,5 +1,7 @@
 """Each kind of factor, on the float32 kernels, against a textbook BP on its plain tables."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -330,3 +332,23 @@ def test_lanes_in_logs_send_the_textbook_messages(kind, size, scale, maximise):
         query = Query(model.ground(inputs))
         double = GeneralMessages(query.flat, query.links, False, "parallel", messages=fast.edge_messages())
         assert fast.marginals()[1] == pytest.approx(double.marginals()[1], abs=0.02)
+
+
+@pytest.mark.parametrize("schedule", ["parallel", "sequential"])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "0.7 * (y[p] == y[q])",
+        "-u[p, 0] * min(abs(y[p] - y[q]), 2)",
+        "u[p, y[q]] * u[q, y[p]]",
+        "-90 * (y[p] == y[q] + 2) - 0.3 * (y[p] == y[q])",
+        "log(y[p] != y[q] + 2)",
+    ],
+)
+def test_trw_in_single_precision_has_the_fixed_point_of_double(pair, schedule):
+    text = "input u[4, 150, 4] : real\nvar y[4, 150] : 0..3\nfactor own = u[p, y[p]] for p in cells(4, 150)\n"
+    text += f"factor three = 0.4 * (y[0, 0] + y[1, 1] == y[2, 2])\nfactor pair = {pair} for p, q in grid(4, 150)"
+    run = partial(pgmlang.compile(text).infer, {"u": 0.7 * np.random.default_rng(0).normal(size=(4, 150, 4))})
+    single, double = (run(method="trw", schedule=schedule, precision=p, iterations=900) for p in ("single", "double"))
+    assert single.converged and single.log_z == pytest.approx(double.log_z, abs=1e-3)
+    assert 1e-9 < np.abs(single["y"] - double["y"]).max() < 1e-4 and single.log_z > run(method="exact").log_z

@@ -89,9 +89,7 @@ class Branches:
             return None
         with np.errstate(divide="ignore"):
             messages = np.log(below.unary[self._states])
-        solution = self.solver.solve(
-            scores._replace(unary=scores.unary[self._states] + messages, constant=below.constant)
-        )
+        solution = self.solver.solve(scores._replace(unary=scores.unary[self._states] + messages, constant=0.0))
         if not (core := solution.marginals):
             return solution
         likely = core.unary > _NEGLIGIBLE
@@ -101,4 +99,4 @@ class Branches:
             return None
         whole.unary[self._states] = core.unary
         tables = whole.tables + core.tables if self._job == EXPECTATIONS else whole.tables
-        return replace(solution, marginals=core._replace(unary=whole.unary, tables=tables))
+        return replace(solution, marginals=Scores(whole.unary, tables, core.special, below.constant + core.constant))

@@ -7,6 +7,7 @@ those of the factors, and memory to the entries of the messages.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +16,9 @@ from pgmlang.base import limits
 from pgmlang.base.errors import TooLarge
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.groups import FactorGroup
-from pgmlang.graph.structure import extended
+from pgmlang.graph.structure import Structure, extended
 from pgmlang.inference.exact import forest, kept_tree
+from pgmlang.inference.exact.branches import Branches, core_of
 from pgmlang.inference.exact.elimination_order import Plan, Planner
 from pgmlang.inference.exact.junction_tree import JunctionTree, collect, decomposed
 from pgmlang.inference.options import NoOptions
@@ -31,6 +33,7 @@ from pgmlang.kernels.junction_tree.calibrate import NO_TABLES, Calibration
 from pgmlang.kernels.junction_tree.leaves import row_totals
 
 MOST_ENTRIES = 2e11  # of all cliques: some ten minutes
+_SMALL_CORE = 0.1  # of the variables
 _SHARE_OF_PLANNING = 0.4  # of the work that is allowed; if it fails, `auto` needs the rest
 
 # Training runs inference hundreds of times. It is affordable if the cliques hold few entries, or not many more than
@@ -116,8 +119,28 @@ def check(query: Query, most: float = MOST_ENTRIES, summing: bool = True) -> Non
     pruned.afford(pruned.planner.cover() if summing else [pruned.planner.plan(False)], 20 if summing else 8)
 
 
+def _by_forward_backward(query: Query, most: float) -> Marginals | None:
+    """Return the marginals of a large forest, or of one with a small core of loops; or else None."""
+    if not forest.is_worthwhile(query, most) or len(query.flat.table_at) > (1 + _SMALL_CORE) * len(query.flat.sizes):
+        return None
+    if forest.is_forest(query):
+        return forest.marginals(query)
+    core, tables = core_of(query.structure)
+    if core.mean() > _SMALL_CORE:
+        return None
+
+    def junction_tree(structure: Structure, _: Array) -> JunctionTree:
+        return JunctionTree(Task("infer", structure, None, query.budget), _SMALL_CORE * most)
+
+    with suppress(TooLarge):  # a query can still prune the core by its scores
+        solution = Branches(query.structure, core, tables, "infer", junction_tree).solve(query.scores)
+        if solution and (sums := solution.marginals) and sums.constant > -math.inf:
+            return Marginals(sums.unary, sums.constant, [], method="exact")
+    return None
+
+
 def marginals(query: Query, _: NoOptions, most: float = MOST_ENTRIES) -> Marginals:
-    if answer := forest.marginals(query, most) or kept_tree.marginals(query, most):
+    if answer := _by_forward_backward(query, most) or kept_tree.marginals(query, most):
         return answer
     pruned = Pruned(query, most, summing=True)
     plans = pruned.planner.cover()

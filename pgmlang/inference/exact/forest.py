@@ -69,14 +69,17 @@ def is_forest(query: Query) -> bool:
     return count < max(len(query.flat.sizes), 1) and bool(spanning(query.flat, np.arange(count)).all())
 
 
-def marginals(query: Query, most: float) -> Marginals | None:
-    """Return the marginals, or None if the query needs a junction tree, which also says why evidence is impossible."""
-    if query.graph.variables.count < _FEWEST_VARIABLES or not is_forest(query):
-        return None
+def is_worthwhile(query: Query, most: float) -> bool:
+    """Return whether forward-backward is affordable on this graph's trees, and repays its kernels."""
+    if query.graph.variables.count < _FEWEST_VARIABLES or query.joints:
+        return False
     flat = query.flat
     needed = 24.0 * len(flat.tables) + (16.0 * flat.sizes.max() + 100.0) * len(flat.sizes)
     entries = sum(group.count * group.entries for group in joining(query.graph))
-    if not 0 < entries <= most or (flat.weight != 1).any() or not query.budget.allows(needed):
-        return None
-    sums = PairForest(query.structure, np.arange(len(flat.table_at))).marginals(query.scores)
+    return 0 < entries <= most and not (flat.weight != 1).any() and query.budget.allows(needed)
+
+
+def marginals(query: Query) -> Marginals | None:
+    """Return those of a forest, or None if it needs a junction tree, which also says why evidence is impossible."""
+    sums = PairForest(query.structure, np.arange(len(query.flat.table_at))).marginals(query.scores)
     return Marginals(sums.unary, sums.constant, [], method="exact") if sums and sums.constant > -np.inf else None

@@ -34,6 +34,7 @@ _NUMBERS_PER_SECOND = 1e6  # that it may be handed; writing them takes about a t
 _SECONDS_EACH = 0.5  # estimated, if no time is given
 _SECONDS_FOR_A_BOUND = 0.1  # likewise, for `trws` once cuts have found a good assignment
 _NANOSECONDS_PER_BLOCK_SWEEP = 1e6  # of a search on special factors, besides their messages
+_SWEEPS_AFTER_CUTS = 15  # of `bp`, at the least
 _ANNEAL_SWEEPS = 500  # likewise, as many as this of `trws`, so that small models stay quick
 
 
@@ -122,14 +123,20 @@ def best(query: Query, options: BpOptions) -> Assignments:
     query.require_a_state(query.flat.unary)
     race = _Race(query, options.seconds)
     tables = _as_small_tables(query) if has_few_special(query.graph) else None
-    if query.graph.special and not tables:
+    cut = _cut_of_tables(race) if query.graph.special and not tables and has_few_special(query.graph) else None
+    if query.graph.special and not tables and cut is None:
         _by_beliefs(race)
     if race.open and (tables := tables or _as_small_tables(query)):
         _on_tables(race, tables)
     elif race.open:
         sweeps = min(1 + sweeps_within(query, 4 * _SECONDS_EACH * ENTRIES_PER_SECOND), options.iterations)
+        passing = BpOptions("sequential", iterations=sweeps, seconds=race.left / 2)
+        if cut is not None:
+            passing = replace(passing, damping=0.0, iterations=max(sweeps, _SWEEPS_AFTER_CUTS))
         with suppress(NotFound):
-            race.offer(bp.best(query, BpOptions("sequential", iterations=sweeps, seconds=race.left / 2)))
+            race.offer(bp.best(query, passing, cut))
+        if race.best is None:
+            _by_beliefs(race)
         if not constraints_overlap(query, hard_tables=True):  # or else block moves are nearly all refused
             entries = ENTRIES_PER_SECOND / (sweeps_within(query, ENTRIES_PER_SECOND) + 1)
             with suppress(TooLarge, NotFound):
@@ -138,6 +145,14 @@ def best(query: Query, options: BpOptions) -> Assignments:
                 _polish(race, query)
     assert race.best is not None
     return replace(race.best, bound=race.bound, exact=race.proven, converged=race.proven or race.best.converged)
+
+
+def _cut_of_tables(race: _Race) -> Array | None:
+    """Return what graph cuts find without the special factors, or None if they do not fit."""
+    tables = _Race(replace(race.query, graph=replace(race.query.graph, special=())), race.left)
+    if _by_moves(tables, tables.query) and tables.best:
+        race.offer(replace(tables.best, exact=False, converged=False))
+    return tables.states
 
 
 def _by_moves(race: _Race, query: Query, plan: CutPlan | None = None) -> CutPlan | None:

@@ -1,7 +1,7 @@
 """The expectation of factors, as a polynomial in the entries of one example's point.
 
-A table of k truth values has a term for each subset of them, whose coefficient is an alternating sum of its entries (the
-Möbius transform). So `0.5 * (a and b and c)` is the one term 0.5·a·b·c. A variable with more states has a term for
+A table of k truth values has a term for each subset of them, whose coefficient is an alternating sum of its entries
+(the Möbius transform). So `0.5 * (a and b and c)` is the one term 0.5·a·b·c. A variable with more states has a term for
 each state but the first, whose probability is 1 less the others'.
 """
 

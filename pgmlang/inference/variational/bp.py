@@ -17,7 +17,7 @@ import numpy as np
 from pgmlang.autodiff.operations import logsumexp
 from pgmlang.base.errors import Infeasible, TooLarge
 from pgmlang.factors.table.patterns import classify
-from pgmlang.graph.arrays import Array, log_normalised, offsets, ranges
+from pgmlang.graph.arrays import Array, log_normalised, ranges
 from pgmlang.graph.flat import joining
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.special import cavities
@@ -30,8 +30,9 @@ from pgmlang.inference.variational.gpu_messages import gpu_messages
 from pgmlang.inference.variational.repair import repaired
 from pgmlang.inference.variational.special_messages import SpecialMessages, has_few_special, send_nanoseconds, senders
 from pgmlang.kernels.bp.decode import decode
-from pgmlang.kernels.bp.general import GeneralMessages, sum_messages
+from pgmlang.kernels.bp.general import Border, GeneralMessages, sum_messages
 from pgmlang.kernels.bp.local_beliefs import Local
+from pgmlang.kernels.bp.parts import JoinedMessages, PartMessages
 from pgmlang.kernels.bp.select import CpuMessages, Messages, kernel_costs, uniform_messages
 from pgmlang.kernels.graphs.adjacency import Adjacency, adjacency, breadth_first
 from pgmlang.kernels.graphs.spanning_forest import forest_shares
@@ -40,6 +41,7 @@ from pgmlang.kernels.runtime import jit
 _DEFAULT_TOL = {"single": 1e-5, "double": 1e-7}
 _BATCH_NANOSECONDS = 1e8  # between batches of sweeps, Python sees Ctrl-C and the clock
 _MOST_CLAMPED_RUNS = 256
+_LEANING = 1000.0
 _MANY_PAIRS = 2000  # with fewer, setting up the float32 kernels at each step of training takes what they save
 _FINEST_SINGLE_TOL = 1e-6  # float32 cannot reach a smaller change
 _FINEST_DOUBLE_TOL = 1e-15  # and below this float64 cannot either, so it is not worth its cost
@@ -70,7 +72,7 @@ class BeliefPropagation(Solver):
             messages = SpecialMessages(
                 flat, self.links, special, job == "map", schedule, budget, self.shares, groups, precision
             )
-        elif job != EXPECTATIONS and start is None and (on_gpu := gpu_messages(*arguments, backend=self._task.backend)):
+        elif job != EXPECTATIONS and (on_gpu := gpu_messages(*arguments, backend=self._task.backend)):
             return on_gpu
         elif schedule == "residual" and self._residual:
             messages = self._residual
@@ -90,14 +92,19 @@ class BeliefPropagation(Solver):
         watch: Callable[..., None] | None = None,
         schedule: str | None = None,
         start_from: Array | None = None,
+        states: Array | None = None,
     ) -> tuple[Messages, bool, int]:
         """Returns the messages, whether they converged, and after how many sweeps.
 
-        `groups` are the tables with their kinds named. `watch(messages, sweeps, change)` sees every sweep.
+        `groups` are the tables with their kinds named. `watch(messages, sweeps, change)` sees every sweep. The
+        messages start uniform, or as `start_from`, or in favour of the assignment `states`.
         """
         options = self._task.options
         deadline = jit.clock() + options.seconds
-        messages = self._new_messages(scores, groups, schedule or options.schedule, start_from)
+        own = scores if states is None else scores._replace(unary=scores.unary.copy())  # which a kernel may write
+        messages = self._new_messages(own, groups, schedule or options.schedule, start_from)
+        if states is not None:
+            _lean_towards(cast(PartMessages, messages), scores.unary, self._task.structure.state_at, states)
         tol = _DEFAULT_TOL[messages.precision] if options.tol is None else options.tol
         longest = 1 if watch else max(1, min(int(_BATCH_NANOSECONDS / (messages.nanoseconds + 1)), 10_000))
         # A small job may end before numba is needed; and under a deadline, the first sweep shows how many more fit.
@@ -174,6 +181,16 @@ class BeliefPropagation(Solver):
         self._start = random.normal(size=len(self._last)) if random and self._last is not None else None
 
 
+def _lean_towards(messages: PartMessages | JoinedMessages, unary: Array, state_at: Array, states: Array) -> None:
+    """Take one undamped sweep in which the variables are all but sure of these states."""
+    leaning, everywhere = unary - _LEANING, Border(np.arange(len(states)), np.arange(len(unary)))
+    leaning[state_at[:-1] + states] = unary[state_at[:-1] + states]
+    score = messages.replace_unary if isinstance(messages, JoinedMessages) else partial(messages.set_unary, everywhere)
+    score(leaning)
+    messages.sweep(0, 1, 0.0, 0.0)
+    score(unary)
+
+
 def check(query: Query) -> None:
     """Every graph fits, unless memory is short or a special factor is too costly."""
     for group in senders(query.graph.special):
@@ -186,19 +203,6 @@ def sweep_nanoseconds(query: Query) -> float:
     return 1 + tables + sum(map(send_nanoseconds, senders(query.graph.special)))
 
 
-def _messages_for(query: Query, states: Array) -> Array:
-    """Returns messages, laid out as `edge_messages`, in which each table votes for an assignment as hard as it can."""
-    from pgmlang.kernels.bp.pair_setup import spreads
-
-    flat, votes = query.flat, np.full(len(query.flat.unary), -1.0)
-    votes[flat.state_at[:-1] + states] = 0.0
-    strengths = [np.broadcast_to(spreads(group, finite=True), group.count) for group in joining(query.graph)]
-    sizes = flat.sizes[flat.scope]
-    strength = np.repeat(np.concatenate(strengths), np.diff(offsets(sizes)[flat.scope_at]))
-    special = sum(int(group.sizes.sum()) for group in senders(query.graph.special))
-    return np.append(np.zeros(special), votes[ranges(flat.state_at[flat.scope], sizes)] * strength)
-
-
 def _propagate(
     query: Query, options: BpOptions, job: str, reweighted: bool, states: Array | None = None
 ) -> tuple[BeliefPropagation, Messages, bool, int]:
@@ -209,11 +213,9 @@ def _propagate(
     def record(messages: Messages, step: int, change: float | None) -> None:
         recording.sweep(query, messages, job == "map", step, change)
 
-    solver = BeliefPropagation(
-        Task(job, query.structure, options, query.budget, backend=query.backend), reweighted, query.links
-    )
-    watch, start = record if query.trace else None, None if states is None else _messages_for(query, states)
-    return solver, *solver.propagate(query.scores, joining(query.graph), watch, start_from=start)
+    task = Task(job, query.structure, options, query.budget, backend=query.backend if states is None else "cpu")
+    solver = BeliefPropagation(task, reweighted, query.links)
+    return solver, *solver.propagate(query.scores, joining(query.graph), record if query.trace else None, states=states)
 
 
 def marginals(query: Query, options: BpOptions, reweighted: bool = False, states: Array | None = None) -> Marginals:
@@ -300,8 +302,9 @@ def _with_special(query: Query, messages: SpecialMessages) -> Iterator[Array]:
             yield messages.decode(query.links, states[0])
 
 
-def best(query: Query, options: BpOptions) -> Assignments:
-    _, messages, converged, iterations = _propagate(query, options, "map", False)
+def best(query: Query, options: BpOptions, start: Array | None = None) -> Assignments:
+    """The messages start uniform, or else in favour of the assignment `start`."""
+    _, messages, converged, iterations = _propagate(query, options, "map", False, start)
     beliefs = messages.log_beliefs()
     query.require_a_state(beliefs)
     flat, links = query.flat, query.links

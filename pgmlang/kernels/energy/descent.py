@@ -1,8 +1,9 @@
 """Gradient inference for a label energy network (Belanger and McCallum 2016), one example at a time.
 
-It maximises slopes·y − mix·h over y in [0, 1]^labels, or by mirror steps over a distribution for each variable. The units h are g(matrix·y + bias), or any network that a
-`Wiring` describes. A step costs O(measurements · labels + links), and an example that has converged costs no more. It
-takes the same steps as `inference.relaxed.descent`, and is tested against it.
+It maximises slopes·y − mix·h over y in [0, 1]^labels, or by mirror steps over a distribution for each variable. The
+units h are g(matrix·y + bias), or any network that a `Wiring` describes. A step costs O(measurements · labels + links),
+and an example that has converged costs no more. It takes the same steps as `inference.relaxed.descent`, and is tested
+against it.
 """
 
 from __future__ import annotations
