@@ -6,7 +6,7 @@ Its scope is widened to those whole chains, in their order, and it then solves t
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -172,7 +172,7 @@ def _onward(w: _Walk, factor: int, variable: int, came_from: int) -> int:
 @helper
 def _add_chain(w: _Walk, factor: int, member: int, filled: int) -> int:
     """Append the chain that has this variable to the scope, and return its new length, or -1 if there is no chain."""
-    variable = member
+    variable: Any = np.int64(member)
     for appending in range(2):  # to one end, and from there to the other
         onward, variable = variable, -1
         while onward >= 0:
@@ -194,6 +194,6 @@ def _follow_chains(w: _Walk, scope_at: Array, scope: Array, factors: Array, leng
             w.factor[scope[edge]], w.place[scope[edge]] = factor, -1
         for edge in range(scope_at[factor], scope_at[factor + 1]):
             if filled >= 0 and w.place[scope[edge]] < 0:
-                filled = _add_chain(w, factor, np.int64(scope[edge]), filled)
+                filled = _add_chain(w, factor, int(scope[edge]), filled)
         if filled >= 0:
             lengths[factor], done = filled - done, filled

@@ -195,8 +195,8 @@ def _plain_step(t: Totals, step: _Step, s: Scratch, classes: int, start: int, ro
             for state in range(size if mass else 0):
                 s.forward[to + total * size + state] /= mass
     tiny = False
-    for at in range(np.uint64(to), np.uint64(to + step.rows * size)):
-        tiny |= (s.forward[at] > 0.0) & (s.forward[at] < _SMALLEST)
+    for place in range(np.uint64(to), np.uint64(to + step.rows * size)):
+        tiny |= (s.forward[place] > 0.0) & (s.forward[place] < _SMALLEST)
     return not tiny
 
 

@@ -14,6 +14,7 @@ from pgmlang.base.errors import TooLarge
 from pgmlang.base.limits import Budget
 from pgmlang.factors.totals import partial_sums
 from pgmlang.factors.totals.partial_sums import Results, Scratch, Totals
+from pgmlang.factors.totals.windows import FEWEST_TOTALS, LONGEST_STEP, Windows
 from pgmlang.graph.arrays import Array, equal_rows, offsets, ragged_arange
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.special import Gradients, SpecialGroup, Sweep
@@ -27,7 +28,7 @@ class TotalFactors(SpecialGroup):
     """A factor scores `table[total of the steps, state of the head]`. The head ends its scope, and its steps are 0.
 
     Its messages pass through a tree of partial totals (Tarlow and others 2012), in about n·W steps for n variables and
-    W totals.
+    W totals; sums over many totals usually in n·log n.
     """
 
     layout: ClassVar[Mapping[str, str]] = {"steps": "state", "tables": "table_at"}
@@ -91,6 +92,17 @@ class TotalFactors(SpecialGroup):
         up, down = np.empty((2, self._costs[1]))
         return Scratch(node_at, totals, up, down, np.empty(self.packed.width.max(initial=0)))
 
+    def _scratches(self, maximise: bool) -> tuple[Scratch, Windows | None]:
+        """The second is None if no factor can use windows, which are then not compiled."""
+        scratch, totals = self._scratch(), self.packed
+        if maximise or self.heads or not ((totals.width >= FEWEST_TOTALS) & ~totals.cyclic).any():
+            return scratch, None
+        most = int(self.arities.max()) * (min(int(totals.steps.max()), LONGEST_STEP) + 1)
+        if most > len(scratch.up):
+            return scratch, None
+        nodes = np.empty((3, len(scratch.node_at)), np.int64)
+        return scratch, Windows(*nodes, scratch.up, scratch.down, np.empty(most), np.empty(most, np.int64))
+
     def _solve(self, incoming: Array, maximise: bool, gradients: bool) -> Results:
         totals, steps = self.packed, 8 * self.work()
         by_tables, by_idle = (np.zeros(len(like) * gradients) for like in (totals.tables, incoming))
@@ -98,7 +110,7 @@ class TotalFactors(SpecialGroup):
         run, bounds = partial_sums.solve.sized(steps), parallel.balanced(self.scope_at, parallel.parts_for(steps))
 
         def task(at: int) -> None:
-            run(totals, bounds[at], bounds[at + 1], incoming, results, self._scratch(), maximise)
+            run(totals, bounds[at], bounds[at + 1], incoming, results, *self._scratches(maximise), maximise)
 
         parallel.share(task, len(bounds) - 1, steps)
         return results
@@ -113,7 +125,8 @@ class TotalFactors(SpecialGroup):
 
     def send(self, sweep: Sweep) -> float:
         inputs, outputs = np.empty((2, len(self.steps)))
-        return partial_sums.send_in_turn.sized(8 * self.work())(self.packed, sweep, inputs, outputs, self._scratch())
+        run = partial_sums.send_in_turn.sized(8 * self.work())
+        return run(self.packed, sweep, inputs, outputs, *self._scratches(sweep.maximise))
 
     def choose(self, incoming: Array, states: Array, factors: Array, random: np.random.Generator | None) -> None:
         uniforms = random.random((len(states), 2 * len(self.scope))) if random else np.empty((1, 0))

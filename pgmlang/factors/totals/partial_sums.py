@@ -1,7 +1,8 @@
 """Messages, best states and draws for a factor on a total, by a tree of partial totals (Tarlow and others 2012).
 
 Node i of the tree has the children 2i and 2i + 1, and the variables are its leaves. A node holds a log-score for each
-total of the variables below it, so n variables and W totals cost about n·W steps, in float64 logs.
+total of the variables below it, so n variables and W totals cost about n·W steps, in float64 logs. Given scratch for
+`windows`, the kernels try those first.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmlang.factors.totals.windows import Windows, solve_in_windows
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.special import Sweep
 from pgmlang.kernels.graphs.softmax import exp_of_negative
@@ -164,9 +166,22 @@ class Results(NamedTuple):
 
 
 @kernel
-def solve(t: Totals, first: int, stop: int, inputs: Array, results: Results, w: Scratch, maximise: bool) -> None:
+def solve(
+    t: Totals,
+    first: int,
+    stop: int,
+    inputs: Array,
+    results: Results,
+    w: Scratch,
+    windows: Windows | None,
+    maximise: bool,
+) -> None:
     """The messages and log Z of each factor from `first` to before `stop`, by itself."""
     for factor in range(first, stop):
+        if windows is not None:
+            results.log_z[factor] = solve_in_windows(t, factor, inputs, results.outgoing, results.by_tables, windows)
+            if not np.isnan(results.log_z[factor]):
+                continue
         results.log_z[factor] = log_z = _collect(t, factor, inputs, w, maximise)
         peak = _distribute(t, factor, results.outgoing, w, maximise)
         if len(results.by_tables) == 0 or log_z == -np.inf:
@@ -185,7 +200,7 @@ def solve(t: Totals, first: int, stop: int, inputs: Array, results: Results, w: 
 
 
 @kernel
-def send_in_turn(t: Totals, s: Sweep, inputs: Array, outputs: Array, w: Scratch) -> float:
+def send_in_turn(t: Totals, s: Sweep, inputs: Array, outputs: Array, w: Scratch, windows: Windows | None) -> float:
     """Each factor hears the messages of those before it: in parallel, counts swing to and fro."""
     largest = 0.0
     for factor in range(len(t.width)):
@@ -197,8 +212,9 @@ def send_in_turn(t: Totals, s: Sweep, inputs: Array, outputs: Array, w: Scratch)
             peak = finite_range(inputs, t.step_at[edge], t.step_at[edge + 1])[0]
             for at in range(t.step_at[edge], t.step_at[edge + 1]):
                 inputs[at] -= peak
-        _collect(t, factor, inputs, w, s.maximise)
-        _distribute(t, factor, outputs, w, s.maximise)
+        if windows is None or np.isnan(solve_in_windows(t, factor, inputs, outputs, inputs[:0], windows)):
+            _collect(t, factor, inputs, w, s.maximise)
+            _distribute(t, factor, outputs, w, s.maximise)
         for edge in range(first, stop):
             peak = finite_range(outputs, t.step_at[edge], t.step_at[edge + 1])[0]
             for at in range(t.step_at[edge], t.step_at[edge + 1]):

@@ -143,8 +143,8 @@ class _Reader:
             case ex.Reshape():
                 return self._entries(random[0])
             case ex.Transpose():
-                numbers = np.arange(_size(node)).reshape(random[0].shape)
-                moved = np.moveaxis(numbers, node.order, range(-len(node.order), 0))
+                places = np.arange(_size(node)).reshape(random[0].shape)
+                moved = np.moveaxis(places, node.order, range(-len(node.order), 0))
                 return self._picked(self._entries(random[0]), moved.ravel())
             case ex.Reduce(op="sum") if _size(node) * _size(random[0]) <= _MOST_ENTRIES:
                 kept = [1 if at - len(random[0].shape) in node.axes else n for at, n in enumerate(random[0].shape)]

@@ -44,7 +44,7 @@ def softmax(scores: Array, row_at: Array) -> tuple[float, Array]:
 
 def row_totals_repeated(values: Array, row_at: Array, maximise: bool) -> Array:
     """Return each row's sum or maximum, repeated for its entries. NumPy's `reduceat` is slow on short rows."""
-    result = np.empty_like(values := np.require(values, requirements="CW"))
+    result = np.empty_like(values := np.require(values, requirements=["C", "W"]))
     _reduce_rows.sized(2 * len(values))(values, row_at, maximise, result)
     return result
 

@@ -17,7 +17,8 @@ import numpy as np
 from pgmlang.autodiff import build
 from pgmlang.factors.table.learned import Group
 from pgmlang.graph.arrays import Array, log_normalised, offsets
-from pgmlang.graph.problem import Grounded
+from pgmlang.graph.problem import Grounded, Potential
+from pgmlang.graph.special import SpecialGroup
 from pgmlang.graph.structure import Structure
 from pgmlang.kernels.graphs.adjacency import Adjacency, breadth_first
 from pgmlang.learning.em.counts import ExpectedCounts
@@ -32,11 +33,14 @@ _ROUNDING = 1e-14  # of the expected log-likelihood, relative to it
 
 def _ancestors(data: Grounded) -> tuple[Array, Array]:
     """Return a mark on the variables of the tilting factors and their ancestors, and one on those with a `prob`."""
-    lines = [(p, p.scopes.ravel(), np.full(len(p.scopes), len(p.shape))) for p in data.potentials if p.shape]
+    lines: list[tuple[Potential | SpecialGroup, Array, Array]] = [(g, g.scope, g.arities) for g in data.special]
+    lines += [(p, p.scopes.ravel(), np.full(len(p.scopes), len(p.shape))) for p in data.potentials if p.shape]
     families, roots = [(np.empty(0, np.int32), np.empty(0, np.int64))], [np.empty(0, np.int64)]
-    for line, scope, arities in (*lines, *((group, group.scope, group.arities) for group in data.special)):
-        if not line.emission:
-            families.append((scope, arities)) if line.conditional else roots.append(scope)
+    for line, scope, arities in lines:
+        if line.conditional and not line.emission:
+            families.append((scope, arities))
+        elif not line.emission:
+            roots.append(scope)
     scope, arities = (np.concatenate(parts) for parts in zip(*families, strict=True))
     sizes, scope_at = data.variables.sizes, offsets(arities)
     # A variable is linked only to the factor whose child it is, so the search runs against the arrows.
