@@ -26,7 +26,7 @@ from pgmlang.inference.query import Assignments, Marginals, Query
 from pgmlang.inference.relaxed import gradient
 from pgmlang.inference.solver import Solver, Task
 from pgmlang.inference.variational import bp, trw
-from pgmlang.inference.variational.special_messages import has_few_special
+from pgmlang.inference.variational.special_messages import senders
 from pgmlang.kernels.runtime import jit
 
 _DEFAULT_SECONDS = 20.0
@@ -85,12 +85,21 @@ def _joins(query: Query) -> int:
 
 
 def _refuse_hopeless(query: Query, most: float, summing: bool) -> None:
-    """Raise `TooLarge` if the tables alone are beyond `exact`, which saves writing a few wide factors as tables."""
+    """Raise `TooLarge` if the tables alone are beyond `exact`, which saves writing wide factors as tables."""
     graph = query.graph
-    if not (graph.special and has_few_special(graph) and _joins(query) >= 1.5 * len(graph.variables)):
-        return
-    if not any(group.constraints().count for group in graph.special):  # a constraint may leave little to solve
+    if graph.special and _joins(query) >= 1.5 * len(graph.variables) and not _rules_out_states(query):
         exact.check(replace(query, graph=replace(graph, special=()), joints=()), most, summing)
+
+
+def _rules_out_states(query: Query) -> bool:
+    """Return whether a special factor rules out a state that the tables allow. That may leave little to solve."""
+    for hard in (group.constraints() for group in senders(query.graph.special)):
+        if hard.count:
+            hard.check(False, query.budget)
+            possible = query.possible[hard.places(query.flat.state_at)]
+            if (hard.messages(np.where(possible, 0.0, -np.inf), False)[0][possible] == -np.inf).any():
+                return True
+    return False
 
 
 def check(query: Query) -> None:

@@ -20,6 +20,7 @@ from pgmlang.kernels.graphs.adjacency import adjacency
 from pgmlang.kernels.graphs.subgraph import entries_of_rows, subgraph
 
 EXCHANGE_NANOSECONDS = 1e5  # of Python, for each part
+NANOSECONDS_PER_SHARED_STATE = 10.0
 _LONGEST_ROUND = 8  # sweeps between exchanges; a power of two
 _SHARE_OF_EXCHANGES = 0.05  # of the time, above which rounds are made longer
 _SLOW_DECAY = 0.8  # of the change, in one sweep
@@ -76,6 +77,7 @@ class Part:
     kernel: PartMessages
     variables: Array
     factors: Array
+    once_a_round: bool = False  # whether many of its sweeps in a row cost no more than one
 
 
 def float64_part(
@@ -101,7 +103,11 @@ class JoinedMessages:
         self._flat, self._parts, self._settings = flat, parts, (maximise, schedule, shares)
         self._active = [number for number, part in enumerate(parts) if part.kernel.nanoseconds]
         self.precision = "single" if any(part.kernel.precision == "single" for part in parts) else "double"
-        work, exchange = sum(part.kernel.nanoseconds for part in parts), EXCHANGE_NANOSECONDS * len(parts)
+        owners = np.bincount(np.concatenate([part.variables for part in parts]), minlength=len(flat.sizes))
+        shared = np.flatnonzero(owners > 1)
+        work = sum(part.kernel.nanoseconds for part in parts if not part.once_a_round)
+        exchange = sum(EXCHANGE_NANOSECONDS + part.kernel.nanoseconds * part.once_a_round for part in parts)
+        exchange += NANOSECONDS_PER_SHARED_STATE * float(flat.sizes[shared].sum())
         self._round = 1
         while (
             self.precision == "single"
@@ -114,8 +120,6 @@ class JoinedMessages:
         self._earlier_change = np.inf  # of the parts before the last, in this round
         self._last_change = np.inf  # of the last part, in the last sweep
 
-        owners = np.bincount(np.concatenate([part.variables for part in parts]), minlength=len(flat.sizes))
-        shared = np.flatnonzero(owners > 1)
         self._surplus, self._shared_at = owners[shared] - 1, offsets(flat.sizes[shared])
         self._shared_places = ranges(flat.state_at[shared], flat.sizes[shared])
         self._borders, self._columns = [], []

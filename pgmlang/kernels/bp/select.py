@@ -20,6 +20,7 @@ from pgmlang.kernels.bp.general import GeneralMessages
 from pgmlang.kernels.bp.lane_layout import Layout, lay_out
 from pgmlang.kernels.bp.parts import (
     EXCHANGE_NANOSECONDS,
+    NANOSECONDS_PER_SHARED_STATE,
     CpuMessages,
     JoinedMessages,
     Messages,
@@ -43,7 +44,6 @@ _SPREAD_OF_ODDS = 16.0  # of one binary table: e^16 is 2^23, so four such messag
 _SPREAD_OF_LOGS = 1000.0  # of one table: sums of this size keep four decimals
 _SPREAD_OF_STRONG = 1e6  # of the finite scores of one table, in a kernel that watches its own precision
 _SMALL_ENTRIES = 20_000  # below this a float64 sweep takes under a millisecond, and needs fewer kernels
-_NANOSECONDS_PER_SHARED_STATE = 10.0
 
 _REMEDY = "use fewer variables or states"
 
@@ -184,7 +184,7 @@ def _plan(
     uses_float64 = sum(batch.factors for batch in batches) < len(flat.table_at)
     kernels: list[_Batch] = []
     for batch in sorted(batches, key=lambda batch: -batch.float64_nanoseconds):
-        border = _NANOSECONDS_PER_SHARED_STATE * min(2 * batch.factors * batch.size, len(flat.unary))
+        border = NANOSECONDS_PER_SHARED_STATE * min(2 * batch.factors * batch.size, len(flat.unary))
         another_part = EXCHANGE_NANOSECONDS + border if kernels or uses_float64 else 0.0
         alone = _nanoseconds(batch, maximise) + another_part
         in_float64 = batch.float64_nanoseconds + (border * bool(kernels) if uses_float64 else another_part)
