@@ -16,7 +16,7 @@ import numpy as np
 
 from pgmlang.base.errors import Error, Infeasible, TooLarge
 from pgmlang.factors.potentials import classified
-from pgmlang.graph.arrays import Array, offsets, row_peaks, sorted_set
+from pgmlang.graph.arrays import Array, offsets, sorted_set
 from pgmlang.graph.flat import Flat
 from pgmlang.graph.structure import Part, Scores, Structure
 from pgmlang.graph.variables import Variables
@@ -34,9 +34,6 @@ from pgmlang.kernels.runtime import parallel
 _PART = 1000  # variables and factors, so that Python's share of the work on a part is small
 _PART_PER_GROUP = 200  # since that share grows with the groups of factors
 _FEWEST_SPARED, _SHARE_SPARED = 500, 0.4  # of the variables
-_UNDERFLOW = 750.0  # nats below the peak of its row, from which a score's exponential is 0
-_EASED = 90.0  # and where it is put. A state with two such scores is still within the range of the forest's products
-_NEGLIGIBLE = 1e-20
 
 Place = Callable[[int], str | None]  # names an example in an error
 
@@ -210,28 +207,7 @@ class BatchSolver(Solver):
             log_sum, marginals = softmax(unary, structure.state_at)
             return Scores(marginals, np.zeros_like(scores.tables), np.zeros(len(scores.special)), log_z + log_sum)
         scores = scores._replace(unary=unary, constant=log_z)
-        return self._forest.marginals(scores, None, terms) or self._with_penalties_eased(scores, terms)
-
-    def _with_penalties_eased(self, scores: Scores, terms: Array | None) -> Scores | None:
-        """Return the forest's marginals where some scores are far below the rest, such as -10,000 for "forbidden".
-
-        Those are raised to where products are safe. If they are negligible even then, they were so before.
-        """
-        if on_device(scores):
-            return None
-        structure, eased, penalised = self._structure, [], []
-        for values, row_at in ((scores.unary, structure.state_at), (scores.tables, structure.table_at)):
-            peaks = np.repeat(row_peaks(values, row_at), np.diff(row_at))
-            penalised.append((values < peaks - _UNDERFLOW) & (values > -np.inf))
-            eased.append(np.where(penalised[-1], peaks - _EASED, values))
-        more_terms = self._no_terms()
-        marginals = self._forest.marginals(scores._replace(unary=eased[0], tables=eased[1]), None, more_terms)
-        if not marginals or marginals.unary[penalised[0]].sum() + marginals.tables[penalised[1]].sum() > _NEGLIGIBLE:
-            return None
-        marginals.unary[penalised[0]] = marginals.tables[penalised[1]] = 0.0
-        if terms is not None:
-            terms += more_terms
-        return marginals
+        return self._forest.marginals(scores, None, terms) or self._forest.with_penalties_eased(scores, terms)
 
     def _add_parts(self, whole: Solution, scores: Scores, parts: list[tuple[Part, Solver]]) -> Solution:
         def solve(at: int) -> Solution:

@@ -25,6 +25,7 @@ from pgmlang.graph.layout import Layout
 from pgmlang.graph.problem import Grounded, Potential
 from pgmlang.graph.schema import Schema
 from pgmlang.graph.sparse import Sparse
+from pgmlang.graph.special import SpecialGroup
 from pgmlang.kernels.linalg import sparse
 from pgmlang.language.compiled import Compiled
 from pgmlang.language.ground.kept_terms import BoundedStore, Plan, with_values
@@ -44,8 +45,10 @@ class _Prepared:
 
     def __init__(self, compiled: Compiled, plan: Plan, variables: Layout, budget: Budget) -> None:
         params = compiled.weights.params if compiled.weights else {}
-        potentials = tuple(part for parts in plan.parts.values() for part in parts if isinstance(part, Potential))
-        data = Grounded(variables, potentials, np.full(len(variables), -1), Schema())
+        parts = [part for parts in plan.parts.values() for part in parts]
+        potentials = tuple(part for part in parts if isinstance(part, Potential))
+        special = tuple(part for part in parts if isinstance(part, SpecialGroup))
+        data = Grounded(variables, potentials, np.full(len(variables), -1), Schema(), special=special)
         self._predictor, builder = OpenPredictor(data, params, budget), Builder(budget)
         names = self._predictor.inputs
         self._inputs, self._products = [name for name in names if name in plan.inputs], []

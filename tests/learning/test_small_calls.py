@@ -20,6 +20,7 @@ TEMPLATES = {
     "truth": 'digit(word[t + 1]), matches(word[t - 1], "^$|at"), before(word[t], "-"), prefix(word[t], t)',
     "some need extracting": "word[t], length(word[t]), word[t] == word[t - 1], pos[t] if capitalized(word[t])",
 }
+DENSE = "input x[T, 2] : real\nparam w[2, Y]\nfactor f = (x[t] @ w)[y[t]] for t in T\n"
 READS = {
     "dense": ("input x[T, 2] : real\nparam w[2, Y]\nfactor f = tanh(x[t] @ w)[y[t]] for t in T", True),
     "tables": ("input x[T, 2] : real\nfactor f = x[t, 0] * (y[s] == y[t]) for s, t in chain(T)", True),
@@ -29,6 +30,9 @@ READS = {
     "word look-up": ("domain P = {N, V}\ninput pos[T] : P\nparam w[P, Y]\nfactor f = w[pos[t], y[t]] for t in T", True),
     "counts": ("input n[T] : int\nparam w[Y]\nfactor f = n[t] * w[y[t]] for t in T", True),
     "emission": ("input n[T] : 0..1\nparam w[Y, 2]\nprob n[t] | y[t] = softmax(w[y[t]]) for t in T", True),
+    "a count": (DENSE + "var z[8] : bool\nrequire sum(y[t] == a for t in T) + sum(z) <= 2", True),
+    "a learned count": (DENSE + "var z[12] : bool\nparam k\nfactor g = k * abs(sum(z) + (y[0] == a) - 4)", True),
+    "a count of inputs": (DENSE + "var z[12] : bool\nfactor g = -abs(sum(z) + (y[0] == a) - x[0, 0])", False),
     "condition": ("input x[T, 2] : real\nparam w[Y]\nfactor f = w[y[t]] for t in T if x[t, 0] > 0", False),
     "guard": ("input n[T] : 0..1\nrequire n[t] == 0 or y[t] != a for t in T", False),
     "chosen variable": ("input n[T] : int\nparam w[Y]\nfactor f = w[y[n[t]]] for t in T", False),

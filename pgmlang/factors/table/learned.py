@@ -19,6 +19,7 @@ from pgmlang.graph.problem import Potential
 from pgmlang.graph.sparse import from_entries
 
 _MOST_TERMS_COMPARED = 8
+_MANY_TABLES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +99,18 @@ def conditioned(groups: Sequence[Group], states: Array, builder: build.Builder) 
             part = group if len(rows) == len(known) else group.take(rows)
             result.append(fixed_at(part, np.flatnonzero(known[rows[0]]).tolist(), states, builder))
     return result
+
+
+def without_repeats(group: Group) -> Group:
+    """Return the group with each constant table once, if they are of few kinds, as under a condition on a word."""
+    if not isinstance(group.tables, ex.Const) or (count := group.tables.shape[0]) < _MANY_TABLES:
+        return group
+    bits = np.ascontiguousarray(group.tables.value[0], float).reshape(count, -1).view(np.uint64)
+    weights = np.random.default_rng(0).integers(2**64, size=bits.shape[1], dtype=np.uint64)
+    one_of, kind = distinct_rows([((bits ^ bits >> 32) @ weights >> 1).astype(np.int64)], count)
+    if 2 * len(one_of) > count or not np.array_equal(bits[one_of][kind], bits):  # the hash may clash
+        return group
+    return Group(group.scopes, build.const(group.tables.value[0][one_of]), kind[group.which])
 
 
 def merged(groups: Sequence[Group], builder: build.Builder) -> list[Group]:

@@ -22,9 +22,11 @@ Piece = tuple[FactorGroup, Array]  # factors with ascending scopes, and the merg
 
 def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGroup], float]:
     """Return groups in which no scope occurs twice, and a constant that their scores leave out."""
-    kept, count = list(groups), sum(group.count for group in groups)
+    count = sum(group.count for group in groups)
     if count <= _FEW and len({frozenset(scope) for group in groups for scope in group.scopes.tolist()}) == count:
-        return [group for group in kept if group.count], 0.0
+        return [group for group in groups if group.count], 0.0
+    groups, constant = _over_same_loops(groups, budget)
+    kept = list(groups)
     pieces: dict[tuple[int, ...], list[Piece]] = defaultdict(list)
     for at, clash, keys in clashes([group.scopes for group in groups]):
         if clash.any():
@@ -34,7 +36,27 @@ def merge(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGro
                 pieces[part.shape].append((part, keys[rows]))
     merged = [_sum(parts, budget) for parts in pieces.values()]
     survivors = [group for group in kept if group.count]
-    return survivors + [group for group, _ in merged], sum(constant for _, constant in merged)
+    return survivors + [group for group, _ in merged], constant + sum(offset for _, offset in merged)
+
+
+def _over_same_loops(groups: Sequence[FactorGroup], budget: Budget) -> tuple[list[FactorGroup], float]:
+    """Add up large groups that have the same scopes in the same order, which needs no sorting."""
+    alike: list[list[FactorGroup]] = []
+    by_ends: dict[tuple[bytes, bytes, int], list[FactorGroup]] = {}
+    for group in groups:
+        key = group.scopes[:1].tobytes(), group.scopes[-1:].tobytes(), group.count
+        if group.count > _FEW and key in by_ends and np.array_equal(by_ends[key][0].scopes, group.scopes):
+            by_ends[key].append(group)
+        else:
+            alike.append([group])
+            by_ends.setdefault(key, alike[-1])
+    sums = [
+        _added(parts, parts[0].scopes, [np.arange(parts[0].count)] * len(parts), budget)
+        if parts[1:]
+        else (parts[0], 0.0)
+        for parts in alike
+    ]
+    return [group for group, _ in sums], sum(offset for _, offset in sums)
 
 
 def clashes(scopes: Sequence[Array]) -> Iterator[tuple[int, Array, Array]]:
@@ -99,7 +121,11 @@ def _sum(pieces: list[Piece], budget: Budget) -> tuple[FactorGroup, float]:
     parts = [part for part, _ in pieces]
     _, first, target = np.unique(np.concatenate([keys for _, keys in pieces]), return_index=True, return_inverse=True)
     targets = np.split(target, offsets(np.array([part.count for part in parts]))[1:-1])
-    scopes = np.concatenate([part.scopes for part in parts])[first]
+    return _added(parts, np.concatenate([part.scopes for part in parts])[first], targets, budget)
+
+
+def _added(parts: list[FactorGroup], scopes: Array, targets: list[Array], budget: Budget) -> tuple[FactorGroup, float]:
+    """Return one group with these scopes, into whose factors `targets` sends those of each part; and a constant."""
     names = list(dict.fromkeys(part.name for part in parts))
     name = " + ".join(names[:4] + ["..."] * (len(names) > 4))
     if len(parts) <= _MOST_SHARED_TABLES and all(len(part.tables) == 1 for part in parts):

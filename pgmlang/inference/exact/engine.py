@@ -124,10 +124,12 @@ def _by_forward_backward(query: Query, most: float) -> Marginals | None:
     if not forest.is_worthwhile(query, most) or len(query.flat.table_at) > (1 + _SMALL_CORE) * len(query.flat.sizes):
         return None
     if forest.is_forest(query):
-        return forest.marginals(query)
+        return forest.marginals(forest.without_weights(query))
     core, tables = core_of(query.structure)
     if core.mean() > _SMALL_CORE:
         return None
+
+    query = forest.without_weights(query)
 
     def junction_tree(structure: Structure, _: Array) -> JunctionTree:
         return JunctionTree(Task("infer", structure, None, query.budget), _SMALL_CORE * most)

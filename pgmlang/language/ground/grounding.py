@@ -14,6 +14,7 @@ from pgmlang.base import limits
 from pgmlang.base.errors import Error, Infeasible, TooLarge
 from pgmlang.factors.formula import Formula
 from pgmlang.factors.table.tabulate import tabulate, turn_of
+from pgmlang.factors.totals.group import TotalFactors
 from pgmlang.graph import expr as ex
 from pgmlang.graph.layout import Declared, Layout
 from pgmlang.graph.problem import Energy, Potential, Problem
@@ -118,7 +119,7 @@ def plan_of(program: Program, lowering: Lowering, kept: KeptTerms) -> Plan | Non
             lowering.folded.clear()
             with suppress(Error):
                 parts[term] = _parts(term, lowering, network)
-            if term not in parts or lowering.folded or not all(map(_is_plain, parts[term])):
+            if term not in parts or lowering.folded or not all(_is_plain(part, term) for part in parts[term]):
                 refused |= {term} if term in parts else set()
                 parts.pop(term, None)
                 lowering.stores.forget()  # so that no later line takes over what this one has folded
@@ -142,8 +143,11 @@ def _openable(program: Program) -> frozenset[str]:
     )
 
 
-def _is_plain(part: Part) -> bool:
+def _is_plain(part: Part, term: Factor | Conditional) -> bool:
     """Return whether the part would be the same with the inputs known. They can decide if a wide factor is special."""
+    may_be_wide = isinstance(part, TotalFactors) or (isinstance(part, Potential) and part.shape)
+    if may_be_wide and not any(isinstance(node, ty.Input | ty.Features) for node in reads(term)):
+        return True
     if isinstance(part, Potential):
         small = math.prod(part.shape) <= 2**limits.SMALL_BITS and not limits.is_wide(len(part.shape), 0)
         return bool(part.shape) and (small or len(part.shape) <= 2)

@@ -11,7 +11,7 @@ import numpy as np
 from pgmlang import kernels
 from pgmlang.autodiff import build
 from pgmlang.factors.potentials import merge_special
-from pgmlang.factors.table.learned import Group, compact, concatenated, conditioned, merged
+from pgmlang.factors.table.learned import Group, compact, concatenated, conditioned, merged, without_repeats
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array, equal_rows, offsets
 from pgmlang.graph.problem import Grounded
@@ -36,7 +36,8 @@ class ScoreFunction:
         observed: Sequence[SpecialGroup] = (),
         labels: Array | None = None,
     ) -> None:
-        joining = [compact(group, builder) for group in merged([g for g in groups if len(g.shape) > 1], builder)]
+        joining = [without_repeats(group) for group in groups if len(group.shape) > 1]
+        joining = [compact(group, builder) for group in merged(joining, builder)]
         joining.sort(key=lambda group: np.bincount(group.which).max() == 1)  # each thread copies only shared tables
         layouts = tuple(TableLayout(g.scopes, g.shape, g.tables.shape[0], g.which) for g in joining)
         special = merge_special(special, builder.budget)
