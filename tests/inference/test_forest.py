@@ -66,7 +66,8 @@ def test_a_second_line_on_a_chain_keeps_it_on_forward_backward(line, monkeypatch
 
 def test_tables_that_depend_on_a_condition_are_kept_once_in_training(monkeypatch):
     text = "input odd[T] : 0..1\nvar y[T] : 0..2\nparam step[3, 3] = randn(1)\n"
-    text += "factor pair = step[y[s], y[t]] for s, t in chain(T)\nrequire y[s] != 2 * odd[t] or y[t] != 1 for s, t in chain(T)"
+    text += "factor pair = step[y[s], y[t]] for s, t in chain(T)\n"
+    text += "require y[s] != 2 * odd[t] or y[t] != 1 for s, t in chain(T)"
     model, odd = pgmlang.compile(text), np.random.default_rng(0).integers(2, size=400)
     model, sizes, exponentials = model.with_params(model.params), [], forest.exponentials
     monkeypatch.setattr(forest, "exponentials", lambda *args: sizes.append(len(args[0])) or exponentials(*args))

@@ -100,8 +100,9 @@ class TotalFactors(SpecialGroup):
         most = int(self.arities.max()) * (min(int(totals.steps.max()), LONGEST_STEP) + 1)
         if most > len(scratch.up):
             return scratch, None
-        nodes = np.empty((3, len(scratch.node_at)), np.int64)
-        return scratch, Windows(*nodes, scratch.up, scratch.down, np.empty(most), np.empty(most, np.int64))
+        start, lowest, length = np.empty((3, len(scratch.node_at)), np.int64)
+        table, hull = np.empty(most), np.empty(most, np.int64)
+        return scratch, Windows(start, lowest, length, scratch.up, scratch.down, table, hull)
 
     def _solve(self, incoming: Array, maximise: bool, gradients: bool) -> Results:
         totals, steps = self.packed, 8 * self.work()

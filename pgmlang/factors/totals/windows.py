@@ -38,7 +38,7 @@ class Windows(NamedTuple):
 
 @helper
 def _leaves(t: Any, first: int, count: int, inputs: Array, w: Windows) -> tuple[float, int, int]:
-    """Give each leaf the weight of each step. Return the scale, NaN if it does not suit; the longest step; their sum."""
+    """Give each leaf the weight of each step. Return their scale or NaN, the longest step, and the highest total."""
     shift, filled, reach = 0.0, 0, 0
     for leaf in range(count):
         begin, stop = np.uint64(t.step_at[first + leaf]), np.uint64(t.step_at[first + leaf + 1])

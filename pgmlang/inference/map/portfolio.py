@@ -175,6 +175,9 @@ def _on_tables(race: _Race, query: Query) -> None:
         _by_beliefs(race)
     elif plan and race.open and race.best.method == "trws":
         _by_moves(race, query, plan)
+    elif race.open and not plan and query.flat.tables.min(initial=0.0) > -np.inf:
+        with suppress(TooLarge):  # where factors conflict, this often beats `trws`, and annealing keeps its good parts
+            race.offer(icm.best(query, icm.IcmOptions(seconds=_SHARE_OF_POLISH * race.left)))
     _by_branching(race, query)
     with suppress(TooLarge):
         _by_annealing(race, query, nanoseconds)
