@@ -103,10 +103,12 @@ def check_against_the_formula(energy, domain, inference, monkeypatch, **options)
             assert gradients[name] == pytest.approx(gradient, rel=1e-6, abs=1e-8)
 
 
-@pytest.mark.parametrize("inference", INFERENCE)
-@pytest.mark.parametrize("energy", NETWORKS)
-def test_single_precision_agrees_with_double(energy, inference, monkeypatch):
-    model = compiled(energy, inference=inference)
+@pytest.mark.parametrize(
+    "inference", [*INFERENCE, "gradient(steps=9, momentum=0.5, nesterov=true, entropy=2, tol=0.01)"]
+)
+@pytest.mark.parametrize(("energy", "domain"), [(energy, "bool") for energy in NETWORKS] + OF_STATES[-7:])
+def test_single_precision_agrees_with_double(energy, domain, inference, monkeypatch):
+    model = compiled(energy, domain, inference)
     double = chances(model, data := examples(model, 19))
     monkeypatch.setattr(relaxed, "in_single", lambda *args: True)
     single = chances(model, data)

@@ -151,7 +151,7 @@ def test_auto_falls_back_when_bp_does_not_converge(never_exact):
 def test_auto_gives_a_large_grid_the_sweeps_that_it_needs():
     model = pgmlang.compile(
         "input u[H, W, K] : real\nvar y[H, W] : 0..K - 1\nfactor alone = u[p, y[p]] for p in cells(H, W)\n"
-        "factor pair = 1.4 * (y[p] == y[q]) for p, q in grid(H, W)"
+        "factor pair = 1.3 * (y[p] == y[q]) for p, q in grid(H, W)"
     )
     inputs = {"u": np.random.default_rng(0).normal(size=(120, 100, 6))}
     assert not model.infer(inputs, method="bp").converged

@@ -18,6 +18,7 @@ from pgmlang.autodiff.forward_mode import tangents
 from pgmlang.autodiff.reverse_mode import Tape
 from pgmlang.base.errors import Infeasible, NotFinite, Unsuited
 from pgmlang.factors.dense.energy import DenseEnergy
+from pgmlang.factors.table.label_scores import stays_finite
 from pgmlang.factors.table.learned import Group, unary_of
 from pgmlang.graph import expr as ex
 from pgmlang.graph.arrays import Array
@@ -122,12 +123,15 @@ class Relaxation:
         self._dense = DenseTerms.of(energies, couplings, self.space, example_at, builder)
         unary_groups = [group for _, group in groups if len(group.shape) == 1]
         unary = slopes or unary_of(unary_groups, sizes, self.space.state_at, builder)
+        # Whether float32 will do. It has no room for `FORBIDDEN` beside other scores.
+        self.single = slopes is not None or (self._network is not None and stays_finite(unary))
         tables, operands = [group.tables for _, group in self._couplings], self._network.roots if self._network else ()
         self._outer = Tape([unary, *self._parts.values(), *tables, *operands])
 
     def bind(self, params: Mapping[str, Array], seed: int | None = None, allowed: Array | None = None) -> None:
         """Set the parameters and the dropout seed. `allowed`, [states], marks the states that may have probability."""
         scores, *others = self._outer.forward(params, seed)
+        scores = scores.astype(self._outer.real, copy=False)
         self._part_values = dict(zip(self._parts, others, strict=False))
         for (name, _), tables in zip(self._couplings, others[len(self._parts) :], strict=False):
             if tables.min(initial=0.0) == -np.inf:
@@ -146,7 +150,7 @@ class Relaxation:
             )
         else:
             assert allowed is None
-            self.slopes, self._intercepts = scores[0].astype(self._outer.real, copy=False), None
+            self.slopes, self._intercepts = scores[0], None
             if not np.isfinite(self.slopes.sum()):
                 raise NotFinite("the score of a label is not a finite number")
         self._clear_gradients()

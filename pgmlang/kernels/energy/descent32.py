@@ -29,7 +29,7 @@ from pgmlang.kernels.energy.descent import (
 from pgmlang.kernels.runtime import parallel
 from pgmlang.kernels.runtime.jit import helper, kernel
 from pgmlang.kernels.runtime.parallel import fetch_add
-from pgmlang.kernels.simd.vector_math import ROUNDER, Vector, vector_log
+from pgmlang.kernels.simd.vector_math import ROUNDER, Vector, vector_exp, vector_log
 from pgmlang.kernels.simd.vectors import (
     fma,
     if_less,
@@ -45,7 +45,7 @@ from pgmlang.kernels.simd.vectors import (
 LANES = 16  # two registers, so that each weight that is loaded serves twice
 ROWS = 5  # measurements that are taken together, and stay in registers
 WIDE = 2 * LANES  # the sigmoids of two labels at once hide each other's latency
-WIRED = 0  # the kernel is compiled apart for jobs with a wiring
+WIRED = STATES = 0  # the kernel is compiled apart for jobs with a wiring, and for those with `state_at`
 
 
 class _Scratch(NamedTuple):
@@ -75,7 +75,8 @@ def run(job: Job) -> None:
     matrix[: len(job.matrix)] = job.matrix
     wiring, units = job.wiring._replace(weights=job.wiring.weights.astype(np.float32)), job.mix.shape[1]
     job = job._replace(matrix=matrix.reshape(blocks, ROWS, labels).transpose(0, 2, 1).copy(), wiring=wiring)
-    descend = _descend.specialised(WIRED=1) if len(wiring.functions) else _descend
+    variant = {name: 1 for name, part in (("WIRED", wiring.functions), ("STATES", job.state_at)) if len(part)}
+    descend = _descend.specialised(**variant) if variant else _descend
     # A plain mirror step gives (1 − rate·entropy)·position + rate·(the rest of the gradient). With no test of
     # convergence, that can be added up in place of the gradient.
     direct = job.mirror and not (job.tol or job.momentum or job.fastest)
@@ -137,18 +138,56 @@ def _sigmoid(x: Vector) -> Vector:
 
 
 @helper
+def _softmax(job: Job, scratch: _Scratch) -> None:
+    """Set the look-ahead point, where the labels are the states of variables. It has the floor of `_sigmoid`."""
+    for variable in range(len(job.state_at) - 1):
+        first, stop = job.state_at[variable] * LANES, job.state_at[variable + 1] * LANES
+        peak, total = splat(-np.inf, LANES), splat(0.0, LANES)
+        for at in range(first, stop, LANES):
+            ahead = load(scratch.position, at, LANES)
+            if job.nesterov:
+                ahead = fma(load(scratch.lead, 0, LANES), load(scratch.velocity, at, LANES), ahead)
+            store(scratch.previous, at, load(scratch.point, at, LANES))
+            store(scratch.point, at, ahead)
+            peak = larger(ahead, peak)
+        for at in range(first, stop, LANES):
+            weight = vector_exp(larger(load(scratch.point, at, LANES) - peak, -60.0))
+            store(scratch.point, at, weight)
+            total += weight
+        for at in range(first, stop, LANES):
+            store(scratch.point, at, load(scratch.point, at, LANES) * (1.0 / total))
+
+
+@helper
+def _gap_of_states(job: Job, scratch: _Scratch) -> Vector:
+    """Return the most that a single variable could gain by going to its best state, to first order."""
+    gap = splat(0.0, LANES)
+    for variable in range(len(job.state_at) - 1):
+        best, mean = splat(-np.inf, LANES), splat(0.0, LANES)
+        for at in range(job.state_at[variable] * LANES, job.state_at[variable + 1] * LANES, LANES):
+            gradient = load(scratch.gradient, at, LANES)
+            best, mean = larger(gradient, best), fma(gradient, load(scratch.point, at, LANES), mean)
+        gap = larger(gap, best - mean)
+    return gap
+
+
+@helper
 def _look_ahead(job: Job, scratch: _Scratch, entries: int) -> None:
     """Set the look-ahead point, and the gradient there of every term but the energy."""
+    if STATES:
+        _softmax(job, scratch)
     for at in range(0, entries, WIDE):
         ahead = load(scratch.position, at, WIDE)
         if job.nesterov:
             ahead = fma(load(scratch.lead, 0, WIDE), load(scratch.velocity, at, WIDE), ahead)
-        if job.mirror:
+        if STATES:
+            point = load(scratch.point, at, WIDE)
+        elif job.mirror:
             point = _sigmoid(ahead)
         else:
             point = smaller(larger(ahead, 0.0), 1.0)
             ahead = vector_log(larger(point, 1e-12) / larger(1.0 - point, 1e-12)) if job.entropy else point
-        if job.fastest:
+        if job.fastest and not STATES:
             store(scratch.previous, at, load(scratch.point, at, WIDE))
         store(scratch.point, at, point)
         gradient = fma(ahead, -job.entropy, load(scratch.slopes, at, WIDE))
@@ -279,6 +318,8 @@ def _move(job: Job, scratch: _Scratch, entries: int) -> None:
             store(scratch.velocity, at, velocity)
         position = load(scratch.position, at, LANES) + velocity
         store(scratch.position, at, position if job.mirror else smaller(larger(position, 0.0), 1.0))
+    if STATES:
+        gap = _gap_of_states(job, scratch)
     store(scratch.gap, 0, gap)
 
 

@@ -56,7 +56,7 @@ def _steps(decoder: Decoder) -> GradientOptions:
 class RelaxedLoss(Loss):
     def __init__(self, data: Grounded, options: Ssvm | Unrolled, decoder: Decoder, budget: Budget) -> None:
         self._relaxation = relaxation_of(data, unary_slopes(data, budget), budget)
-        self._steps, self._method, self.single = _steps(decoder), decoder.method, not self._relaxation.tabled
+        self._steps, self._method, self.single = _steps(decoder), decoder.method, self._relaxation.single
         self._unrolled, real = isinstance(options, Unrolled), data.variables.real
         loss = options.loss or ("log" if self._unrolled and not len(real) else "squared")
         self._cost = Cost(loss, self._relaxation.space, data.labels, real, options.listed)
@@ -132,7 +132,8 @@ class RelaxedPredictor:
 
     def __call__(self, params: Mapping[str, Array], decoder: Decoder) -> Decoded:
         steps = _steps(decoder)
-        if not self._relaxation.tabled and not 0 < steps.tol < _TIGHT and in_single("auto", params):
+        is_coarse = self._relaxation.single and self._allowed is None and not 0 < steps.tol < _TIGHT
+        if is_coarse and in_single("auto", params):
             with suppress(NotFinite), np.errstate(all="ignore"):  # float64 may have room for it
                 return self._decode(as_single(params), decoder)
         return self._decode(params, decoder)
@@ -141,7 +142,7 @@ class RelaxedPredictor:
         self._relaxation.bind(params, allowed=self._allowed)
         descent, space = descend(self._relaxation, steps := _steps(decoder)), self._relaxation.space
         if self._relaxation.tabled:
-            probabilities = np.asarray(space.probabilities(descent.point))
+            probabilities = np.asarray(space.probabilities(descent.point), float)
             answer = Decoded(states_of(probabilities, self._variables, decoder.threshold), probabilities)
         else:
             answer = Truths(descent.point, decoder.threshold)
