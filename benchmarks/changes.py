@@ -1,6 +1,6 @@
 """Small changes to a model against the model without them: on a Potts grid, and on every bundled model.
 
-python benchmarks/changes.py [grid] [engines] [bundled | MODEL ...]
+python benchmarks/changes.py [grid] [engines] [wide] [bundled | MODEL ...]
 """
 
 import logging
@@ -78,6 +78,59 @@ def engines():
             row(job, method, 1e3 * seconds[0], *(f"{own / seconds[0]:.2f}x" if own else "" for own in seconds[1:]))
 
 
+CHAIN = """
+input x[T, 20] : real
+var y[T] : 0..8
+param w[20, 9], step[9, 9]
+factor own = (x[t] @ w)[y[t]] for t in T
+factor pair = step[y[s], y[t]] for s, t in chain(T)
+"""
+# Each with how many times the arithmetic of inference grows, which is the entries of a step's table or clique.
+CHANGED_CHAINS = {
+    "a constraint that depends on the place": ("require y[s] + 8 != y[t] or s < 3 for s, t in chain(T)", "1"),
+    "a penalty of 1,000": ("factor big = -1000 * (y[s] == 0 and y[t] == 0 and t > 3) for s, t in chain(T)", "1"),
+    "one skip": ("factor skip = 0.3 * (y[1] == y[3])", "1.3"),
+    "at least one": ("require any(y[t] > 1 for t in T)", "2"),
+    "at most three": ("require sum(y[t] == 1 for t in T) <= 3", "5"),
+    "a score on the whole count": ("factor count = -0.5 * abs(sum(y[t] == 1 for t in T) - 2)", "11"),
+    "two counts": ("require any(y[t] > 1 for t in T)\nrequire sum(y[t] == 1 for t in T) <= 3", "10"),
+    "a ring": ("factor ring = 0.3 * (y[0] == y[T - 1])", "9"),
+    "a hidden bool joined to every step": ("var z : bool\nparam g[9]\nfactor joined = z * g[y[t]] for t in T", "2"),
+}
+WIDE_ON_GRIDS = {
+    "a count over each row": "factor rows = -0.1 * abs(sum(y[i, j] == 0 for j in W) - 20) for i in H",
+    "a count over all cells": "factor all = -0.01 * abs(sum(y[p] == 0 for p in cells(H, W)) - 3000)",
+    "3 values joined to every cell": "var z : 0..2\nfactor joined = 0.01 * (y[p] == z) for p in cells(H, W)",
+    "a forbidden pair on every edge": "require y[p] + 5 != y[q] for p, q in grid(H, W)",
+}
+
+
+def wide():
+    """Changes that touch every variable, or a whole chain."""
+    random = np.random.default_rng(0)
+    title = "1,200 chains of 10 to 30 steps and nine states, with one change: CPU time against the plain chains"
+    row = table(title, "change", "arithmetic of inference", "fit", "predict", "predict one at a time")
+    inputs = [{"x": random.normal(size=(steps, 20))} for steps in random.integers(10, 30, 1200)]
+    labels = (np.append(random.integers(9, size=3), random.integers(2, 9, len(one["x"]) - 3)) for one in inputs)
+    data = [one | {"y": y} for one, y in zip(inputs, labels, strict=True)]
+
+    def jobs(text):
+        fitted = (fit := partial(pgmlang.compile(text).fit, data, iterations=10))()
+        return fit, partial(fitted.predict, inputs), lambda: [fitted.predict([one]) for one in inputs[:200]]
+
+    plain = jobs(CHAIN)
+    for name, (line, arithmetic) in CHANGED_CHAINS.items():
+        pairs = (least_cpu_seconds(pair, rounds=3) for pair in zip(plain, jobs(CHAIN + line), strict=True))
+        row(name, f"{arithmetic}x", *(f"{changed / base:.2f}x" for base, changed in pairs))
+
+    row = table("A Potts grid of 120x100x6: CPU time of 50 sweeps against the plain grid", "change", "infer")
+    inputs = {"unary": random.normal(size=(120, 100, 6))}
+    models = [pgmlang.compile(GRID + line) for line in ("", *WIDE_ON_GRIDS.values())]
+    base, *changed = least_cpu_seconds([partial(m.infer, inputs, method="bp", iterations=50, tol=0) for m in models], 3)
+    for name, seconds in zip(WIDE_ON_GRIDS, changed, strict=True):
+        row(name, f"{seconds / base:.2f}x")
+
+
 # `{0}`, `{1}` and `{2}` are statements about three variables of the model, `{all}` is a count of several such, and
 # `extra` has the label 1 in training.
 ADDITIONS = {
@@ -124,10 +177,12 @@ def bundled(names):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # a fixed number of sweeps need not converge
-    parts = sys.argv[1:] or ["grid", "engines", "bundled"]
+    parts = sys.argv[1:] or ["grid", "engines", "wide", "bundled"]
     if "grid" in parts:
         grid()
     if "engines" in parts:
         engines()
+    if "wide" in parts:
+        wide()
     if names := [path.stem for path in sorted(MODELS.glob("*.pgm")) if {"bundled", path.stem} & set(parts)]:
         bundled(names)

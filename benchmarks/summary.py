@@ -57,6 +57,12 @@ OTHERS = [
         Cells("changes grid", 6),
     ),
     (
+        "a count over a whole chain",
+        "fitting takes {} times the plain chain's time for {} times the arithmetic",
+        Cells("changes wide", 2, "at least|at most|whole"),
+        Cells("changes wide", 1, "at least|at most|whole"),
+    ),
+    (
         "ten times the size of a grid, a chain or a cut",
         "{} times as long; {} without the system's time, which goes to clearing new memory",
         *(Cells("scale growth", column) for column in (3, 4)),

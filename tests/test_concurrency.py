@@ -41,6 +41,10 @@ def parse(_):
     return pgmlang.load("asia").infer(given={"xray": "yes"}, method="exact")["smoke"]
 
 
+def tiny(models):
+    return models["tiny"].infer(given={"wet": True})["rain"]
+
+
 def fail(models):
     try:
         pgmlang.compile("var x : bool\nfactor f = y")
@@ -52,7 +56,7 @@ def call(job, models):
     return job(models)
 
 
-JOBS = [infer, best, fit, predict, parse]
+JOBS = [infer, best, fit, predict, parse, tiny]
 
 
 def made():
@@ -61,7 +65,8 @@ def made():
     fitted = fitted.with_params(
         {name: np.cos(np.arange(own.size)).reshape(own.shape) for name, own in fitted.params.items()}
     )
-    return {"grid": pgmlang.load("ising", {"N": 120}), "tagger": tagger, "fitted": fitted}
+    grid, tiny = pgmlang.load("ising", {"N": 120}), pgmlang.load("sprinkler")
+    return {"grid": grid, "tiny": tiny, "tagger": tagger, "fitted": fitted}
 
 
 def check(found, expected):

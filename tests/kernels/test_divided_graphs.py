@@ -166,3 +166,19 @@ def test_check_names_the_kernel_of_each_group(cli, tmp_path):
     assert kernels == {"pair": ("lanes", 7080), "three": ("general", 1), "top": ("special", 1)}
     assert rows[-1]["name"] == "three"
     assert "lanes" in cli("check", str(tmp_path / "m.pgm"))[1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "var z : 0..2\nfactor f = 0.02 * (y[p] == z) for p in cells(70, 60)",
+        "factor f = -0.01 * abs(sum(y[p] == 0 for p in cells(70, 60)) - 900)",
+    ],
+)
+def test_a_factor_or_a_variable_that_meets_every_cell_has_the_fixed_point_of_float64(line):
+    text = "input u[70, 60, 3] : real\nvar y[70, 60] : 0..2\nfactor own = u[p, y[p]] for p in cells(70, 60)\n"
+    model = pgmlang.compile(f"{text}factor pair = 0.7 * (y[p] == y[q]) for p, q in grid(70, 60)\n{line}")
+    inputs = {"u": np.random.default_rng(0).normal(size=(70, 60, 3))}
+    single, double = (model.infer(inputs, method="bp", precision=precision) for precision in ("auto", "double"))
+    assert single.converged and single.log_z == pytest.approx(double.log_z, abs=2e-3)
+    assert all(np.abs(single[name] - double[name]).max() < 5e-4 for name in double)  # a hub adds up the last changes

@@ -51,7 +51,6 @@ class _Senders:
         state_at[variables] = self._state_at[:-1]
         self._places = [group.places(state_at) for group in groups]
         self.messages = [np.zeros(len(places)) for places in self._places]
-        self.disjoint = sum(len(group.scope) for group in groups) == len(variables)
         self._received = np.zeros(len(self._unary))
         self.nanoseconds = sum(map(send_nanoseconds, groups)) + 1e4
         bounds = np.nan_to_num([group.score_range() for group in groups], posinf=_LARGEST_SCORE, neginf=_LARGEST_SCORE)
@@ -73,9 +72,6 @@ class _Senders:
         return change
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:
-        if self.disjoint and tol == 0:  # no factor hears from another, so many damped steps are one longer step
-            steps, change = float(damping) ** np.arange(count), self._send(damping**count)
-            return np.append(np.inf, np.zeros(count - 1)) if change == np.inf else change * steps / steps.sum()
         changes: list[float] = []
         while len(changes) < count and not (changes and changes[-1] < tol):
             changes.append(self._send(damping))
@@ -138,7 +134,8 @@ class SpecialMessages(JoinedMessages):
             touched[group.scope] = True
         variables = np.flatnonzero(touched)
         self.groups, self.unary, self._senders = groups, flat.unary.copy(), _Senders(flat, variables, groups, maximise)
-        parts.insert(0, Part(self._senders, variables, np.empty(0, np.int64), self._senders.disjoint))
+        disjoint = sum(len(group.scope) for group in groups) == len(variables)  # no factor then hears from another
+        parts.insert(0, Part(self._senders, variables, np.empty(0, np.int64), settles_in=int(disjoint)))
         super().__init__(flat, parts, maximise, schedule, shares)
 
     def sweep(self, first: int, count: int, damping: float, tol: float) -> Array:

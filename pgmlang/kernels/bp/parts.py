@@ -77,7 +77,7 @@ class Part:
     kernel: PartMessages
     variables: Array
     factors: Array
-    once_a_round: bool = False  # whether many of its sweeps in a row cost no more than one
+    settles_in: int = 0  # undamped sweeps, if that is known. So many longer steps then stand for all those of a round
 
 
 def float64_part(
@@ -105,8 +105,8 @@ class JoinedMessages:
         self.precision = "single" if any(part.kernel.precision == "single" for part in parts) else "double"
         owners = np.bincount(np.concatenate([part.variables for part in parts]), minlength=len(flat.sizes))
         shared = np.flatnonzero(owners > 1)
-        work = sum(part.kernel.nanoseconds for part in parts if not part.once_a_round)
-        exchange = sum(EXCHANGE_NANOSECONDS + part.kernel.nanoseconds * part.once_a_round for part in parts)
+        work = sum(part.kernel.nanoseconds for part in parts if not part.settles_in)
+        exchange = sum(EXCHANGE_NANOSECONDS + part.kernel.nanoseconds * part.settles_in for part in parts)
         exchange += NANOSECONDS_PER_SHARED_STATE * float(flat.sizes[shared].sum())
         self._round = 1
         while (
@@ -166,7 +166,9 @@ class JoinedMessages:
         self._change = 0.0
         for number in self._active[:-1]:
             self._inform(number)
-            self._change = max(self._change, *self._run(number, done, self._round, damping, 0.0).tolist())
+            count = min(self._parts[number].settles_in or self._round, self._round)
+            changes = self._run(number, done, count, damping ** (self._round / count), 0.0)
+            self._change = max(self._change, *changes.tolist())
         self._inform(self._active[-1])
         # Late news can make parts swing against each other, so rounds shorten if the exchange is what fails to settle.
         if self._change > max(_SLOW_DECAY**self._round * self._earlier_change, 2 * self._last_change, _ROUNDING):

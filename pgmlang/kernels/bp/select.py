@@ -355,4 +355,12 @@ def _parts(
         unplaced[rest.scope] = True
         budget.require(GeneralMessages.bytes_needed(rest), "belief propagation", remedy=_REMEDY)
         parts.append(float64_part(flat, np.flatnonzero(unplaced), factors, maximise, schedule, shares))
-    return sorted(parts, key=lambda part: part.kernel.nanoseconds)
+        if len(parts) > 1 and shares is None and _is_star(rest):
+            parts[-1].settles_in = 2
+    return sorted(parts, key=lambda part: (not part.settles_in, part.kernel.nanoseconds))
+
+
+def _is_star(flat: Flat) -> bool:
+    """Returns whether nearly all the factors meet in one variable, which has too many neighbours for float32."""
+    degree = np.bincount(flat.scope, minlength=1)
+    return bool(degree.max() > max(_MOST_NEIGHBOURS, 0.9 * len(flat.table_at)) and (degree > 1).mean() < 0.1)
