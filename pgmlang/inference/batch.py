@@ -2,14 +2,15 @@
 
 Each example gets the cheapest solver that suits it. Isolated special factors and forests of pairs are solved exactly,
 all at once, whatever the method. The other examples are cut into parts, and the method's engine prepares each part.
-If those are mostly trees too, it gets only their cores: see `exact.branches`.
+If those are mostly trees too, it gets only their cores: see `exact.branches`. Those whose loops all pass through one
+variable need no engine: see `exact.cutset`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -21,8 +22,11 @@ from pgmlang.graph.flat import Flat
 from pgmlang.graph.structure import Part, Scores, Structure
 from pgmlang.graph.variables import Variables
 from pgmlang.inference import registry
+from pgmlang.inference.exact import cutset
 from pgmlang.inference.exact.branches import Branches, core_of
+from pgmlang.inference.exact.engine import MOST_ENTRIES
 from pgmlang.inference.exact.forest import PairForest
+from pgmlang.inference.exact.junction_tree import JunctionTree
 from pgmlang.inference.isolated import ImpossibleFactor, Isolated
 from pgmlang.inference.query import Query
 from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
@@ -33,6 +37,7 @@ from pgmlang.kernels.runtime import parallel
 
 _PART = 1000  # variables and factors, so that Python's share of the work on a part is small
 _PART_PER_GROUP = 200  # since that share grows with the groups of factors
+_FEWEST_CUT = 5  # variables of an example; with fewer, a junction tree is as quick as conditioning
 _FEWEST_SPARED, _SHARE_SPARED = 500, 0.4  # of the variables
 
 Place = Callable[[int], str | None]  # names an example in an error
@@ -75,7 +80,27 @@ class BatchSolver(Solver):
 
     @cached_property
     def _parts(self) -> list[tuple[Part, Solver]]:
-        return self._prepare(np.flatnonzero(self._loopy), self._method)
+        loopy = np.flatnonzero(self._loopy)
+        conditioned = self._conditioned(loopy) if self._method in ("auto", "exact") and not self._task.apart else []
+        return conditioned + self._prepare(
+            np.setdiff1d(loopy, [part.examples for part, _ in conditioned]), self._method
+        )
+
+    def _conditioned(self, examples: Array) -> list[tuple[Part, Solver]]:
+        """Return a part for the examples whose loops all pass through one variable, if they are worth one."""
+        structure, counts = self._structure, np.diff(self._structure.example_at)
+        examples = examples[(self._work[examples] < 3 * counts[examples]) & (counts[examples] >= _FEWEST_CUT)]
+        if counts[examples].sum() < _FEWEST_SPARED:
+            return []
+        part = structure.part(examples)
+        if ((cut := cutset.cut_variables(part.structure)) < 0).any():
+            if counts[examples := examples[cut >= 0]].sum() < _FEWEST_SPARED:
+                return []
+            cut = cutset.cut_variables((part := structure.part(examples)).structure)
+        if not self._task.budget.allows(cutset.bytes_needed(part.structure, cut)):
+            return []
+        task = replace(self._task, structure=part.structure)
+        return [(part, cutset.Conditioned(task, cut, partial(JunctionTree, task, MOST_ENTRIES)))]
 
     def _around_cores(self) -> Branches | None:
         """Return the branches, if they spare the engine enough variables to pay for a second pass over all."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from pgmlang.base.errors import TooLarge
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.groups import FactorGroup
 from pgmlang.graph.structure import Structure, extended
-from pgmlang.inference.exact import forest, kept_tree
+from pgmlang.inference.exact import cutset, forest, kept_tree
 from pgmlang.inference.exact.branches import Branches, core_of
 from pgmlang.inference.exact.elimination_order import Plan, Planner
 from pgmlang.inference.exact.junction_tree import JunctionTree, collect, decomposed
@@ -119,16 +119,27 @@ def check(query: Query, most: float = MOST_ENTRIES, summing: bool = True) -> Non
     pruned.afford(pruned.planner.cover() if summing else [pruned.planner.plan(False)], 20 if summing else 8)
 
 
+def _by_conditioning(query: Query, most: float) -> Marginals | None:
+    if (cut := cutset.cut_variables(query.structure))[0] < 0:
+        return None
+    needed, task = cutset.bytes_needed(query.structure, cut), Task("infer", query.structure, None, query.budget)
+    if not (forest.is_worthwhile(query, most / query.flat.sizes[cut[0]]) and query.budget.allows(needed)):
+        return None
+    solution = cutset.Conditioned(task, cut, partial(JunctionTree, task, most)).attempt(query.scores)
+    if not (solution and (sums := solution.marginals)) or query.graph.constant == -math.inf:
+        return None
+    return Marginals(sums.unary, sums.constant + query.graph.constant, [], method="exact")
+
+
 def _by_forward_backward(query: Query, most: float) -> Marginals | None:
-    """Return the marginals of a large forest, or of one with a small core of loops; or else None."""
-    if not forest.is_worthwhile(query, most) or len(query.flat.table_at) > (1 + _SMALL_CORE) * len(query.flat.sizes):
+    """Return the marginals of a large forest, or of one with a small core or a cut variable; or else None."""
+    if not forest.is_worthwhile(query, most) or len(query.flat.table_at) > 2 * len(query.flat.sizes):
         return None
     if forest.is_forest(query):
         return forest.marginals(forest.without_weights(query))
     core, tables = core_of(query.structure)
     if core.mean() > _SMALL_CORE:
-        return None
-
+        return _by_conditioning(query, most)
     query = forest.without_weights(query)
 
     def junction_tree(structure: Structure, _: Array) -> JunctionTree:

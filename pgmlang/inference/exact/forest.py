@@ -37,17 +37,23 @@ class PairForest:
         return self._structure.table_of[self._factors]
 
     def marginals(
-        self, scores: Scores, plain: Exponentials | None = None, terms: Array | None = None, downward: bool = True
+        self,
+        scores: Scores,
+        plain: Exponentials | None = None,
+        terms: Array | None = None,
+        downward: bool = True,
+        shares: Array | None = None,
     ) -> Scores | None:
         """Return all the marginals with log Z as their constant, or None if products could underflow.
 
         `plain` are the exponentials of the tables, if the caller has them. To `terms`, [variables], it adds numbers
         that sum to log Z tree by tree, without the constant of the scores. Unless `downward`, only the roots have
-        marginals.
+        marginals. Those of each tree are multiplied by its variables' `shares`.
         """
         structure = self._structure
         plain = plain or exponentials(scores.tables, structure.table_at)
-        run = self._trees.expectations if downward else partial(self._trees.sums, downward=False)
+        on_host = partial(self._trees.sums, downward=downward, shares=shares)
+        run = self._trees.expectations if downward and shares is None else on_host
         if not (sums := run(scores.unary, structure.state_at, plain, structure.shared, terms)):
             return None
         (log_z, unary, tables), peaks = sums, plain.peaks[self._tables]
@@ -81,6 +87,13 @@ class PairForest:
     def best(self, scores: Scores) -> tuple[Array, Array]:
         """Return each variable's best state, and whether its tree has any possible assignment."""
         return self._trees.best(scores.unary, scores.tables)
+
+    def best_with_terms(self, scores: Scores) -> tuple[Array, Array]:
+        """Return each variable's best state, and numbers [variables] that add up to the best score tree by tree."""
+        states, roots = self._trees.maxima(below := scores.unary.copy(), scores.tables)[0], self._trees.roots
+        terms = np.zeros(len(states))
+        terms[roots] = below[self._structure.state_at[roots] + states[roots]]
+        return states, terms
 
     def best_below(self, scores: Scores) -> Array:
         """Return for each state the best score of its variable and of all that is below that in its tree."""

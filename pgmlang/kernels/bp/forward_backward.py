@@ -81,9 +81,19 @@ class Forest:
         return self.sums(unary, state_at, plain, shared, log_z_terms, downward=True)
 
     def sums(
-        self, unary: Array, state_at: Array, plain: Exponentials, shared: int, log_z_terms: Array | None, downward: bool
+        self,
+        unary: Array,
+        state_at: Array,
+        plain: Exponentials,
+        shared: int,
+        log_z_terms: Array | None,
+        downward: bool,
+        shares: Array | None = None,
     ) -> tuple[float, Array, Array] | None:
-        """As `expectations`, on the host. Unless `downward`, only log Z and the roots' marginals are right."""
+        """As `expectations`, on the host. Unless `downward`, only log Z and the roots' marginals are right.
+
+        The marginals of each tree are multiplied by its root's entry in `shares`, [variables].
+        """
         exp_unary = exponentials(unary, state_at)
         may_underflow = plain.zeros or plain.spread * self._degree > _HARMLESS
         if may_underflow and max(exp_unary.spread, plain.spread) > _SPREAD:
@@ -91,7 +101,7 @@ class Forest:
         totals, tasks = new_totals(len(plain.values), shared, self._steps)
         run, bounds = for_width(_sum_product, self._width, self._steps), parallel.balanced(self._trees.tree_at, tasks)
 
-        by_tree = np.zeros(len(self._trees.tree_at) - 1)
+        by_tree = np.ones(len(self.roots)) if shares is None else shares[self.roots]
 
         def work(task: int) -> float:
             arrays = exp_unary.values, plain.values, totals, by_tree, np.empty(self._room)
@@ -102,7 +112,7 @@ class Forest:
             return None
         if log_z_terms is not None:
             log_z_terms += exp_unary.peaks
-            log_z_terms[self._order[self._trees.tree_at[:-1]]] += by_tree
+            log_z_terms[self.roots] += by_tree
         tables = summed(totals)
         tables *= plain.values
         return log_z, exp_unary.values, tables
@@ -123,6 +133,10 @@ class Forest:
         else:
             parallel.share(work, len(bounds) - 1, self._steps)
         return states, possible
+
+    @cached_property
+    def roots(self) -> Array:
+        return np.asarray(self._order[self._trees.tree_at[:-1]])
 
     @cached_property
     def _bounds_by_thread(self) -> Array:
@@ -189,9 +203,9 @@ def _sum_product(
 ) -> float:
     """Turn `beliefs` from unary potentials into marginals, and return log Z, or NaN if it could underflow.
 
-    The caller must multiply `totals` by the tables to get the factors' marginals. `by_tree` gets each tree's log Z.
-    `scratch` holds a row for temporary values, a row of ones, each node's message to its parent, and last a
-    table's transpose and the place of that table.
+    The caller must multiply `totals` by the tables to get the factors' marginals. `by_tree` has what each tree's
+    marginals add up to, and gets its log Z. `scratch` holds a row for temporary values, a row of ones, each node's
+    message to its parent, and last a table's transpose and the place of that table.
     """
     total_log_z, ones, scratch[-1] = 0.0, widest, -1.0
     for state in range(widest):
@@ -218,6 +232,8 @@ def _sum_product(
                 tiny |= (belief > 0.0) & (belief < _SMALLEST)
             if tiny:
                 return np.nan
+        for state in range(trees.size[root]):
+            beliefs[trees.state_at[root] + state] *= by_tree[tree]
         by_tree[tree] = log_z
         total_log_z += log_z
         for node in range(root + 1, stop if downward else 0):
