@@ -65,7 +65,7 @@ class Conditioned(Solver):
 
         pairs = flat.scope.reshape(-1, 2)
         at_cut, groups = np.isin(pairs, cut), []
-        for group in structure.with_only(~at_cut.any(axis=1)).groups:
+        for group in structure.with_only(~(at_cut[:, 0] | at_cut[:, 1])).groups:
             row, _, moved = in_copies(group.scopes[:, 0])
             groups.append(replace(group.take(row), scopes=(group.scopes[row] + moved[:, None]).astype(np.int32)))
         copies = Structure(sizes, state_at, variable_at, tuple(groups))
