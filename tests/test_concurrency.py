@@ -79,7 +79,7 @@ def main():
     models = made()
     sys.setswitchinterval(1e-4)
     with ThreadPoolExecutor(6) as pool:  # before any kernel is loaded, so that they race to load them
-        in_threads = list(pool.map(call, JOBS * 3, [models] * 15))
+        in_threads = list(pool.map(call, JOBS * 3, [models] * 3 * len(JOBS)))
     expected = [job(models) for job in JOBS]
     check(in_threads, expected * 3)
     for start in sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())):
