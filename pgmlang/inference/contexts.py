@@ -19,9 +19,9 @@ from pgmlang.graph.special import Contexts, SpecialGroup
 from pgmlang.graph.structure import Scores
 from pgmlang.kernels.graphs.strides import strides
 
-_MOST_CONTEXTS = 128  # of a step, on average. With more, the junction tree is about as quick
+MOST_CONTEXTS = 128  # of a step, on average. With more, the junction tree is about as quick
 _MOST_BITS = 16  # of any one context
-_BYTES_PER_ARC = 200.0
+BYTES_PER_ARC = 200.0
 
 
 class _Spans(NamedTuple):
@@ -80,8 +80,8 @@ def sequences_of(flat: Flat, groups: Sequence[SpecialGroup], tables: Array, budg
             continue
         spans = _spans(group, some_factors(flat, chosen), sequence[chosen])
         nodes = np.add.reduceat(_counts(spans, flat.sizes, len(group.scope)), group.scope_at[:-1])
-        refused[:-1] |= nodes > _MOST_CONTEXTS * group.arities
-        if budget.allows(_BYTES_PER_ARC * float(nodes[~refused[:-1]].sum()) * float(group.sizes[0])):
+        refused[:-1] |= nodes > MOST_CONTEXTS * group.arities
+        if budget.allows(BYTES_PER_ARC * float(nodes[~refused[:-1]].sum()) * float(group.sizes[0])):
             result[:] = np.where(refused[sequence], -1, sequence)
     return found
 

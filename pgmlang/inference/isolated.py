@@ -3,7 +3,8 @@
 Such an *isolated* factor is independent of the rest of the graph, and its own algorithm solves it exactly. This is how
 a parser finds its tree, and how a multi-label model keeps to `sum(y) <= 3`. A kind that `takes_links` may also
 have a chain of tables along its scope, as a semi-Markov model has, and solves those with itself. It takes in a few
-other tables too: see `contexts`. A count on chains becomes such a factor, by `along_chains`.
+other tables too, or a count: see `contexts` and `running_totals`. A count on chains becomes such a factor,
+by `along_chains`.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from pgmlang.graph.special import Links, SpecialGroup
 from pgmlang.graph.structure import Scores, Structure
 from pgmlang.inference.contexts import Detours, sequences_of
 from pgmlang.inference.query import Assignments, Marginals, Query
+from pgmlang.inference.running_totals import RunningTotals, with_counts_taken_in
 
 _MOST_RUNS = 10_000  # for one joint marginal
 
@@ -34,7 +36,8 @@ class Isolated:
 
     Attributes:
         variables: marks those that the isolated factors have.
-        rest: the structure without those factors and their links.
+        counts: the counts that some of them have taken in.
+        rest: the structure without all those factors and their links.
     """
 
     def __init__(self, structure: Structure, maximise: bool, budget: Budget) -> None:
@@ -47,11 +50,13 @@ class Isolated:
         link = _links(flat, special)
         unlinked = np.ones(len(flat.table_at), bool)
         unlinked[link[link >= 0]] = False
+        special, counts_of = with_counts_taken_in(special, flat, unlinked, budget)
+        self.counts = list(counts_of.values())
         others, found = np.empty(0, np.int64), [np.empty(0, np.int64)] * len(special)
         if any(group.takes_links for group in special) and unlinked.any():
             found = sequences_of(flat, special, others := np.flatnonzero(unlinked), budget)
             unlinked[others] = np.max(found, axis=0) < 0
-        self._detours: list[Detours | None] = []
+        self._detours: list[Detours | RunningTotals | None] = []
         scope = flat.scope if unlinked.all() else flat.scope[np.repeat(unlinked, np.diff(flat.scope_at))]
         scopes = [scope, *(group.scope for group in special)]
         shared = np.bincount(np.concatenate(scopes), minlength=len(structure.sizes)) > 1
@@ -63,8 +68,11 @@ class Isolated:
             if alone.any():
                 self.groups.append(group if alone.all() else group.take(np.flatnonzero(alone)))
                 self.variables[self.groups[-1].scope] = True
-                taken, detours = np.append(alone, False)[sequence], None
-                if taken.any():
+                taken = np.append(alone, False)[sequence]
+                detours: Detours | RunningTotals | None = None
+                if group in counts_of:
+                    detours = RunningTotals(group, counts_of[group])
+                elif taken.any():
                     detours = Detours(self.groups[-1], flat, others[taken], offsets(alone)[sequence[taken]])
                     self.variables[detours.outside] = True
                 self._detours.append(detours)

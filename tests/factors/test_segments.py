@@ -274,10 +274,41 @@ def test_tables_in_the_recursion_are_learned_as_the_junction_tree_learns_them(ta
     text = header(tags, "param") + lines.replace("y[1])", "y[T // 2]) * step[y[0], y[0]]")
     data = [example | ({"z": 1} if "var z" in text else {}) for example in data]
     value, gradients = pgmlang.compile(text).with_params(weights).loss(data)
-    monkeypatch.setattr(contexts, "_MOST_CONTEXTS", 0)
+    monkeypatch.setattr(contexts, "MOST_CONTEXTS", 0)
     wanted, slopes = pgmlang.compile(text).with_params(weights).loss(data)
     assert value == pytest.approx(wanted)
     assert all(np.allclose(gradients[name], slopes[name], atol=1e-9) for name in weights)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "require sum(y[t] == 1 for t in T) <= 2",
+        "require sum(y) % 3 == 1",
+        "factor few = k * abs(sum(y[t] == 2 for t in 1..T - 2) - 2)",
+        "factor few = k * abs(sum(y) - 7)\nfactor far = k * (y[0] == y[4]) if T == 9",
+    ],
+)
+def test_a_count_is_taken_into_the_recursion(line, monkeypatch):
+    text = "input u[T, 3] : real\nvar y[T] : 0..2\nparam stay[10, 3], step[3, 3], k = randn(1)\n"
+    text += "factor own = u[t, y[t]] for t in T\nfactor pair = step[y[t], y[s]] for s, t in chain(T)\n"
+    model = pgmlang.compile(text + "factor lasting = stay[n - 1, y[t]] for t, n in segments(y)\n" + line)
+    model, random = model.with_params(model.params), np.random.default_rng(0)
+    inputs, data, expected = [{"u": random.normal(size=(steps, 3))} for steps in (10, 9, 10)], [], 0.0
+    for given, chances in zip(inputs, model.predict(inputs, marginals=True), strict=True):
+        wanted, best = model.infer(given, method="enumerate"), model.map(given, method="enumerate")
+        assert model.map(given).score == pytest.approx(best.score)
+        assert np.allclose([model.infer(given)["y"], chances["y"]], wanted["y"], rtol=0, atol=1e-10)
+        data, expected = [*data, given | dict(best)], expected + wanted.log_z - best.score
+    if "far" not in line:
+        monkeypatch.setattr(Segments, "decompose", None)
+        assert model.loss(data, method="camel")[0] == pytest.approx(expected)
+    loss, gradients = model.loss(data, inference="exact")
+    assert loss == pytest.approx(expected)
+    for name, values in model.params.items():
+        step = 1e-6 * random.normal(size=values.shape)
+        higher, lower = (model.with_params({name: values + s * step}).loss(data, inference="exact")[0] for s in (1, -1))
+        assert (higher - lower) / 2 == pytest.approx((gradients[name] * step).sum(), rel=1e-4, abs=1e-11)
 
 
 @both

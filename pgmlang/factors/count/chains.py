@@ -37,7 +37,7 @@ class _Plan(NamedTuple):
     entries: Array  # [factors]: of all its rows
 
 
-def _plan(counts: TotalFactors, scope_at: Array, scope: Array, sizes: Array, edges: Array) -> _Plan:
+def plan_of(counts: TotalFactors, scope_at: Array, scope: Array, sizes: Array, edges: Array) -> _Plan:
     """The counts get the wider `scope`, whose variables have these `sizes`. Their own are at its `edges`."""
     narrow, state_at, starts = counts.packed, offsets(sizes), scope_at[:-1]
     steps, reach = np.zeros(state_at[-1], np.int64), np.zeros(len(scope), np.int64)
@@ -133,7 +133,7 @@ def along_chains(group: TotalFactors, flat: Flat, owners: Array, budget: Budget)
     if not len(chosen := np.flatnonzero(lengths)):
         return [group]
     counts, scope = group.take(chosen), walk.scope[: lengths.sum()].astype(np.int32)
-    plan = _plan(counts, offsets(lengths[chosen]), scope, flat.sizes[scope], walk.place[counts.scope])
+    plan = plan_of(counts, offsets(lengths[chosen]), scope, flat.sizes[scope], walk.place[counts.scope])
     if plan.steps.max() > _MOST_STEPS or not budget.allows(16.0 * parallel.thread_count() * plan.entries.max()):
         return [group]
     edges, tables = plan.totals[:3], plan.totals.tables

@@ -54,7 +54,7 @@ class Camel(Normaliser):
         )
         if concave and special:  # an isolated factor is a forest by itself. Any other has ρ = 1
             isolated = Isolated(structure, False, budget)
-            forest, special = replace(forest, special=tuple(isolated.groups)), isolated.rest.special
+            forest, special = replace(forest, special=(*isolated.groups, *isolated.counts)), isolated.rest.special
         self._structure, self._special = structure, senders(special)
         self._forest, self._local = (
             BatchSolver(Task(EXPECTATIONS, forest, None, budget), "exact"),
