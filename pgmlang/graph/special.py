@@ -232,6 +232,10 @@ class SpecialGroup:
         """Roughly how many arithmetic steps `messages` takes."""
         return 10.0 * float(self.state_at[-1])
 
+    def work_of_sums(self) -> float:
+        """The same for sum-product alone, which a kind may do in fewer steps."""
+        return self.work()
+
     # Belief propagation
 
     def for_messages(self) -> SpecialGroup:

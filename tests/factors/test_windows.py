@@ -61,6 +61,11 @@ def test_a_table_with_one_peak_needs_no_logs(name):
     assert not scratch.node_at.any() and np.isfinite(results.log_z[0])  # logs would have laid out their tree
 
 
+def test_the_estimate_of_the_work_knows_which_tables_have_windows():
+    near, peaks = (count_of(TABLES[name](np.arange(3001), 3000), (0, 1, 0), 3000) for name in ("near", "two peaks"))
+    assert 50 * near.work_of_sums() < near.work() == peaks.work() == peaks.work_of_sums()
+
+
 def test_a_learned_table_has_the_chances_of_the_totals_as_its_gradient():
     model = pgmlang.compile("input x[40] : real\nvar y[40] : bool\nparam c[41]\nfactor f = x @ y + c[sum(y)]")
     random = np.random.default_rng(0)

@@ -21,6 +21,7 @@ from pgmlang.graph.special import Gradients, SpecialGroup, Sweep
 from pgmlang.kernels.runtime import parallel
 
 _MOST_STEPS = 1e10  # of one factor's messages: half a minute
+_STEPS_PER_LEAF = 40.0  # of `windows`
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,17 @@ class TotalFactors(SpecialGroup):
 
     def work(self) -> float:
         return self._costs[0]
+
+    def work_of_sums(self) -> float:
+        """Windows do for a concave table, unless the variables' scores are extreme."""
+        totals = self.packed
+        if self.learned or self.heads or totals.cyclic.any() or totals.steps.max(initial=0) > LONGEST_STEP:
+            return self.work()
+        with np.errstate(invalid="ignore"):
+            bends = np.append(np.diff(totals.tables, 2), [0.0, 0.0])
+        bends[totals.table_at[1:] - 1] = bends[totals.table_at[1:] - 2] = 0.0  # those span two tables
+        in_windows = _STEPS_PER_LEAF * len(self.scope) + 4.0 * len(self.steps)
+        return self.work() if (bends > 1e-9).any() else min(self.work(), in_windows)
 
     def check(self, maximise: bool, budget: Budget) -> None:
         widest = int(self.packed.width.argmax())

@@ -34,9 +34,9 @@ def has_few_special(graph: FactorGraph) -> bool:
     return sum(len(group.scope) for group in graph.special) <= _FEW_REACHED * len(graph.variables)
 
 
-def send_nanoseconds(group: SpecialGroup) -> float:
+def send_nanoseconds(group: SpecialGroup, maximise: bool = False) -> float:
     """Returns the rough cost of sending all the messages of a group."""
-    return 8 * group.work() + 5e4
+    return 8 * (group.work() if maximise else group.work_of_sums()) + 5e4
 
 
 class _Senders:
@@ -52,7 +52,7 @@ class _Senders:
         self._places = [group.places(state_at) for group in groups]
         self.messages = [np.zeros(len(places)) for places in self._places]
         self._received = np.zeros(len(self._unary))
-        self.nanoseconds = sum(map(send_nanoseconds, groups)) + 1e4
+        self.nanoseconds = sum(send_nanoseconds(group, maximise) for group in groups) + 1e4
         bounds = np.nan_to_num([group.score_range() for group in groups], posinf=_LARGEST_SCORE, neginf=_LARGEST_SCORE)
         self._floor = message_floor(flat) - 2 * float(np.abs(bounds).sum())
 
