@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -26,7 +26,6 @@ from pgmlang.inference.exact import cutset
 from pgmlang.inference.exact.branches import Branches, core_of
 from pgmlang.inference.exact.engine import MOST_ENTRIES
 from pgmlang.inference.exact.forest import PairForest
-from pgmlang.inference.exact.junction_tree import JunctionTree
 from pgmlang.inference.isolated import ImpossibleFactor, Isolated
 from pgmlang.inference.query import Query
 from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
@@ -74,17 +73,17 @@ class BatchSolver(Solver):
         self._all_loopy = bool(self._loopy.all())
         self._in_forest = np.flatnonzero(~self._loopy[example_of_factor])
         self._work = np.diff(structure.example_at) + np.bincount(example_of_factor, minlength=len(self._loopy))
-        self._branches = self._around_cores() if method in ("auto", "exact") and not task.apart else None
+        self._may_skip_engine = method in ("auto", "exact") and not task.apart  # by branches, or by conditioning
+        self._branches = self._around_cores() if self._may_skip_engine else None
         self._solvers = [self._branches.solver] if self._branches else [solver for _, solver in self._parts]
         self.method = next((solver.method for solver in self._solvers if solver.method != "exact"), "exact")
 
     @cached_property
     def _parts(self) -> list[tuple[Part, Solver]]:
         loopy = np.flatnonzero(self._loopy)
-        conditioned = self._conditioned(loopy) if self._method in ("auto", "exact") and not self._task.apart else []
-        return conditioned + self._prepare(
-            np.setdiff1d(loopy, [part.examples for part, _ in conditioned]), self._method
-        )
+        conditioned = self._conditioned(loopy) if self._may_skip_engine else []
+        rest = np.setdiff1d(loopy, [part.examples for part, _ in conditioned])
+        return conditioned + self._prepare(rest, self._method)
 
     def _conditioned(self, examples: Array) -> list[tuple[Part, Solver]]:
         """Return a part for the examples whose loops all pass through one variable, if they are worth one."""
@@ -96,11 +95,13 @@ class BatchSolver(Solver):
         if ((cut := cutset.cut_variables(part.structure)) < 0).any():
             if counts[examples := examples[cut >= 0]].sum() < _FEWEST_SPARED:
                 return []
-            cut = cutset.cut_variables((part := structure.part(examples)).structure)
+            within = (cut - part.structure.example_at[:-1])[cut >= 0]
+            part = structure.part(examples)
+            cut = part.structure.example_at[:-1] + within
         if not self._task.budget.allows(cutset.bytes_needed(part.structure, cut)):
             return []
         task = replace(self._task, structure=part.structure)
-        return [(part, cutset.Conditioned(task, cut, partial(JunctionTree, task, MOST_ENTRIES)))]
+        return [(part, cutset.Conditioned(task, cut, MOST_ENTRIES))]
 
     def _around_cores(self) -> Branches | None:
         """Return the branches, if they spare the engine enough variables to pay for a second pass over all."""

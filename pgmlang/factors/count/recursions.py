@@ -17,6 +17,7 @@ from pgmlang.factors.totals.partial_sums import Totals, log_plus
 from pgmlang.graph.arrays import Array
 from pgmlang.graph.special import Links
 from pgmlang.kernels.graphs.softmax import exp_of_negative
+from pgmlang.kernels.graphs.tables import finite_range
 from pgmlang.kernels.runtime.jit import helper, kernel
 from pgmlang.kernels.simd.rows import add_products, add_row, clear_row, dot_rows, known, mix_rows
 
@@ -131,14 +132,10 @@ def _load_link(links: Links, link: int, step: _Step, table: Array, transposed: b
 @helper
 def _exponentiate(scores: Array, start: int, count: int, plain: Array) -> float:
     """Write the scores as plain numbers whose largest is 1, and return the peak; or NaN if they are too far apart."""
-    peak, low = -np.inf, np.inf
-    for at in range(count):
-        score = scores[np.uint64(start + at)]
-        peak, low = max(peak, score), min(low, score) if score > -np.inf else low
-    peak = peak if peak > -np.inf else 0.0
+    peak, spread = finite_range(scores, start, start + count)
     for at in range(count):
         plain[at] = exp_of_negative(scores[np.uint64(start + at)] - peak)
-    return np.nan if peak - low > _SPREAD else peak
+    return np.nan if spread > _SPREAD else peak
 
 
 @helper

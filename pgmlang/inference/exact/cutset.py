@@ -6,7 +6,6 @@ conditioning (Pearl 1988). It is the junction tree's arithmetic, on kernels that
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,6 +16,7 @@ from pgmlang.graph.flat import best_states
 from pgmlang.graph.structure import Scores, Structure
 from pgmlang.inference.exact.branches import core_of
 from pgmlang.inference.exact.forest import PairForest
+from pgmlang.inference.exact.junction_tree import JunctionTree
 from pgmlang.inference.solver import EXPECTATIONS, Solution, Solver, Task
 from pgmlang.kernels.graphs.observations import add_taken
 from pgmlang.kernels.graphs.softmax import exponentials
@@ -42,15 +42,18 @@ def cut_variables(structure: Structure) -> Array:
 
 def bytes_needed(structure: Structure, cut: Array) -> float:
     states = np.diff(structure.state_at[structure.example_at])
-    return _BYTES_PER_STATE * float(states[cut >= 0] @ structure.sizes[cut[cut >= 0]].astype(float))
+    return _BYTES_PER_STATE * float(states @ structure.sizes[cut].astype(float))
 
 
 class Conditioned(Solver):
-    """For a structure with these `cut` variables. `otherwise` gives a solver for scores that forests cannot take."""
+    """For a structure with these `cut` variables.
 
-    def __init__(self, task: Task, cut: Array, otherwise: Callable[[], Solver]) -> None:
+    Scores that forests cannot take go to a junction tree of up to `most` entries.
+    """
+
+    def __init__(self, task: Task, cut: Array, most: float) -> None:
         structure, flat = task.structure, task.structure.skeleton
-        self._job, self._structure, self._otherwise, self._failed = task.job, structure, otherwise, False
+        self._task, self._structure, self._most, self._failed = task, structure, most, False
         counts, choices = np.diff(structure.example_at), flat.sizes[cut]
         self._copy_at, example = offsets(choices), np.repeat(np.arange(len(cut)), choices)
         self._originals = ranges(structure.example_at[example], counts[example])
@@ -84,7 +87,7 @@ class Conditioned(Solver):
 
     @cached_property
     def _fallback(self) -> Solver:
-        return self._otherwise()
+        return JunctionTree(self._task, self._most)
 
     def solve(self, scores: Scores) -> Solution:
         solution = None if self._failed else self.attempt(scores)
@@ -97,7 +100,7 @@ class Conditioned(Solver):
         unary[self._cut_states] = 0.0
         copied = Scores(unary[self._sources], scores.tables)
         add_taken.sized(len(self._targets))(copied.unary, self._targets, scores.tables, self._entries)
-        return (self._best if self._job == "map" else self._marginals)(copied, scores.unary[self._cut_states])
+        return (self._best if self._task.job == "map" else self._marginals)(copied, scores.unary[self._cut_states])
 
     def _best(self, copied: Scores, own: Array) -> Solution | None:
         states, terms = self._forest.best_with_terms(copied)
@@ -121,7 +124,7 @@ class Conditioned(Solver):
             return None
         unary = np.bincount(self._sources, whole.unary)
         unary[self._cut_states] = shares
-        if self._job == EXPECTATIONS:
+        if self._task.job == EXPECTATIONS:
             add_taken.sized(len(self._targets))(whole.tables, self._entries, whole.unary, self._targets)
         surplus = np.log(np.diff(self._copy_at)).sum()  # each copy has the cut variable too, with no scores
         return Solution(marginals=whole._replace(unary=np.minimum(unary, 1.0), constant=float(log_z.sum() - surplus)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -125,7 +125,7 @@ def _by_conditioning(query: Query, most: float) -> Marginals | None:
     needed, task = cutset.bytes_needed(query.structure, cut), Task("infer", query.structure, None, query.budget)
     if not (forest.is_worthwhile(query, most / query.flat.sizes[cut[0]]) and query.budget.allows(needed)):
         return None
-    solution = cutset.Conditioned(task, cut, partial(JunctionTree, task, most)).attempt(query.scores)
+    solution = cutset.Conditioned(task, cut, most).attempt(query.scores)
     if not (solution and (sums := solution.marginals)) or query.graph.constant == -math.inf:
         return None
     return Marginals(sums.unary, sums.constant + query.graph.constant, [], method="exact")

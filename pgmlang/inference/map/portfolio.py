@@ -122,10 +122,12 @@ def best(query: Query, options: BpOptions) -> Assignments:
         return bp.best(query, options)
     query.require_a_state(query.flat.unary)
     race = _Race(query, options.seconds)
-    tables = _as_small_tables(query) if has_few_special(query.graph) else None
-    cut = _cut_of_tables(race) if query.graph.special and not tables and has_few_special(query.graph) else None
-    if query.graph.special and not tables and cut is None:
-        _by_beliefs(race)
+    few_special, cut = has_few_special(query.graph), None
+    tables = _as_small_tables(query) if few_special else None
+    if query.graph.special and not tables:
+        cut = _cut_of_tables(race) if few_special else None
+        if cut is None:
+            _by_beliefs(race)
     if race.open and (tables := tables or _as_small_tables(query)):
         _on_tables(race, tables)
     elif race.open:

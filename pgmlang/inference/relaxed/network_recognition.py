@@ -215,11 +215,12 @@ class _Reader:
         if read.values.dtype.kind not in "bif":
             raise _NoNetwork
         variables, (first, *others) = self._variables(read).ravel(), read.values.astype(float)
+        size = len(variables)
         terms = [
-            self._scaled(self._chances(variables, 0 * variables + state), build.const(0 * variables + value - first))
+            self._scaled(self._chances(variables, np.full(size, state)), build.const(np.full(size, value - first)))
             for state, value in enumerate(others, 1)
         ]
-        return self._sum([*terms, _Affine(len(variables), (), build.const(0 * variables + first) if first else None)])
+        return self._sum([*terms, _Affine(size, (), build.const(np.full(size, first)) if first else None)])
 
     def _written_out(self, vector: _Affine) -> _Affine:
         """Return the vector in terms of all the labels where it reads selections of them, with one matrix for those."""

@@ -41,7 +41,7 @@ from pgmlang.kernels.runtime import jit
 _DEFAULT_TOL = {"single": 1e-5, "double": 1e-7}
 _BATCH_NANOSECONDS = 1e8  # between batches of sweeps, Python sees Ctrl-C and the clock
 _MOST_CLAMPED_RUNS = 256
-_LEANING = 1000.0
+_LEANING = 1000.0  # nats that the other states lose, for one sweep, when a run starts from an assignment
 _MANY_PAIRS = 2000  # with fewer, setting up the float32 kernels at each step of training takes what they save
 _FINEST_SINGLE_TOL = 1e-6  # float32 cannot reach a smaller change
 _FINEST_DOUBLE_TOL = 1e-15  # and below this float64 cannot either, so it is not worth its cost

@@ -99,7 +99,8 @@ def _layer(
     separator, owns = np.zeros((count, widest), np.int32), np.ones(len(flat.scope), bool)
     scratch, sets = np.full((4, count + 1), -1, np.int32), np.empty((2, widest + 1), np.int32)
     key, loose = int(random.integers(2**62)), np.ones(count, bool)
-    loose[flat.scope[tight[links.factor]]] = False  # those stay in their order, which suits the cache and the colouring
+    loose[flat.scope[tight[links.factor]]] = False
+    # The loose variables stay in their order, which suits the cache and the colouring.
     roots = np.append(random.permutation(np.flatnonzero(~loose)), np.flatnonzero(loose))
     growth = _Partition(
         flat, links, tight, most, key, block, rank, order, width, separator, colour, owns, scratch, sets
